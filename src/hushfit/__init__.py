@@ -1,0 +1,1 @@
+"""Machine learning on sensitive data."""

@@ -1,0 +1,31 @@
+"""The errors that users are meant to see. Each message names the cause and the remedy."""
+
+
+class HushfitError(Exception):
+    """Base of every deliberate error. `exit_status` is what the command line exits with."""
+
+    exit_status = 1
+
+
+class InputError(HushfitError, ValueError):
+    """A file, an option or an argument can't be used as given."""
+
+    exit_status = 2
+
+
+class BudgetError(HushfitError):
+    """The request doesn't fit in the privacy budget."""
+
+    exit_status = 3
+
+
+class PolicyError(HushfitError):
+    """The request breaks a rule of the budget, such as its unit or its δ."""
+
+    exit_status = 3
+
+
+class VerificationError(HushfitError):
+    """A check of a run or of the ledger failed."""
+
+    exit_status = 4

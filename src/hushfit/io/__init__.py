@@ -1,0 +1,1 @@
+"""Table files, run folders and keys. Knows nothing of privacy."""

@@ -1,0 +1,1 @@
+"""The trusted core: randomness, mechanisms and accounting. It does no I/O."""

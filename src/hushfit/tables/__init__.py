@@ -1,0 +1,1 @@
+"""Profile a table privately, encode it, and the models for it."""

@@ -1,0 +1,1 @@
+"""Clipped gradient sums and the noisy step, for any PyTorch model."""

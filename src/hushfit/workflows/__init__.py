@@ -1,0 +1,1 @@
+"""Whole jobs, which read top to bottom: validate, charge, train, write."""

@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test gets its own ledger and keys, never the user's."""
+    folder = tmp_path_factory.mktemp("state") / "home"
+    monkeypatch.setenv("HUSHFIT_HOME", str(folder))
+    monkeypatch.delenv("HUSHFIT_LEDGER", raising=False)
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _home_for_wider_fixtures(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HUSHFIT_HOME", str(tmp_path_factory.mktemp("state") / "home"))
+        patch.delenv("HUSHFIT_LEDGER", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets aren't beside this checkout")
+    return SHARED_DATA
