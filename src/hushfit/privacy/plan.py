@@ -1,0 +1,113 @@
+"""The plan of a DP-SGD stage, and its calibration by privacy-loss distributions (PLD)."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from dp_accounting.pld import privacy_loss_distribution
+from scipy.special import log_ndtr, ndtri
+
+from hushfit.privacy.gdp import Allowance, gaussian_delta
+
+_CHECKED_POINTS = 3000
+_FFT_ERROR = 1e-13  # Kept back from the slack, for the rounding of the PLD's convolution.
+_MOST_LOSSES = 8000
+_LEAST_NOISE = 0.4  # Below this a PLD takes minutes, and less noise would hardly improve a model.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Poisson-sampled Gaussian steps that together cost no more than `allowance`.
+
+    The noise multiplier can't be chosen: it follows from the other fields, so what runs is what was charged.
+    `population` is the declared or noisy number of units. It sets only the divisor, and must not be the exact count.
+    """
+
+    allowance: Allowance
+    population: float
+    sampling_rate: float
+    steps: int
+    noise_multiplier: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        if not (0 < self.sampling_rate <= 1 and self.steps >= 1 and 0 < self.population < math.inf):
+            raise ValueError("A plan needs a sampling rate in (0, 1], at least one step and a positive population.")
+        object.__setattr__(self, "noise_multiplier", noise_for(self.allowance, self.sampling_rate, self.steps))
+
+    @property
+    def divisor(self) -> float:
+        return self.sampling_rate * self.population
+
+    def mu_squared_after(self, steps: int) -> float:
+        """The least μ² that covers the first `steps` steps, for plotting. The charge is always the whole allowance."""
+        if steps == 0:
+            return 0.0
+        curve = _Curve(self.noise_multiplier, self.sampling_rate, steps, self.allowance)
+        low, high = 0.0, self.allowance.mu
+        for _ in range(14):
+            middle = (low + high) / 2
+            low, high = (low, middle) if curve.lies_under(middle, self.allowance.slack) else (middle, high)
+        return high**2
+
+
+@functools.lru_cache(maxsize=64)
+def noise_for(allowance: Allowance, sampling_rate: float, steps: int) -> float:
+    """The least noise multiplier, to 0.4%, at which the steps cost no more than `allowance`.
+
+    Neighbours add or remove one unit, each step samples every unit independently, and a unit moves a step's sum by
+    at most 1. The result is either checked against the PLD or is √steps / μ, which needs no sampling at all.
+    """
+    unsampled = math.sqrt(steps) / allowance.mu
+    if sampling_rate == 1 or allowance.slack <= 2 * _FFT_ERROR:
+        return unsampled
+
+    def fits(noise: float) -> bool:
+        return _Curve(noise, sampling_rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
+
+    # The central-limit formula asks for too little noise, which makes it a place to start and nothing more.
+    low = max(_LEAST_NOISE, math.log1p(allowance.mu_squared / (sampling_rate**2 * steps)) ** -0.5)
+    stride = 1.02
+    while (high := low * stride) < unsampled and not fits(high):
+        low, stride = high, stride**2
+    high = min(high, unsampled)
+    # Small noise makes each PLD slow, and the curve is then so steep in the noise that precision gains little.
+    while high > low * (1.0005 if high > 2 else 1.004):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if fits(middle) else (middle, high)
+    return high
+
+
+class _Curve:
+    """An upper bound on δ(ε) of the composed steps, the worse of adding and removing, on a grid of ε ≥ 0."""
+
+    def __init__(self, noise: float, sampling_rate: float, steps: int, near: Allowance) -> None:
+        # Losses are rounded up and the mass left out counts as infinite loss, so these choices cost only tightness.
+        left_out = 1e-3 * near.slack / steps
+        largest_loss = np.logaddexp(0, math.log(sampling_rate) + (0.5 / noise - ndtri(left_out)) / noise)
+        one_step = privacy_loss_distribution.from_gaussian_mechanism(
+            noise,
+            sampling_prob=sampling_rate,
+            value_discretization_interval=max(0.1 * near.mu / math.sqrt(steps), largest_loss / _MOST_LOSSES),
+            log_mass_truncation_bound=math.log(left_out),
+            pessimistic_estimate=True,
+        )
+        self.epsilons = np.linspace(0, near.mu_squared / 2 + 10 * near.mu, _CHECKED_POINTS)
+        self.deltas = np.asarray(one_step.self_compose(steps).get_delta_for_epsilon(self.epsilons))
+
+    def lies_under(self, mu: float, slack: float) -> bool:
+        """Whether δ(ε) ≤ slack + (1 − slack) δ_μ(ε) for every ε ≥ 0, and not only on the grid.
+
+        Privacy curves are convex in e^ε. Between two grid points ours lies under its chord and the Gaussian's over
+        any of its tangents, so comparing those two lines at both ends settles the interval. Past the grid ours only
+        falls, so it must be inside the slack by then.
+        """
+        slack -= _FFT_ERROR
+        left, right = self.epsilons[:-1], self.epsilons[1:]
+        middle = (left + right) / 2
+        height, steepness = gaussian_delta(mu, middle), np.exp(middle + log_ndtr(-mu / 2 - middle / mu))
+        return bool(
+            np.all(self.deltas[:-1] <= slack + (1 - slack) * (height - steepness * np.expm1(left - middle)))
+            and np.all(self.deltas[1:] <= slack + (1 - slack) * (height - steepness * np.expm1(right - middle)))
+            and self.deltas[-1] <= slack
+        )

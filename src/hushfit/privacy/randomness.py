@@ -1,0 +1,48 @@
+"""Secret randomness: AES-256 in counter mode, keyed by the operating system.
+
+Every draw takes a fresh key and keeps nothing, so there is no state to seed, to share across `fork` or to save.
+"""
+
+import math
+import os
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+
+class Keystream:
+    """One draw's worth of random words. Make one where it's needed and let it go."""
+
+    def __init__(self) -> None:
+        self._cipher = Cipher(algorithms.AES256(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
+
+    def words(self, count: int) -> NDArray[np.uint64]:
+        words = np.zeros(count, dtype=np.uint64)
+        buffer = words.view(np.uint8).data
+        self._cipher.update_into(buffer, buffer)
+        return words
+
+
+def poisson_sample(population: int, rate: float) -> NDArray[np.intp]:
+    """Sorted indices, each present independently with a probability of at most `rate` (within 2⁻³² of it)."""
+    if not 0 < rate <= 1:
+        raise ValueError("A sampling rate lies above 0 and at most at 1.")
+    draws = Keystream().words((population + 1) // 2).view(np.uint32)[:population]
+    return np.flatnonzero(draws < math.floor(rate * 2**32))
+
+
+def pick_below(limits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """An independent, near-uniform integer in [0, limit) for each limit."""
+    return (Keystream().words(len(limits)) % limits.astype(np.uint64)).astype(np.int64)
+
+
+def keyed_coins(key: bytes, identities: NDArray[np.uint64], probability: float) -> NDArray[np.bool_]:
+    """One repeatable coin for each 128-bit identity, given as a row of two words.
+
+    To anyone without `key`, the coins of distinct identities are independent. The key must be secret and used for
+    one run only.
+    """
+    cipher = Cipher(algorithms.AES256(key), modes.ECB()).encryptor()
+    blocks = np.frombuffer(cipher.update(identities.astype("<u8").tobytes()), dtype="<u4")
+    return blocks[::4] < math.floor(probability * 2**32)
