@@ -1,0 +1,196 @@
+"""What the text of a cell means: a category, a number, a date or an identifier.
+
+Privacy claim: apart from `identity_keys`, each cell's result depends only on that cell and on the arguments, and no
+content makes a function raise or warn. So adding a row changes no other row's values, provided that the arguments
+are public or were learned with noise.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from hushfit.io.dates import read_dates
+from hushfit.io.numbers import canonical_numbers, read_numbers, write_numbers
+from hushfit.io.text import per_distinct, plain, trimmed
+
+Kind = Literal["number", "date", "category", "identifier", "empty"]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy"]
+
+
+class Shape(IntEnum):
+    """The public list of what a cell can look like. Each cell has exactly one shape."""
+
+    MISSING = 0
+    INTEGER = 1
+    DECIMAL_POINT = 2  # 1.5 and 1,234.5
+    DECIMAL_COMMA = 3  # 1,5 and 1.234,5
+    AMBIGUOUS_POINT = 4  # 1.234
+    AMBIGUOUS_COMMA = 5  # 1,234
+    DATE = 6
+    DATE_DAY_FIRST = 7
+    DATE_MONTH_FIRST = 8
+    DATE_AMBIGUOUS = 9
+    EMAIL = 10
+    PHONE = 11
+    ID_NUMBER = 12
+    TEXT = 13
+
+
+@dataclass(frozen=True)
+class ColumnFormat:
+    """How to read a column. `decimal` and `date_order` settle only the cells that could be read both ways."""
+
+    kind: Kind
+    decimal: DecimalMark = "."
+    date_order: DateOrder = "dmy"
+
+
+_SHAPE_OF_MARK = {
+    "": Shape.INTEGER,
+    ".": Shape.DECIMAL_POINT,
+    ",": Shape.DECIMAL_COMMA,
+    ".?": Shape.AMBIGUOUS_POINT,
+    ",?": Shape.AMBIGUOUS_COMMA,
+}
+_EMAIL = r"[^@ ]+@[^@ ]+\.[^@ .]{2,}"
+_PHONES = (
+    r"\+[0-9](?:[ ()-]{0,2}[0-9]){7,14}",
+    r"(?:\+?1[ .-]|001-)?(?:\([0-9]{3}\) ?|[0-9]{3}[ .-])[0-9]{3}[ .-][0-9]{4}(?: ?(?:x|ext\.?) ?[0-9]+)?",
+    r"1[3-9][0-9][ -]?[0-9]{4}[ -]?[0-9]{4}",  # mainland mobile
+    r"\(?0[1-9](?:[ )/-]{0,2}[0-9]){8,10}",  # with a trunk prefix
+)
+_ID_NUMBERS = (
+    r"[0-9]{13,}|[0-9]{17}x",  # cards and mainland resident IDs
+    r"[0-9]{4}(?:[ -][0-9]{4,6}){2,3}(?:[ -][0-9]{1,3})?",
+    r"[0-9]{3}-[0-9]{2}-[0-9]{4}",  # SSN
+    r"[a-z]{2}[0-9]{2} ?[a-z0-9]{4}(?: ?[0-9]){4}(?: ?[a-z0-9]){3,22}",  # IBAN
+    r"\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?",  # UUID
+)
+# The share of its filled cells that a column needs to be numbers or dates; the rest then count as missing.
+_MOSTLY = 0.7
+# Among this many true decimals, some would almost surely have lost a final zero and so shown their mark.
+_ENOUGH_TO_OVERRULE = 50
+
+
+def category_keys(cells: pl.Series) -> pl.Series:
+    """One key for all spellings of a category or of a person's ID, and null for a missing value."""
+    return per_distinct(cells, lambda distinct: canonical_numbers(plain(distinct).str.replace(r"([^. ])\.$", "${1}")))
+
+
+def spellings(cells: pl.Series) -> pl.Series:
+    """Cells as written, trimmed, and null for a missing value."""
+    return per_distinct(cells, lambda distinct: trimmed(distinct).set(plain(distinct).is_null(), None))
+
+
+def shapes(cells: pl.Series) -> np.ndarray:
+    """The `Shape` of each cell."""
+    return per_distinct(cells, _shapes).fill_null(Shape.MISSING.value).to_numpy()
+
+
+def _shapes(cells: pl.Series) -> pl.Series:
+    text = plain(cells)
+    marks = read_numbers(text)["mark"]
+    day_first, month_first = read_dates(text)
+
+    def fits(*patterns: str) -> np.ndarray:
+        return text.str.contains(f"^(?:{'|'.join(patterns)})$").fill_null(False).to_numpy()
+
+    first_that_holds = {
+        Shape.MISSING: text.is_null().to_numpy(),
+        Shape.DATE: day_first == month_first,
+        Shape.DATE_AMBIGUOUS: np.isfinite(day_first + month_first),
+        Shape.DATE_DAY_FIRST: np.isfinite(day_first),
+        Shape.DATE_MONTH_FIRST: np.isfinite(month_first),
+        Shape.EMAIL: fits(_EMAIL),
+        Shape.ID_NUMBER: fits(*_ID_NUMBERS),
+        Shape.PHONE: fits(*_PHONES),
+        **{shape: marks.eq_missing(mark).to_numpy() for mark, shape in _SHAPE_OF_MARK.items()},
+    }
+    return pl.Series(np.select(list(first_that_holds.values()), list(first_that_holds), Shape.TEXT), dtype=pl.Int64)
+
+
+def count_shapes(cells: pl.Series) -> np.ndarray:
+    """How many cells have each `Shape`. The counts are exact, so they are for the operator until noise is added."""
+    return np.bincount(shapes(cells), minlength=len(Shape))
+
+
+def guess_format(counts: np.ndarray, noise: float = 0.0, default: ColumnFormat | None = None) -> ColumnFormat:
+    """A column's format from its count of each `Shape`, exact or with Gaussian noise of deviation `noise`.
+
+    It sees nothing but the counts, so it is post-processing. `default` gives the decimal mark and the date order
+    where the counts hold no evidence.
+    """
+    seen = np.where(np.asarray(counts) > 3 * noise, counts, 0)
+    fallback = default or ColumnFormat("empty")
+
+    decimal = fallback.decimal
+    points, commas = seen[Shape.AMBIGUOUS_POINT], seen[Shape.AMBIGUOUS_COMMA]
+    if seen[Shape.DECIMAL_POINT] != seen[Shape.DECIMAL_COMMA]:
+        decimal = "." if seen[Shape.DECIMAL_POINT] > seen[Shape.DECIMAL_COMMA] else ","
+    elif seen[Shape.INTEGER] and abs(points - commas) >= (_ENOUGH_TO_OVERRULE if default else 1):
+        decimal = "," if points > commas else "."  # beside 950, the mark in 1.234 groups thousands
+
+    order = fallback.date_order
+    if seen[Shape.DATE_DAY_FIRST] != seen[Shape.DATE_MONTH_FIRST]:
+        order = "dmy" if seen[Shape.DATE_DAY_FIRST] > seen[Shape.DATE_MONTH_FIRST] else "mdy"
+    return ColumnFormat(_kind(seen), decimal, order)
+
+
+def _kind(seen: np.ndarray) -> Kind:
+    numbers = seen[Shape.INTEGER : Shape.DATE].sum()
+    dates = seen[Shape.DATE : Shape.EMAIL].sum()
+    identifiers = seen[Shape.EMAIL : Shape.TEXT].sum()
+    filled = numbers + dates + identifiers + seen[Shape.TEXT]
+    if not filled:
+        return "empty"
+    if 2 * identifiers >= filled:
+        return "identifier"
+    # Some large amounts look like phone or card numbers.
+    if numbers >= _MOSTLY * (filled - identifiers):
+        return "number"
+    return "date" if dates >= _MOSTLY * filled else "category"
+
+
+def parse_numbers(cells: pl.Series, decimal: DecimalMark) -> np.ndarray:
+    """Each cell's finite value, or NaN. Only a cell like 1.234 or 1,234 is read by `decimal`."""
+    reading = "point" if decimal == "." else "comma"
+    return per_distinct(cells, lambda distinct: read_numbers(plain(distinct))[reading]).to_numpy(writable=True)
+
+
+def parse_dates(cells: pl.Series, order: DateOrder) -> np.ndarray:
+    """Each cell as days since 1970, or NaN. Only a cell that is a date both ways is read by `order`."""
+
+    def read(distinct: pl.Series) -> pl.Series:
+        day_first, month_first = read_dates(plain(distinct))
+        preferred, other = (day_first, month_first) if order == "dmy" else (month_first, day_first)
+        return pl.Series(np.where(np.isnan(preferred), other, preferred))
+
+    return per_distinct(cells, read).to_numpy(writable=True)
+
+
+def identity_keys(cells: pl.Series) -> pl.Series:
+    """One text for each cell that stays the same when the table is saved by another program.
+
+    Not private: the whole column decides the decimal mark and the date order. It is for recognising a table on the
+    operator's side, and nothing released may depend on it.
+    """
+    column = guess_format(count_shapes(cells))
+
+    def read(distinct: pl.Series) -> pl.Series:
+        numbers = parse_numbers(distinct, column.decimal)
+        numbers[np.abs(numbers) >= 2**53] = np.nan  # such digits survive only as text
+        rounded = np.where(numbers % 1 == 0, numbers, numbers.astype(np.float32))
+        seconds = np.round(parse_dates(distinct, column.date_order) * 86400)
+        return pl.select(
+            pl.coalesce(
+                "@" + write_numbers(pl.Series(seconds + 0.0)),  # adding zero turns -0 into 0
+                write_numbers(pl.Series(rounded + 0.0)),
+                category_keys(distinct),
+            )
+        ).to_series()
+
+    return per_distinct(cells, read)

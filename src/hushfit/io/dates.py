@@ -1,0 +1,70 @@
+"""Dates as people write them. Every function here reads each cell alone."""
+
+import numpy as np
+import polars as pl
+
+_MONTH_NAMES = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_MONTHS = {name[:length]: str(number) for number, name in enumerate(_MONTH_NAMES, 1) for length in (3, 4, None)}
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
+_DAY = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th|\.)?"
+_YEAR = "(?P<year>[0-9]{4}|[0-9]{2})"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_TIME = (
+    r"(?:(?:t|,? )(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))?"
+    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt)?(?:(?P<zone_sign>[+-])(?P<zone_hour>[0-9]{2}):?(?P<zone_minute>[0-9]{2})?)?)?"
+)
+_FIXED_ORDER = (
+    r"(?P<year>[0-9]{4}) ?[-/.年] ?(?P<month>[0-9]{1,2}) ?[-/.月] ?(?P<day>[0-9]{1,2}) ?[日号]?",
+    r"(?P<year>(?:19|20)[0-9]{2})[-/年](?P<month>[0-9]{1,2})月?",
+    rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}",
+    rf"{_WEEKDAY}{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}",
+    rf"{_MONTH}[-/ ](?P<year>[0-9]{{4}})",
+)
+_EITHER_ORDER = (
+    rf"(?P<day>[0-9]{{1,2}})[-/](?P<month>[0-9]{{1,2}})[-/]{_YEAR}",
+    r"(?P<day>[0-9]{1,2})\. ?(?P<month>[0-9]{1,2})\. ?(?P<year>[0-9]{4})",
+    r"(?P<day>[0-9]{2})\.(?P<month>[0-9]{2})\.(?P<year>[0-9]{2})",  # in full, as 1.2.10 is a version
+)
+# Fixed, so that a model reads a cell the same way in every year: 39 is 2039 and 40 is 1940.
+_CENTURY_PIVOT = 40
+
+
+def read_dates(text: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each plain cell as days since 1970 (UTC), read day first and read month first. NaN where that isn't a date."""
+    day_first, month_first = np.full((2, len(text)), np.nan)
+    for form in (*_FIXED_ORDER, *_EITHER_ORDER):
+        pattern = f"^{form}{_TIME}$"
+        found = text.str.contains(pattern).arg_true().to_numpy()
+        if not len(found):
+            continue
+        parts = text.gather(found).str.extract_groups(pattern).struct.unnest()
+        year = _numbers(parts["year"])
+        year = np.where(parts["year"].str.len_bytes() == 2, year + np.where(year < _CENTURY_PIVOT, 2000, 1900), year)
+        month = _numbers(parts["month"].replace(_MONTHS))
+        day = _numbers(parts["day"]) if "day" in parts else np.ones(len(found))
+        time = _time_of_day(parts)
+        day_first[found] = _days(year, month, day) + time
+        month_first[found] = _days(year, day, month) + time if form in _EITHER_ORDER else day_first[found]
+    return day_first, month_first
+
+
+def _numbers(digits: pl.Series) -> np.ndarray:
+    return digits.cast(pl.Float64).fill_null(0).to_numpy()
+
+
+def _days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
+    months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
+    first, following = (start.astype("datetime64[D]").astype(np.int64) for start in (months, months + 1))
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    return np.where(valid, first + day - 1, np.nan)
+
+
+def _time_of_day(parts: pl.DataFrame) -> np.ndarray:
+    hour, half = _numbers(parts["hour"]), parts["half"].fill_null("").to_numpy()
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+    zone = _numbers(parts["zone_hour"]) * 60 + _numbers(parts["zone_minute"])
+    minutes = hour * 60 + _numbers(parts["minute"]) - np.where(parts["zone_sign"].eq_missing("-"), -zone, zone)
+    return (minutes * 60 + _numbers(parts["second"])) / 86400

@@ -1,0 +1,38 @@
+"""The records of a text file or a sheet, before anyone has decided which are the header, the rows and the notes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+
+
+@dataclass(frozen=True, repr=False)
+class Grid:
+    cells: pl.DataFrame  # as wide as most records; trimmed text, null where empty
+    lines: np.ndarray  # the line on which each record starts
+    widths: np.ndarray  # how many cells each record has
+    filled: np.ndarray  # how many of them hold something, those past the grid's width included
+    blank: np.ndarray  # records with nothing in them
+
+    @classmethod
+    def from_records(cls, cells: pl.Series, widths: np.ndarray, lines: np.ndarray, width: int) -> "Grid":
+        """From every record's cells, end to end. An empty string is a cell written as "", and null a bare one."""
+        starts = np.cumsum(widths) - widths
+        filled = np.add.reduceat((cells != "").fill_null(False).to_numpy(), starts, dtype=np.int32)
+        columns = {}
+        for index in range(width):
+            column = cells.gather(pl.Series(starts + index).set(pl.Series(widths <= index), None))
+            columns[str(index)] = column.set(column == "", None)
+        # Writers of a single column quote its empty cells, to tell them from blank lines.
+        blank = cells.gather(starts).is_null().to_numpy() if width == 1 else filled == 0
+        return cls(pl.DataFrame(columns), lines, widths, filled, blank)
+
+
+def ragged(line: int, cells: int, width: int) -> InputError:
+    return InputError(
+        f"Line {line} has {cells} {'cell' if cells == 1 else 'cells'} where the table has {width}. "
+        "Complete or remove that line, or quote the cell that holds a separator. "
+        "If the separator was guessed wrongly, name it with --separator."
+    )

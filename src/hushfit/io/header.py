@@ -1,0 +1,136 @@
+"""Which record names the columns. Names are published, so a record that could be a person is never taken for them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io.cells import Shape, shapes
+from hushfit.io.grid import Grid
+from hushfit.io.text import folded
+
+_SAMPLE_ROWS = 1000
+_YEAR = r"^(?:19|20)[0-9]{2}$"
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """How a record compares with the rows below it."""
+
+    values: int  # numbers, dates and identifiers
+    recurring: int  # words that occur again in their own column
+    novel: int  # words unlike any in a column of repeated categories
+    labels: int  # words above a column of numbers, dates or identifiers
+
+    @property
+    def is_data(self) -> bool:
+        # One recurring word isn't proof: the column `smoker` may hold `smoker`.
+        return self.values > 0 or self.recurring >= max(1, self.novel + 2 * self.labels)
+
+    @property
+    def is_header(self) -> bool:
+        return not self.is_data and self.novel + self.labels > 0
+
+
+def find_header(grid: Grid, expected: Collection[str]) -> int:
+    """The index of the header: the first record that is too full for a title. `expected` holds folded names.
+
+    Privacy claim: the header must look unlike data, and the next full record like data. So a line inserted above an
+    accepted header is skipped as a title or refused; it can't take the header's place.
+    """
+    width = grid.cells.width
+    names = grid.filled + grid.cells[:, 0].is_null().to_numpy()  # the column of row labels needs no name
+    # The header alone may have or lack a trailing separator.
+    fits = (grid.widths == width) | ((abs(grid.widths - width) == 1) & (grid.filled == np.minimum(grid.widths, width)))
+    full = np.flatnonzero(fits & (grid.filled > 0) & ((2 * names > width) | (grid.filled >= 3)))
+    if not len(full):
+        raise InputError("No line looks like a header. Put the names of the columns in the first line.")
+    header, line = int(full[0]), grid.lines[full[0]]
+    below = np.flatnonzero(~grid.blank[header + 1 :]) + header + 1
+    if not len(below):
+        return header
+    first_row = int(full[1]) if len(full) > 1 else int(below[0])
+
+    if _is_expected(grid, header, expected):
+        if _is_expected(grid, first_row, expected) and not same_as(grid.cells[first_row], grid, header)[0]:
+            raise _two_headers(line, grid.lines[first_row])
+        return header
+    if not _weigh(grid, header).is_header:
+        raise InputError(
+            f"Line {line} could be a row of data rather than a header, and the names of columns are published. "
+            f"Add a first line that names the columns; or, if this is one, say so with --header-line {line}."
+        )
+    candidates = full[1:_SAMPLE_ROWS] if len(full) > 1 else below[:1]
+    rows = candidates[~same_as(grid.cells[candidates], grid, header)]
+    if len(rows) and not _weigh(grid, int(rows[0])).is_data:
+        raise _two_headers(line, grid.lines[rows[0]])
+    return header
+
+
+def same_as(records: pl.DataFrame, grid: Grid, index: int) -> np.ndarray:
+    """Which of the records repeat the grid's record `index`, apart from letter case."""
+    alike = np.arange(records.height)
+    for column, cell in zip(records, grid.cells[index], strict=True):
+        same = column.gather(alike).str.to_lowercase().eq_missing(cell.str.to_lowercase())
+        alike = alike[same.to_numpy()]
+    return np.isin(np.arange(records.height), alike)
+
+
+def _two_headers(line: int, next_line: int) -> InputError:
+    return InputError(
+        f"Line {line} and line {next_line} both look like headers. Remove any row of units or of group names, "
+        "or say which line names the columns with --header-line."
+    )
+
+
+def _is_expected(grid: Grid, index: int, expected: Collection[str]) -> bool:
+    names = set(folded(pl.Series(grid.cells.row(index), dtype=pl.String)).drop_nulls())
+    return 2 * len(names.intersection(expected)) > min(len(names), len(expected))
+
+
+def _weigh(grid: Grid, index: int) -> _Evidence:
+    width = grid.cells.width
+    window = slice(index + 1, index + 1 + _SAMPLE_ROWS)
+    rows = grid.cells[window]
+    rows = rows.filter(~same_as(rows, grid, index) & (grid.widths[window] == width))
+    # All columns go through as one series, and come back with a column in each row of an array.
+    text = folded(pl.concat(pl.concat([grid.cells[index], rows]).get_columns(), rechunk=True))
+    shape = shapes(text).reshape(width, -1)
+    codes = text.rank("dense").fill_null(0).to_numpy().reshape(width, -1)
+    present = shape != Shape.MISSING
+    typed = present & (shape != Shape.TEXT)
+    numbered = _numbered_names(text, width)
+
+    word = present[:, 0] & ~typed[:, 0]
+    recurring = word & (codes[:, 1:] == codes[:, :1]).any(axis=1)
+    above_values = 2 * typed[:, 1:].sum(axis=1) > present[:, 1:].sum(axis=1)
+    repetitive = np.array([_rarely_new(column[1:][seen[1:]]) for column, seen in zip(codes, present, strict=True)])
+    return _Evidence(
+        values=np.sum(typed[:, 0] & ~numbered),
+        recurring=recurring.sum(),
+        novel=np.sum(word & ~recurring & ~above_values & repetitive),
+        labels=np.sum(word & ~recurring & above_values | numbered),
+    )
+
+
+def _rarely_new(codes: np.ndarray) -> bool:
+    """The share of values seen only once estimates the chance that one more row brings a new one."""
+    return len(codes) > 0 and np.sum(np.unique(codes, return_counts=True)[1] == 1) <= 0.2 * len(codes)
+
+
+def _numbered_names(text: pl.Series, width: int) -> np.ndarray:
+    """Which columns start with numbers that can only be names: evenly spaced years, or a count like 0, 1, 2, 3, 4."""
+    first = text.gather_every(len(text) // width).cast(pl.Int32, strict=False).to_numpy()
+    whole = np.isfinite(first)
+    steps = set(np.diff(first[whole]))
+    years = text.str.contains(_YEAR).fill_null(False).to_numpy().reshape(width, -1)[whole]
+    are_years = (
+        len(steps) == 1
+        and 0 < abs(min(steps)) <= 10
+        and years[:, 0].all()
+        and 2 * years[:, 1:].sum() < years[:, 1:].size
+    )
+    are_a_count = steps == {1} and whole.sum() >= 5 and first[whole][0] in (0, 1)
+    return whole & (are_years or are_a_count)

@@ -1,0 +1,46 @@
+"""The largest table that is read. Each check comes before the work that it guards."""
+
+from collections.abc import Iterator
+from io import BufferedIOBase
+from typing import IO
+
+from hushfit.errors import InputError
+
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 200_000_000
+MAX_CELL_BYTES = 100_000
+MAX_BYTES = 2**30
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"The table has more than {MAX_COLUMNS:,} columns, the limit. Keep only those you need.")
+    if rows > MAX_ROWS:
+        raise InputError(f"The table has more than {MAX_ROWS:,} rows, the limit. Use a sample of the people in it.")
+    check_cells(rows * columns)
+
+
+def check_cells(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"The table has more than {MAX_CELLS:,} cells, the limit. Use fewer rows or columns.")
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"The file holds more than {MAX_BYTES:,} bytes unpacked, the limit. Use fewer rows or columns."
+        )
+
+
+def cell_too_large(place: str) -> InputError:
+    return InputError(f"{place} has a cell of more than {MAX_CELL_BYTES:,} bytes, the limit. Shorten or remove it.")
+
+
+def bounded_chunks(stream: IO[bytes] | BufferedIOBase) -> Iterator[bytes]:
+    """A stream's bytes, refused as soon as there are too many, whatever size its header claims."""
+    size = 0
+    while chunk := stream.read(2**22):
+        size += len(chunk)
+        check_bytes(size)
+        yield chunk

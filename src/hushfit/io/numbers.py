@@ -1,0 +1,109 @@
+"""Numbers as people write them. Every function here reads each cell alone."""
+
+from decimal import Decimal
+
+import polars as pl
+
+_CURRENCY = r"(?:(?:us|hk|nt|[rac])?\p{Sc}|usd|eur|gbp|chf|cny|rmb|jpy|inr|cad|aud)"
+# No two of these measure the same thing in one column, so dropping them can't mix scales as g and kg would.
+_UNIT = r"(?:%|kg|cm|km|°c|mmhg|bpm|mg/dl|years?|yrs?|元|岁)"
+_DRESSED = (
+    rf"^(?P<open>\()?(?P<before>[+-])? ?(?:{_CURRENCY} ?)?(?P<inner>[+-])?"
+    r"(?P<digits>[0-9.,](?:[0-9., '’]*[0-9.])?)(?P<exponent>e[+-]?[0-9]{1,3})?"
+    rf"(?P<after>-)? ?(?:{_CURRENCY}|(?P<unit>{_UNIT}))?(?P<close>\))?$"
+)
+_BARE = r"^-?[0-9]+(?:[.,][0-9]+)?$"
+_LEAD = "[1-9][0-9]{0,2}"
+_SPACED = rf"{_LEAD}(?:[ '’][0-9]{{3}})+"
+AMBIGUOUS = rf"{_LEAD}[.,][0-9]{{3}}"
+_WHOLE = rf"[0-9]+|{_SPACED}"
+# Groups of two digits are Indian: 12,34,567.
+_POINT = rf"(?:{_WHOLE})\.[0-9]*|\.[0-9]+|{_LEAD}(?:,[0-9]{{2,3}})*,[0-9]{{3}}(?:\.[0-9]*)?"
+_COMMA = rf"(?:{_WHOLE})?,[0-9]+|{_LEAD}(?:\.[0-9]{{3}})+(?:,[0-9]+)?"
+
+
+def read_numbers(text: pl.Series) -> pl.DataFrame:
+    """For each plain cell, its value if the decimal mark is a `point`, and if it is a `comma`.
+
+    The two differ only for a cell like 1.234, and both are null for one that is no number. `mark` is the decimal
+    mark that the cell shows ("" for none), or for an ambiguous cell its one mark followed by "?".
+    """
+    cell, digits = pl.col("cell"), pl.col("digits")
+    # Capturing groups is slow, so bare numbers, which are most, go round it.
+    bare = cell.str.contains(_BARE)
+    parts = (
+        text.str.replace_all("[−–‒‐]", "-")
+        .to_frame("cell")
+        .with_columns(parts=pl.when(~bare).then(cell).str.extract_groups(_DRESSED))
+        .unnest("parts")
+        .with_columns(
+            digits=pl.when(bare).then(cell.str.strip_prefix("-")).otherwise(digits),
+            before=pl.when(bare & cell.str.starts_with("-")).then(pl.lit("-")).otherwise("before"),
+        )
+    )
+
+    def fits(pattern: str) -> pl.Expr:
+        return digits.str.contains(f"^(?:{pattern})$")
+
+    signs = pl.sum_horizontal(pl.col("open", "before", "inner", "after").is_not_null())
+    mark = (
+        pl.when((signs > 1) | (pl.col("open").is_null() != pl.col("close").is_null()))
+        .then(None)
+        .when(fits(_WHOLE))
+        .then(pl.lit(""))
+        .when(fits(AMBIGUOUS))
+        .then(digits.str.slice(-4, 1) + pl.when(pl.col("exponent").is_null()).then(pl.lit("?")).otherwise(pl.lit("")))
+        .when(fits(_POINT))
+        .then(pl.lit("."))
+        .when(fits(_COMMA))
+        .then(pl.lit(","))
+    )
+    negative = pl.coalesce("open", "before", "inner", "after").is_in(["(", "-"])
+    scale = pl.when(negative).then(-1.0).otherwise(1.0) * pl.when(pl.col("unit") == "%").then(100.0).otherwise(1.0)
+
+    def value(decimal: str) -> pl.Expr:
+        used = pl.when(pl.col("mark").str.ends_with("?")).then(pl.lit(decimal)).otherwise("mark")
+        literal = (
+            pl.when(used == ",")
+            .then(digits.str.replace_all("[^0-9,]", "").str.replace(",", ".", literal=True))
+            .when(used.is_not_null())
+            .then(digits.str.replace_all("[^0-9.]", ""))
+        )
+        number = (literal + pl.col("exponent").fill_null("")).cast(pl.Float64, strict=False) / scale
+        return pl.when(number.is_finite()).then(number)
+
+    return parts.with_columns(mark=mark).select("mark", point=value("."), comma=value(","))
+
+
+def canonical_numbers(text: pl.Series) -> pl.Series:
+    """Plain cells, with each bare number in its shortest spelling. Digits are moved as text and never rounded."""
+    scientific = text.str.contains(r"^[+-]?[0-9](?:[.,][0-9]{1,30})?e[+-][0-9]{1,2}$").arg_true()
+    written_out = [format(Decimal(cell.replace(",", ".")), "f") for cell in text.gather(scientific)]
+    cell = pl.col("cell")
+    shortest = (
+        cell.str.replace(",", ".", literal=True)
+        .str.replace(r"(\.[0-9]*[1-9])0+$|\.0+$", "${1}")
+        .str.replace(r"^(?:\+|(-))?0*([0-9])", "${1}${2}")
+        .str.replace("^-0$", "0")
+    )
+    # 1,000 may be a thousand, and so another person than 1.
+    maybe_thousands = text.str.contains(rf"^[+-]?{_LEAD}[.,]000$")
+    return (
+        text.clone()
+        .scatter(scientific, pl.Series(written_out, dtype=pl.String))
+        .to_frame("cell")
+        .select(
+            pl.when(maybe_thousands)
+            .then(cell.str.replace(",", ".", literal=True))
+            .when(cell.str.contains(r"^[+-]?[0-9]+(?:[.,][0-9]+)?$"))
+            .then(shortest)
+            .otherwise(cell)
+        )
+        .to_series()
+    )
+
+
+def write_numbers(values: pl.Series) -> pl.Series:
+    """Typed numbers as the shortest text that reads back the same under either decimal mark."""
+    text = values.cast(pl.String).str.replace(r"\.0+$", "").str.replace(rf"^-?{AMBIGUOUS}$", "${0}0")
+    return text.set(text == "NaN", None)

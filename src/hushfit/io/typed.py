@@ -1,0 +1,79 @@
+"""Frames, Parquet and spreadsheet cells as text. A value's text doesn't depend on the others in its column."""
+
+import datetime
+import decimal
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io import limits
+from hushfit.io.numbers import write_numbers
+from hushfit.io.text import trimmed
+
+
+def polars_cells(frame: pl.DataFrame) -> tuple[list[str], list[pl.Series]]:
+    limits.check_size(*frame.shape)
+    return frame.columns, [_typed_text(column) for column in frame]
+
+
+def pandas_cells(frame: Any) -> tuple[list[str], list[pl.Series]]:
+    """Goes by way of NumPy, since Polars' own conversion needs pyarrow and guesses one type for a mixed column."""
+    limits.check_size(*frame.shape)
+    names = [" ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in frame.columns]
+    columns = []
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        stored = getattr(column.dtype, "numpy_dtype", column.dtype)
+        if isinstance(stored, np.dtype) and stored.kind in "biuf":
+            text = _typed_text(pl.Series(column.to_numpy(dtype=stored, na_value=stored.type(0))))
+            columns.append(text.set(pl.Series(column.isna().to_numpy()), None))
+        else:
+            values = np.where(column.isna().to_numpy(), np.array(None), column.to_numpy(dtype=object))
+            columns.append(objects_text(values.tolist(), f"Column {name!r}"))
+    return names, columns
+
+
+def objects_text(values: Sequence[object], place: str) -> pl.Series:
+    """Python values of any mixture of types."""
+    text = trimmed(pl.Series([_object_text(value, place) for value in values], dtype=pl.String))
+    is_number = pl.Series([isinstance(value, float | np.floating | decimal.Decimal) for value in values], dtype=bool)
+    return _within_limit(write_numbers(text).zip_with(is_number, text), place)
+
+
+def _object_text(value: object, place: str) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime.timedelta):
+        return f"{value.total_seconds():.6f}"
+    if isinstance(value, list | tuple | set | dict | np.ndarray):
+        raise _nested(place)
+    return str(value)
+
+
+def _typed_text(column: pl.Series) -> pl.Series:
+    place, dtype = f"Column {column.name!r}", column.dtype
+    if dtype.is_nested():
+        raise _nested(place)
+    if dtype.is_float() or dtype.is_decimal():
+        return write_numbers(column)
+    if dtype in (pl.Object, pl.Binary, pl.Duration):
+        return objects_text(column.to_list(), place)
+    return _within_limit(trimmed(column.cast(pl.String)), place)
+
+
+def _within_limit(text: pl.Series, place: str) -> pl.Series:
+    if (text.str.len_bytes() > limits.MAX_CELL_BYTES).any():
+        raise limits.cell_too_large(place)
+    return text
+
+
+def _nested(place: str) -> InputError:
+    return InputError(f"{place} holds lists or records. Spread it over plain columns, or leave it out.")
