@@ -1,0 +1,59 @@
+"""`hushfit inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hushfit.cli.console import plain, print_json, say
+from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
+
+_FIGURES = ("missing", "distinct", "min", "mean", "max")
+
+
+def inspect(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or TSV (also gzipped), Parquet or xlsx file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    encoding: EncodingOption = None,
+    separator: SeparatorOption = None,
+    header_line: HeaderLineOption = None,
+    sheet: SheetOption = None,
+) -> None:
+    """Show how a table is read. Spends no budget; the figures are exact, so keep them to yourself."""
+    from hushfit.io.table import ReadOptions
+    from hushfit.workflows.inspect import inspect_table
+
+    report = inspect_table(data, ReadOptions(encoding, separator, header_line, sheet))
+    if as_json:
+        print_json(report)
+    else:
+        _print_table(report)
+    for note in report["notes"]:
+        say(note)
+    say("These figures are exact, not private. They are for you alone: don't publish them.")
+
+
+def _print_table(report: dict[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(
+        Column("column", overflow="fold"),
+        Column("kind", no_wrap=True),
+        *(Column(figure, justify="right", no_wrap=True) for figure in _FIGURES),
+        box=box.SIMPLE_HEAD,
+        padding=(0, 0, 0, 1),
+    )
+    for column in report["columns"]:
+        table.add_row(plain(column["name"]), column["kind"], *(_figure(column.get(name, "")) for name in _FIGURES))
+    console = Console(markup=False, emoji=False, highlight=False)
+    how = f"; {report['encoding']}, separated by {report['separator']!r}" if report["encoding"] else ""
+    console.print(f"{report['rows']:,} rows, {len(report['columns']):,} columns{how}")
+    console.print(table)
+
+
+def _figure(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:,.6g}"
