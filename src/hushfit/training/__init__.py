@@ -1,1 +1,5 @@
 """Clipped gradient sums and the noisy step, for any PyTorch model."""
+
+from hushfit.training.clipping import clipped_sum, replace_batch_norm
+
+__all__ = ["clipped_sum", "replace_batch_norm"]

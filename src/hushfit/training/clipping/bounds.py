@@ -1,0 +1,137 @@
+"""Scales each unit's gradient down to its bound, and adds the results up."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hushfit.errors import InputError
+from hushfit.training.clipping.gradients import Factors, Part, combine
+from hushfit.training.clipping.norms import UNDERFLOW, lengths, measure
+from hushfit.training.clipping.records import Units
+
+Clip = float | Sequence[tuple[Iterable[str], float]]
+
+# A unit is worked out again in float64 when the doubt is above this share of its squared norm,
+_MOST_DOUBT = 1e-4
+# or when its scale is so small that float32 would hold it badly.
+_LEAST_SCALE = 1e-20
+
+
+class Clipped(NamedTuple):
+    """`sums` by parameter name, and float64 `norms` (units, groups) before clipping: inf if not finite.
+
+    Both are exact functions of the data. Neither may be shown or stored without noise.
+    """
+
+    sums: dict[str, Tensor]
+    norms: Tensor
+
+
+class Bounds:
+    """The groups of parameters that are clipped together, and the bound of each."""
+
+    def __init__(self, clip: Clip, parameters: Mapping[str, Tensor]) -> None:
+        groups = clip if isinstance(clip, Sequence) and not isinstance(clip, str) else [(parameters, clip)]
+        if not all(isinstance(group, Sequence) and len(group) == 2 for group in groups):
+            raise InputError("`clip` must be a number, or a list of (parameter names, bound) pairs.")
+        if not all(isinstance(bound, Real) and 0 < float(bound) < math.inf for _, bound in groups):
+            raise InputError("A clip norm must be a finite number above zero.")
+        listed = [(name, index) for index, (names, _) in enumerate(groups) for name in names]
+        self._group = dict(listed)
+        if len(listed) != len(self._group) or self._group.keys() != parameters.keys():
+            odd = sorted(map(str, self._group.keys() ^ parameters.keys()))
+            raise InputError(
+                "The clipping groups must name each trainable parameter once, as `model.named_parameters()` does. "
+                + (f"Missing or unknown: {', '.join(odd)}." if odd else "One is named twice.")
+            )
+        self._parameters = parameters
+        self.device = next(iter(parameters.values())).device
+        self._limits = torch.tensor([float(bound) for _, bound in groups], dtype=torch.float64, device=self.device)
+
+    def nothing(self, units: int) -> Clipped:
+        sums = {name: self._zeros(name) for name in self._parameters}
+        return Clipped(sums, self._limits.new_zeros(units, len(self._limits)))
+
+    def add_unit(self, clipped: Clipped, unit: int, gradient: Mapping[str, Tensor]) -> None:
+        """Clip one unit's gradient, given in full, and add it in. If any of it isn't finite, none of it is added."""
+        norms = self._limits.new_zeros(len(self._limits))
+        for name, values in gradient.items():
+            group = self._group[name]
+            norms[group] = norms[group].hypot(_safe_norm(values, clipped.sums[name].dtype).to(self.device))
+        if not norms.isfinite().all():
+            clipped.norms[unit] = math.inf
+            return
+        clipped.norms[unit] = norms
+        scales = (self._limits / norms).clamp(max=1).tolist()
+        for name, values in gradient.items():
+            total, scale = clipped.sums[name], scales[self._group[name]]
+            if scale < _LEAST_SCALE:
+                values, scale = values.double() * scale, 1
+            total.add_(values.reshape(total.shape), alpha=scale)
+
+    def add_all(self, parts: dict[str, list[Part]], units: Units) -> Clipped:
+        """Clip and add every unit at once, emptying `parts` to free memory on the way."""
+        gradients: dict[str, Tensor | Factors] = {}
+        squared, doubt = self._limits.new_zeros(2, len(self._limits), units.count)
+        for name in list(parts):
+            gradient, group = combine(parts.pop(name), self._parameters[name].shape), self._group[name]
+            if isinstance(gradient, Tensor):
+                gradient = units.add_up(gradient)
+                length = lengths(gradient)
+                squared[group].addcmul_(length, length)
+            else:
+                own_squared, own_doubt = measure(gradient, units)
+                squared[group].add_(own_squared)
+                doubt[group].add_(own_doubt)
+            gradients[name] = gradient
+
+        limits = self._limits[:, None]
+        norms = (squared + doubt).sqrt_()
+        scales = (limits / norms).clamp_(max=1)
+        negligible = (1e-3 * limits.clamp(max=1)).square()
+        # Written so that NaN fails.
+        sound = (doubt + UNDERFLOW**2 <= _MOST_DOUBT * squared.maximum(negligible)) & (scales >= _LEAST_SCALE)
+        sound = sound.all(0)
+        suspects = (~sound).nonzero().flatten().tolist()
+
+        clipped = Clipped({}, norms.T)
+        # A weight of zero wouldn't remove a NaN, so suspects are left out.
+        chosen_units, chosen_records = (sound, units.spread(sound)) if suspects else (slice(None), slice(None))
+        for name, parameter in self._parameters.items():
+            found = gradients.get(name) if suspects else gradients.pop(name, None)
+            scale, dtype = scales[self._group[name]], _sum_dtype(parameter)
+            if found is None:
+                total = self._zeros(name)
+            elif isinstance(found, Tensor):
+                total = scale[chosen_units].to(dtype) @ found[chosen_units].to(dtype)
+            else:
+                total = found.total(chosen_records, dtype, units.spread(scale.to(dtype))[chosen_records])
+            clipped.sums[name] = total.view(parameter.shape)
+        for unit in suspects:
+            exact = {
+                name: found[unit] if isinstance(found, Tensor) else found.total(units.span(unit), torch.float64)
+                for name, found in gradients.items()
+            }
+            self.add_unit(clipped, unit, exact)
+        return clipped
+
+    def _zeros(self, name: str) -> Tensor:
+        parameter = self._parameters[name]
+        return parameter.new_zeros(parameter.shape, dtype=_sum_dtype(parameter))
+
+
+def _sum_dtype(parameter: Tensor) -> torch.dtype:
+    return torch.promote_types(parameter.dtype, torch.float32)
+
+
+def _safe_norm(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """The norm, free of overflow and underflow. It isn't finite if a value is too large for `dtype`."""
+    norm = lengths(values.flatten())
+    if 1e-10 < norm < 1e18 or not values.numel():
+        return norm
+    largest = values.abs().max().double().clamp(min=torch.finfo(torch.float64).tiny)
+    return torch.where(largest.to(dtype).isfinite(), largest * lengths(values.flatten().double() / largest), math.inf)

@@ -1,0 +1,127 @@
+"""Chooses between the fast and the slow way, and says which layers are slow."""
+
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hushfit.errors import InputError
+from hushfit.training.clipping import internals
+from hushfit.training.clipping.bounds import Bounds, Clip, Clipped
+from hushfit.training.clipping.loop import CARRIES_STATE, clip_one_by_one, memory_check
+from hushfit.training.clipping.records import Loss, NotVectorisable, Records, Units
+from hushfit.training.clipping.refusals import check_layers
+from hushfit.training.clipping.state import Snapshot
+from hushfit.training.clipping.vectorised import CHECKPOINTS, Pass, run_together
+
+
+def clipped_sum(
+    model: nn.Module, loss: Loss, batch: Any, clip: Clip = 1.0, *, units: Tensor | None = None
+) -> dict[str, Tensor]:
+    """The sum of the records' clipped gradients, by parameter name. It has no noise, so it isn't private yet.
+
+    `Clipper` states the guarantee. Keep one of those to make many calls.
+    """
+    return Clipper(model, loss)(batch, clip, units=units).sums
+
+
+class Clipper:
+    """Sums clipped gradients for one model and one loss, batch after batch.
+
+    Guarantee: a unit's gradient is the sum over its records of the gradient of `loss(model, record)`, each record
+    being run alone as a batch of one. It is scaled to norm at most the bound in each group, or counts as zero if it
+    isn't finite. So, up to rounding, adding or removing a unit moves each group's sum by at most that group's bound.
+    The model, its buffers and its `.grad` are left as they were.
+
+    Owed by the caller: each record's entries in the batch depend on that record alone, no unit is split between
+    calls, and nothing outside the model carries data from one record to the next (we catch only plain cases).
+    """
+
+    def __init__(self, model: nn.Module, loss: Loss) -> None:
+        check_layers(model)
+        self._model, self._loss = model, loss
+        self._slow: dict[str, str] = {}
+        self._one_by_one = False
+        # Until a pass has been seen to write to nothing, the batch and frozen parameters are copied too.
+        self._well_behaved = False
+
+    @property
+    def slow_layers(self) -> dict[str, str]:
+        """{layer or parameter: why it is slow}, as learned by the calls so far. It tells of code, not of data."""
+        return dict(self._slow)
+
+    def __call__(self, batch: Any, clip: Clip = 1.0, *, units: Tensor | None = None) -> Clipped:
+        """`clip` is one bound, or (parameter names, bound) pairs. `units` labels the records, in rising order."""
+        check_layers(self._model)
+        parameters = {name: value for name, value in self._model.named_parameters() if value.requires_grad}
+        if not parameters or not all(value.is_floating_point() for value in parameters.values()):
+            raise InputError("The model needs trainable parameters, all real. Store complex ones with `view_as_real`.")
+        bounds = Bounds(clip, parameters)
+        records = Records(batch)
+        grouping = Units(units, records.count, bounds.device)
+        if not records.count:
+            return bounds.nothing(0)
+        # Casts cached before the last update of the parameters would be stale.
+        torch.clear_autocast_cache()
+        with torch.inference_mode(False), torch.enable_grad():
+            obstacle: dict[str, str] = {}
+            if not self._one_by_one:
+                try:
+                    found = self._run_together(records, parameters)
+                except (InputError, MemoryError, torch.OutOfMemoryError):
+                    raise
+                except Exception as error:
+                    obstacle = self._explain(error)
+                else:
+                    if found.leaked:
+                        self._check_leak(records, bounds.device)
+                    with torch.autocast(bounds.device.type, enabled=False), _exact_matmuls():
+                        return bounds.add_all(found.parts, grouping)
+            # A fault of the model or the data is raised again here, and then the next batch gets a fresh try.
+            clipped = clip_one_by_one(self._model, self._loss, records, grouping, bounds, parameters)
+        self._one_by_one, self._slow = True, obstacle or self._slow
+        return clipped
+
+    def _run_together(self, records: Records, parameters: Mapping[str, nn.Parameter]) -> Pass:
+        careful = not self._well_behaved
+        tensors = [tensor.clone() if careful or tensor.is_inference() else tensor for tensor in records.tensors]
+        found = run_together(self._model, self._loss, records, tensors, parameters, thorough=careful)
+        self._well_behaved = not careful or not any(map(internals.writes, tensors))
+        for name in found.copied:
+            if parameters[name].ndim > 1:
+                self._slow[name] = "is used outside the known layers, so each record's gradient is formed in full"
+        return found
+
+    def _check_leak(self, records: Records, device: torch.device) -> None:
+        """A kept tensor is harmless if it's replaced before it is read, as a hook's is. Outside vmap, reading fails."""
+        with Snapshot(self._model, self._loss, thorough=False) as snapshot:
+            try:
+                memory_check(self._model, self._loss, records, snapshot, device)()
+            except RuntimeError:
+                raise InputError(CARRIES_STATE) from None
+
+    def _explain(self, error: Exception) -> dict[str, str]:
+        """Name the innermost layer that was running. Torch's own message isn't quoted, as it may hold data."""
+        names = {id(module): name for name, module in self._model.named_modules()}
+        running = [names.get(id(frame.f_locals.get("self"))) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        layers = [name or "model" for name in running if name is not None]
+        known = isinstance(error, NotVectorisable) or str(error) == CHECKPOINTS
+        reason = str(error) if known else "does something that torch.vmap can't"
+        return {layers[-1] if layers else "loss": f"{reason}, so the whole model runs one record at a time"}
+
+
+@contextmanager
+def _exact_matmuls() -> Iterator[None]:
+    """TF32 and bfloat16 matmuls would make norms wrong in the third digit."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    lowered = {backend: backend.fp32_precision for backend in backends if backend.fp32_precision in ("tf32", "bf16")}
+    try:
+        for backend in lowered:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in lowered.items():
+            backend.fp32_precision = precision

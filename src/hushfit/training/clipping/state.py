@@ -1,0 +1,104 @@
+"""Keeps a forward pass from leaving anything behind in the model."""
+
+from collections import deque
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hushfit.errors import InputError
+from hushfit.training.clipping import internals
+
+_CONTAINERS = (dict, list, set, deque)
+_FOLLOWED = (nn.Module, Tensor, tuple, *_CONTAINERS)
+
+
+class Snapshot:
+    """The attributes and tensors of some modules. Leaving the `with` block puts them back.
+
+    Attributes, and the lists and dicts in them, are reset silently: models cache things there. A write to a
+    parameter, a buffer or another stored tensor is undone and refused, since the model relies on it to learn.
+
+    Unless `thorough`, frozen parameters aren't copied and parameters aren't compared by value. That is enough under
+    vmap, which can't write a record into a tensor that all records share, nor write through `.data`.
+    """
+
+    def __init__(self, *owners: object, thorough: bool) -> None:
+        self._thorough = thorough
+        self._empty: list[Any] = []
+        self._filled: list[tuple[Any, Any]] = []
+        self._tensors: list[tuple[str, Tensor, int, Tensor | None]] = []
+        self._registered: list[tuple[str, dict[str, Any], dict[str, Any]]] = []
+        self._seen: set[int] = set()
+        for owner in owners:
+            if isinstance(owner, nn.Module):
+                self._visit(owner, "")
+
+    def __enter__(self) -> "Snapshot":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reset(by_value=True)
+
+    def reset(self, *, by_value: bool = False) -> None:
+        """Put the model back. Comparing `by_value` is slower, but also finds writes that torch doesn't count."""
+        written = [
+            f"{path}{name}"
+            for path, slots, before in self._registered
+            for name, now in slots.items()
+            if now is not before.get(name) and not _same(now, before.get(name))
+        ]
+        for container in filter(None, self._empty):
+            container.clear()
+        for container, contents in self._filled:
+            container.clear()
+            (container.update if isinstance(container, dict | set) else container.extend)(contents)
+        for path, tensor, writes, copy in self._tensors:
+            counted = internals.writes(tensor) != writes
+            compare = counted or (by_value and (self._thorough or not isinstance(tensor, nn.Parameter)))
+            if copy is None and counted:
+                written.append(path)
+            elif copy is not None and compare and not _same(tensor, copy):
+                written.append(path)
+                _put_back(tensor, copy)
+        if written:
+            raise InputError(
+                f"Running the model writes to {written[0]!r}, which could store data without noise. Turn that "
+                "update off (many layers do in eval mode), or make it outside the loss and without the data."
+            ) from None
+
+    def _visit(self, node: Any, path: str) -> None:
+        if id(node) in self._seen:
+            return
+        self._seen.add(id(node))
+        if isinstance(node, Tensor):
+            skip = not self._thorough and isinstance(node, nn.Parameter) and not node.requires_grad
+            self._tensors.append((path[:-1], node, internals.writes(node), None if skip else node.detach().clone()))
+            return
+        if isinstance(node, nn.Module):
+            for slots in (internals.parameter_slots(node), internals.buffer_slots(node)):
+                self._registered.append((path, slots, dict(slots.items())))
+            node = vars(node)
+        if isinstance(node, _CONTAINERS):
+            self._filled.append((node, dict(node) if isinstance(node, dict) else list(node)))
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            if isinstance(child, _CONTAINERS) and not child:
+                self._empty.append(child)
+            elif isinstance(child, _FOLLOWED):
+                self._visit(child, path if key in ("_modules", "_parameters", "_buffers") else f"{path}{key}.")
+
+
+def _same(first: Tensor | None, second: Tensor | None) -> bool:
+    if first is None or second is None or internals.is_batched(first):
+        return False
+    if (first.shape, first.dtype, first.device) != (second.shape, second.dtype, second.device):
+        return False
+    if first.layout != torch.strided:
+        first, second = first.to_sparse().coalesce(), second.to_sparse().coalesce()
+        return _same(first.indices(), second.indices()) and _same(first.values(), second.values())
+    return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def _put_back(tensor: Tensor, copy: Tensor) -> None:
+    # Not `copy_`: the tensor may have been resized, or pointed at the caller's data.
+    tensor.data = copy.clone()
