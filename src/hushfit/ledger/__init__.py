@@ -1,1 +1,39 @@
-"""Budgets and their history, in SQL."""
+"""Budgets and their history, in SQL, and recognising the people that each budget protects."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hushfit.ledger.ledger import Ledger
+from hushfit.ledger.records import BudgetStatus, Charge, Entry, Look, Quote, Request
+
+if TYPE_CHECKING:
+    from hushfit.ledger.fingerprints import Fingerprint, fingerprint
+    from hushfit.ledger.identities import row_identities, unit_identities
+
+__all__ = [
+    "BudgetStatus",
+    "Charge",
+    "Entry",
+    "Fingerprint",
+    "Ledger",
+    "Look",
+    "Quote",
+    "Request",
+    "fingerprint",
+    "row_identities",
+    "unit_identities",
+]
+
+# These need Polars, which the budget commands do without.
+_LAZY = {
+    "Fingerprint": "fingerprints",
+    "fingerprint": "fingerprints",
+    "row_identities": "identities",
+    "unit_identities": "identities",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

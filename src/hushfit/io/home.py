@@ -1,0 +1,24 @@
+"""The folder that holds the ledger and the keys."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from hushfit.errors import InputError
+
+
+def home() -> Path:
+    """$HUSHFIT_HOME, or the user's data folder. It is made on first use, for its owner alone."""
+    folder = Path(os.environ.get("HUSHFIT_HOME") or platformdirs.user_data_dir("hushfit", appauthor=False))
+    folder = folder.expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A folder that already holds other things isn't ours to lock; what we put in it is private anyway.
+        if not any(folder.iterdir()):
+            folder.chmod(0o700)
+    except OSError as error:
+        raise InputError(
+            f"Can't keep the ledger and keys in {folder}: {error.strerror}. Set HUSHFIT_HOME to a folder of your own."
+        ) from None
+    return folder

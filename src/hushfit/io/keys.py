@@ -1,0 +1,51 @@
+"""Secret keys, kept under the home folder."""
+
+import contextlib
+import os
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+from hushfit.errors import InputError
+from hushfit.io.home import home
+
+_HEADER = b"hushfit-secret-1 "
+_CONTENT = re.compile(re.escape(_HEADER) + rb"([0-9a-f]{64})\s*")
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+
+
+def secret(name: str) -> bytes:
+    """The 32 random bytes kept under `name`, drawn on first use. Racing callers all get the same bytes."""
+    if not _NAME.fullmatch(name):
+        raise ValueError("A key's name is words of letters, digits, dots and dashes, joined by slashes.")
+    root = home()
+    relative = Path("keys", f"{name}.key")
+    path = root / relative
+    try:
+        if not path.exists():
+            _create(path, folders=[root / folder for folder in reversed(relative.parents)])
+        content = _CONTENT.fullmatch(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Can't use the key {path}: {error.strerror}. Check that folder and its rights.") from None
+    if content is None:
+        raise InputError(f"The key {path} is damaged, or comes from a newer Hushfit. Restore it, or upgrade.")
+    return bytes.fromhex(content[1].decode())
+
+
+def _create(path: Path, folders: list[Path]) -> None:
+    for folder in folders:
+        folder.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".draft-") as draft:
+        draft.write(_HEADER + secrets.token_hex(32).encode() + b"\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+        # Unlike a rename, a link never replaces the key of a process that got there first.
+        with contextlib.suppress(FileExistsError):
+            os.link(draft.name, path)
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,127 @@
+"""Connecting to the ledger's database: its address, its transactions and its migrations."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from hushfit.errors import InputError
+from hushfit.io.home import home
+from hushfit.ledger.schema import REVISION, REVISION_TABLE
+
+LOCK_WAIT_SECONDS = 60
+_POSTGRESQL_LOCK = int.from_bytes(b"hushfit")
+_URL_HELP = "Use sqlite:////path/to/ledger.db or postgresql://user@host/database, or unset it."
+
+
+class Database:
+    """An SQL database whose schema is this release's."""
+
+    def __init__(self) -> None:
+        self._url = _configured_url()
+        self._is_sqlite = self._url.get_backend_name() == "sqlite"
+        if self._is_sqlite:
+            _create_private_file(self._url)
+        try:
+            # No pool: a connection is never carried across a fork, or left to go stale during a long run.
+            self._engine = sa.create_engine(self._url, poolclass=sa.NullPool, hide_parameters=True)
+        except (ImportError, ValueError, sa.exc.ArgumentError):
+            raise InputError(
+                f"HUSHFIT_LEDGER has a bad option, or needs a missing driver ({self._url.drivername}). {_URL_HELP}"
+            ) from None
+        self._migrate()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def transaction(self, *, write: bool) -> Iterator[sa.Connection]:
+        """A reader sees one consistent state. A writer excludes all other writers, and is on disk when it ends."""
+        try:
+            with self._engine.connect() as connection:
+                for statement in self._opening_statements(write):
+                    connection.exec_driver_sql(statement).close()
+                yield connection
+                connection.commit()
+        except sa.exc.DBAPIError as error:
+            raise InputError(self._explain(error)) from None
+
+    def _opening_statements(self, write: bool) -> list[str]:
+        if self._is_sqlite:
+            return [
+                f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000}",
+                "PRAGMA foreign_keys = ON",
+                "PRAGMA synchronous = EXTRA",
+                "PRAGMA fullfsync = ON",
+                "BEGIN IMMEDIATE" if write else "BEGIN",
+            ]
+        if not write:
+            return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
+        return [
+            # A stricter level would fix the snapshot before the lock is won, and so miss the last holder's charge.
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+            "SET LOCAL synchronous_commit = on",
+            f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'",
+            f"SELECT pg_advisory_xact_lock({_POSTGRESQL_LOCK})",
+        ]
+
+    def _explain(self, error: sa.exc.DBAPIError) -> str:
+        cause = str(error.orig).partition("\n")[0]
+        if self._is_sqlite:
+            return (
+                f"Can't use the ledger {self._url.database}: {cause}. Check its rights, the disk, and whether another "
+                "program holds it. If it is damaged, restore a backup: deleting it would forget what has been spent."
+            )
+        # An unescaped @ spills the rest of a password into the host, which the driver's message then quotes.
+        if "@" in (self._url.host or ""):
+            return "Can't use the ledger: HUSHFIT_LEDGER holds a second @. In a password, write it as %40."
+        return f"Can't use the PostgreSQL ledger: {cause}. Check HUSHFIT_LEDGER and the server."
+
+    def _migrate(self) -> None:
+        with self.transaction(write=False) as connection:
+            if _is_current(connection):
+                return
+        with self.transaction(write=True) as connection:
+            if _is_current(connection):
+                return
+            from alembic import command, config
+
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "hushfit.ledger:migrations")
+            command.upgrade(settings, REVISION)
+
+
+def _is_current(connection: sa.Connection) -> bool:
+    if not sa.inspect(connection).has_table(REVISION_TABLE):
+        return False
+    revision = connection.scalar(sa.select(sa.table(REVISION_TABLE, sa.column("version_num")))) or ""
+    if revision > REVISION:
+        raise InputError("A newer release of Hushfit wrote this ledger. Upgrade Hushfit to use it.")
+    return revision == REVISION
+
+
+def _configured_url() -> sa.URL:
+    address = os.environ.get("HUSHFIT_LEDGER")
+    if not address:
+        return sa.URL.create("sqlite", database=str(home() / "ledger.db"))
+    try:
+        url = sa.make_url(address)
+    except (ValueError, sa.exc.ArgumentError):
+        # The address isn't quoted, since it may hold a password.
+        raise InputError(f"HUSHFIT_LEDGER isn't an SQLAlchemy URL. {_URL_HELP}") from None
+    if url.get_backend_name() not in ("sqlite", "postgresql"):
+        raise InputError(f"HUSHFIT_LEDGER must name an SQLite or PostgreSQL database. {_URL_HELP}")
+    return url
+
+
+def _create_private_file(url: sa.URL) -> None:
+    """SQLite would make the file readable by everyone. Its journal takes the file's permissions."""
+    if not url.database or url.database == ":memory:" or url.query or url.host:
+        raise InputError(f"An SQLite ledger must be a plain file, so that it remembers what was spent. {_URL_HELP}")
+    try:
+        with contextlib.suppress(FileExistsError):
+            Path(url.database).touch(mode=0o600, exist_ok=False)
+    except OSError as error:
+        raise InputError(f"Can't create the ledger {url.database}: {error.strerror}. Check its folder.") from None

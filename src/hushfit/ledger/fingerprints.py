@@ -1,0 +1,154 @@
+"""A table's fingerprint: sketches of a few views of it, so chosen that one of them outlives the usual edits."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushfit.errors import InputError
+from hushfit.io.cells import identity_keys
+from hushfit.io.table import Table, fold_name
+from hushfit.ledger.hashing import Hasher, factorise
+from hushfit.ledger.sketch import Hashes, Overlap, Sketch, View
+
+NARROW_WIDTH = 3
+MAX_LEAVE_OUTS = 8
+# A view grows until it tells apart the first share of the table's different rows, and is dropped under the second.
+ENOUGH_DISTINCT, TOO_FEW_DISTINCT = 0.999, 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Column:
+    name: str
+    position: int
+    value_hashes: Hashes
+    codes: NDArray[np.unsignedinteger]
+    # The chance that two rows agree. Unlike the number of values, it stays about the same in a subset.
+    agreement: float
+    is_serial: bool
+
+    @property
+    def distinct_share(self) -> float:
+        return len(self.value_hashes) / len(self.codes)
+
+
+class Fingerprint:
+    """One table's keyed cell hashes. Only `sketches` and `key_id` are ever stored."""
+
+    def __init__(self, table: Table, unit_column: str | None) -> None:
+        if table.cells.is_empty():
+            raise InputError("The table has no rows.")
+        self._hasher = Hasher(b"sketches")
+        self.key_id = self._label("key")
+        self.overlaps: dict[str, Overlap] = {}
+
+        self._columns = [self._hash_column(cells, position) for position, cells in enumerate(table.cells)]
+        self._by_name = {column.name: column for column in self._columns}
+        self._unit = None if unit_column is None else self._by_name[self._name(unit_column)]
+        self._weights = self._hasher.texts(f"weight {index}" for index in range(len(self._columns)))[:, 0] | 1
+        # Row keys get renumbered, and match those of any other table. Constants, such as an export's date, get changed.
+        telling = [c for c in self._columns if c.agreement < 1 and not (c.is_serial and c.distinct_share > 0.9)]
+        self._ranked = sorted(telling or self._columns, key=lambda c: (c.agreement, int(c.value_hashes.min())))
+        self.sketches = self._sketches()
+
+    def compare(self, sketches: Iterable[Sketch]) -> None:
+        """Adds to `overlaps`, by digest, what this table shares with each sketch."""
+        for sketch in sketches:
+            overlaps = (sketch.overlap(self._row_hashes(columns)) for columns in self._counterparts(sketch.view))
+            self.overlaps[sketch.digest] = max(overlaps, default=Overlap.NONE)
+
+    def _counterparts(self, view: View) -> set[tuple[_Column, ...]]:
+        """The columns of this table that could be those of the view."""
+        found = set()
+        if all(name in self._by_name for name in view.names):
+            found.add(tuple(self._by_name[name] for name in view.names))
+        if view.kind == "rows":
+            width = len(self._columns)
+            if width == view.table_width or (len(view.positions) == NARROW_WIDTH and max(view.positions) < width):
+                found.add(tuple(self._columns[position] for position in view.positions))
+            if max(view.ranks) < len(self._ranked):
+                found.add(tuple(self._ranked[rank] for rank in view.ranks))
+        elif view.kind == "unit" and self._unit is not None and not self._unit.is_serial:
+            # Every table has a person number 1, so serial IDs count only under the same column name.
+            found.add((self._unit,))
+        return found
+
+    def _sketches(self) -> tuple[Sketch, ...]:
+        distinct_rows = _count_distinct(self._sums(self._ranked))
+        narrow = self._narrow_view(self._ranked, distinct_rows)
+        omissions = [narrow[start::MAX_LEAVE_OUTS] for start in range(min(len(narrow), MAX_LEAVE_OUTS))]
+        # Names, phone numbers and the like tend to be removed all at once.
+        omissions += [narrow, tuple(column for column in self._ranked if column.distinct_share > 0.5)]
+        choices = [tuple(self._ranked), narrow]
+        for omitted in omissions:
+            columns = self._narrow_view([column for column in self._ranked if column not in omitted], distinct_rows)
+            if len(columns) > 1 and _count_distinct(self._sums(columns)) >= TOO_FEW_DISTINCT * distinct_rows:
+                choices.append(columns)
+
+        width = len(self._columns)
+        rank = {column: index for index, column in enumerate(self._ranked)}
+        views = {
+            columns: View(
+                "rows", [c.name for c in columns], [c.position for c in columns], [rank[c] for c in columns], width
+            )
+            for columns in choices
+        }
+        if (unit := self._unit) is not None:
+            views[(unit,)] = View("serial unit" if unit.is_serial else "unit", [unit.name], [], [], 0)
+        return tuple(Sketch.of(view, self._row_hashes(columns)) for columns, view in views.items())
+
+    def _narrow_view(self, ranked: Sequence[_Column], distinct_rows: int) -> tuple[_Column, ...]:
+        width = NARROW_WIDTH
+        while width < len(ranked) and _count_distinct(self._sums(ranked[:width])) < ENOUGH_DISTINCT * distinct_rows:
+            width += math.ceil(width / 4)
+        return tuple(ranked[:width])
+
+    def _sums(self, columns: Sequence[_Column]) -> Hashes:
+        """Weighted by place, so that rows with the same values in other columns differ. It wraps at 64 bits."""
+        sums = np.zeros(len(self._columns[0].codes), dtype=np.uint64)
+        for column, weight in zip(columns, self._weights, strict=False):
+            sums += (column.value_hashes * weight).take(column.codes)
+        return sums
+
+    def _row_hashes(self, columns: Sequence[_Column]) -> Hashes:
+        """The cipher hides the sums' linear structure, which would show rows that share cells."""
+        sums = self._sums(columns)
+        return self._hasher.scramble(np.column_stack([sums, np.zeros_like(sums)]))[:, 0]
+
+    def _hash_column(self, cells: pl.Series, position: int) -> _Column:
+        spellings, spelling_codes = factorise(cells)
+        values, value_codes = factorise(identity_keys(spellings))
+        codes = value_codes[spelling_codes]
+        counts = np.bincount(codes)
+        return _Column(
+            name=self._name(cells.name),
+            position=position,
+            value_hashes=self._hasher.texts(values.to_list())[:, 0].copy(),
+            codes=codes,
+            agreement=int(counts @ (counts - 1)) / max(1, len(codes) * (len(codes) - 1)),
+            is_serial=_is_serial(values),
+        )
+
+    def _name(self, column: str) -> str:
+        return self._label(f"column {fold_name(column)}")
+
+    def _label(self, text: str) -> str:
+        return self._hasher.texts([text]).tobytes()[:8].hex()
+
+
+def fingerprint(table: Table, unit_column: str | None) -> Fingerprint:
+    """What the ledger needs to recognise a table's people. `unit_column` is one of its columns, or None for rows."""
+    return Fingerprint(table, unit_column)
+
+
+def _is_serial(values: pl.Series) -> bool:
+    """Whether different values count up with few gaps, like 1, 2, 4 or P001, P002, P004."""
+    numbers = values.str.extract(r"^\D*([0-9]{1,18})$").cast(pl.Int64).drop_nulls().to_numpy()
+    return len(numbers) > 0.9 * len(values) and bool(np.ptp(numbers) < 4 * len(numbers))
+
+
+def _count_distinct(hashes: Hashes) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))

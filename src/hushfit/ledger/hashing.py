@@ -1,0 +1,43 @@
+"""Keyed hashes of cells. They are stored, so they rest on BLAKE2b and AES, which no upgrade will change."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+from hushfit.io.keys import secret
+from hushfit.ledger.sketch import Hashes
+
+
+class Hasher:
+    """Hashes under keys derived, for one purpose, from the home folder's sketch key."""
+
+    def __init__(self, purpose: bytes) -> None:
+        keys = hashlib.blake2b(purpose, key=secret("sketch")).digest()
+        self._text_hash = hashlib.blake2b(key=keys[:32], digest_size=16)
+        self._cipher = Cipher(algorithms.AES(keys[32:]), modes.ECB())
+
+    def texts(self, texts: Iterable[str | None]) -> Hashes:
+        """128 bits for each text, as a row of two words."""
+        digests = bytearray()
+        for text in texts:
+            state = self._text_hash.copy()
+            state.update(b"\xff" if text is None else text.encode())  # No UTF-8 text holds that byte.
+            digests += state.digest()
+        return np.frombuffer(digests, dtype="<u8").reshape(-1, 2)
+
+    def scramble(self, blocks: Hashes) -> Hashes:
+        """A keyed permutation of each 128-bit row."""
+        scrambled = self._cipher.encryptor().update(blocks.astype("<u8", copy=False).tobytes())
+        return np.frombuffer(scrambled, dtype="<u8").reshape(-1, 2)
+
+
+def factorise(cells: pl.Series) -> tuple[pl.Series, NDArray[np.unsignedinteger]]:
+    """A column's different values, and each row's index among them, so that a value is hashed only once."""
+    frame = cells.to_frame("value")
+    values = frame.unique()
+    indexed = frame.join(values.with_row_index("code"), on="value", how="left", nulls_equal=True, maintain_order="left")
+    return values["value"], indexed["code"].to_numpy().astype(np.min_scalar_type(len(values)))

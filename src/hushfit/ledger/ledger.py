@@ -1,0 +1,145 @@
+"""The ledger: the one place where a budget is spent."""
+
+from dataclasses import replace
+from typing import Self
+
+import sqlalchemy as sa
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.ledger import store
+from hushfit.ledger.accounts import Account
+from hushfit.ledger.database import Database
+from hushfit.ledger.policy import Placement, place
+from hushfit.ledger.recognition import Tie, remember, uncompared
+from hushfit.ledger.records import BudgetStatus, Charge, Entry, Look, Quote, Request, check_name, check_terms
+from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance
+
+
+class Ledger:
+    """Budgets and their history. Any number of processes may use one ledger at once."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @classmethod
+    def open(cls) -> Self:
+        """The ledger at $HUSHFIT_LEDGER, or else in the home folder. It is created or migrated as needed."""
+        return cls(Database())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._database.close()
+
+    def quote(self, request: Request) -> Quote:
+        """What `charge` would do, or the error that it would raise. Writes nothing."""
+        placement = self._preview(request)
+        placement.check_room()
+        return placement.quote()
+
+    def terms(self, request: Request) -> tuple[float, Allowance]:
+        """The δ and the allowance that the run would have, whether or not there is room for it."""
+        placement = self._preview(request)
+        return placement.payers[0].delta, placement.allowance
+
+    def charge(self, request: Request, planned: Allowance) -> Charge:
+        """Spends the request's allowance for good, or raises and changes nothing.
+
+        All runs charged to a budget are together (cap, δ)-DP for its unit, even if each was chosen after seeing the
+        last. The caller owes that the run costs at most `planned`, and that no noisy value is computed before this
+        returns. That two tables hold the same people is a guess from their sketches, and no part of that claim.
+        """
+        self._compare_before_locking(request)
+        with self._database.transaction(write=True) as connection:
+            placement = place(connection, request)
+            placement.check_room()
+            allowance = placement.allowance
+            if not (planned.mu_squared == allowance.mu_squared and planned.slack <= allowance.slack):
+                raise PolicyError(
+                    "Another run set this budget's cap or δ while this one was being planned. "
+                    "Nothing was charged: run it again."
+                )
+            payers = tuple(store.save(connection, payer) for payer in placement.payers)
+            entry_id = store.append(connection, payers, request, allowance, placement.looks)
+            if request.fingerprint is not None:
+                remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
+        budget_id = payers[0].id
+        assert budget_id is not None
+        return Charge(**vars(replace(placement, payers=payers).quote()), budget_id=budget_id, entry_id=entry_id)
+
+    def record_look(self, request: Request) -> Look:
+        """Logs a use of the data that releases nothing. It needs no room, and fixes none of a budget's terms."""
+        self._compare_before_locking(request)
+        with self._database.transaction(write=True) as connection:
+            placement = place(connection, request)
+            accounts = [store.save(connection, account) for account in placement.accounts]
+            store.append(connection, accounts, request, None, placement.looks)
+            if request.fingerprint is not None:
+                remember(connection, request.fingerprint, accounts, Tie.LOOKED_AT)
+        name = str(accounts[0].name)
+        notice = f"This look is recorded under {name!r}, and spends nothing."
+        if accounts[0].provisional:
+            notice += " That budget is provisional: the first charged run fixes its cap, δ and unit."
+        return Look(name, (*placement.notices, notice))
+
+    def create(self, name: str, epsilon: float, delta: float = DEFAULT_DELTA, unit: str | None = None) -> BudgetStatus:
+        """Registers a budget, or fixes a provisional one. With no `unit`, the first charge sets it."""
+        check_name(name)
+        check_terms(epsilon, delta, unit)
+        with self._database.transaction(write=True) as connection:
+            account = store.account_named(connection, name) or Account(name=name)
+            if not account.provisional:
+                raise InputError(
+                    f"The budget {account.name!r} already exists, with a cap of ε = {account.cap_epsilon:g}, and a cap "
+                    "can't be changed. For other people's data, choose another name."
+                )
+            account = replace(account, cap_epsilon=float(epsilon), delta=float(delta), unit=unit, provisional=False)
+            return _status(connection, store.save(connection, account))
+
+    def status(self, name: str) -> BudgetStatus:
+        with self._database.transaction(write=False) as connection:
+            return _status(connection, _existing(connection, name))
+
+    def budgets(self) -> list[BudgetStatus]:
+        with self._database.transaction(write=False) as connection:
+            return [_status(connection, account) for account in store.accounts(connection)]
+
+    def history(self, name: str) -> list[Entry]:
+        with self._database.transaction(write=False) as connection:
+            return store.history(connection, _existing(connection, name))
+
+    def _preview(self, request: Request) -> Placement:
+        self._compare_before_locking(request)
+        with self._database.transaction(write=False) as connection:
+            return place(connection, request)
+
+    def _compare_before_locking(self, request: Request) -> None:
+        """Does the slow part of recognition outside any transaction, which leaves only newcomers for inside."""
+        if request.fingerprint is not None and not request.distinct:
+            with self._database.transaction(write=False) as connection:
+                stored = uncompared(connection, request.fingerprint)
+            request.fingerprint.compare(stored)
+
+
+def _existing(connection: sa.Connection, name: str) -> Account:
+    check_name(name)
+    account = store.account_named(connection, name)
+    if account is None:
+        raise InputError(f"No budget is named {name!r}. `hushfit budget list` shows them all.")
+    return account
+
+
+def _status(connection: sa.Connection, account: Account) -> BudgetStatus:
+    return BudgetStatus(
+        name=str(account.name),
+        cap_epsilon=account.cap_epsilon,
+        delta=account.delta,
+        spent_epsilon=account.spent_epsilon,
+        remaining_epsilon=account.remaining_epsilon,
+        unit=account.unit,
+        provisional=account.provisional,
+        runs=len(account.charges),
+        looks=store.count_looks(connection, [account.id]),
+        created=account.created,
+    )

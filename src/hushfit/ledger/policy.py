@@ -1,0 +1,171 @@
+"""The rules: which budgets answer for a request, on what terms, and what the user is told."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+
+from hushfit.errors import BudgetError, PolicyError
+from hushfit.ledger import store
+from hushfit.ledger.accounts import DEFAULT_CAP, LOW_SHARE, Account
+from hushfit.ledger.recognition import Recognition, recognise
+from hushfit.ledger.records import Quote, Request
+from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance, allowance_under_cap
+
+_FALSE_MATCH = "If these really are other people, say so with --distinct and a --budget of their own; that is recorded."
+_FOREIGN_KEY = "The ledger holds tables that were sketched under another key, and can't recognise those here."
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The budgets that answer for a request, as they stand and with the terms that a charge would fix."""
+
+    request: Request
+    accounts: tuple[Account, ...]
+    payers: tuple[Account, ...]
+    looks: int
+    notices: tuple[str, ...]
+
+    @property
+    def allowance(self) -> Allowance:
+        """The run's μ², with a slack that is within its share of every payer's."""
+        first = self.payers[0]
+        widest_cap = max(payer.cap_mu_squared for payer in self.payers)
+        return allowance_under_cap(first.cost(self.request.epsilon), widest_cap, first.delta)
+
+    def check_room(self) -> None:
+        epsilon = self.request.epsilon
+        short = [payer for payer in self.payers if not payer.fits(epsilon)]
+        if not short:
+            return
+        payer = min(short, key=lambda payer: payer.remaining_epsilon)
+        left = payer.remaining_epsilon
+        raise BudgetError(
+            f"A run at ε = {epsilon:g} doesn't fit in the budget {payer.name!r}, which has spent "
+            f"ε = {payer.spent_epsilon:g} of its cap of {payer.cap_epsilon:g}. The largest ε that fits is {left:g}"
+            f"{'' if left else ': the budget is used up'}. Nothing was charged. --explore tries ideas without spending."
+        )
+
+    def quote(self) -> Quote:
+        allowance = self.allowance
+        after = [replace(payer, charges=(*payer.charges, allowance.mu_squared)) for payer in self.payers]
+        first, is_new = after[0], self.accounts[0].provisional
+        notices = [*self.notices, *([_registration(first)] if is_new else [])]
+        notices += [
+            f"Under {LOW_SHARE:.0%} of the budget {payer.name or 'for these people'} remains after this run. "
+            f"The largest ε that then fits is {payer.remaining_epsilon:g}."
+            for payer in after
+            if payer.share_left < LOW_SHARE
+        ]
+        return Quote(
+            budget=first.name,
+            delta=first.delta,
+            allowance=allowance,
+            cap_epsilon=first.cap_epsilon,
+            spent_epsilon=first.spent_epsilon,
+            remaining_epsilon=min(payer.remaining_epsilon for payer in after),
+            is_new=is_new,
+            looks=self.looks,
+            notices=tuple(notices),
+            other_budgets=tuple(str(payer.name) for payer in after[1:]),
+        )
+
+
+def place(connection: sa.Connection, request: Request) -> Placement:
+    """Raises PolicyError if the request breaks a budget's rules. Whether there is room is a separate question."""
+    seen = Recognition()
+    if request.fingerprint is not None and not request.distinct:
+        seen = recognise(connection, request.fingerprint)
+    if seen.has_foreign_sketches and request.budget is None:
+        raise PolicyError(
+            f"{_FOREIGN_KEY} Name this table's budget with --budget (see `hushfit budget list`), or copy "
+            "keys/sketch.key from the HUSHFIT_HOME that made them."
+        )
+    accounts = _choose(connection, request, seen)
+    recognised = [account for account in accounts if account.id in seen.charged | seen.looked_at]
+    _check_agreement(accounts)
+    for account in accounts:
+        _check_terms(account, request, was_recognised=account in recognised)
+
+    notices = [_FOREIGN_KEY] if seen.has_foreign_sketches else []
+    if len(accounts) > 1:
+        notices.append(f"This table holds people of the budgets {_names(accounts)}; a run is charged to each of them.")
+    elif recognised and request.budget is None and not recognised[0].provisional:
+        notices.append(f"Recognised these people: their budget is {_names(accounts)}.")
+    return Placement(
+        request=request,
+        accounts=tuple(accounts),
+        payers=tuple(_with_terms(account, request) for account in accounts),
+        looks=store.count_looks(connection, {account.id for account in accounts} | seen.looked_at),
+        notices=tuple(notices),
+    )
+
+
+def _choose(connection: sa.Connection, request: Request, seen: Recognition) -> list[Account]:
+    """The named budget comes first, or else the one with the least room."""
+    charged = store.accounts(connection, seen.charged)
+    if request.budget is None:
+        if charged:
+            return sorted(charged, key=lambda account: account.share_left * account.cap_mu_squared)
+        looked_at = store.accounts(connection, seen.looked_at)
+        return [min(looked_at, key=lambda account: account.provisional, default=Account())]
+    named = store.account_named(connection, request.budget) or Account(name=request.budget)
+    if charged and named.id not in seen.charged:
+        raise PolicyError(
+            f"These people already have a budget, {_names(charged)}, so {named.name!r} can't pay for them. "
+            f"Leave out --budget, or use --budget {shlex.quote(str(charged[0].name))}. {_FALSE_MATCH}"
+        )
+    return [named, *(account for account in charged if account.id != named.id)]
+
+
+def _check_agreement(accounts: Sequence[Account]) -> None:
+    if len({account.delta for account in accounts}) > 1:
+        raise PolicyError(
+            f"This table holds people of the budgets {_names(accounts)}, which differ in δ, so no one run suits them "
+            f"all. Train on each budget's people separately. {_FALSE_MATCH}"
+        )
+
+
+def _check_terms(account: Account, request: Request, was_recognised: bool) -> None:
+    if account.provisional:
+        return
+    override = f" {_FALSE_MATCH}" if was_recognised else ""
+    if request.delta is not None and request.delta != account.delta:
+        raise PolicyError(
+            f"The budget {account.name!r} is kept at δ = {account.delta:g}, and this run asks for "
+            f"δ = {request.delta:g}. Leave out --delta.{override}"
+        )
+    if account.unit is not None and not _is_same_unit(account.unit, request.unit):
+        raise PolicyError(
+            f"The budget {account.name!r} protects the unit {account.unit!r}, and this run asks for {request.unit!r}. "
+            f"An ε for one isn't an ε for the other. Use --unit {shlex.quote(account.unit)}; if that column has been "
+            f"renamed, name it back.{override}"
+        )
+
+
+def _is_same_unit(first: str, second: str) -> bool:
+    if first == second:
+        return True
+    from hushfit.io.table import fold_name  # Loads Polars.
+
+    return fold_name(first) == fold_name(second)
+
+
+def _with_terms(account: Account, request: Request) -> Account:
+    if account.provisional:
+        cap, delta = max(DEFAULT_CAP, float(request.epsilon)), float(request.delta or DEFAULT_DELTA)
+        account = replace(account, cap_epsilon=cap, delta=delta, provisional=False)
+    return replace(account, unit=account.unit or request.unit)
+
+
+def _registration(account: Account) -> str:
+    name = f"as {account.name!r}" if account.name else "under a random name"
+    return (
+        f"This run registers a new budget {name}, with a cap of ε = {account.cap_epsilon:g} at δ = {account.delta:g} "
+        f"per {account.unit}. All runs on these people share it."
+    )
+
+
+def _names(accounts: Sequence[Account]) -> str:
+    return " and ".join(repr(account.name) for account in accounts)

@@ -1,0 +1,125 @@
+"""What callers hand to the ledger, and what it hands back."""
+
+import json
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hushfit.errors import InputError
+from hushfit.privacy.gdp import Allowance, check_delta, check_epsilon
+
+if TYPE_CHECKING:
+    from hushfit.ledger.fingerprints import Fingerprint
+
+MAX_NAME_LENGTH = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run that asks to be charged, or a look that asks to be recorded.
+
+    `delta` of None means the budget's. `unit` is "row" or a column's name. `details` go into the log as they are, so
+    the caller owes that they hold public facts only. `distinct` declares that these people are in no other budget.
+    """
+
+    epsilon: float
+    delta: float | None
+    unit: str
+    budget: str | None
+    fingerprint: "Fingerprint | None"
+    action: str
+    run_id: str
+    details: dict[str, Any] = field(default_factory=dict)
+    distinct: bool = False
+
+    def __post_init__(self) -> None:
+        check_terms(self.epsilon, self.delta, self.unit)
+        json.dumps(self.details, allow_nan=False)
+        if self.budget is not None:
+            check_name(self.budget)
+        elif self.fingerprint is None:
+            raise InputError("Name a budget: without a table, the ledger can't tell whose data this is.")
+        elif self.distinct:
+            raise InputError("--distinct needs --budget NAME, or every such run would get a fresh budget.")
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What a charge would do. Spent and remaining ε are as they would stand after it.
+
+    A table that joins the people of several budgets is also charged to `other_budgets`, and `remaining_epsilon` is
+    then the least of them all. `looks` counts earlier uncharged looks at these people.
+    """
+
+    budget: str | None
+    delta: float
+    allowance: Allowance
+    cap_epsilon: float
+    spent_epsilon: float
+    remaining_epsilon: float
+    is_new: bool
+    looks: int
+    notices: tuple[str, ...]
+    other_budgets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Charge(Quote):
+    """A charge that has been committed."""
+
+    budget: str
+    budget_id: int
+    entry_id: int
+
+
+@dataclass(frozen=True)
+class Look:
+    budget: str
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class BudgetStatus:
+    """A budget as it stands. A provisional one has only been looked at, and shows the default cap and δ."""
+
+    name: str
+    cap_epsilon: float
+    delta: float
+    spent_epsilon: float
+    remaining_epsilon: float
+    unit: str | None
+    provisional: bool
+    runs: int
+    looks: int
+    created: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of a budget's log: a "charge" or a "look". `spent_epsilon` is the running total."""
+
+    id: int
+    time: str
+    kind: str
+    action: str
+    run_id: str
+    epsilon: float
+    mu_squared: float
+    spent_epsilon: float
+    distinct: bool
+    earlier_looks: int
+    details: dict[str, Any]
+
+
+def check_terms(epsilon: float, delta: float | None, unit: str | None) -> None:
+    check_epsilon(epsilon)
+    if delta is not None:
+        check_delta(delta)
+    if unit is not None and not unit.strip():
+        raise InputError("The unit is blank. Give `row`, or the name of the column that identifies a person.")
+
+
+def check_name(name: str) -> None:
+    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()):
+        raise InputError(
+            f"A budget's name has 1 to {MAX_NAME_LENGTH} printable characters, and no space at either end."
+        )

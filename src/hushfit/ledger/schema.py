@@ -1,0 +1,65 @@
+"""The ledger's tables. Any change here needs a migration, and a new REVISION."""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+REVISION_TABLE = "hushfit_revision"
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+budgets = sa.Table(
+    "budgets",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("folded_name", sa.Text, nullable=False, unique=True),
+    sa.Column("created", sa.Text, nullable=False),
+    # These three are null until they are fixed, and never change afterwards.
+    sa.Column("cap_epsilon", sa.Double),
+    sa.Column("delta", sa.Double),
+    sa.Column("unit", sa.Text),
+)
+
+# Rows are only ever added. A budget's spend is the sum over its entries, so no stored total can disagree with them.
+entries = sa.Table(
+    "entries",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("budget_id", sa.ForeignKey("budgets.id"), nullable=False, index=True),
+    # The same in each budget that one charge or look touched.
+    sa.Column("event", sa.Text, nullable=False),
+    sa.Column("time", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("epsilon", sa.Double, nullable=False),
+    sa.Column("mu_squared", sa.Double, nullable=False),
+    sa.Column("slack", sa.Double, nullable=False),
+    sa.Column("declared_distinct", sa.Boolean, nullable=False),
+    sa.Column("earlier_looks", sa.Integer, nullable=False),
+    sa.Column("details", sa.Text, nullable=False),
+)
+
+sketches = sa.Table(
+    "sketches",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("key_id", sa.Text, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# Which budgets each sketch belongs to, and how firmly (`recognition.Tie`).
+ties = sa.Table(
+    "ties",
+    metadata,
+    sa.Column("budget_id", sa.ForeignKey("budgets.id"), primary_key=True),
+    sa.Column("digest", sa.ForeignKey("sketches.digest"), primary_key=True),
+    sa.Column("strength", sa.Integer, nullable=False),
+)
