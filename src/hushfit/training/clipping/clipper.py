@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hushfit.errors import InputError
 from hushfit.training.clipping import internals
 from hushfit.training.clipping.bounds import Bounds, Clip, Clipped
-from hushfit.training.clipping.loop import CARRIES_STATE, clip_one_by_one, memory_check
+from hushfit.training.clipping.loop import clip_one_by_one, memory_check
 from hushfit.training.clipping.records import Loss, NotVectorisable, Records, Units
 from hushfit.training.clipping.refusals import check_layers
 from hushfit.training.clipping.state import Snapshot
@@ -66,7 +66,7 @@ class Clipper:
             return bounds.nothing(0)
         # Casts cached before the last update of the parameters would be stale.
         torch.clear_autocast_cache()
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), internals.uncompiled():
             obstacle: dict[str, str] = {}
             if not self._one_by_one:
                 try:
@@ -98,10 +98,7 @@ class Clipper:
     def _check_leak(self, records: Records, device: torch.device) -> None:
         """A kept tensor is harmless if it's replaced before it is read, as a hook's is. Outside vmap, reading fails."""
         with Snapshot(self._model, self._loss, thorough=False) as snapshot:
-            try:
-                memory_check(self._model, self._loss, records, snapshot, device)()
-            except RuntimeError:
-                raise InputError(CARRIES_STATE) from None
+            memory_check(self._model, self._loss, records, snapshot, device)()
 
     def _explain(self, error: Exception) -> dict[str, str]:
         """Name the innermost layer that was running. Torch's own message isn't quoted, as it may hold data."""

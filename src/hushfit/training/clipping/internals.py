@@ -1,5 +1,7 @@
 """Every use of PyTorch's private API. Read this file again when the supported versions of torch change."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +15,11 @@ current_level = _functorch.maybe_current_level
 underlying = _functorch.get_unwrapped
 
 
+def uncompiled() -> AbstractContextManager[Any]:
+    """Turns `torch.compile` off, since it would trace our own rules. Importing the compiler takes seconds."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
 def stacked(tensor: Tensor, level: int, records: int) -> Tensor:
     """The plain tensor behind one that vmap shows, records first. One that all records share is expanded."""
     if is_batched(tensor) and _functorch.maybe_get_bdim(tensor) == 0:
@@ -23,6 +30,10 @@ def stacked(tensor: Tensor, level: int, records: int) -> Tensor:
 def batched(tensor: Tensor, level: int) -> Tensor:
     """The inverse of `stacked`."""
     return _functorch._add_batch_dim(tensor, 0, level)
+
+
+def read_tensor_of_finished_vmap(error: Exception) -> bool:
+    return isinstance(error, RuntimeError) and "escaped from inside a function being vmapped" in str(error)
 
 
 def pose_as(tensor: Tensor, parameter: nn.Parameter) -> None:

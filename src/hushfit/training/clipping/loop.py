@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from hushfit.errors import InputError
+from hushfit.training.clipping import internals
 from hushfit.training.clipping.bounds import Bounds, Clipped
 from hushfit.training.clipping.gradients import widened
 from hushfit.training.clipping.records import Loss, Records, Units, record_loss
 from hushfit.training.clipping.state import Snapshot
 
-CARRIES_STATE = (
+_CARRIES_STATE = (
     "The loss of a record depends on the records that were run before it, so clipping can't bound their influence. "
     "Remove what the model or the loss remembers between calls (a global, a closure, a helper object), and draw "
     "random numbers from torch's default generator."
@@ -76,7 +77,7 @@ def memory_check(
 
     def check() -> None:
         if not torch.allclose(first_loss(), before, rtol=max(1e-5, torch.finfo(before.dtype).eps), equal_nan=True):
-            raise InputError(CARRIES_STATE)
+            raise InputError(_CARRIES_STATE)
 
     return check
 
@@ -85,7 +86,11 @@ def _run(model: nn.Module, loss: Loss, record: Any) -> Tensor:
     try:
         return record_loss(loss, model, record)
     except Exception as error:
-        error.add_note("Hushfit runs each record as a batch of one, so write `squeeze(-1)` for `squeeze()`.")
+        if internals.read_tensor_of_finished_vmap(error):
+            raise InputError(_CARRIES_STATE) from None
+        error.add_note(
+            "Hushfit runs each record as a batch of one, where a bare `squeeze()` also drops the batch axis."
+        )
         raise
 
 

@@ -1,6 +1,7 @@
 """Keeps a forward pass from leaving anything behind in the model."""
 
 from collections import deque
+from operator import is_
 from typing import Any
 
 import torch
@@ -51,8 +52,7 @@ class Snapshot:
         for container in filter(None, self._empty):
             container.clear()
         for container, contents in self._filled:
-            container.clear()
-            (container.update if isinstance(container, dict | set) else container.extend)(contents)
+            _refill(container, contents)
         for path, tensor, writes, copy in self._tensors:
             counted = internals.writes(tensor) != writes
             compare = counted or (by_value and (self._thorough or not isinstance(tensor, nn.Parameter)))
@@ -86,6 +86,14 @@ class Snapshot:
                 self._empty.append(child)
             elif isinstance(child, _FOLLOWED):
                 self._visit(child, path if key in ("_modules", "_parameters", "_buffers") else f"{path}{key}.")
+
+
+def _refill(container: Any, contents: Any) -> None:
+    now, before = (container.values(), contents.values()) if isinstance(container, dict) else (container, contents)
+    if len(now) == len(before) and all(map(is_, now, before)) and all(map(is_, container, contents)):
+        return
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
 
 def _same(first: Tensor | None, second: Tensor | None) -> bool:

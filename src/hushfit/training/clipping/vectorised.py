@@ -14,11 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from hushfit.training.clipping import folding, internals, layers
+from hushfit.training.clipping import folding, internals, layers, recurrent
 from hushfit.training.clipping.gradients import Part
 from hushfit.training.clipping.records import Loss, NotVectorisable, Records, record_loss
 from hushfit.training.clipping.state import Snapshot
 from hushfit.training.clipping.tape import Tape
+
+CHECKPOINTS = "uses gradient checkpointing (smaller chunks save memory faster)"
 
 _RULES = {**layers.RULES, **folding.RULES}
 _REQUIRES_GRAD = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
@@ -60,6 +62,8 @@ def run_together(
     """Every record's gradient, from one forward and one backward pass. Raises where vmap can't follow the model."""
     if any(map(internals.has_gradient_hooks, parameters.values())):
         raise NotVectorisable("has a gradient hook on a parameter")
+    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+        raise NotVectorisable("contains TorchScript")
     if not tensors:
         raise NotVectorisable("gets a batch without tensors")
     tape = Tape(parameters, records.count)
@@ -101,9 +105,6 @@ def run_together(
     return Pass(tape.parts, list(copied), leaked)
 
 
-CHECKPOINTS = "uses gradient checkpointing (smaller chunks save memory faster)"
-
-
 class _Interceptor(TorchFunctionMode):
     def __init__(self, tape: Tape) -> None:
         super().__init__()
@@ -133,6 +134,9 @@ class _Interceptor(TorchFunctionMode):
         elif func is F.multi_head_attention_forward:
             with self:
                 return redispatch_function(func, types, args, kwargs)
+        elif rewrite := recurrent.REWRITES.get(func):
+            with self:
+                return rewrite(*args, **kwargs)
         elif func in _TRANSPOSES:
             result = func(*args, **kwargs)
             tape.note_transpose(*args, *kwargs.values(), result)
