@@ -157,8 +157,11 @@ def _kind(seen: np.ndarray) -> Kind:
 
 def parse_numbers(cells: pl.Series, decimal: DecimalMark) -> np.ndarray:
     """Each cell's finite value, or NaN. Only a cell like 1.234 or 1,234 is read by `decimal`."""
-    reading = "point" if decimal == "." else "comma"
-    return per_distinct(cells, lambda distinct: read_numbers(plain(distinct))[reading]).to_numpy(writable=True)
+    return per_distinct(cells, lambda distinct: _numbers(distinct, decimal)).to_numpy(writable=True)
+
+
+def _numbers(cells: pl.Series, decimal: DecimalMark) -> pl.Series:
+    return read_numbers(plain(cells))["point" if decimal == "." else "comma"]
 
 
 def parse_dates(cells: pl.Series, order: DateOrder) -> np.ndarray:
@@ -181,15 +184,16 @@ def identity_keys(cells: pl.Series) -> pl.Series:
     column = guess_format(count_shapes(cells))
 
     def read(distinct: pl.Series) -> pl.Series:
-        numbers = parse_numbers(distinct, column.decimal)
+        numbers = _numbers(distinct, column.decimal).to_numpy(writable=True)
         numbers[np.abs(numbers) >= 2**53] = np.nan  # such digits survive only as text
         rounded = np.where(numbers % 1 == 0, numbers, numbers.astype(np.float32))
-        seconds = np.round(parse_dates(distinct, column.date_order) * 86400)
+        others = distinct.set(pl.Series(~np.isnan(numbers)), None)
+        seconds = np.round(parse_dates(others, column.date_order) * 86400)
         return pl.select(
             pl.coalesce(
                 "@" + write_numbers(pl.Series(seconds + 0.0)),  # adding zero turns -0 into 0
                 write_numbers(pl.Series(rounded + 0.0)),
-                category_keys(distinct),
+                category_keys(others),
             )
         ).to_series()
 

@@ -10,7 +10,8 @@ from hushfit.errors import InputError
 # Unrestricted, the detector takes some UTF-8 for rarer encodings.
 _ENCODINGS = {"utf_8": "utf-8", "utf_16": "utf-16", "gb18030": "gb18030", "cp1252": "cp1252"}
 _REMEDY = "Save the file as UTF-8, or name its encoding with --encoding."
-_CHINESE_CHARACTER = re.compile(rb"[\xa1-\xf7][\xa1-\xfe]")
+# Inside a word, two such bytes are accented letters, as in Größe.
+_CHINESE_CHARACTER = re.compile(rb"(?<![a-z])[\x81-\xfe][\x80-\xfe](?![A-Za-z])")
 
 
 def decode(data: bytes, encoding: str | None) -> tuple[str, str]:

@@ -8,6 +8,7 @@ and `csv` both let a stray quote swallow the rows that follow, which is why neit
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -19,10 +20,11 @@ from hushfit.io.text import PADDING, fold_name, trimmed
 
 _SEPARATORS = ",;\t|"
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
-_SEPARATOR_HINT = re.compile(r'"?sep=([^\w"\n])"?[,;\t]*\n', re.IGNORECASE)
+_SEPARATOR_HINT = re.compile(r'"?sep=[^\w"\n]"?[,;\t]*\n', re.IGNORECASE)
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
 # Stands in for the separators and line ends that count. Control characters never occur inside UTF-8 sequences.
 _CUT = "\x1f"
+_BLOCK_CELLS = 100_000
 _QUOTED = r'^=?"(?:[^"]|"")*"$'  # ="007" is how exports keep Excel from dropping zeros
 _OPENS_QUOTE_IN_TSV = r'(?m)(?:^|\t) *"(?:[^"\t\n]|"[^"\t\n]*")*(?:\t|$)'
 
@@ -53,8 +55,8 @@ def split_text(
     if not text.endswith("\n"):
         text += "\n"
     skipped = header_line - 1 if header_line else 0
-    if hint := _SEPARATOR_HINT.match(text):
-        separator, skipped = separator or hint[1], max(skipped, 1)
+    if _SEPARATOR_HINT.match(text):  # skipped and not obeyed, as no one line may decide for the others
+        skipped = max(skipped, 1)
     limits.check_size(text.count("\n") - skipped - 1, 1)
     text = text.split("\n", skipped)[-1] or "\n"
     if "\0" in text[:200].replace("\0\0", "").partition("\n")[0].strip(PADDING):
@@ -62,21 +64,18 @@ def split_text(
 
     if separator is not None:
         separators = _check_separator(separator)
-    elif len(expected) == 1 and fold_name(text[: text.index("\n")][:1000].strip('"')) in expected:
+    elif _is_one_column(text, expected):
         separators = "\t"  # one column, whose commas are decimal marks or plain text
     else:
         separators = "".join(candidate for candidate in _SEPARATORS if candidate in text) or ","
     data = np.frombuffer(text.encode(errors="replace"), np.uint8)
     line_ends = np.flatnonzero(data == _NEWLINE)
-    if (too_long := np.diff(line_ends, prepend=-1) > limits.MAX_CELL_BYTES * limits.MAX_COLUMNS).any():
-        raise limits.cell_too_large(f"Line {too_long.argmax() + skipped + 1}")
 
     readings = [_find_records(text, data, candidate) for candidate in separators]
     (records, width), *rivals = _most_agreed(readings)
     limits.check_size(len(records.last_cells) - 1, width)
-    starts = np.concatenate([[0], records.cuts[:-1] + 1])
-    first_cells = records.last_cells - records.widths + 1
-    lines = np.searchsorted(line_ends, starts[first_cells]) + skipped + 1
+    starts = np.concatenate([[0], records.cuts[records.last_cells[:-1]] + 1])
+    lines = np.searchsorted(line_ends, starts) + skipped + 1
     cells = _cut_cells(data, records, lines)
     _refuse_swallowed_rows(data, line_ends, records, width, lines)
     for rival, rival_width in rivals:
@@ -97,13 +96,20 @@ def _check_separator(given: str) -> str:
     return separator
 
 
+def _is_one_column(text: str, expected: Collection[str]) -> bool:
+    """Whether the first line is the one expected name, and no title above a header that has it too."""
+    first, _, rest = text[:100_000].partition("\n")
+    name = fold_name(first.strip('"'))
+    return set(expected) == {name} and name not in fold_name(rest)
+
+
 def _find_records(text: str, data: np.ndarray, separator: str) -> _Records:
     is_cut = (data == ord(separator)) | (data == _NEWLINE)
     # In a TSV a quote is plain text, until some cell opens one that only a later cell or line could close.
     if '"' in text and (separator != "\t" or pl.Series([text]).str.contains(_OPENS_QUOTE_IN_TSV).item()):
         is_cut &= ~np.logical_xor.accumulate(data == _QUOTE)
     open_at_end, is_cut[-1] = not is_cut[-1], True
-    limits.check_cells(np.count_nonzero(is_cut))
+    limits.check_cells(int(np.count_nonzero(is_cut)))
     cuts = np.flatnonzero(is_cut)
     return _Records(separator, cuts, np.flatnonzero(data[cuts] == _NEWLINE), open_at_end)
 
@@ -128,7 +134,10 @@ def _cut_cells(data: np.ndarray, records: _Records, lines: np.ndarray) -> pl.Ser
 
     marked = data.copy()
     marked[records.cuts] = ord(_CUT)
-    cells = trimmed(pl.Series([marked[:-1].tobytes().decode()]).str.split(_CUT)[0])
+    # Block by block, since splitting and trimming need several times the memory of their result.
+    edges = [-1, *records.cuts[_BLOCK_CELLS:-1:_BLOCK_CELLS], len(data) - 1]
+    blocks = (pl.Series([marked[start + 1 : end].tobytes().decode()]) for start, end in pairwise(edges))
+    cells = pl.concat([trimmed(block.str.split(_CUT)[0]) for block in blocks], rechunk=True)
     with_quotes = cells.str.contains('"', literal=True).arg_true()
     if len(with_quotes):
         text = cells.gather(with_quotes)

@@ -12,6 +12,7 @@ from hushfit.io.grid import Grid
 from hushfit.io.text import folded
 
 _SAMPLE_ROWS = 1000
+_SAMPLE_CELLS = 50_000
 _YEAR = r"^(?:19|20)[0-9]{2}$"
 
 
@@ -43,7 +44,9 @@ def find_header(grid: Grid, expected: Collection[str]) -> int:
     width = grid.cells.width
     names = grid.filled + grid.cells[:, 0].is_null().to_numpy()  # the column of row labels needs no name
     # The header alone may have or lack a trailing separator.
-    fits = (grid.widths == width) | ((abs(grid.widths - width) == 1) & (grid.filled == np.minimum(grid.widths, width)))
+    has_one = (grid.widths == width + 1) & (grid.filled == width)
+    lacks_one = (grid.widths == width - 1) & (grid.filled == width - 1) & (grid.cells[:, -1].count() <= 1)
+    fits = (grid.widths == width) | has_one | lacks_one
     full = np.flatnonzero(fits & (grid.filled > 0) & ((2 * names > width) | (grid.filled >= 3)))
     if not len(full):
         raise InputError("No line looks like a header. Put the names of the columns in the first line.")
@@ -60,12 +63,17 @@ def find_header(grid: Grid, expected: Collection[str]) -> int:
     if not _weigh(grid, header).is_header:
         raise InputError(
             f"Line {line} could be a row of data rather than a header, and the names of columns are published. "
-            f"Add a first line that names the columns; or, if this is one, say so with --header-line {line}."
+            f"Add a first line that names the columns; or, if line {line} or another does, "
+            "give its number with --header-line."
         )
     candidates = full[1:_SAMPLE_ROWS] if len(full) > 1 else below[:1]
     rows = candidates[~same_as(grid.cells[candidates], grid, header)]
     if len(rows) and not _weigh(grid, int(rows[0])).is_data:
         raise _two_headers(line, grid.lines[rows[0]])
+    if below[0] != first_row and grid.widths[below[0]] == width:  # a row of units is mostly empty
+        sparse = _weigh(grid, int(below[0]))
+        if sparse.labels and not sparse.is_data:
+            raise _two_headers(line, grid.lines[below[0]])
     return header
 
 
@@ -92,7 +100,7 @@ def _is_expected(grid: Grid, index: int, expected: Collection[str]) -> bool:
 
 def _weigh(grid: Grid, index: int) -> _Evidence:
     width = grid.cells.width
-    window = slice(index + 1, index + 1 + _SAMPLE_ROWS)
+    window = slice(index + 1, index + 1 + min(_SAMPLE_ROWS, _SAMPLE_CELLS // width))
     rows = grid.cells[window]
     rows = rows.filter(~same_as(rows, grid, index) & (grid.widths[window] == width))
     # All columns go through as one series, and come back with a column in each row of an array.

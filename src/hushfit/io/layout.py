@@ -35,10 +35,10 @@ def lay_out(
     and its neighbours can only get the file refused, so one more line changes no other row. `keep_empty_rows` gives
     that up, and is only for output that isn't released.
     """
-    if grid.blank.all():
-        raise InputError("The file is empty. Check that the export finished.")
     if header_line is not None and (grid.lines[0] != header_line or grid.blank[0]):
         raise InputError(f"Line {header_line} is empty. Give --header-line the line that names the columns.")
+    if grid.blank.all():
+        raise InputError("The file is empty. Check that the export finished.")
     header = find_header(grid, expected) if header_line is None else 0
     width = grid.cells.width
     if not (width - 1 <= grid.widths[header] <= width + 1 and grid.filled[header] <= width):
@@ -90,12 +90,11 @@ def _totals(grid: Grid, below: np.ndarray) -> np.ndarray:
 def _notes(grid: Grid, below: np.ndarray) -> np.ndarray:
     """Records that are remarks, whether short or padded to the table's width."""
     width, first = grid.cells.width, grid.cells[:, 0]
-    lone, misfit = below & (grid.filled == 1), below & (grid.widths != width)
-    if width == 1 or not (lone | misfit).any():
+    sparse, misfit = below & (2 * grid.filled < width) & (grid.filled <= 2), below & (grid.widths != width)
+    if not (sparse | misfit).any():
         return np.zeros_like(below)
     marked, prose = _fits(first, _NOTE), _fits(first, _PROSE)
-    # With two columns, a lone text is more often a row without its label.
-    notes = lone & (marked | prose) & (width > 2)
+    notes = sparse & (marked | prose & (grid.filled == 1))
     # A misfit is never a row, so here the column may help to tell a remark from a record that was cut short.
     column = first.filter(below & ~misfit).head(1000)
     if guess_format(count_shapes(column)).kind in ("number", "date"):

@@ -8,9 +8,10 @@ from hushfit.errors import InputError
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 1_000
-MAX_CELLS = 200_000_000
+MAX_CELLS = 100_000_000
 MAX_CELL_BYTES = 100_000
 MAX_BYTES = 2**30
+MAX_LINE_BYTES = 2**22
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -33,6 +34,14 @@ def check_bytes(size: int) -> None:
         )
 
 
+def check_lines(text: bytes) -> bytes:
+    """Pass on text unless a whole block of it has no line end. A line can be twice the limit and slip through."""
+    for start in range(0, len(text) - MAX_LINE_BYTES + 1, MAX_LINE_BYTES):
+        if all(text.find(end, start, start + MAX_LINE_BYTES) < 0 for end in b"\n\r"):
+            raise InputError(f"The file has a line of more than {MAX_LINE_BYTES:,} bytes, the limit. Is it a table?")
+    return text
+
+
 def cell_too_large(place: str) -> InputError:
     return InputError(f"{place} has a cell of more than {MAX_CELL_BYTES:,} bytes, the limit. Shorten or remove it.")
 
@@ -40,7 +49,7 @@ def cell_too_large(place: str) -> InputError:
 def bounded_chunks(stream: IO[bytes] | BufferedIOBase) -> Iterator[bytes]:
     """A stream's bytes, refused as soon as there are too many, whatever size its header claims."""
     size = 0
-    while chunk := stream.read(2**22):
+    while chunk := stream.read(MAX_LINE_BYTES):
         size += len(chunk)
         check_bytes(size)
         yield chunk

@@ -76,7 +76,8 @@ def read_table(
     keeps a file's rows of bare separators that lie between other rows, so that predictions line up with the input.
 
     Privacy claim: without `keep_empty_rows`, two files that differ by one line and are both accepted give the same
-    columns, and rows that differ in one record at most. Refusals and notes are exact, and for the operator alone.
+    columns, and rows that differ in one record at most. The header is assumed public: a line put inside a quoted
+    name, or at `header_line`, changes it. Refusals and notes are exact, and for the operator alone.
     """
     if isinstance(source, str | os.PathLike):
         expected = {fold_name(name) for name in expected_columns}
@@ -101,7 +102,7 @@ def _read_file(path: Path, options: ReadOptions, expected: Collection[str], keep
     if data.startswith(_ZIP):
         grid = read_sheet(data, options.sheet, options.header_line)
     else:
-        text, encoding = decode(data, options.encoding)
+        text, encoding = decode(limits.check_lines(data), options.encoding)
         grid, separator = split_text(text, options.separator, options.header_line, expected)
     names, cells, notes = lay_out(grid, options.header_line, expected, keep_empty_rows)
     return Table(_named(names, cells.get_columns()), separator, encoding, tuple(notes))
@@ -113,7 +114,7 @@ def _read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             data = b"".join(limits.bounded_chunks(file))
         if data.startswith(_GZIP):
-            data = b"".join(limits.bounded_chunks(gzip.GzipFile(fileobj=io.BytesIO(data))))
+            data = b"".join(map(limits.check_lines, limits.bounded_chunks(gzip.GzipFile(fileobj=io.BytesIO(data)))))
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise InputError(f"{str(path)!r} is a damaged or unfinished gzip file. Copy or compress it again.") from None
     except OSError as error:

@@ -38,7 +38,9 @@ def pandas_cells(frame: Any) -> tuple[list[str], list[pl.Series]]:
 def objects_text(values: Sequence[object], place: str) -> pl.Series:
     """Python values of any mixture of types."""
     text = trimmed(pl.Series([_object_text(value, place) for value in values], dtype=pl.String))
-    is_number = pl.Series([isinstance(value, float | np.floating | decimal.Decimal) for value in values], dtype=bool)
+    is_number = pl.Series(
+        [isinstance(value, float | np.floating | decimal.Decimal) for value in values], dtype=pl.Boolean
+    )
     return _within_limit(write_numbers(text).zip_with(is_number, text), place)
 
 

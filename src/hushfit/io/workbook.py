@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from functools import partial
 
 import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -55,14 +56,15 @@ def _column_number(letters: bytes) -> int:
 
 
 def _choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
+    load = partial(book.get_sheet_by_name, load_merged_cells=False)
     worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if name is not None:
         for sheet in worksheets:
             if sheet.name.casefold() == name.casefold():
-                return book.get_sheet_by_name(sheet.name)
+                return load(sheet.name)
         listed = ", ".join(repr(sheet.name) for sheet in worksheets)
         raise InputError(f"The workbook has no sheet {name!r}. Give --sheet one of {listed}.")
-    visible = (book.get_sheet_by_name(sheet.name) for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible)
+    visible = (load(sheet.name) for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible)
     filled = (sheet for sheet in visible if sheet.height)
     if (only := next(filled, None)) is None:
         raise InputError("The workbook's visible sheets are empty. Name a hidden one with --sheet.")

@@ -17,15 +17,13 @@ from hushfit.io.cells import (
 from hushfit.io.table import ReadOptions, read_table
 
 
-def inspect_table(source: Any, options: ReadOptions = ReadOptions()) -> dict[str, Any]:
+def inspect_table(source: Any, options: ReadOptions) -> dict[str, Any]:
     """The table's size, how it was read, and a summary of each column."""
     table = read_table(source, options)
-    counts = [count_shapes(cells) for cells in table.cells]
-    # One program wrote the whole file, so a column that shows no format of its own follows the others.
-    habit = guess_format(np.sum(counts, axis=0), default=ColumnFormat("empty", "," if table.separator == ";" else "."))
     columns, notes = [], list(table.notes)
-    for cells, count in zip(table.cells, counts, strict=True):
-        column = guess_format(count, default=habit)
+    for cells in table.cells:
+        count = count_shapes(cells)
+        column = guess_format(count)
         summary = _summarise(cells, column, count)
         columns.append(summary)
         notes += [f"Column {cells.name!r}: {note}" for note in _doubts(column, count, summary)]

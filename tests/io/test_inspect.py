@@ -1,0 +1,57 @@
+import json
+
+import pandas as pd
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from hushfit.cli.inspect import inspect
+
+
+def run(*arguments):
+    app = typer.Typer()
+    app.command()(inspect)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_json_describes_each_kind_and_says_what_was_ambiguous(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text(
+        "dose;pay;seen;plan;mail;spare\n1,5;1.200;01/02/2024;Basic;a@example.org;\n2,5;950;03/02/2024;BASIC;b@example.org;\n"
+        "ask;?;;Pro;;\n5;850;04/02/2024;Pro;c@example.org;\n"
+    )
+    report = json.loads(run(path, "--json").stdout)
+    assert report["rows"] == 4
+    assert [
+        (column["name"], column["kind"], column["missing"], column.get("mean")) for column in report["columns"]
+    ] == [
+        ("dose", "number", 1, 3.0),
+        ("pay", "number", 1, 1000.0),
+        ("seen", "date", 1, None),
+        ("plan", "category", 0, None),
+        ("mail", "identifier", 1, None),
+        ("spare", "empty", 4, None),
+    ]
+    assert report["notes"] == [
+        "Column 'dose': a cell that isn't a number counts as missing (1 of them).",
+        "Column 'pay': numbers like 1.234 are ambiguous; the '.' was taken as grouping thousands.",
+        "Column 'seen': dates like 01/02/2024 are ambiguous; the day was taken to come first.",
+    ]
+
+
+def test_names_stay_text_on_the_terminal(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("[/bold],\x1b[2Jage\n1,2\n")
+    result = run(path)
+    assert "[/bold]" in result.stdout
+    assert "\x1b" not in result.output
+    assert "exact, not private" in result.stderr
+
+
+def test_means_and_gaps_agree_with_pandas(shared_data):
+    path = shared_data / "tables/housing.csv.gz"
+    frame = pd.read_csv(path)
+    columns = json.loads(run(path, "--json").stdout)["columns"]
+    assert {column["name"]: column["missing"] for column in columns} == frame.isna().sum().to_dict()
+    means = {column["name"]: column["mean"] for column in columns if column["kind"] == "number"}
+    assert means == pytest.approx(frame.mean(numeric_only=True).to_dict())
