@@ -87,7 +87,7 @@ def _describe(budget: "BudgetStatus") -> dict[str, str]:
         "δ": f"{budget.delta:g}",
         "Unit": budget.unit or "(not yet fixed)",
         "Spent ε": f"{budget.spent_epsilon:g}",
-        "Largest ε that fits": f"{budget.remaining_epsilon:g}",
+        "Largest ε that fits": f"{budget.remaining_epsilon:.15g}",
         "Runs": str(budget.runs),
         "Looks": str(budget.looks),
     }

@@ -8,7 +8,7 @@ from hushfit.privacy.gdp import DEFAULT_DELTA, MIN_EPSILON, epsilon_for, mu_for
 
 DEFAULT_CAP = 3.0
 LOW_SHARE = 0.2
-_STEPS_PER_EPSILON = 1000
+_STEPS_PER_EPSILON = 10_000
 
 
 @dataclass(frozen=True)

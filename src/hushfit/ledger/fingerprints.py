@@ -1,14 +1,13 @@
 """A table's fingerprint: sketches of a few views of it, so chosen that one of them outlives the usual edits."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushfit.errors import InputError
 from hushfit.io.cells import identity_keys
 from hushfit.io.table import Table, fold_name
 from hushfit.ledger.hashing import Hasher, factorise
@@ -16,8 +15,9 @@ from hushfit.ledger.sketch import Hashes, Overlap, Sketch, View
 
 NARROW_WIDTH = 3
 MAX_LEAVE_OUTS = 8
-# A view grows until it tells apart the first share of the table's different rows, and is dropped under the second.
-ENOUGH_DISTINCT, TOO_FEW_DISTINCT = 0.999, 0.5
+VIEWS_PER_ANCHOR = 4
+# Shares of the table's different rows that a view tells apart.
+NEARLY_ALL, MOST, TOO_FEW = 0.999, 0.9, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,33 +39,39 @@ class Fingerprint:
     """One table's keyed cell hashes. Only `sketches` and `key_id` are ever stored."""
 
     def __init__(self, table: Table, unit_column: str | None) -> None:
-        if table.cells.is_empty():
-            raise InputError("The table has no rows.")
         self._hasher = Hasher(b"sketches")
         self.key_id = self._label("key")
         self.overlaps: dict[str, Overlap] = {}
 
         self._columns = [self._hash_column(cells, position) for position, cells in enumerate(table.cells)]
         self._by_name = {column.name: column for column in self._columns}
-        self._unit = None if unit_column is None else self._by_name[self._name(unit_column)]
+        self._unit = None if unit_column is None else self._by_name[self._name(table.column(unit_column))]
         self._weights = self._hasher.texts(f"weight {index}" for index in range(len(self._columns)))[:, 0] | 1
         # Row keys get renumbered, and match those of any other table. Constants, such as an export's date, get changed.
         telling = [c for c in self._columns if c.agreement < 1 and not (c.is_serial and c.distinct_share > 0.9)]
         self._ranked = sorted(telling or self._columns, key=lambda c: (c.agreement, int(c.value_hashes.min())))
+        self._distinct_rows = self._count_distinct(self._ranked)
         self.sketches = self._sketches()
 
     def compare(self, sketches: Iterable[Sketch]) -> None:
         """Adds to `overlaps`, by digest, what this table shares with each sketch."""
         for sketch in sketches:
-            overlaps = (sketch.overlap(self._row_hashes(columns)) for columns in self._counterparts(sketch.view))
+            overlaps = (self._overlap(sketch, columns) for columns in self._counterparts(sketch.view))
             self.overlaps[sketch.digest] = max(overlaps, default=Overlap.NONE)
+
+    def _overlap(self, sketch: Sketch, columns: Sequence[_Column]) -> Overlap:
+        overlap = sketch.overlap(self._row_hashes(columns))
+        # A much larger table can hold every combination of a few columns that told a small table's rows apart.
+        if overlap and sketch.view.kind == "narrow" and not self._tells_apart(columns, TOO_FEW):
+            return Overlap.NONE
+        return overlap
 
     def _counterparts(self, view: View) -> set[tuple[_Column, ...]]:
         """The columns of this table that could be those of the view."""
         found = set()
         if all(name in self._by_name for name in view.names):
             found.add(tuple(self._by_name[name] for name in view.names))
-        if view.kind == "rows":
+        if view.is_of_rows:
             width = len(self._columns)
             if width == view.table_width or (len(view.positions) == NARROW_WIDTH and max(view.positions) < width):
                 found.add(tuple(self._columns[position] for position in view.positions))
@@ -77,22 +83,18 @@ class Fingerprint:
         return found
 
     def _sketches(self) -> tuple[Sketch, ...]:
-        distinct_rows = _count_distinct(self._sums(self._ranked))
-        narrow = self._narrow_view(self._ranked, distinct_rows)
-        omissions = [narrow[start::MAX_LEAVE_OUTS] for start in range(min(len(narrow), MAX_LEAVE_OUTS))]
-        # Names, phone numbers and the like tend to be removed all at once.
-        omissions += [narrow, tuple(column for column in self._ranked if column.distinct_share > 0.5)]
+        narrow = self._grow(self._ranked, NEARLY_ALL)
+        spares = [*self._leave_outs(narrow), *self._disjoint_views()]
         choices = [tuple(self._ranked), narrow]
-        for omitted in omissions:
-            columns = self._narrow_view([column for column in self._ranked if column not in omitted], distinct_rows)
-            if len(columns) > 1 and _count_distinct(self._sums(columns)) >= TOO_FEW_DISTINCT * distinct_rows:
-                choices.append(columns)
-
-        width = len(self._columns)
+        choices += [columns for columns in spares if len(columns) > 1 and self._tells_apart(columns, TOO_FEW)]
         rank = {column: index for index, column in enumerate(self._ranked)}
         views = {
             columns: View(
-                "rows", [c.name for c in columns], [c.position for c in columns], [rank[c] for c in columns], width
+                kind="whole" if len(columns) == len(self._ranked) else "narrow",
+                names=[column.name for column in columns],
+                positions=[column.position for column in columns],
+                ranks=[rank[column] for column in columns],
+                table_width=len(self._columns),
             )
             for columns in choices
         }
@@ -100,11 +102,34 @@ class Fingerprint:
             views[(unit,)] = View("serial unit" if unit.is_serial else "unit", [unit.name], [], [], 0)
         return tuple(Sketch.of(view, self._row_hashes(columns)) for columns, view in views.items())
 
-    def _narrow_view(self, ranked: Sequence[_Column], distinct_rows: int) -> tuple[_Column, ...]:
+    def _leave_outs(self, narrow: Sequence[_Column]) -> Iterator[tuple[_Column, ...]]:
+        """Views of which one outlives the loss or change of any one column."""
+        omissions = [narrow[start::MAX_LEAVE_OUTS] for start in range(min(len(narrow), MAX_LEAVE_OUTS))]
+        # Names, phone numbers and the like tend to be removed all at once.
+        omissions.append([column for column in self._ranked if column.distinct_share > 0.5])
+        for omitted in omissions:
+            yield self._grow([column for column in self._ranked if column not in omitted], NEARLY_ALL)
+
+    def _disjoint_views(self) -> Iterator[tuple[_Column, ...]]:
+        """Short views that share no column, or only one of the two most varied. They outlive the loss of several."""
+        for anchor in (self._ranked[:1], self._ranked[1:2], []):
+            unused = self._ranked[2:]
+            for _ in range(VIEWS_PER_ANCHOR):
+                columns = self._grow(anchor + unused, MOST)
+                unused = unused[len(columns) - len(anchor) :]
+                yield columns
+
+    def _grow(self, candidates: Sequence[_Column], share: float) -> tuple[_Column, ...]:
         width = NARROW_WIDTH
-        while width < len(ranked) and _count_distinct(self._sums(ranked[:width])) < ENOUGH_DISTINCT * distinct_rows:
+        while width < len(candidates) and not self._tells_apart(candidates[:width], share):
             width += math.ceil(width / 4)
-        return tuple(ranked[:width])
+        return tuple(candidates[:width])
+
+    def _tells_apart(self, columns: Sequence[_Column], share: float) -> bool:
+        return self._count_distinct(columns) >= share * self._distinct_rows
+
+    def _count_distinct(self, columns: Sequence[_Column]) -> int:
+        return 1 + int(np.count_nonzero(np.diff(np.sort(self._sums(columns)))))
 
     def _sums(self, columns: Sequence[_Column]) -> Hashes:
         """Weighted by place, so that rows with the same values in other columns differ. It wraps at 64 bits."""
@@ -119,9 +144,7 @@ class Fingerprint:
         return self._hasher.scramble(np.column_stack([sums, np.zeros_like(sums)]))[:, 0]
 
     def _hash_column(self, cells: pl.Series, position: int) -> _Column:
-        spellings, spelling_codes = factorise(cells)
-        values, value_codes = factorise(identity_keys(spellings))
-        codes = value_codes[spelling_codes]
+        values, codes = factorise(identity_keys(cells))
         counts = np.bincount(codes)
         return _Column(
             name=self._name(cells.name),
@@ -148,7 +171,3 @@ def _is_serial(values: pl.Series) -> bool:
     """Whether different values count up with few gaps, like 1, 2, 4 or P001, P002, P004."""
     numbers = values.str.extract(r"^\D*([0-9]{1,18})$").cast(pl.Int64).drop_nulls().to_numpy()
     return len(numbers) > 0.9 * len(values) and bool(np.ptp(numbers) < 4 * len(numbers))
-
-
-def _count_distinct(hashes: Hashes) -> int:
-    return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))

@@ -43,7 +43,7 @@ class Placement:
         left = payer.remaining_epsilon
         raise BudgetError(
             f"A run at ε = {epsilon:g} doesn't fit in the budget {payer.name!r}, which has spent "
-            f"ε = {payer.spent_epsilon:g} of its cap of {payer.cap_epsilon:g}. The largest ε that fits is {left:g}"
+            f"ε = {payer.spent_epsilon:g} of its cap of {payer.cap_epsilon:g}. The largest ε that fits is {left:.15g}"
             f"{'' if left else ': the budget is used up'}. Nothing was charged. --explore tries ideas without spending."
         )
 

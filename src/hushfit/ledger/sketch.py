@@ -39,11 +39,15 @@ class View:
     `names` are keyed hashes, and `ranks` count from the most varied column. A "serial unit" runs 1, 2, 3 or so.
     """
 
-    kind: Literal["rows", "unit", "serial unit"]
+    kind: Literal["whole", "narrow", "unit", "serial unit"]
     names: list[str]
     positions: list[int]
     ranks: list[int]
     table_width: int
+
+    @property
+    def is_of_rows(self) -> bool:
+        return self.kind in ("whole", "narrow")
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,4 +106,4 @@ class Sketch:
 
 def _duplicate_rate(view: View, counts: NDArray[np.intp]) -> float:
     """The share of rows that have a twin. A repeated ID is one person again, and says nothing about chance."""
-    return float(counts[counts > 1].sum() / counts.sum()) if view.kind == "rows" else 0.0
+    return float(counts[counts > 1].sum() / counts.sum()) if view.is_of_rows else 0.0
