@@ -1,0 +1,9 @@
+import pytest
+
+from hushfit.ledger import Ledger
+
+
+@pytest.fixture
+def ledger(home):
+    with Ledger.open() as opened:
+        yield opened

@@ -1,0 +1,37 @@
+import numpy as np
+import polars as pl
+
+from hushfit.io.table import read_table
+from hushfit.ledger import Request, fingerprint
+
+
+def people(count, seed):
+    """Invented customers. Different seeds give different people from one population."""
+    random = np.random.default_rng(seed)
+    return pl.DataFrame(
+        {
+            "row_id": np.arange(1, count + 1),
+            "age": random.integers(18, 90, count),
+            "region": random.choice(["north", "south", "east", "west"], count),
+            "balance": random.lognormal(7, 1, count).round(),
+            "hours": random.integers(0, 60, count),
+            "job": random.choice([f"job {letter}" for letter in "abcdefghijkl"], count),
+            "score": random.normal(60, 10, count).round(1),
+            "children": random.poisson(1.2, count),
+            "left": random.choice(["yes", "no"], count),
+        }
+    )
+
+
+def as_table(frame):
+    return read_table(frame)
+
+
+def request(frame=None, epsilon=1, *, unit="row", budget=None, delta=None, distinct=False, details=None):
+    sketch = None if frame is None else fingerprint(as_table(frame), None if unit == "row" else unit)
+    return Request(epsilon, delta, unit, budget, sketch, "train", "run-1", details or {}, distinct)
+
+
+def spend(ledger, *arguments, **options):
+    asked = request(*arguments, **options)
+    return ledger.charge(asked, ledger.quote(asked).allowance)

@@ -1,0 +1,39 @@
+import contextlib
+import os
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+from ledger.ledger_helpers import people, request
+
+from hushfit.ledger import Ledger
+
+
+def run_racer(*arguments):
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "POLARS_MAX_THREADS": "1"}
+    command = [sys.executable, "-m", "ledger.racer", *arguments]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout.split()
+
+
+def test_twenty_processes_on_a_new_home_register_one_budget_and_never_overspend():
+    assert sorted(run_racer("race")) == ["0"] * 7 + ["3"] * 13
+    with Ledger.open() as ledger:
+        assert [(budget.runs, budget.cap_epsilon) for budget in ledger.budgets()] == [(7, 3)]
+
+
+def test_a_kill_at_any_write_leaves_all_of_the_charge_or_none(tmp_path, monkeypatch):
+    run_racer("crash", str(tmp_path))
+    *killed, finished = sorted(tmp_path.glob("*.db"))
+    assert len(killed) > 15
+    assert any(tmp_path.glob("*.db-journal"))
+    asked = request(people(2000, seed=0))
+    for path in [*killed, finished]:
+        monkeypatch.setenv("HUSHFIT_LEDGER", f"sqlite:///{path}")
+        with Ledger.open() as ledger, contextlib.closing(sqlite3.connect(path)) as raw:
+            assert raw.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            stored = [raw.execute(f"SELECT 1 FROM {name}").fetchone() for name in ("budgets", "entries", "sketches")]
+            assert stored == [(1,) if path == finished else None] * 3
+            assert ledger.charge(asked, ledger.quote(asked).allowance).is_new == (path != finished)
