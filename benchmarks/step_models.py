@@ -36,7 +36,7 @@ def cnn() -> Workload:
 
 def positions_of(ids: Tensor) -> Tensor:
     """One row per record, because Opacus can't take broadcast positions."""
-    return torch.arange(ids.shape[1]).expand_as(ids)
+    return torch.arange(ids.shape[1]).repeat(len(ids), 1)
 
 
 class Block(nn.Module):

@@ -172,6 +172,7 @@ def packed(m, x):
 # No layer of these is slow.
 FAST = {
     "mlp": lambda: alone(nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 1)), floats(8)),
+    "long sequence": lambda: (nn.Linear(500, 450), wavy, floats(75, 500)),
     "in-place relu": lambda: on_sequences(lambda m, x: m.b(m.a(x).relu_()).mul_(2), b=nn.Linear(32, 3)),
     "tokens flattened into the batch": lambda: on_sequences(lambda m, x: m.a(x.reshape(-1, 32))),
     "sequence first": lambda: on_sequences(lambda m, x: m.a(x.transpose(0, 1)).cumsum(0).transpose(0, 1)),
@@ -202,8 +203,11 @@ FAST = {
         Net(lambda m, x: m.a(x.flatten(0, 1)), a=nn.Conv2d(8, 32, 3)), floats(2, 8, 4, 4)
     ),
     "conv2d, no batch axis": lambda: alone(Net(lambda m, x: m.a(x[0]), a=nn.Conv2d(2, 2, 2)), floats(2, 4, 4)),
+    "grouped conv2d on frames": lambda: alone(
+        Net(lambda m, x: m.a(x.flatten(0, 1)), a=nn.Conv2d(4, 6, 2, groups=2)), floats(3, 4, 4, 5)
+    ),
     "conv3d": lambda: alone(nn.Conv3d(2, 2, 2, padding="valid"), floats(2, 3, 4, 3)),
-    "max pool": lambda: alone(nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(True), nn.MaxPool2d(2, 1)), floats(1, 7, 7)),
+    "max pool": lambda: alone(nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(True), nn.MaxPool2d(2, 1)), floats(1, 7, 7)),
     "max pool 1d": lambda: alone(nn.Sequential(nn.Conv1d(1, 4, 3), nn.MaxPool1d(2)), floats(1, 9)),
     "layer norm": lambda: alone(nn.Sequential(nn.Linear(4, 4), nn.LayerNorm((3, 4)), nn.ReLU(True)), floats(2, 3, 4)),
     "rms norm": lambda: alone(nn.Sequential(nn.Linear(4, 4), nn.RMSNorm(4)), floats(3, 4)),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from numbers import Real
 from typing import NamedTuple
 
@@ -76,18 +77,13 @@ class Bounds:
     def add_all(self, parts: dict[str, list[Part]], units: Units) -> Clipped:
         """Clip and add every unit at once, emptying `parts` to free memory on the way."""
         gradients: dict[str, Tensor | Factors] = {}
-        squared, doubt = self._limits.new_zeros(2, len(self._limits), units.count)
+        members: list[list[Tensor | Factors]] = [[] for _ in range(len(self._limits))]
         for name in list(parts):
-            gradient, group = combine(parts.pop(name), self._parameters[name].shape), self._group[name]
-            if isinstance(gradient, Tensor):
-                gradient = units.add_up(gradient)
-                length = lengths(gradient)
-                squared[group].addcmul_(length, length)
-            else:
-                own_squared, own_doubt = measure(gradient, units)
-                squared[group].add_(own_squared)
-                doubt[group].add_(own_doubt)
-            gradients[name] = gradient
+            gradient = combine(parts.pop(name), self._parameters[name].shape)
+            gradients[name] = units.add_up(gradient) if isinstance(gradient, Tensor) else gradient
+            members[self._group[name]].append(gradients[name])
+        squared, doubt = map(torch.stack, zip(*(measure(group, units) for group in members), strict=True))
+        del members
 
         limits = self._limits[:, None]
         norms = (squared + doubt).sqrt_()
@@ -96,24 +92,32 @@ class Bounds:
         # Written so that NaN fails.
         sound = (doubt + UNDERFLOW**2 <= _MOST_DOUBT * squared.maximum(negligible)) & (scales >= _LEAST_SCALE)
         sound = sound.all(0)
-        suspects = (~sound).nonzero().flatten().tolist()
+        suspects = [] if sound.all() else (~sound).nonzero().flatten().tolist()
+        # A weight of zero wouldn't remove a NaN, so suspects are left out.
+        sound_records = units.spread(sound) if suspects else sound
+
+        @cache
+        def weights(group: int, dtype: torch.dtype, per_record: bool) -> Tensor:
+            scale = scales[group].to(dtype)
+            scale = units.spread(scale) if per_record else scale
+            return scale[sound_records if per_record else sound] if suspects else scale
 
         clipped = Clipped({}, norms.T)
-        # A weight of zero wouldn't remove a NaN, so suspects are left out.
-        chosen_units, chosen_records = (sound, units.spread(sound)) if suspects else (slice(None), slice(None))
         for name, parameter in self._parameters.items():
             found = gradients.get(name) if suspects else gradients.pop(name, None)
-            scale, dtype = scales[self._group[name]], _sum_dtype(parameter)
+            group, dtype = self._group[name], _sum_dtype(parameter)
             if found is None:
                 total = self._zeros(name)
             elif isinstance(found, Tensor):
-                total = scale[chosen_units].to(dtype) @ found[chosen_units].to(dtype)
+                total = torch.mv((found[sound] if suspects else found).to(dtype).T, weights(group, dtype, False))
             else:
-                total = found.total(chosen_records, dtype, units.spread(scale.to(dtype))[chosen_records])
+                total = (found.of(sound_records) if suspects else found).total(weights(group, dtype, True))
             clipped.sums[name] = total.view(parameter.shape)
         for unit in suspects:
+            span = units.span(unit)
+            ones = norms.new_ones(span.stop - span.start)
             exact = {
-                name: found[unit] if isinstance(found, Tensor) else found.total(units.span(unit), torch.float64)
+                name: found[unit] if isinstance(found, Tensor) else found.of(span).total(ones)
                 for name, found in gradients.items()
             }
             self.add_unit(clipped, unit, exact)
@@ -130,7 +134,7 @@ def _sum_dtype(parameter: Tensor) -> torch.dtype:
 
 def _safe_norm(values: Tensor, dtype: torch.dtype) -> Tensor:
     """The norm, free of overflow and underflow. It isn't finite if a value is too large for `dtype`."""
-    norm = lengths(values.flatten())
+    norm = lengths(values.flatten()).double()
     if 1e-10 < norm < 1e18 or not values.numel():
         return norm
     largest = values.abs().max().double().clamp(min=torch.finfo(torch.float64).tiny)

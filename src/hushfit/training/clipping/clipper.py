@@ -45,7 +45,7 @@ class Clipper:
         self._model, self._loss = model, loss
         self._slow: dict[str, str] = {}
         self._one_by_one = False
-        # Until a pass has been seen to write to nothing, the batch and frozen parameters are copied too.
+        # Until a pass has been seen to write to nothing, the batch and the parameters are copied first.
         self._well_behaved = False
 
     @property
@@ -86,7 +86,7 @@ class Clipper:
         return clipped
 
     def _run_together(self, records: Records, parameters: Mapping[str, nn.Parameter]) -> Pass:
-        careful = not self._well_behaved
+        careful = not self._well_behaved or records.count == 1
         tensors = [tensor.clone() if careful or tensor.is_inference() else tensor for tensor in records.tensors]
         found = run_together(self._model, self._loss, records, tensors, parameters, thorough=careful)
         self._well_behaved = not careful or not any(map(internals.writes, tensors))

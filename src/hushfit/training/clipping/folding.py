@@ -7,6 +7,7 @@ The rules follow the convention in `layers`.
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -32,6 +33,14 @@ def dropout(tape: Tape, input: Tensor, p: float = 0.5, training: bool = True, in
     if not training or p == 0:
         return input
     return None if inplace else tape.batched(F.dropout(tape.stacked(input), p))
+
+
+def max_pool2d(tape: Tape, input: Tensor, *args: Any, **options: Any) -> Tensor | None:
+    """On a CPU, pooling is several times faster with the channels last, even counting the copies."""
+    if not input.is_cpu or input.ndim != 4 or input.shape[1] < 8:
+        return None
+    images = tape.stacked(input).flatten(0, 1).contiguous(memory_format=torch.channels_last)
+    return tape.batched(F.max_pool2d(images, *args, **options).contiguous().unflatten(0, (tape.records, -1)))
 
 
 def cross_entropy(
@@ -73,5 +82,6 @@ def cross_entropy(
 RULES: dict[Any, Callable[..., Tensor | None]] = {
     F.scaled_dot_product_attention: attention,
     F.dropout: dropout,
+    F.max_pool2d: max_pool2d,
     F.cross_entropy: cross_entropy,
 }

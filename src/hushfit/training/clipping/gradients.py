@@ -1,5 +1,6 @@
 """One parameter's gradients for all records, in the compact forms that its layers leave behind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,11 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
+def is_compact(positions: int, rows: int, columns: int) -> bool:
+    """Whether factors are smaller than their product, which is also when Gram matrices give the cheaper norm."""
+    return positions == 1 or positions * (rows + columns) < rows * columns
+
+
 class Product(NamedTuple):
     """Record r's gradient is `left[r].T @ right[r]`. The middle axis runs over tokens, pixels or repeated calls."""
 
@@ -19,9 +25,7 @@ class Product(NamedTuple):
     right: Tensor
 
     def is_compact(self) -> bool:
-        """Whether the factors are smaller than the gradients, which is also when Gram matrices give cheaper norms."""
-        (_, positions, rows), columns = self.left.shape, self.right.shape[2]
-        return positions == 1 or positions * (rows + columns) < rows * columns
+        return is_compact(self.left.shape[1], self.left.shape[2], self.right.shape[2])
 
 
 class Lookup(NamedTuple):
@@ -39,16 +43,19 @@ class Factors:
     product: Product | None
     lookup: Lookup | None
 
+    def of(self, records: slice | Tensor) -> "Factors":
+        return self._changed(lambda tensor: tensor[records])
+
     def regrouped(self, records: Tensor) -> "Factors":
         """Factors in which each row of the index `records` has become one longer record."""
+        index = records.flatten()
+        return self._changed(lambda tensor: tensor.index_select(0, index).unflatten(0, records.shape).flatten(1, 2))
 
-        def gather(tensor: Tensor) -> Tensor:
-            return tensor.index_select(0, records.flatten()).unflatten(0, records.shape).flatten(1, 2)
-
+    def _changed(self, change: Callable[[Tensor], Tensor]) -> "Factors":
         return Factors(
             self.shape,
-            self.product and Product(*map(gather, self.product)),
-            self.lookup and Lookup(*map(gather, self.lookup)),
+            self.product and Product(*map(change, self.product)),
+            self.lookup and Lookup(*map(change, self.lookup)),
         )
 
     def multiplied_out(self) -> Tensor:
@@ -62,23 +69,18 @@ class Factors:
             gradients.scatter_add_(1, ids[..., None].expand_as(rows), rows)
         return gradients
 
-    def total(self, records: slice | Tensor, dtype: torch.dtype, weights: Tensor | None = None) -> Tensor:
-        """The sum of the chosen records' gradients, by one matmul. `weights` has a value for each chosen record."""
-
-        def chosen(tensor: Tensor, weigh: bool) -> Tensor:
-            tensor = tensor[records]
-            if weigh and weights is not None:
-                tensor = tensor * weights[:, None, None]
-            return tensor.flatten(0, 1).to(dtype)
-
+    def total(self, weights: Tensor) -> Tensor:
+        """The weighted sum of the records' gradients, by one matmul in the precision of `weights`."""
+        weights = weights.view(-1, 1, 1)
         if self.product:
-            left_is_smaller = self.shape[0] <= self.shape[1]
-            total = chosen(self.product.left, left_is_smaller).T @ chosen(self.product.right, not left_is_smaller)
+            left, right = (side.to(weights.dtype) for side in self.product)
+            left, right = (left * weights, right) if self.shape[0] <= self.shape[1] else (left, right * weights)
+            total = left.flatten(0, 1).T.mm(right.flatten(0, 1))
         if self.lookup:
-            rows = chosen(self.lookup.rows, True)
+            rows = self.lookup.rows.to(weights.dtype) * weights
             if not self.product:
                 total = rows.new_zeros(self.shape)
-            total.index_add_(0, self.lookup.ids[records].flatten(), rows)
+            total.index_add_(0, self.lookup.ids.flatten(), rows.flatten(0, 1))
         return total
 
 

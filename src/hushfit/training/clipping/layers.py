@@ -6,15 +6,13 @@ once on all records, along an axis that the function never mixes. A rule returns
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hushfit.training.clipping.gradients import Lookup, Part, Product, widened
-from hushfit.training.clipping.norms import BLOCK
+from hushfit.training.clipping.gradients import Lookup, Product, widened
 from hushfit.training.clipping.records import NotVectorisable
 from hushfit.training.clipping.tape import Tape, Weight
 
@@ -51,8 +49,8 @@ def _linear(tape: Tape, input: Tensor, weight: Weight | None, bias: Weight | Non
     output = tape.watch(
         F.linear(rows, weight.value, bias.value),
         rows,
-        (weight, lambda rows, gradient: Product(gradient.unflatten(0, shape), rows.unflatten(0, shape))),
-        (bias, lambda _, gradient: _sum_positions(gradient.unflatten(0, shape))),
+        (weight, lambda rows, gradient: Product(gradient.view(*shape, outputs), rows.view(*shape, features))),
+        (bias, lambda _, gradient: gradient if shape[1] == 1 else _sum_positions(gradient.view(*shape, outputs))),
     )
     return tape.batched(output.view(tape.records, *input.shape[:-1], outputs))
 
@@ -88,67 +86,7 @@ def embedding(
     return tape.batched(tape.watch(F.embedding(ids, table.value, padding_idx), ids, (table, part)))
 
 
-def convolution(
-    function: Callable[..., Tensor],
-    tape: Tape,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Tensor | None:
-    kernel, shift = tape.shared(weight), tape.shared(bias)
-    if not kernel or not shift or input.ndim not in (weight.ndim, weight.ndim - 1):
-        return None
-    axes, records = weight.ndim - 2, tape.records
-    patches = partial(_patches, size=weight.shape[2:], stride=stride, padding=padding, dilation=dilation)
-
-    def kernel_part(images: Tensor, gradient: Tensor) -> Part:
-        # (record, group, channel, position), where a record may hold several images.
-        gradient = gradient.reshape(records, -1, groups, gradient.shape[1] // groups, gradient.shape[2:].numel())
-        left = gradient.permute(0, 2, 3, 1, 4).flatten(3)
-        images = images.unflatten(0, (records, -1))
-        width, positions = kernel.value[0].numel(), left.shape[3]
-        if groups == 1 and positions * (left.shape[2] + width) < left.shape[2] * width:
-            return Product(left[:, 0].mT, patches(images).reshape(records, width, positions).mT)
-        step = max(1, BLOCK // (groups * width * positions))
-        return torch.cat(
-            [
-                widened(some_left) @ patches(widened(some)).reshape(len(some), groups, width, positions).mT
-                for some, some_left in zip(images.split(step), left.split(step), strict=True)
-            ]
-        )
-
-    images = tape.stacked(input).reshape(-1, *input.shape[-axes - 1 :])
-    output = function(images, kernel.value, shift.value, stride, padding, dilation, groups)
-    output = tape.watch(output, images, (kernel, kernel_part), (shift, partial(_sum_channels, records)))
-    return tape.batched(output.view(records, *input.shape[: -axes - 1], *output.shape[1:]))
-
-
-def _patches(images: Tensor, size: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Tensor:
-    """A view of (record, image, channel, *pixel) as (record, channel, *kernel offset, image, *output pixel)."""
-    axes = len(size)
-
-    def per_axis(value: Any) -> list[int]:
-        values = [value] if isinstance(value, int) else list(value)
-        return values * (axes // len(values))
-
-    gaps = per_axis(dilation)
-    spans = [gap * (length - 1) + 1 for gap, length in zip(gaps, size, strict=True)]
-    if padding == "same":
-        sides = [((span - 1) // 2, span // 2) for span in spans]
-    else:
-        sides = [(side, side) for side in per_axis(0 if padding == "valid" else padding)]
-    if any(map(any, sides)):
-        images = F.pad(images, [side for pair in reversed(sides) for side in pair])
-    for axis, (span, step, gap) in enumerate(zip(spans, per_axis(stride), gaps, strict=True)):
-        images = images.unfold(3 + axis, span, step)[..., ::gap]
-    return images.permute(0, 2, *range(3 + axes, 3 + 2 * axes), 1, *range(3, 3 + axes))
-
-
-def _sum_channels(records: int, _: Tensor, gradient: Tensor) -> Tensor:
+def sum_channels(records: int, _: Tensor, gradient: Tensor) -> Tensor:
     per_image = widened(gradient).reshape(*gradient.shape[:2], -1).sum(2)
     return _sum_positions(per_image.unflatten(0, (records, -1)))
 
@@ -221,7 +159,7 @@ def _norm(
 
     def add_up(values: Tensor, gradient: Tensor) -> Tensor:
         if last_axes is None:
-            return _sum_channels(records, values, gradient)
+            return sum_channels(records, values, gradient)
         return _sum_positions(gradient.reshape(records, -1, math.prod(last_axes)))
 
     values = tape.stacked(input)
@@ -243,7 +181,6 @@ RULES: dict[Any, Callable[..., Tensor | None]] = {
     Tensor.__matmul__: matmul,
     torch.addmm: addmm,
     F.embedding: embedding,
-    **{function: partial(convolution, function) for function in (F.conv1d, F.conv2d, F.conv3d)},
     F.layer_norm: layer_norm,
     F.rms_norm: rms_norm,
     F.group_norm: group_norm,

@@ -1,5 +1,7 @@
 """Each unit's squared gradient norm, with an estimate of how far rounding may have moved it."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
@@ -14,25 +16,61 @@ BLOCK = 1 << 19
 # Squares underflow, so a vector may be longer than its float32 norm says. A rounding of this length's square is
 # more than is lost that way.
 UNDERFLOW = 1e-14
+_LOST_TO_UNDERFLOW = torch.finfo(torch.float32).eps * UNDERFLOW**2
 
 
 def lengths(vectors: Tensor) -> Tensor:
-    """Norms along the last axis, as float64."""
+    """Norms along the last axis."""
     vectors = widened(vectors)
     width = vectors.shape[-1]
     if width <= _LONGEST_SUM:
-        return vector_norm(vectors, dim=-1).double()
+        return vector_norm(vectors, dim=-1)
     whole = width - width % _LONGEST_SUM
     head = vector_norm(vectors[..., :whole].unflatten(-1, (-1, _LONGEST_SUM)), dim=-1)
     tail = vector_norm(vectors[..., whole:], dim=-1, keepdim=True)
-    return vector_norm(torch.cat([head, tail], -1).double(), dim=-1)
+    return vector_norm(torch.cat([head, tail], -1), dim=-1, dtype=torch.float64)
 
 
-def measure(factors: Factors, units: Units) -> tuple[Tensor, Tensor]:
-    """Two float64 values per unit: the squared norm, and the doubt about it.
+def measure(gradients: Iterable[Tensor | Factors], units: Units) -> tuple[Tensor, Tensor]:
+    """Two float64 values per unit: the squared norm of all these gradients together, and the doubt about it.
 
     The doubt covers underflow and cancellation, both here and in the matmul that later forms the sum.
+    Plain tensors have a row per unit, and factors a row per record.
     """
+    squared, doubt = torch.zeros(2, units.count, dtype=torch.float64, device=units.device)
+    # Small models spend their time on the number of operations, so the simple cases are stacked.
+    whole: list[Tensor] = []
+    outer: list[Tensor] = []
+    for gradient in gradients:
+        if isinstance(gradient, Tensor):
+            whole.append(lengths(gradient))
+        elif units.of_record is None and (product := _outer_product(gradient)):
+            outer.extend(map(lengths, product))
+        else:
+            own_squared, own_doubt = _measure_units(gradient, units)
+            squared += own_squared
+            doubt += own_doubt
+    if whole:
+        squared += torch.stack(whole).double().square_().sum(0)
+    if outer:
+        own_squared, own_doubt = _measure_outer(torch.stack(outer).view(-1, 2, units.count))
+        squared += own_squared
+        doubt += own_doubt
+    return squared, doubt
+
+
+def _outer_product(factors: Factors) -> Product | None:
+    """The product, if each record's gradient is just one column times one row."""
+    return factors.product if factors.product and not factors.lookup and factors.product.left.shape[1] == 1 else None
+
+
+def _measure_outer(side_lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Takes (products, 2, records). Nothing can cancel, so the only doubt is underflow."""
+    left, right = side_lengths.double().unbind(1)
+    return (left * right).square_().sum(0), (left + right).square_().sum(0).mul_(_LOST_TO_UNDERFLOW)
+
+
+def _measure_units(factors: Factors, units: Units) -> tuple[Tensor, Tensor]:
     if units.of_record is None:
         return _measure_records(factors)
     squared, doubt = torch.zeros(2, units.count, dtype=torch.float64, device=units.device)
@@ -45,6 +83,8 @@ def measure(factors: Factors, units: Units) -> tuple[Tensor, Tensor]:
 
 
 def _measure_records(factors: Factors) -> tuple[Tensor, Tensor]:
+    if product := _outer_product(factors):
+        return _measure_outer(torch.stack([lengths(side) for side in product]).view(1, 2, -1))
     product = factors.product and Product(*map(widened, factors.product))
     lookup = factors.lookup and Lookup(factors.lookup.ids, widened(factors.lookup.rows))
     if not product:
@@ -52,18 +92,15 @@ def _measure_records(factors: Factors) -> tuple[Tensor, Tensor]:
         squared = _lookup_squared(lookup, factors.shape[0])
         return squared, _doubt_of_sum(squared, _lookup_mass(lookup), lookup.rows)
     left, right = product
-    if left.shape[1] == 1 and not lookup:
-        left_length, right_length = lengths(left[:, 0]), lengths(right[:, 0])
-        squared = (left_length * right_length).square_()
-        return squared, _mass(left_length, right_length).square_().mul_(torch.finfo(left.dtype).eps)
-    # The mass is what the norm would be if nothing cancelled. Rounding errors are proportional to it.
-    mass = _lookup_mass(lookup) if lookup else 0
+    if product.is_compact():
+        squared, mass = _by_gram_matrices(left, right)
+    else:
+        squared = lengths(Factors(factors.shape, product, lookup).multiplied_out().flatten(1)).double().square()
+        mass = _mass(lengths(left), lengths(right))
+    if lookup:
+        mass += _lookup_mass(lookup)
     if not product.is_compact():
-        squared = lengths(Factors(factors.shape, product, lookup).multiplied_out().flatten(1)).square_()
-        return squared, _doubt_of_sum(squared, mass + _mass(lengths(left), lengths(right)).sum(1), left)
-    left_gram, right_gram = left @ left.mT, right @ right.mT
-    mass = mass + _mass(*(gram.diagonal(0, 1, 2).double().sqrt() for gram in (left_gram, right_gram))).sum(1)
-    squared = left_gram.mul_(right_gram).sum(2).double().sum(1)
+        return squared, _doubt_of_sum(squared, mass, left)
     if lookup:
         shared_rows = left.gather(2, lookup.ids[:, None].expand(-1, left.shape[1], -1))
         squared += 2 * (shared_rows * (right @ lookup.rows.mT)).sum(2).double().sum(1)
@@ -71,12 +108,26 @@ def _measure_records(factors: Factors) -> tuple[Tensor, Tensor]:
     return squared, mass.square_().mul_(torch.finfo(left.dtype).eps)
 
 
+def _by_gram_matrices(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """The squared norm and the mass. The matrices are symmetric, so only bands of their upper half are formed."""
+    positions = left.shape[1]
+    height = max(32, positions // 8)
+    squared, mass = left.new_zeros(2, len(left), dtype=torch.float64)
+    for start in range(0, positions, height):
+        left_band, right_band = (side[:, start : start + height] @ side[:, start:].mT for side in (left, right))
+        mass += _mass(left_band.diagonal(0, 1, 2).sqrt(), right_band.diagonal(0, 1, 2).sqrt())
+        left_band[..., height:].mul_(2)
+        squared += left_band.mul_(right_band).sum(2).sum(1, dtype=torch.float64)
+    return squared, mass
+
+
 def _mass(left_length: Tensor, right_length: Tensor) -> Tensor:
-    return (left_length + UNDERFLOW).mul_(right_length + UNDERFLOW)
+    """What the norm would be if no positions cancelled. Rounding errors are proportional to it."""
+    return (left_length.double() + UNDERFLOW).mul_(right_length + UNDERFLOW).sum(1)
 
 
 def _lookup_mass(lookup: Lookup) -> Tensor:
-    return lengths(lookup.rows).sum(1)
+    return lengths(lookup.rows).sum(1, dtype=torch.float64)
 
 
 def _doubt_of_sum(squared: Tensor, mass: Tensor, like: Tensor) -> Tensor:
@@ -89,5 +140,5 @@ def _lookup_squared(lookup: Lookup, vocabulary: int) -> Tensor:
     record = torch.arange(len(ids), device=ids.device)
     keys, slot = (record[:, None] * vocabulary + ids).flatten().unique(return_inverse=True)
     merged = rows.new_zeros(len(keys), rows.shape[2]).index_add_(0, slot, rows.flatten(0, 1))
-    squared = lengths(merged).square_()
+    squared = lengths(merged).double().square_()
     return squared.new_zeros(len(ids)).index_add_(0, keys // vocabulary, squared)

@@ -20,8 +20,8 @@ class Snapshot:
     Attributes, and the lists and dicts in them, are reset silently: models cache things there. A write to a
     parameter, a buffer or another stored tensor is undone and refused, since the model relies on it to learn.
 
-    Unless `thorough`, frozen parameters aren't copied and parameters aren't compared by value. That is enough under
-    vmap, which can't write a record into a tensor that all records share, nor write through `.data`.
+    Unless `thorough`, parameters aren't copied, so a write to one is refused but not undone. That is for later passes
+    under vmap, which allows no write through `.data`, and stops nearly all others before they happen.
     """
 
     def __init__(self, *owners: object, thorough: bool) -> None:
@@ -49,22 +49,24 @@ class Snapshot:
             for name, now in slots.items()
             if now is not before.get(name) and not _same(now, before.get(name))
         ]
+        lost_any = False
         for container in filter(None, self._empty):
             container.clear()
         for container, contents in self._filled:
             _refill(container, contents)
         for path, tensor, writes, copy in self._tensors:
             counted = internals.writes(tensor) != writes
-            compare = counted or (by_value and (self._thorough or not isinstance(tensor, nn.Parameter)))
             if copy is None and counted:
-                written.append(path)
-            elif copy is not None and compare and not _same(tensor, copy):
+                written.insert(0, path)
+                lost_any = True
+            elif copy is not None and (counted or by_value) and not _same(tensor, copy):
                 written.append(path)
                 _put_back(tensor, copy)
         if written:
+            lost = " It could not be put back, so discard this model." if lost_any else ""
             raise InputError(
                 f"Running the model writes to {written[0]!r}, which could store data without noise. Turn that "
-                "update off (many layers do in eval mode), or make it outside the loss and without the data."
+                "update off (many layers do in eval mode), or make it outside the loss and without the data." + lost
             ) from None
 
     def _visit(self, node: Any, path: str) -> None:
@@ -72,7 +74,7 @@ class Snapshot:
             return
         self._seen.add(id(node))
         if isinstance(node, Tensor):
-            skip = not self._thorough and isinstance(node, nn.Parameter) and not node.requires_grad
+            skip = not self._thorough and isinstance(node, nn.Parameter)
             self._tensors.append((path[:-1], node, internals.writes(node), None if skip else node.detach().clone()))
             return
         if isinstance(node, nn.Module):

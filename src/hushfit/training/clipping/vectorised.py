@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from hushfit.training.clipping import folding, internals, layers, recurrent
+from hushfit.training.clipping import convolutions, folding, internals, layers, recurrent
 from hushfit.training.clipping.gradients import Part
 from hushfit.training.clipping.records import Loss, NotVectorisable, Records, record_loss
 from hushfit.training.clipping.state import Snapshot
@@ -22,7 +22,7 @@ from hushfit.training.clipping.tape import Tape
 
 CHECKPOINTS = "uses gradient checkpointing (smaller chunks save memory faster)"
 
-_RULES = {**layers.RULES, **folding.RULES}
+_RULES = {**layers.RULES, **convolutions.RULES, **folding.RULES}
 _REQUIRES_GRAD = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
 _TRANSPOSES = {Tensor.t, torch.t, Tensor.T.__get__, Tensor.mT.__get__}  # type: ignore[attr-defined]
 _TESTS = {Tensor.__bool__, Tensor.__contains__, Tensor.item, Tensor.__int__, Tensor.__float__, Tensor.tolist}
@@ -32,7 +32,7 @@ _AUTOGRAD = {
     torch.autograd.backward,
     Tensor.backward,
     Tensor.register_hook,
-    Tensor.grad_fn.__get__,  # type: ignore[attr-defined]
+    Tensor.grad_fn.__get__,  # type: ignore[union-attr]
 }
 # These functions of transformers test the data only to skip a mask that hides nothing, or to warn. "No" always works.
 _OPTIONAL_TESTS = {
@@ -137,9 +137,9 @@ class _Interceptor(TorchFunctionMode):
         elif rewrite := recurrent.REWRITES.get(func):
             with self:
                 return rewrite(*args, **kwargs)
-        elif func in _TRANSPOSES:
+        elif func in _TRANSPOSES and args:
             result = func(*args, **kwargs)
-            tape.note_transpose(*args, *kwargs.values(), result)
+            tape.note_transpose(args[0], result)
             return result
         elif func == _REQUIRES_GRAD and internals.is_batched(args[0]):
             return internals.underlying(args[0]).requires_grad
