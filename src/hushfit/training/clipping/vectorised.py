@@ -22,7 +22,7 @@ from hushfit.training.clipping.tape import Tape
 
 CHECKPOINTS = "uses gradient checkpointing (smaller chunks save memory faster)"
 
-_RULES = {**layers.RULES, **convolutions.RULES, **folding.RULES}
+_RULES: dict[Any, Callable[..., Tensor | None]] = {**layers.RULES, **convolutions.RULES, **folding.RULES}
 _REQUIRES_GRAD = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
 _TRANSPOSES = {Tensor.t, torch.t, Tensor.T.__get__, Tensor.mT.__get__}  # type: ignore[attr-defined]
 _TESTS = {Tensor.__bool__, Tensor.__contains__, Tensor.item, Tensor.__int__, Tensor.__float__, Tensor.tolist}
@@ -125,8 +125,9 @@ class _Interceptor(TorchFunctionMode):
     def _call(self, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         tape = self._tape
         if rule := _RULES.get(func):
+            varies = any(isinstance(item, Tensor) and internals.is_batched(item) for item in (*args, *kwargs.values()))
             # Inside a transform of the user's own, the stand-ins give the right answer without our help.
-            if internals.current_level() == tape.level and "out" not in kwargs:
+            if varies and internals.current_level() == tape.level and "out" not in kwargs:
                 with internals.outside_vmap():
                     result = rule(tape, *args, **kwargs)
                 if result is not None:
