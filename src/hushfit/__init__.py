@@ -1,1 +1,51 @@
-"""Machine learning on sensitive data."""
+"""Machine learning on sensitive data: a private model, an enforced budget and a report."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, VerificationError
+
+if TYPE_CHECKING:
+    from hushfit import training
+    from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
+    from hushfit.workflows.run import Run, load
+    from hushfit.workflows.train import explore, train
+
+__all__ = [
+    "BudgetError",
+    "HushfitError",
+    "InputError",
+    "PolicyError",
+    "PrivateClassifier",
+    "PrivateRegressor",
+    "Run",
+    "VerificationError",
+    "explore",
+    "load",
+    "train",
+    "training",
+]
+
+# Imported on first use, so that the command line starts at once and prediction needs no torch.
+_WORKFLOWS = {
+    "PrivateClassifier": "estimators",
+    "PrivateRegressor": "estimators",
+    "Run": "run",
+    "explore": "train",
+    "load": "run",
+    "train": "train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _WORKFLOWS:
+        return getattr(import_module(f"hushfit.workflows.{_WORKFLOWS[name]}"), name)
+    if name in __all__:
+        return import_module(f"hushfit.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("hushfit")
+    raise AttributeError(f"module 'hushfit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

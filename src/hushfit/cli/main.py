@@ -1,10 +1,15 @@
 """The `hushfit` command."""
 
+import os
 import sys
+import traceback
+from typing import Annotated
 
 import typer
 
-from hushfit.cli.console import say
+import hushfit
+from hushfit.cli import budget, inspect, predict, train
+from hushfit.cli.console import out, say
 from hushfit.errors import HushfitError
 
 # Typer's own tracebacks would print local variables, and those hold rows of the table.
@@ -15,11 +20,40 @@ app = typer.Typer(
     rich_markup_mode=None,
     add_completion=False,
 )
+app.command()(inspect.inspect)
+app.command()(train.train)
+app.command()(predict.predict)
+app.add_typer(budget.app, name="budget")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        out(f"hushfit {hushfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="hushfit")
     except HushfitError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_status)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A panic in Polars isn't an Exception.
+        if os.environ.get("HUSHFIT_DEBUG"):
+            raise
+        say("".join(traceback.format_tb(error.__traceback__)))
+        cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
+        say(
+            f"Hushfit failed with {type(error).__name__}{cause}. The error's own text is withheld, since it could "
+            "quote your data. Set HUSHFIT_DEBUG=1 to see it."
+        )
+        sys.exit(1)

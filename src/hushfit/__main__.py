@@ -1,0 +1,3 @@
+from hushfit.cli.main import main
+
+main()

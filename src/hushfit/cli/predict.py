@@ -1,0 +1,27 @@
+"""`hushfit predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
+
+
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its release folder alone.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with the model's columns, in any order.")],
+    encoding: EncodingOption = None,
+    separator: SeparatorOption = None,
+    header_line: HeaderLineOption = None,
+    sheet: SheetOption = None,
+) -> None:
+    """Print a CSV with a prediction for each row of a table. Spends no budget."""
+    from hushfit.io.table import ReadOptions
+    from hushfit.workflows.predict import predict_table, to_csv
+    from hushfit.workflows.run import load
+
+    predictions = predict_table(load(run).model, data, ReadOptions(encoding, separator, header_line, sheet))
+    sys.stdout.buffer.write(to_csv(predictions).encode())
+    sys.stdout.buffer.flush()

@@ -1,0 +1,129 @@
+"""`hushfit train`."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hushfit.cli.console import out as show
+from hushfit.cli.console import print_json, say
+from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
+from hushfit.errors import InputError
+
+if TYPE_CHECKING:
+    from hushfit.tables.schema import Schema
+    from hushfit.workflows.run import Run
+    from hushfit.workflows.train import Exploration, Preview
+
+
+def _option(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+def train(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or TSV (also gzipped), Parquet or xlsx file.")],
+    target: Annotated[str, _option("--target", "COL", "The column to predict.")],
+    out: Annotated[Path | None, _option("--out", "RUN", "A new folder for the model and the report.")] = None,
+    epsilon: Annotated[float, _option("--epsilon", "E", "What the run may spend; smaller is safer. Default: 1.")] = 1.0,
+    delta: Annotated[float | None, _option("--delta", "D", "Default: the budget's, or 1e-6.")] = None,
+    budget: Annotated[str | None, _option("--budget", "NAME", "Default: the one that knows these people.")] = None,
+    unit: Annotated[str | None, _option("--unit", "COL", "The column that says whose a row is, or 'row'.")] = None,
+    positive: Annotated[str | None, _option("--positive", "CLASS", "Predict this class against all others.")] = None,
+    task: Annotated[str | None, _option("--task", "KIND", "classification or regression. Default: learned.")] = None,
+    drop: Annotated[list[str] | None, _option("--drop", "COL", "Leave a column out. May be repeated.")] = None,
+    keep: Annotated[list[str] | None, _option("--keep", "COL", "Use a column that looks like an identifier.")] = None,
+    categorical: Annotated[list[str] | None, _option("--categorical", "COL", "Its numbers are codes.")] = None,
+    schema: Annotated[Path | None, _option("--schema", "FILE", "Declared facts, or a run's schema.json.")] = None,
+    distinct: Annotated[bool, _option("--distinct", None, "These aren't the people that the ledger suspects.")] = False,
+    dry_run: Annotated[bool, _option("--dry-run", None, "Check everything and show the cost; spend nothing.")] = False,
+    explore: Annotated[bool, _option("--explore", None, "Show the quality; keep no model, spend nothing.")] = False,
+    no_audit: Annotated[bool, _option("--no-audit", None, "Don't attack the model after training.")] = False,
+    as_json: Annotated[bool, _option("--json", None, "Print JSON.")] = False,
+    encoding: EncodingOption = None,
+    separator: SeparatorOption = None,
+    header_line: HeaderLineOption = None,
+    sheet: SheetOption = None,
+) -> None:
+    """Train a private model on a table, charge its budget, and write a report."""
+    given = locals()
+    if dry_run and explore:
+        raise InputError("Choose one of --dry-run and --explore.")
+    if out is None and not (dry_run or explore):
+        raise InputError("Name a new folder for the run with --out, or look first with --dry-run or --explore.")
+
+    from hushfit.workflows import train as workflow
+    from hushfit.workflows.table_job import TableOptions
+
+    options = {field.name: given[field.name] for field in dataclasses.fields(TableOptions)}
+    if dry_run:
+        _show_preview(workflow.dry_run(data, out=out, **options), as_json)
+    elif explore:
+        _show_exploration(workflow.explore(data, **options), as_json)
+    else:
+        _show_run(workflow.train(data, out=out, **options), as_json)
+
+
+def _show_run(run: "Run", as_json: bool) -> None:
+    from hushfit.evidence.wording import task_sentence, who
+
+    label = run.label
+    if as_json:
+        print_json({"path": str(run.path), **label.model_dump(mode="json")})
+        return
+    show(f"Trained a private model. {task_sentence(run.schema)}")
+    show(f"Guarantee: ε = {label.epsilon:g}, δ = {label.delta:g}, for {who(label.unit)}.")
+    if label.reused:
+        show(f"That counts the schema that was reused. Only ε = {label.charged_epsilon:g} was charged.")
+    _show_metrics(label.metrics, run.schema, "Quality on held-out data, with noise")
+    show(f"Budget: {label.budget} (see `hushfit budget show {label.budget}`)")
+    show(f"Model:  {run.path}/release")
+    show(f"Report: {run.path}/internal/report.html")
+
+
+def _show_exploration(exploration: "Exploration", as_json: bool) -> None:
+    from hushfit.evidence.wording import task_sentence
+
+    if as_json:
+        metrics = {name: dataclasses.asdict(metric) for name, metric in exploration.metrics.items()}
+        print_json({"budget": exploration.budget, "metrics": metrics, **_columns(exploration.schema)})
+    else:
+        show(f"Explored; no model was kept. {task_sentence(exploration.schema)}")
+        _show_metrics(exploration.metrics, exploration.schema, "Quality that this run would have")
+    say("These figures weren't charged, so they are for you alone: don't publish them.")
+
+
+def _show_preview(preview: "Preview", as_json: bool) -> None:
+    quote, columns = preview.quote, _columns(preview.schema)
+    for notice in quote.notices:
+        say(notice)
+    if as_json:
+        budget = {
+            name: getattr(quote, name) for name in ("budget", "cap_epsilon", "spent_epsilon", "remaining_epsilon")
+        }
+        print_json({"epsilon": preview.epsilon, "delta": quote.delta, "unit": preview.unit, **budget, **columns})
+        return
+    show(f"The run would be labelled ε = {preview.epsilon:g}, δ = {quote.delta:g}, with the unit {preview.unit!r}.")
+    show(
+        f"{quote.budget or 'A new budget'} would then have spent ε = {quote.spent_epsilon:g} of {quote.cap_epsilon:g}, "
+        f"and the largest run to fit would be ε = {quote.remaining_epsilon:g}."
+    )
+    show(f"Columns to profile and use: {', '.join(columns['used'])}")
+    for name, reason in columns["dropped"].items():
+        show(f"Dropped: {name} ({reason})")
+    show("Nothing was charged or written.")
+
+
+def _show_metrics(metrics: dict[str, Any], schema: "Schema", heading: str) -> None:
+    from hushfit.evidence.wording import metric_lines
+
+    show(f"{heading} (95% interval):")
+    for line in metric_lines(metrics, schema):
+        show(f"  {line.name:<24}{line.value:>9}  ({line.interval})")
+
+
+def _columns(schema: "Schema") -> dict[str, Any]:
+    return {
+        "used": [column.name for column in schema.features],
+        "dropped": {column.name: column.reason for column in schema.columns if column.kind == "dropped"},
+    }

@@ -1,0 +1,44 @@
+"""`accounting.csv`: how ε grew through a run."""
+
+import csv
+import io
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hushfit.evidence.label import Label
+from hushfit.privacy.gdp import epsilon_for
+from hushfit.privacy.plan import Plan
+
+_POINTS = 12
+
+
+class Point(NamedTuple):
+    step: int
+    epsilon: float
+    mu_squared: float
+    stage: str
+
+
+def accounting_of(label: Label, plan: Plan) -> list[Point]:
+    """Bookkeeping at a dozen steps, closer together where the curve is steep. The last line is the label's ε."""
+
+    def point(step: int, mu_squared: float, stage: str) -> Point:
+        epsilon = min(round(epsilon_for(math.sqrt(mu_squared), label.delta), 4), label.epsilon)
+        return Point(step, epsilon, mu_squared, stage)
+
+    before = sum(cost.mu_squared for cost in label.reused)
+    before += label.charged.mu_squared * sum(stage.share for stage in label.stages if stage.units == "all")
+    steps = np.unique(np.ceil(plan.steps * np.linspace(0, 1, _POINTS + 1)[1:] ** 1.6).astype(int)).tolist()
+    return [
+        point(0, before, "before training"),
+        *(point(step, before + plan.mu_squared_after(step), "training") for step in steps),
+        Point(plan.steps, label.epsilon, label.mu**2, "whole run"),
+    ]
+
+
+def to_csv(points: list[Point]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([Point._fields, *points])
+    return text.getvalue()

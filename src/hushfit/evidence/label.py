@@ -1,0 +1,114 @@
+"""`label.json`: the guarantee that covers a release, and how it was reached.
+
+Descriptive fields take their names from the schema of OpenDP's deployments registry.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.privacy.gdp import SLACK_SHARE, epsilon_for
+
+FORMAT = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, from_attributes=True)
+
+
+class Cost(_Record):
+    """What a run was charged, or the most that the part of it which is used again can have cost."""
+
+    run: str
+    unit: str
+    mu_squared: float
+    slack: float
+
+
+class Stage(_Record):
+    """A share of the run's μ². A unit pays for the stages of all units and for those of its own side."""
+
+    name: str
+    units: Literal["all", "training", "held out"]
+    share: float
+
+
+class PlanRecord(_Record):
+    sampling_rate: float
+    steps: int
+    noise_multiplier: float
+    divisor: float
+    mu_squared: float
+    slack: float
+    clip: float
+
+
+class Metric(_Record):
+    value: float
+    low: float
+    high: float
+
+
+class Label(_Record):
+    format: int = FORMAT
+    run: str
+    started: str
+    hushfit: str
+    model: Literal["table", "torch"]
+    epsilon: float
+    delta: float
+    mu: float
+    unit: str
+    budget: str
+    charged_epsilon: float
+    charged: Cost
+    reused: tuple[Cost, ...]
+    earlier_looks: int
+    stages: tuple[Stage, ...]
+    plan: PlanRecord
+    metrics: dict[str, Metric]
+    assumed_public: tuple[str, ...]
+    not_covered: tuple[str, ...]
+    privacy_unit_description: str
+    pre_processing_eda_hyperparameter_tuning: str
+    mechanisms: str
+    variant_name: str = "Approximate differential privacy, accounted as Gaussian differential privacy"
+    neighbours: str = "Two data sets that differ by adding or removing one unit"
+    model_type: str = "Central"
+    composition: str = "μ² adds up over stages and runs; steps are calibrated by their privacy-loss distribution"
+    randomness: str = (
+        "AES-256 keyed by the operating system, and OpenDP's exact samplers. "
+        "Gradient noise is hardened against floating-point attacks, not proven against them."
+    )
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n"
+
+
+def read_label(path: Path) -> Label:
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] != FORMAT:
+            raise InputError(f"{path} was written by a newer Hushfit. Upgrade to read it.")
+        return Label.model_validate(document)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, ValidationError):
+        raise InputError(f"{path} is damaged, or isn't a run's label. Copy the run again.") from None
+
+
+def total_epsilon(costs: Sequence[Cost], delta: float) -> float:
+    """The ε at `delta` of releases with these costs together, rounded up. They must all protect the same unit."""
+    slack = max(sum(cost.slack for cost in costs), SLACK_SHARE * delta)
+    if slack >= delta / 2:
+        raise PolicyError(
+            "What this run reuses was released under a larger δ than the run's own, so no honest label could cover "
+            "both. Run without it."
+        )
+    mu = math.sqrt(sum(cost.mu_squared for cost in costs))
+    return math.ceil(epsilon_for(mu, (delta - slack) / (1 - SLACK_SHARE)) * 1e4) / 1e4

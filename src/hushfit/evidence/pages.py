@@ -1,0 +1,61 @@
+"""The two pages that people read: the model card, which is released, and the report, which isn't."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from hushfit.evidence import charts, wording
+from hushfit.evidence.accounting import Point
+from hushfit.evidence.label import Label
+from hushfit.io.terminal import plain
+from hushfit.ledger import Charge
+from hushfit.privacy.gdp import mu_for
+from hushfit.tables.schema import Schema
+
+
+def model_card(label: Label, schema: Schema | None) -> str:
+    """Made from released facts alone, so the label covers it."""
+    return _render("card.md.j2", label, schema)
+
+
+def report(label: Label, schema: Schema | None, charge: Charge, accounting: Sequence[Point], **more: Any) -> str:
+    """One page that needs no other file and no network."""
+    cap = mu_for(charge.cap_epsilon, charge.delta) ** 2
+    this_run = charge.allowance.mu_squared / cap
+    return _render(
+        "report.html.j2",
+        label,
+        schema,
+        charge=charge,
+        this_run=this_run,
+        earlier_runs=max(0, mu_for(charge.spent_epsilon, charge.delta) ** 2 / cap - this_run),
+        steps_chart=charts.epsilon_over_steps(accounting),
+        attack_chart=charts.best_attack(label.mu),
+        **more,
+    )
+
+
+def _render(template: str, label: Label, schema: Schema | None, **facts: Any) -> str:
+    is_html = ".html" in template
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("hushfit.evidence"),
+        autoescape=is_html,
+        finalize=None if is_html else _as_markdown_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    metrics = wording.metric_lines(label.metrics, schema)
+    return environment.get_template(template).render(
+        label=label, schema=schema, words=wording, metrics=metrics, **facts
+    )
+
+
+def _as_markdown_text(value: Any) -> str:
+    """Every value put in the card is escaped, so that no name can become a link, an image, HTML or a table cell."""
+    text = plain(value).replace("\n", " ")
+    text = re.sub(r"[\\`*\[\]|#~$@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;")

@@ -1,0 +1,111 @@
+"""Figures put into plain words, alike in the terminal, the model card and the report."""
+
+import math
+from typing import NamedTuple
+
+from scipy.special import ndtr
+
+from hushfit.evidence.label import Label
+from hushfit.privacy.gdp import best_detection_rate
+from hushfit.tables.schema import Column, Schema
+
+# Name, format, and what it tells a reader.
+_METRICS = {
+    "auc": (
+        "AUC",
+        ".3f",
+        "How often a case of one class is ranked rightly against a case of the other. 0.5 is chance.",
+    ),
+    "accuracy": ("Accuracy", ".1%", "The share of rows whose most likely class is the true one."),
+    "brier": ("Brier score", ".3f", "The mean squared error of the probabilities. 0 is perfect."),
+    "mean_prediction": ("Mean prediction", ".1%", "The average probability given to “{positive}”."),
+    "observed_rate": (
+        "Observed rate",
+        ".1%",
+        "How often “{positive}” really occurs. It should be near the line above.",
+    ),
+    "r2": ("R²", ".3f", "The share of the target's variation that is explained. 0 is no better than the average."),
+    "rmse": (
+        "Root mean squared error",
+        "",
+        "In the target's own units. No error counts for over 3 standard deviations.",
+    ),
+    "mae": ("Mean absolute error", "", "The size of a typical error, with the same limit."),
+}
+
+
+class MetricLine(NamedTuple):
+    name: str
+    value: str
+    interval: str
+    meaning: str
+
+
+class ColumnLine(NamedTuple):
+    name: str
+    remark: str
+
+
+def metric_lines(metrics: dict, schema: Schema | None) -> list[MetricLine]:
+    """`metrics` maps names to anything with a `value`, a `low` and a `high`."""
+    positive = schema.task.classes[-1] if schema and schema.task and schema.task.classes else ""
+    lines = []
+    for key, metric in metrics.items():
+        name, style, meaning = _METRICS.get(key, (key, "", ""))
+        value, low, high = (format(x, style) if style else number(x) for x in (metric.value, metric.low, metric.high))
+        lines.append(MetricLine(name, value, f"{low} to {high}", meaning.format(positive=positive)))
+    return lines
+
+
+def used_columns(schema: Schema) -> list[ColumnLine]:
+    return [ColumnLine(column.name, _use(column)) for column in schema.features]
+
+
+def dropped_columns(schema: Schema) -> list[ColumnLine]:
+    return [ColumnLine(column.name, column.reason or "") for column in schema.columns if column.kind == "dropped"]
+
+
+def task_sentence(schema: Schema) -> str:
+    assert schema.task is not None
+    task = schema.task
+    if task.classes is None:
+        return f"It predicts the number “{task.target}”."
+    sentence = f"It predicts “{task.target}”: " + ", ".join(f"“{name}”" for name in task.classes[:-1])
+    sentence += f" or “{task.classes[-1]}”."
+    shares = schema.column(task.target).shares
+    if task.positive is None and shares and shares[-2] >= 0.005:
+        sentence += (
+            f" About {shares[-2]:.0%} of units are in other classes, too small to be learned at this ε. "
+            "They were left out, of the quality figures too."
+        )
+    return sentence
+
+
+def who(unit: str) -> str:
+    return "one row" if unit == "row" else f"all the rows of one “{unit}”"
+
+
+def best_guess(label: Label) -> str:
+    """The best accuracy at telling whether a unit was in the data, from even odds."""
+    return _percent_up(float(ndtr(label.mu / 2)) + label.delta)
+
+
+def best_detection(label: Label, false_alarm_rate: float) -> str:
+    return _percent_up(float(best_detection_rate(label.mu, false_alarm_rate)) + label.delta)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _percent_up(share: float) -> str:
+    digits = 1 if share >= 0.01 else 2
+    return f"{min(100, math.ceil(share * 10 ** (digits + 2)) / 10**digits):g}%"
+
+
+def _use(column: Column) -> str:
+    if column.kind == "category":
+        count = len(column.categories or ())
+        return f"a category: {count} common value{'s' * (count != 1)}, with the rest pooled"
+    detail = ", with its weekday and month" if column.kind == "date" else ""
+    return f"a {column.kind}, followed at {len(column.bins or ())} points{detail}"

@@ -1,0 +1,30 @@
+"""Dividing one charge among the mechanisms of a run."""
+
+from collections import defaultdict
+
+from hushfit.privacy.gdp import Allowance
+
+
+class Purse:
+    """Hands out parts of an allowance, and never more than the whole.
+
+    Mechanisms that each spend what `take` gave them cost `whole` together, even when a part's size is chosen after
+    seeing earlier noisy results: the purse is a Gaussian privacy filter.
+    """
+
+    def __init__(self, whole: Allowance) -> None:
+        self.whole = whole
+        self.left = 1.0
+        self.taken: dict[str, float] = defaultdict(float)
+
+    def take(self, fraction: float, purpose: str) -> Allowance:
+        """A fraction of the whole. `purpose` is what the label will call it."""
+        if not 0 < fraction <= self.left:
+            raise RuntimeError(f"The run asked for more than it was charged, for {purpose}.")
+        self.left -= fraction
+        self.taken[purpose] += fraction
+        # The factor outweighs the rounding of a million subtractions.
+        return self.whole.share(fraction * (1 - 1e-9))
+
+    def take_rest(self, purpose: str) -> Allowance:
+        return self.take(self.left, purpose)

@@ -1,0 +1,85 @@
+"""DP-SGD for the table model, with settings that follow from ε and the noisy count of units."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.plan import Plan
+from hushfit.tables.encoding import Places
+from hushfit.tables.levels import Floats
+from hushfit.tables.network import Network
+from hushfit.tables.units import Units
+from hushfit.training.clipping import Clipper
+from hushfit.training.step import NoisyStep
+
+CLIP = {"binary": 0.4, "multiclass": 0.55, "regression": 0.7}
+_MOMENTUM = 0.9
+_REFOCUS_AT = (0.2, 0.4, 0.6)
+_AVERAGE_FROM = 0.65
+_LARGEST_BATCH = 16_000
+_VALUES_AT_ONCE = 1 << 23
+
+
+def plan_for(allowance: Allowance, units: float) -> Plan:
+    """`units` is noisy. Batches are large, since sampling costs nothing while the noise multiplier is well over 1."""
+    steps = int(np.clip(150 * math.sqrt(units * allowance.mu / 10_000), 150, 400))
+    rate = min(1, max(0.1, 1500 / units, 2.5 * allowance.mu / math.sqrt(steps)), _LARGEST_BATCH / units)
+    return Plan(allowance, units, float(f"{rate:.3g}"), steps)
+
+
+def descend(
+    network: Network, places: Places, targets: Floats, units: Units, plan: Plan, on_step: Callable[[], None]
+) -> None:
+    """Trains `network` in place on the rows of `units`, at the cost of `plan.allowance`.
+
+    Units are sampled whole and their rows' gradients clipped once. All that is done between steps (momentum, the
+    learning rate, refocusing, averaging) reads only noisy gradients.
+    """
+    noisy_step, clip = NoisyStep(plan), CLIP[network.kind]
+    clipper = Clipper(network, Network.losses)  # type: ignore[arg-type]
+    parameters = dict(network.named_parameters())
+    optimiser = torch.optim.SGD(parameters.values(), _learning_rate(network, plan, 1), _MOMENTUM, nesterov=True)
+    refocus_at = {int(fraction * plan.steps) for fraction in _REFOCUS_AT}
+    averaged_steps = range(int(_AVERAGE_FROM * plan.steps), plan.steps)
+    averages = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+
+    for step in range(plan.steps):
+        if step in refocus_at:
+            optimiser.state[network.additive]["momentum_buffer"].mul_(network.refocus())
+            strength = math.sqrt(network.effect_variances().sum()) * (3 if network.kind == "regression" else 1)
+            optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, strength)
+
+        sums = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+        for part in _parts(units.select(noisy_step.sample(len(units))), _VALUES_AT_ONCE // network.width):
+            batch = (*network.features(places[part.rows]), torch.from_numpy(targets[part.rows]).float())
+            owners = torch.from_numpy(part.owners()) if len(part.rows) > len(part) else None
+            for name, total in clipper(batch, clip, units=owners).sums.items():
+                sums[name] += total
+        for parameter, gradient in zip(parameters.values(), noisy_step.release(sums.values(), clip), strict=True):
+            parameter.grad = gradient
+        optimiser.step()
+
+        for name, parameter in parameters.items():
+            # Decay keeps noise from piling up in directions that the data hardly holds in place.
+            parameter.data.mul_(1 - 1 / plan.steps)
+            if step in averaged_steps:
+                averages[name] += parameter.detach() / len(averaged_steps)
+        on_step()
+    network.load_state_dict(averages, strict=False)
+
+
+def _learning_rate(network: Network, plan: Plan, strength: float) -> float:
+    """Travel as far as the signal stays above the noise: further with more units, more budget and stronger effects."""
+    clarity = plan.population * plan.allowance.mu
+    per_clarity, stable = (0.033, 3.0) if network.kind == "regression" else (0.058 / CLIP[network.kind], 25.0)
+    return min(per_clarity * clarity / plan.steps * float(np.clip(strength, 0.25, 3)), stable)
+
+
+def _parts(batch: Units, most_rows: int) -> Iterator[Units]:
+    """The batch in pieces of bounded memory. No unit is split."""
+    pieces = batch.starts // max(most_rows, 1)
+    for piece in np.unique(pieces):
+        yield batch.select(pieces == piece)

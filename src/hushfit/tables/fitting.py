@@ -1,0 +1,112 @@
+"""From a prepared table to a calibrated model and its noisy quality."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.plan import Plan
+from hushfit.privacy.purse import Purse
+from hushfit.privacy.randomness import keyed_coins
+from hushfit.tables.calibration import Part, calibrate
+from hushfit.tables.descent import CLIP, descend, plan_for
+from hushfit.tables.encoding import Places
+from hushfit.tables.levels import Floats
+from hushfit.tables.metrics import Estimate, measure
+from hushfit.tables.model import TableModel, as_targets
+from hushfit.tables.network import Network
+from hushfit.tables.schema import Schema
+from hushfit.tables.units import Units
+
+_SLOPE_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Everything here is covered by the charge. The shares are of the allowance that `fit` was given."""
+
+    model: TableModel
+    metrics: dict[str, Estimate]
+    plan: Plan
+    clip: float
+    training_shares: dict[str, float]
+    held_out_shares: dict[str, float]
+
+
+def held_out_share(schema: Schema) -> float:
+    """Enough units to measure quality to a point or two, as long as most are left for training."""
+    assert schema.count is not None
+    return round(float(np.clip(2500 / schema.count, 0.05, 0.15)), 3)
+
+
+def split(units: Units, identities: NDArray[np.uint64], key: bytes, schema: Schema) -> tuple[Units, Units]:
+    """The training units and the held-out ones, by a secret coin for each. `identities` has one line a row."""
+    held_out = keyed_coins(key, identities[units.first_rows()], held_out_share(schema))
+    return units.select(~held_out), units.select(held_out)
+
+
+def fit(
+    schema: Schema,
+    places: Places,
+    outcomes: Floats,
+    training: Units,
+    held_out: Units,
+    allowance: Allowance,
+    on_step: Callable[[int], None],
+) -> Fit:
+    """Costs `allowance`, although the training units and the held-out ones each spend all of it.
+
+    That holds because each unit is on one side only, by a coin of its own that ignores the other units, and because
+    each side sees the other only through noisy results. `on_step` is called with the number of steps in all.
+    """
+    assert schema.count is not None and schema.task is not None
+    targets = as_targets(outcomes, schema)
+    held_out_count = schema.count * held_out_share(schema)
+    training_count = schema.count - held_out_count
+    training_purse, held_out_purse = Purse(allowance), Purse(allowance)
+
+    for_shift = training_purse.take(_shift_share(schema, training_count, allowance), "calibration")
+    plan = plan_for(training_purse.take_rest("training"), training_count)
+    network = Network(schema, training_count * allowance.mu, _prior_scores(schema))
+    descend(network, places, targets, training, plan, lambda: on_step(plan.steps))
+    model = network.released()
+
+    seen = Part(training, model.scores(places[training.rows]), targets[training.rows], training_count)
+    unseen = Part(held_out, model.scores(places[held_out.rows]), targets[held_out.rows], held_out_count)
+    model = calibrate(model, seen, for_shift, unseen, held_out_purse.take(_SLOPE_SHARE, "calibration"))
+    unseen = replace(unseen, scores=model.scores(places[held_out.rows]))
+    metrics = measure(model, unseen, held_out_purse.take_rest("metrics"))
+    return Fit(model, metrics, plan, CLIP[schema.task.kind], training_purse.taken, held_out_purse.taken)
+
+
+def _prior_scores(schema: Schema) -> Floats:
+    """The scores of a model that knows only how common each class is."""
+    assert schema.task is not None
+    if schema.task.kind == "regression":
+        return np.zeros(1)
+    shares = class_shares(schema)
+    return logit(shares[1:]) if schema.task.kind == "binary" else np.log(shares)
+
+
+def class_shares(schema: Schema) -> Floats:
+    """The noisy share of units in each of the task's classes."""
+    assert schema.task is not None
+    column = schema.column(schema.task.target)
+    names, shares = column.categories or (), np.array(column.shares)[:-1]
+    if schema.task.positive is not None:
+        found = schema.task.positive in names
+        positive = shares[names.index(schema.task.positive)] if found else max(min(shares[-1], 0.05), 0.01)
+        shares = np.array([shares.sum() - positive, positive, 0])
+    shares = np.maximum(shares[:-1], 1e-3)
+    return shares / shares.sum()
+
+
+def _shift_share(schema: Schema, count: float, allowance: Allowance) -> float:
+    """What it takes to get the mean prediction within about 2% of the rate of the rarest class, within reason."""
+    assert schema.task is not None
+    rarest = 0.25 if schema.task.kind == "regression" else class_shares(schema).min()
+    signal = 0.02 * count * rarest * allowance.mu / (schema.rows_per_unit or 1)
+    return float(np.clip(2 / signal**2, 0.015, 0.15 if schema.task.kind == "binary" else 0.06))

@@ -1,0 +1,106 @@
+"""The released table model: an effect for each level of each column, plus a few interactions. Needs no torch."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, softmax
+
+from hushfit.tables.encoding import Places, Term, look_up, terms_of
+from hushfit.tables.levels import Floats
+from hushfit.tables.schema import Schema, Task
+
+Weights = NDArray[np.float32]
+_ROWS_AT_ONCE = 1 << 15
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """score = bias + Σ effects[level] + (factor_bias + Σ factors[level])² · mix, summed over the terms.
+
+    `effects` and `factors` have a row for each level of each term, in the schema's order. Squaring the sum of
+    factors is what lets two columns act together. A classifier's scores are logits. A regression's are in standard
+    deviations of the target, from its mean, as the schema's shares give them.
+    """
+
+    schema: Schema
+    bias: Weights
+    effects: Weights
+    factor_bias: Weights
+    factors: Weights
+    mix: Weights
+
+    @property
+    def task(self) -> Task:
+        assert self.schema.task is not None
+        return self.schema.task
+
+    @property
+    def terms(self) -> list[Term]:
+        return terms_of(self.schema)
+
+    def tensors(self) -> dict[str, Weights]:
+        return {name: np.ascontiguousarray(value) for name, value in vars(self).items() if name != "schema"}
+
+    def fits_schema(self) -> bool:
+        levels, outputs, width = sum(len(term.shares) for term in self.terms), self.task.outputs, self.factor_bias.size
+        shapes = [(outputs,), (levels, outputs), (width,), (levels, width), (width, outputs)]
+        return [tensor.shape for tensor in self.tensors().values()] == shapes
+
+    def scores(self, places: Places) -> Floats:
+        ends = np.cumsum([len(term.shares) for term in self.terms], dtype=int)
+        tables = np.split(np.hstack([self.effects, self.factors]), ends)[:-1]
+        outputs = len(self.bias)
+        scores = np.empty((len(places), outputs))
+        for start in range(0, len(places), _ROWS_AT_ONCE):
+            rows = places[start : start + _ROWS_AT_ONCE]
+            total = np.tile(np.append(self.bias, self.factor_bias).astype(np.float64), (len(rows), 1))
+            for index, table in enumerate(tables):
+                total += look_up(table, rows[:, index])
+            scores[start : start + _ROWS_AT_ONCE] = total[:, :outputs] + total[:, outputs:] ** 2 @ self.mix
+        return scores
+
+    def expectations(self, scores: Floats) -> Floats:
+        """What the scores predict, in the form that `as_targets` gives outcomes."""
+        if self.task.kind == "regression":
+            column = self.schema.column(self.task.target)
+            centre, spread = target_scale(self.schema)
+            low, high = column.bounds or (-np.inf, np.inf)
+            return np.clip(scores, (low - centre) / spread, (high - centre) / spread)
+        return expit(scores) if self.task.kind == "binary" else softmax(scores, axis=1)
+
+    def predictions(self, places: Places) -> Floats:
+        """A probability for each class, or one column with the predicted number."""
+        expected = self.expectations(self.scores(places))
+        if self.task.kind == "regression":
+            centre, spread = target_scale(self.schema)
+            return centre + spread * expected
+        return np.hstack([1 - expected, expected]) if self.task.kind == "binary" else expected
+
+    def adjusted(self, slope: float, shift: Floats) -> "TableModel":
+        """The model whose scores are slope · score + shift."""
+        bias = (slope * self.bias + shift).astype(np.float32)
+        return replace(self, bias=bias, effects=self.effects * np.float32(slope), mix=self.mix * np.float32(slope))
+
+
+def target_scale(schema: Schema) -> tuple[float, float]:
+    """The mean and standard deviation of a regression's target, as far as its bins and shares tell."""
+    assert schema.task is not None
+    column = schema.column(schema.task.target)
+    bins, shares = np.array(column.bins), np.array(column.shares)[:-1] + 1e-6
+    centre = np.average(bins, weights=shares)
+    spread = np.sqrt(np.average((bins - centre) ** 2, weights=shares))
+    return float(centre), float(max(spread, 0.02 * np.ptp(bins)) or 1)
+
+
+def as_targets(outcomes: Floats, schema: Schema) -> Floats:
+    """Outcomes as rows that a model's expectations are compared with. A row with no outcome is all NaN."""
+    assert schema.task is not None
+    column = outcomes[:, None]
+    if schema.task.kind == "regression":
+        centre, spread = target_scale(schema)
+        # No gradient or metric tells larger values apart, and float32 must hold them.
+        return (np.clip(column, centre - 1e6 * spread, centre + 1e6 * spread) - centre) / spread
+    if schema.task.kind == "binary":
+        return column
+    return np.where(np.isnan(column), np.nan, column == np.arange(schema.task.outputs))

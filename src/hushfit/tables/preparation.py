@@ -1,0 +1,110 @@
+"""Completing a declared schema from the data, inside the run's charge."""
+
+import math
+from collections.abc import Callable, Collection
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io.cells import category_keys
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.mechanisms import noisy_counts
+from hushfit.privacy.purse import Purse
+from hushfit.tables.profile import Profiler
+from hushfit.tables.schema import Column, Schema, Task
+from hushfit.tables.units import Units
+
+PURPOSE = "profile"
+_COUNT_SHARE = 0.005
+_SIZES_SHARE = 0.01
+_COLUMNS_SHARE_RANGE = (0.02, 0.35)
+# What the profile takes depends on the noisy count. Only this bound is known beforehand, so only it can be quoted
+# as the cost of a schema that is used again.
+LARGEST_SHARE = _COUNT_SHARE + _SIZES_SHARE + _COLUMNS_SHARE_RANGE[1]
+
+
+def prepare(
+    cells: pl.DataFrame,
+    units: Units,
+    declared: Schema,
+    *,
+    by_person: bool,
+    keep: Collection[str],
+    purse: Purse,
+    on_column: Callable[[], None],
+) -> Schema:
+    """A schema with nothing left open. All that it adds to `declared` is paid for from `purse`."""
+    assert declared.task is not None
+    count = declared.count or _noisy_count(units, purse.take(_COUNT_SHARE, PURPOSE), purse.whole)
+    rows_per_unit = None
+    if by_person:
+        rows_per_unit = declared.rows_per_unit or _many_rows(units, purse.take(_SIZES_SHARE, PURPOSE))
+
+    share_per_weight = _share_per_weight(declared, count, purse.whole)
+    profiler = Profiler(
+        cells[units.one_row_each()] if by_person else cells,
+        count,
+        lambda weight: purse.take(weight * share_per_weight, PURPOSE),
+        _label_weight(declared),
+        least_in_bin=min(40 / purse.whole.mu, count / 5),
+    )
+    columns = []
+    for column in declared.columns:
+        is_target = column.name == declared.task.target
+        columns.append(profiler.target(column) if is_target else profiler.feature(column, keep=column.name in keep))
+        on_column()
+    learned = Schema(count=count, rows_per_unit=rows_per_unit, columns=tuple(columns))
+    return learned.model_copy(update={"task": _task(learned.column(declared.task.target), declared.task.positive)})
+
+
+def label_allowance(declared: Schema, count: float, whole: Allowance) -> Allowance:
+    """What `prepare` will spend on finding the classes, if the noisy count comes out as `count`."""
+    return whole.share(_share_per_weight(declared, count, whole) * _label_weight(declared))
+
+
+def open_weight(declared: Schema) -> float:
+    """How much is still to be learned. A column of which nothing is known weighs a little over 1."""
+    assert declared.task is not None
+    target = Profiler.weight(declared.column(declared.task.target), _label_weight(declared))
+    return target + sum(Profiler.weight(column) for column in declared.features)
+
+
+def _label_weight(declared: Schema) -> float:
+    return max(3, len(declared.features) / 4)
+
+
+def _share_per_weight(declared: Schema, count: float, whole: Allowance) -> float:
+    """Small and wide tables need more of the run for their profile; what it doesn't take goes to training."""
+    weight = max(open_weight(declared), 1)
+    return float(np.clip(1.9 * math.sqrt(weight / (count * whole.mu)), *_COLUMNS_SHARE_RANGE)) / weight
+
+
+def _noisy_count(units: Units, allowance: Allowance, whole: Allowance) -> float:
+    # Smaller tables are refused beforehand, so the floor only keeps a wild draw from breaking the plan.
+    return max(float(noisy_counts(np.array([len(units)]), allowance).values[0]), math.ceil(20 / whole.mu))
+
+
+def _many_rows(units: Units, allowance: Allowance) -> int:
+    """A power of two that few units have more rows than."""
+    octaves = np.minimum(np.ceil(np.log2(units.sizes)).astype(int), 20)
+    noisy = noisy_counts(np.bincount(octaves, minlength=21), allowance)
+    return 2 ** int(max(np.flatnonzero(noisy.values > 4 * noisy.deviation), default=noisy.values.argmax()))
+
+
+def _task(target: Column, positive: str | None) -> Task:
+    if positive is not None:
+        key = category_keys(pl.Series([positive]))[0]
+        spelt = dict(zip(target.keys, target.categories or (), strict=True))
+        positive = spelt.pop(key, positive)
+        one_other = len(spelt) == 1 and target.shares is not None and target.shares[-2] < 0.02
+        negative = next(iter(spelt.values())) if one_other else f"not {positive}"
+        return Task(target=target.name, classes=(negative, positive), positive=positive)
+    if target.kind == "number" and len(target.bins or ()) > 1:
+        return Task(target=target.name)
+    if len(target.categories or ()) > 1:
+        return Task(target=target.name, classes=target.categories)
+    raise InputError(
+        f"The noise hid the values of the target {target.name!r}, so no model was made. The run's budget is spent. "
+        "Next time, declare its categories or bounds with --schema, name a class with --positive, or raise --epsilon."
+    )

@@ -1,0 +1,192 @@
+"""Learning, with noise, whatever a schema leaves open about a table's columns."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hushfit.io.cells import Shape, category_keys, count_shapes, guess_format, spellings
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.mechanisms import count_scale, noisy_common_keys, noisy_counts
+from hushfit.tables.identifiers import Hint, hint_for
+from hushfit.tables.levels import Floats, level_weights, numbers_of, places_between, places_of
+from hushfit.tables.quantiles import learn_distribution, to_total
+from hushfit.tables.schema import Column
+
+MOST_CLASSES = 100
+MOST_NUMERIC_CLASSES = 10
+_MOST_BINS = 24
+_MOST_CATEGORIES = 100
+_LONGEST_CATEGORY = 200
+_MISSING = ""
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """Completes columns from `cells`, which hold exactly one row of each unit.
+
+    Every fact comes from a noisy histogram in which that row fills one cell, or from a noisy count of distinct
+    values, which the row moves by at most one. Each gets its allowance from `spend(weight)`. All else is
+    post-processing of those, of the header and of `units`, the noisy or declared count.
+    """
+
+    cells: pl.DataFrame
+    units: float
+    spend: Callable[[float], Allowance]
+    label_weight: float
+    least_in_bin: float
+
+    # What one column's queries weigh, relative to each other.
+    FORMAT = 0.2
+    DISTINCT = 0.15
+    VALUES = 1.0
+    SHARES = 0.3
+
+    @classmethod
+    def weight(cls, column: Column, label_weight: float | None = None) -> float:
+        """The most that completing this column can spend. `label_weight` is given for the target."""
+        if column.kind == "dropped":
+            return 0
+        weight = cls.FORMAT if _format_is_open(column) else 0
+        if column.bins is not None or column.categories is not None:
+            return weight + (cls.SHARES if column.shares is None else 0)
+        if label_weight is not None:
+            return weight + (label_weight if column.kind in (None, "category") else 0) + cls.VALUES
+        return weight + cls.VALUES + (cls.DISTINCT if column.kind is None else 0)
+
+    def feature(self, declared: Column, keep: bool) -> Column:
+        """The column ready for use, or dropped. With `keep`, or a declared kind, it isn't taken for an identifier."""
+        column = self._with_format(declared, may_identify=not keep)
+        if column.kind == "dropped":
+            return column
+        doubted = declared.kind is None and not keep and column.kind != "date"
+        hint = hint_for(column.name) if doubted else None
+        named_as_key = hint in (Hint.KEY, Hint.SERIAL)
+        if named_as_key and self._distinct_share(column) > 0.6:
+            return column.dropped("a direct identifier: its name and its values are those of a row key")
+        if hint in (Hint.KEY, Hint.CODE) and column.whole_numbers:
+            column = Column(name=column.name, kind="category")
+        column = self._with_levels(column)
+        if doubted and not named_as_key and self._is_counter(column):
+            return column.dropped("a direct identifier: it numbers the rows")
+        if column.shares is not None and max(column.shares) > 0.9999:
+            return column.dropped("too few units differ from the rest to learn from it at this ε")
+        return column
+
+    def target(self, declared: Column) -> Column:
+        """The target as a category or, if it's a number that isn't nearly always one of a few integers, a number."""
+        column = self._with_format(declared, may_identify=False)
+        if column.bins is not None or column.categories is not None:
+            return self._with_levels(column)
+        if column.kind != "number":
+            return self._with_labels(column, spellings(self.cells[column.name]))
+        if declared.kind is None and column.whole_numbers:
+            labels = self._with_labels(Column(name=column.name), category_keys(self.cells[column.name]))
+            assert labels.categories is not None and labels.shares is not None
+            if 2 <= len(labels.categories) <= MOST_NUMERIC_CLASSES and labels.shares[-2] < 0.02:
+                return labels
+        return self._with_levels(column)
+
+    def _with_format(self, column: Column, may_identify: bool) -> Column:
+        if not _format_is_open(column):
+            return column
+        noisy = noisy_counts(count_shapes(self.cells[column.name]), self.spend(self.FORMAT))
+        found = guess_format(noisy.values, noisy.deviation)
+        kind = column.kind or found.kind
+        if kind == "identifier" and may_identify:
+            return column.dropped("a direct identifier: it holds email addresses, phone numbers or ID numbers")
+        if kind == "date":
+            return column.knowing(kind=kind, date_order=found.date_order)
+        if kind == "number":
+            whole = _mostly_whole(noisy.values, noisy.deviation, column.decimal or found.decimal)
+            whole = whole if column.whole_numbers is None else column.whole_numbers
+            return column.knowing(kind=kind, decimal=found.decimal, whole_numbers=whole)
+        return column.knowing(kind="category")
+
+    def _with_levels(self, column: Column) -> Column:
+        cells = self.cells[column.name]
+        if column.shares is not None:
+            return column
+        if column.bins is not None or column.categories is not None:
+            tally = np.bincount(places_of(cells, column).round().astype(int), minlength=column.levels)
+            noisy = noisy_counts(tally, self.spend(self.SHARES))
+            return column.knowing(shares=_shares(to_total(noisy.values, self.units)))
+        if column.kind == "category":
+            allowance = self.spend(self.VALUES)
+            common = noisy_common_keys(_tally(category_keys(cells)), allowance)
+            column = self._with_categories(column, common, _MOST_CATEGORIES, allowance)
+            return column if column.categories else column.dropped("no value is shared by enough units at this ε")
+        return self._with_bins(column, numbers_of(cells, column))
+
+    def _with_bins(self, column: Column, values: Floats) -> Column:
+        whole = bool(column.whole_numbers) or column.kind == "date"
+        distribution = learn_distribution(values, self.units, whole, column.bounds, self.spend(self.VALUES))
+        if distribution is None:
+            return column.dropped("too few units have a value to learn from it at this ε")
+        bins = distribution.knots(_MOST_BINS, self.least_in_bin)
+        present = min(distribution.counts.sum(), self.units)
+        weights = level_weights(places_between(distribution.sample(), bins), len(bins))
+        shares = _shares(np.append(weights / weights.sum() * present, self.units - present))
+        reach = (float(distribution.edges[0]), float(distribution.edges[-1]))
+        bounds = column.bounds or ((math.ceil(reach[0]), math.ceil(reach[1])) if whole else reach)
+        return column.knowing(bins=bins.tolist(), bounds=bounds, shares=shares)
+
+    def _with_labels(self, column: Column, written: pl.Series) -> Column:
+        """Like a feature's categories, but each keeps its commonest spelling, since predictions will show it."""
+        allowance = self.spend(self.label_weight)
+        common = noisy_common_keys(_tally(written), allowance)
+        spelt: dict[str | None, str] = {}
+        merged: dict[str, float] = defaultdict(float)
+        for key, (spelling, count) in zip(_keys(list(common)), common.items(), strict=True):
+            merged[spelt.setdefault(key, spelling)] += count
+        return self._with_categories(column, merged, MOST_CLASSES, allowance)
+
+    def _with_categories(self, column: Column, common: dict[str, float], most: int, allowance: Allowance) -> Column:
+        names = [name for name in common if name != _MISSING][:most]
+        keys = _keys(names)
+        names = sorted(name for name, key in zip(names, keys, strict=True) if key and name == names[keys.index(key)])
+        counts = [common[name] for name in names]
+        other = self.units - sum(counts) - common.get(_MISSING, 0)
+        # The count of units is noisy too, which the last term allows for.
+        doubt = count_scale(allowance.mu) * math.sqrt(len(names) + 3)
+        counts += [other if other > 2 * doubt or not names else 0, common.get(_MISSING, 0)]
+        return Column(name=column.name, kind="category", categories=names, shares=_shares(np.array(counts)))
+
+    def _distinct_share(self, column: Column) -> float:
+        distinct = category_keys(self.cells[column.name]).n_unique()
+        noisy = noisy_counts(np.array([distinct]), self.spend(self.DISTINCT))
+        return float(noisy.values[0]) / self.units
+
+    def _is_counter(self, column: Column) -> bool:
+        """Whole numbers that are nearly all different although there's hardly room for that."""
+        if column.kind != "number" or not column.whole_numbers or not column.bins:
+            return False
+        room = (column.bins[-1] - column.bins[0]) / self.units
+        return 0.6 < room < 2 and self._distinct_share(column) > 0.9
+
+
+def _format_is_open(column: Column) -> bool:
+    return column.kind is None or {"number": column.decimal, "date": column.date_order}.get(column.kind, "") is None
+
+
+def _mostly_whole(counts: Floats, noise: float, decimal: str) -> bool:
+    ambiguous = Shape.AMBIGUOUS_POINT if decimal == "." else Shape.AMBIGUOUS_COMMA
+    fractions = counts[[Shape.DECIMAL_POINT, Shape.DECIMAL_COMMA, ambiguous]]
+    return bool(fractions.max() < max(3 * noise, 0.005 * counts[Shape.INTEGER]))
+
+
+def _tally(texts: pl.Series) -> dict[str, int]:
+    short = texts.fill_null(_MISSING).alias("text")
+    return dict(short.filter(short.str.len_chars() <= _LONGEST_CATEGORY).value_counts().iter_rows())
+
+
+def _keys(texts: list[str]) -> list[str | None]:
+    return category_keys(pl.Series(texts, dtype=pl.String)).to_list()
+
+
+def _shares(counts: Floats) -> list[float]:
+    counts = np.maximum(counts, 0) + 1e-9
+    return (counts / counts.sum()).round(5).tolist()

@@ -1,0 +1,139 @@
+"""Where a column's numbers lie, learned privately with no bounds given."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.mechanisms import noisy_counts
+
+Floats = NDArray[np.float64]
+
+_SMALLEST_EXPONENT, _LARGEST_EXPONENT = -32, 64
+_ROUNDS = 3
+_MOST_CELLS = 128
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A noisy histogram of the values present, taken as even inside each cell. Everything in it is released."""
+
+    edges: Floats
+    counts: Floats
+    whole_numbers: bool
+
+    @property
+    def _cumulative(self) -> Floats:
+        # The small addition keeps the counts strictly rising, so that they can be inverted.
+        return np.concatenate([[0], np.cumsum(self.counts + 1e-9)])
+
+    def quantiles(self, levels: Floats) -> Floats:
+        return np.interp(levels * self._cumulative[-1], self._cumulative, self.edges)
+
+    def refitted(self, edges: Floats, counts: Floats) -> "Distribution":
+        """The distribution that has these counts, and keeps its present shape inside each of their cells."""
+        joined = np.union1d(edges, self.edges[(self.edges > edges[0]) & (self.edges < edges[-1])])
+        before = np.diff(np.interp(joined, self.edges, self._cumulative)) + 1e-9
+        cell = np.searchsorted(edges, joined[:-1], side="right") - 1
+        return Distribution(joined, before * (counts / np.bincount(cell, before))[cell], self.whole_numbers)
+
+    def sample(self) -> Floats:
+        """Evenly spaced quantiles, to stand in for the column when averaging."""
+        values = self.quantiles((np.arange(2000) + 0.5) / 2000)
+        return values.round() if self.whole_numbers else values
+
+    def knots(self, most: int, least_count: float) -> Floats:
+        """Up to `most` + 1 rising values with similar numbers of units between them, and no fewer than `least_count`.
+
+        A value that most units share, such as zero, counts as one interval, so the others still get theirs.
+        """
+        step = self.counts.sum() / most
+        for _ in range(8):
+            capped = np.minimum(self.counts, 1.5 * step)
+            step = max(capped.sum() / most, least_count)
+        intervals = max(2, round(capped.sum() / step))
+        # The outermost knots stay a little inside, where there are still enough units to learn an effect.
+        margin = min(0.25 * least_count / max(capped.sum(), 1), 0.2 / intervals)
+        levels = np.linspace(margin, 1 - margin, intervals + 1)
+        knots = Distribution(self.edges, capped, self.whole_numbers).quantiles(levels)
+        if self.whole_numbers:
+            return np.unique(knots.round() + 0.0)
+        return np.unique([_shorten(knot, gap) for knot, gap in zip(knots, np.gradient(knots), strict=True)])
+
+
+def learn_distribution(
+    values: Floats, units: float, whole_numbers: bool, bounds: tuple[float, float] | None, allowance: Allowance
+) -> Distribution | None:
+    """Zoom in on the values with a few noisy histograms, each on the quantiles of the one before.
+
+    Costs `allowance`, provided that `values` has one entry a unit (NaN if missing) and that the other arguments,
+    the count of `units` included, are public or noisy. Without `bounds` the first histogram is on a fixed
+    logarithmic grid. Returns None if nothing stands out from the noise.
+    """
+    each_round = allowance.share(1 / (_ROUNDS if bounds is None else _ROUNDS - 1))
+    if bounds is None:
+        distribution = _locate(values, units, whole_numbers, each_round)
+        if distribution is None:
+            return None
+    else:
+        padding = 0.5 if whole_numbers else 0
+        edges = np.array([bounds[0] - padding, bounds[1] + padding])
+        distribution = Distribution(edges, np.array([units]), whole_numbers)
+    for _ in range(_ROUNDS - 1):
+        edges = _finer_edges(distribution, int(np.clip(distribution.counts.sum() * each_round.mu / 3, 5, _MOST_CELLS)))
+        # Values past the ends are counted in the outermost cells.
+        noisy = noisy_counts(tally(values, edges[1:-1]), each_round)
+        missing = noisy.values[-1] if noisy.values[-1] > 2.5 * noisy.deviation else 0
+        distribution = distribution.refitted(edges, to_total(noisy.values[:-1], max(units - missing, 1)))
+    return distribution
+
+
+def tally(values: Floats, cuts: Floats) -> NDArray[np.int64]:
+    """Counts in the cells that `cuts` divide the line into, then the count of NaN. A value falls in one cell."""
+    cells = np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values, side="right"))
+    return np.bincount(cells, minlength=len(cuts) + 2)
+
+
+def to_total(counts: Floats, total: float) -> Floats:
+    """The nearest counts that are non-negative and add up to `total`."""
+    falling = np.sort(counts)[::-1]
+    cuts = (np.cumsum(falling) - total) / np.arange(1, len(counts) + 1)
+    return np.maximum(counts - cuts[np.flatnonzero(falling > cuts)[-1]], 0)
+
+
+def _locate(values: Floats, units: float, whole_numbers: bool, allowance: Allowance) -> Distribution | None:
+    clarity = units * allowance.mu
+    # Wider cells hold more units, which they need to stand out when the table is small.
+    octaves = 1 if clarity > 120 else 2 if clarity > 30 else 4
+    positive = 2.0 ** np.arange(0 if whole_numbers else _SMALLEST_EXPONENT, _LARGEST_EXPONENT + 1, octaves)
+    positive -= 0.5 if whole_numbers else 0
+    edges = np.concatenate([-positive[::-1], positive])
+    noisy = noisy_counts(tally(values, edges[1:-1]), allowance)
+    counts = noisy.values[:-1]
+    heights = counts / noisy.deviation
+    found = heights > 3.8
+    if not found.any():
+        return None
+    # Beside a cell that is surely occupied, weaker evidence is enough.
+    for _ in range(3):
+        found |= (np.convolve(found, [1, 1, 1], "same") > 0) & (heights > 2)
+    first, last = np.flatnonzero(found)[[0, -1]]
+    return Distribution(edges[first : last + 2], np.where(found, counts, 0)[first : last + 1], whole_numbers)
+
+
+def _finer_edges(distribution: Distribution, cells: int) -> Floats:
+    occupied = np.flatnonzero(distribution.counts)
+    ends = distribution.edges[[occupied[0], occupied[-1] + 1]]
+    inner = distribution.quantiles(np.arange(1, cells) / cells)
+    if distribution.whole_numbers:
+        # A value hit by several quantiles is a common one, and gets a cell to itself.
+        values, hits = np.unique(inner.round(), return_counts=True)
+        inner = np.concatenate([values + 0.5, values[hits > 1] - 0.5])
+    return np.unique(np.concatenate([ends, inner]))
+
+
+def _shorten(knot: float, gap: float) -> float:
+    """Drop the digits that are far finer than the distance to the next knot."""
+    return float(round(knot, min(9, 1 - math.floor(math.log10(max(gap, 1e-12)))))) + 0.0

@@ -1,0 +1,57 @@
+"""Which rows belong to which protected unit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushfit.privacy.randomness import pick_below
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Units:
+    """Unit i owns `rows[starts[i] : starts[i] + sizes[i]]`. Its length is exact, and must never shape a release."""
+
+    rows: Indices
+    starts: Indices
+    sizes: Indices
+
+    @classmethod
+    def of_rows(cls, count: int) -> "Units":
+        return cls(np.arange(count), np.arange(count), np.ones(count, dtype=np.int64))
+
+    @classmethod
+    def of_keys(cls, keys: pl.Series) -> "Units":
+        """Rows with equal keys make one unit. No key may be missing."""
+        codes = keys.rank("dense").to_numpy().astype(np.int64) - 1
+        sizes = np.bincount(codes)
+        return cls(np.argsort(codes, kind="stable"), np.cumsum(sizes) - sizes, sizes)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def select(self, chosen: Indices | NDArray[np.bool_]) -> "Units":
+        sizes = self.sizes[chosen]
+        starts = np.cumsum(sizes) - sizes
+        within = np.arange(sizes.sum()) - np.repeat(starts, sizes)
+        return Units(self.rows[np.repeat(self.starts[chosen], sizes) + within], starts, sizes)
+
+    def owners(self) -> Indices:
+        """The unit of each entry of `rows`."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def first_rows(self) -> Indices:
+        return self.rows[self.starts]
+
+    def one_row_each(self) -> Indices:
+        """A secretly chosen row of each unit, so that a unit moves one cell of a histogram by one."""
+        return self.rows[self.starts + pick_below(self.sizes)]
+
+    def totals(self, values: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Each unit's sum of `values`, which has one line for each entry of `rows`."""
+        if not len(self):
+            return np.zeros((0, *values.shape[1:]))
+        return np.add.reduceat(values, self.starts, axis=0, dtype=np.float64)

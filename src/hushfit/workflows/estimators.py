@@ -1,0 +1,138 @@
+"""scikit-learn estimators. Every `fit` is a whole run, and is charged."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from hushfit.errors import InputError
+from hushfit.io.cells import category_keys
+from hushfit.io.table import ReadOptions, fold_name, read_table
+from hushfit.workflows.predict import predict_table
+from hushfit.workflows.table_job import SchemaSource
+from hushfit.workflows.train import train
+
+
+class _PrivateEstimator(BaseEstimator):
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        *,
+        delta: float | None = None,
+        budget: str | None = None,
+        unit: str | None = None,
+        schema: SchemaSource | None = None,
+        categorical: Sequence[str] = (),
+        drop: Sequence[str] = (),
+        keep: Sequence[str] = (),
+    ) -> None:
+        self.epsilon = epsilon
+        self.delta = delta
+        self.budget = budget
+        self.unit = unit
+        self.schema = schema
+        self.categorical = categorical
+        self.drop = drop
+        self.keep = keep
+
+    def save(self, out: str | os.PathLike[str]) -> Path:
+        """Write the usual run folder. It costs nothing more."""
+        check_is_fitted(self)
+        return self.run_.save(out)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.non_deterministic = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _fit(self, X: Any, y: Any, task: str) -> None:
+        features = _cells(X)
+        target = str(getattr(y, "name", None) or "target")
+        while fold_name(target) in map(fold_name, features.columns):
+            target += " (target)"
+        outcomes = _cells(y.to_frame() if hasattr(y, "to_frame") else y, column_allowed=True)
+        if outcomes.shape != (features.height, 1):
+            raise InputError("y must be one column, with a value for each row of X.")
+        table = features.with_columns(outcomes.to_series().alias(target))
+        self.run_ = train(table, target, task=task, progress=False, **self.get_params())
+        self.n_features_in_ = features.width
+        self._names = features.columns
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.array(features.columns, dtype=object)
+
+    def _predictions(self, X: Any) -> pl.DataFrame:
+        check_is_fitted(self)
+        cells = _cells(X)
+        if not (hasattr(X, "columns") and hasattr(self, "feature_names_in_")):
+            if cells.width != self.n_features_in_:
+                raise InputError(f"X has {cells.width} columns, but the model was fitted on {self.n_features_in_}.")
+            cells.columns = self._names
+        return predict_table(self.run_.model, cells, ReadOptions())
+
+
+class PrivateClassifier(ClassifierMixin, _PrivateEstimator):
+    """A differentially private classifier that takes raw columns: text, numbers, dates and missing values.
+
+    The fitted estimator is (ε, δ)-DP as `hushfit.train` states, and holds none of the data. `classes_` is learned
+    with noise, so it lacks a class that is too rare. Steps fitted ahead of it in a pipeline are outside ε.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._fit(X, y, "classification")
+        classes = _as_type_of(y, self.run_.model.task.classes or ())
+        self._order = np.argsort(classes)
+        self.classes_ = classes[self._order]
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._predictions(X).drop("prediction").to_numpy()[:, self._order]
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class PrivateRegressor(RegressorMixin, _PrivateEstimator):
+    """A differentially private regressor, otherwise like `PrivateClassifier`."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._fit(X, y, "regression")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictions(X)["prediction"].to_numpy(writable=True)
+
+
+def _cells(data: Any, column_allowed: bool = False) -> pl.DataFrame:
+    """A frame or an array as columns of text. An array's columns are named x0, x1 and so on."""
+    pandas = sys.modules.get("pandas")
+    if not isinstance(data, pl.DataFrame) and not (pandas and isinstance(data, pandas.DataFrame)):
+        array = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
+        array = array[:, None] if column_allowed and array.ndim == 1 else array
+        if array.ndim != 2:
+            raise InputError("X must be a frame or a dense array with a row for each record.")
+        data = pl.DataFrame(
+            [
+                pl.Series(f"x{index}", values, dtype=pl.Object if values.dtype == object else None)
+                for index, values in enumerate(array.T)
+            ]
+        )
+    return read_table(data).cells
+
+
+def _as_type_of(y: Any, classes: Sequence[str]) -> np.ndarray:
+    """The learned classes in the type of the caller's labels, which is taken to be public."""
+    keys = category_keys(pl.Series(classes))
+    labels = np.asarray(y).ravel()
+    kind = np.array(labels[[label is not None for label in labels]][:1].tolist()).dtype.kind
+    if kind == "b":
+        return (keys == "true").to_numpy()
+    numbers = keys.cast(pl.Float64 if kind == "f" else pl.Int64, strict=False)
+    return numbers.to_numpy() if kind in "iuf" and not numbers.null_count() else np.array(classes, dtype=object)

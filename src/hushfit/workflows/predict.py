@@ -1,0 +1,91 @@
+"""Predictions of a released table model. They are post-processing, so they cost no budget."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io.cells import ColumnFormat, category_keys, count_shapes, guess_format
+from hushfit.io.table import ReadOptions, Table, fold_name, read_table
+from hushfit.io.terminal import say
+from hushfit.tables.encoding import encode
+from hushfit.tables.levels import numbers_of
+from hushfit.tables.model import TableModel
+from hushfit.tables.schema import Column, Task
+
+_ENOUGH_TO_JUDGE = 20
+
+
+def predict_table(model: TableModel, data: Any, options: ReadOptions) -> pl.DataFrame:
+    """Predictions with the classes as text, spelt as in the training table."""
+    names = [column.name for column in model.schema.columns]
+    table = read_table(data, options, expected_columns=names, keep_empty_rows=True)
+    for note in table.notes:
+        say(note)
+    cells = _matched(table, [column.name for column in model.schema.features])
+    features = tuple(_as_written(column, cells[column.name]) for column in model.schema.features)
+    places = encode(cells, model.schema.model_copy(update={"columns": features}))
+    predictions, classes = model.predictions(places), model.task.classes
+    if classes is None:
+        return pl.DataFrame({"prediction": predictions[:, 0]})
+    return pl.DataFrame(
+        {"prediction": pl.Series(classes).gather(predictions.argmax(axis=1))}
+        | {f"p_{name}": predictions[:, index] for index, name in enumerate(classes)}
+    )
+
+
+def to_native(predictions: pl.DataFrame, task: Task, like: Any) -> Any:
+    """Classes that are integers or booleans as such, in the caller's kind of frame."""
+    if task.classes is not None:
+        predictions = predictions.with_columns(pl.col("prediction").replace_strict(task.classes, _typed(task.classes)))
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(like, pandas.DataFrame):
+        return pandas.DataFrame({column.name: column.to_numpy() for column in predictions}, index=like.index)
+    return predictions
+
+
+def to_csv(predictions: pl.DataFrame) -> str:
+    """A class that a spreadsheet would run as a formula gets a leading apostrophe."""
+    label = pl.col("prediction")
+    if predictions["prediction"].dtype == pl.String:
+        is_formula = label.str.contains(r"^[=+\-@\t\r]") & label.cast(pl.Float64, strict=False).is_null()
+        predictions = predictions.with_columns(prediction=pl.when(is_formula).then("'" + label).otherwise(label))
+    return predictions.write_csv()
+
+
+def _matched(table: Table, wanted: list[str]) -> pl.DataFrame:
+    present = {fold_name(name) for name in table.cells.columns}
+    if absent := [name for name in wanted if fold_name(name) not in present]:
+        raise InputError(
+            f"The table lacks columns that the model needs: {', '.join(map(repr, absent))}. "
+            "Add them, with empty cells where the values are unknown."
+        )
+    return pl.DataFrame({name: table.cells[table.column(name)] for name in wanted}) if wanted else table.cells
+
+
+def _as_written(column: Column, cells: pl.Series) -> Column:
+    """The column with this table's own decimal mark or date order, where its cells show one."""
+    if column.kind == "category":
+        keys = category_keys(cells).drop_nulls()
+        filled, strange = len(keys), int((~keys.is_in(column.keys)).sum())
+        expected = (column.shares or (0, 0))[-2] / max(1 - (column.shares or (0,))[-1], 1e-9)
+    else:
+        trained = ColumnFormat("empty", column.decimal or ".", column.date_order or "dmy")
+        found = guess_format(count_shapes(cells), default=trained)
+        column = column.model_copy(update={"decimal": found.decimal, "date_order": found.date_order})
+        filled = category_keys(cells).count()
+        strange, expected = filled - int(np.isfinite(numbers_of(cells, column)).sum()), 0
+    if filled >= _ENOUGH_TO_JUDGE and strange / filled > expected + 0.5:
+        say(f"Most values of {column.name!r} are unlike those that the model learned from, so it can't use them.")
+    return column
+
+
+def _typed(classes: tuple[str, ...]) -> list[Any]:
+    keys = category_keys(pl.Series(classes))
+    if set(keys) == {"true", "false"}:
+        return (keys == "true").to_list()
+    integers = keys.cast(pl.Int64, strict=False)
+    padded = any(name.startswith("0") and name[1:2].isdigit() for name in classes)
+    return list(classes) if integers.null_count() or padded else integers.to_list()

@@ -1,0 +1,126 @@
+"""What every kind of run has in common: an identity, a label, and the files of its folder."""
+
+import datetime
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from hushfit.errors import PolicyError
+from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon
+from hushfit.io.run_folder import Destination
+from hushfit.io.text import fold_name
+from hushfit.ledger import Charge, Quote, Request
+from hushfit.privacy.plan import Plan
+from hushfit.tables.schema import Schema
+from hushfit.workflows.journal import Journal
+
+
+def new_run_id() -> str:
+    return f"{datetime.datetime.now(datetime.UTC):%Y%m%d}-{secrets.token_hex(5)}"
+
+
+def label_epsilon(request: Request, quote: Quote, reused: Sequence[Cost]) -> float:
+    """The ε of the run together with the earlier releases that it builds on. Call it before charging: it may refuse."""
+    for cost in reused:
+        if fold_name(cost.unit) != fold_name(request.unit):
+            raise PolicyError(
+                f"Run {cost.run} protected the unit {cost.unit!r}, and this one protects {request.unit!r}, so one "
+                "label can't cover both. Run without its schema or, if that was learned from other people, remove "
+                "`learned_by` from it. Nothing was charged."
+            )
+    return total_epsilon([_cost(request, quote), *reused], quote.delta) if reused else float(request.epsilon)
+
+
+def make_label(
+    request: Request, charge: Charge, reused: Sequence[Cost], plan: Plan, clip: float, **facts: Any
+) -> Label:
+    """`facts` are the label's remaining fields. Each must be public, or noisy and paid for by `charge`."""
+    limits = [
+        "Facts about groups. The model can show that people like you tend to have some trait, whether or not you "
+        "were in the data.",
+        "Anything else made from the same data: the internal folder, and work done outside Hushfit.",
+        "The weights still deserve access control. The guarantee bounds what they reveal; it doesn't make that nil.",
+    ]
+    if charge.looks:
+        limits.append(
+            f"Choices made after the {charge.looks} earlier uncharged look{'s' * (charge.looks > 1)} at this data, "
+            "such as which columns or settings to use. They are outside ε."
+        )
+    return Label(
+        run=request.run_id,
+        hushfit=version("hushfit"),
+        epsilon=label_epsilon(request, charge, reused),
+        delta=charge.delta,
+        mu=math.sqrt(charge.allowance.mu_squared + sum(cost.mu_squared for cost in reused)),
+        unit=request.unit,
+        budget=charge.budget,
+        charged_epsilon=request.epsilon,
+        charged=_cost(request, charge),
+        reused=tuple(reused),
+        earlier_looks=charge.looks,
+        plan=PlanRecord(
+            sampling_rate=plan.sampling_rate,
+            steps=plan.steps,
+            noise_multiplier=plan.noise_multiplier,
+            divisor=plan.divisor,
+            mu_squared=plan.allowance.mu_squared,
+            slack=plan.allowance.slack,
+            clip=clip,
+        ),
+        not_covered=tuple(limits),
+        privacy_unit_description=(
+            "One row. Someone with several rows is protected less."
+            if request.unit == "row"
+            else f"All rows with the same “{request.unit}”. Someone with several such IDs is protected less."
+        ),
+        **facts,
+    )
+
+
+def now() -> str:
+    return f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+@dataclass
+class Draft:
+    """A finished run that isn't on disk yet. Only the label, the schema and the weights go into `release/`."""
+
+    label: Label
+    schema: Schema | None
+    weights: bytes
+    charge: Charge
+    plan: Plan
+    journal: Journal
+    warnings: Sequence[str] = ()
+    more_internal: Mapping[str, bytes] = field(default_factory=dict)
+
+    def publish(self, destination: Destination) -> None:
+        from hushfit.evidence import accounting, pages
+
+        points = accounting.accounting_of(self.label, self.plan)
+        release = {"label.json": self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
+        if self.schema is not None:
+            release["schema.json"] = self.schema.to_json()
+        internal = {
+            "report.html": pages.report(self.label, self.schema, self.charge, points, warnings=self.warnings),
+            "accounting.csv": accounting.to_csv(points),
+            "run.log": self.journal.text(),
+        }
+        wanted = destination.path
+        destination.publish(
+            {"model.safetensors": self.weights, **_encoded(release)}, {**_encoded(internal), **self.more_internal}
+        )
+        if destination.path != wanted:
+            self.journal.note(f"Something else took {wanted} meanwhile, so the run is in {destination.path}.")
+
+
+def _cost(request: Request, quote: Quote) -> Cost:
+    allowance = quote.allowance
+    return Cost(run=request.run_id, unit=request.unit, mu_squared=allowance.mu_squared, slack=allowance.slack)
+
+
+def _encoded(texts: Mapping[str, str]) -> dict[str, bytes]:
+    return {name: text.encode() for name, text in texts.items()}

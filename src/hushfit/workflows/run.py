@@ -1,0 +1,79 @@
+"""A finished run, from Python. Opening one and predicting with it needs no torch."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from hushfit.errors import InputError
+from hushfit.evidence.label import Label, read_label
+from hushfit.io.run_folder import Destination, find_release
+from hushfit.io.table import ReadOptions
+from hushfit.tables.model import TableModel
+from hushfit.tables.schema import Schema, read_schema
+from hushfit.workflows.predict import predict_table, to_native
+
+if TYPE_CHECKING:
+    from hushfit.workflows.release import Draft
+
+
+class Run:
+    """A private model with its label. Using it costs no budget. `path` is None until the run is saved."""
+
+    def __init__(
+        self, label: Label, model: TableModel, *, path: Path | None = None, draft: "Draft | None" = None
+    ) -> None:
+        self.label, self.model, self.path, self._draft = label, model, path, draft
+
+    @property
+    def epsilon(self) -> float:
+        return self.label.epsilon
+
+    @property
+    def schema(self) -> Schema:
+        return self.model.schema
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Noisy quality on held-out units. `label.metrics` has the intervals."""
+        return {name: metric.value for name, metric in self.label.metrics.items()}
+
+    def predict(self, data: Any, **reading: Any) -> Any:
+        """One row for each row of `data`: `prediction`, and for a classifier `p_<class>`.
+
+        `data` is a path or a frame, whose columns are matched by name. A pandas frame gives a pandas frame with the
+        same index, and anything else a Polars frame. `reading` takes `encoding`, `separator`, `header_line`, `sheet`.
+        """
+        return to_native(predict_table(self.model, data, ReadOptions(**reading)), self.model.task, like=data)
+
+    def save(self, out: str | os.PathLike[str]) -> Path:
+        with Destination(out) as destination:
+            return self.publish(destination)
+
+    def publish(self, destination: Destination) -> Path:
+        if self._draft is None:
+            raise InputError(f"This run is already saved, in {self.path}. Copy that folder to have another.")
+        self._draft.publish(destination)
+        self.path = destination.path
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"Run({self.label.run}, ε={self.epsilon:g}, δ={self.label.delta:g}, budget={self.label.budget!r})"
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder, or its `release/` alone."""
+    release = find_release(path)
+    label, schema = read_label(release / "label.json"), read_schema(release / "schema.json")
+    damaged = InputError(f"The model in {release} is damaged, or doesn't belong with its schema. Copy the run again.")
+    if schema.task is None or any(column.shares is None for column in schema.columns if column.kind != "dropped"):
+        raise damaged
+    try:
+        model = TableModel(schema, **safetensors.numpy.load((release / "model.safetensors").read_bytes()))
+    except (OSError, SafetensorError, TypeError, KeyError):
+        raise damaged from None
+    if not model.fits_schema():
+        raise damaged
+    return Run(label, model, path=Path(path))

@@ -1,0 +1,121 @@
+"""A table and the user's wishes for it, read and checked. Nothing here is charged or noisy."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfit.evidence.label import Cost
+from hushfit.io.cells import category_keys
+from hushfit.io.table import ReadOptions, Table, read_table
+from hushfit.io.terminal import say
+from hushfit.ledger import Request, fingerprint, row_identities, unit_identities
+from hushfit.ledger.records import check_terms
+from hushfit.privacy.gdp import Allowance
+from hushfit.tables.checks import check_size, check_target, find_units
+from hushfit.tables.declaration import TaskKind, declare
+from hushfit.tables.schema import Schema, read_schema
+from hushfit.tables.units import Units
+from hushfit.workflows.release import new_run_id
+
+SchemaSource = str | Path | dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """The options of `hushfit train`. docs/training-tables.md describes each."""
+
+    target: str
+    epsilon: float = 1.0
+    delta: float | None = None
+    budget: str | None = None
+    unit: str | None = None
+    positive: Any = None
+    task: TaskKind | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    schema: SchemaSource | None = None
+    distinct: bool = False
+    encoding: str | None = None
+    separator: str | None = None
+    header_line: int | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class TableJob:
+    options: TableOptions
+    table: Table
+    unit_column: str | None
+    units: Units
+    declared: Schema
+    keep: frozenset[str]
+
+    @classmethod
+    def read(cls, data: Any, options: TableOptions) -> "TableJob":
+        check_terms(options.epsilon, options.delta, options.unit)
+        schema = Schema() if options.schema is None else read_schema(options.schema)
+        table = read_declared(data, schema, ReadOptions(**{name: getattr(options, name) for name in _READING}))
+        for note in table.notes:
+            say(note)
+        target, keep = table.column(str(options.target)), _names(options.keep)
+        unit_column, units = find_units(table, options.unit, target)
+        declared = declare(
+            table,
+            schema,
+            target=target,
+            unit=unit_column,
+            positive=None if options.positive is None else str(options.positive),
+            task=options.task,
+            drop=_names(options.drop),
+            keep=keep,
+            categorical=_names(options.categorical),
+        )
+        return cls(options, table, unit_column, units, declared, frozenset(map(table.column, keep)))
+
+    @property
+    def reused(self) -> list[Cost]:
+        return [Cost.model_validate(source) for source in self.declared.learned_by]
+
+    def request(self, action: str) -> Request:
+        assert self.declared.task is not None
+        return Request(
+            epsilon=self.options.epsilon,
+            delta=self.options.delta,
+            unit=self.unit_column or "row",
+            budget=self.options.budget,
+            fingerprint=fingerprint(self.table, self.unit_column),
+            action=action,
+            run_id=new_run_id(),
+            details={"target": self.declared.task.target},
+            distinct=self.options.distinct,
+        )
+
+    def check(self, allowance: Allowance, delta: float) -> None:
+        check_size(self.units, self.declared, allowance, delta)
+        check_target(self.table, self.units, self.declared, allowance, delta)
+
+    def identities(self) -> NDArray[np.uint64]:
+        """For each row, the identity of its unit."""
+        if self.unit_column is None:
+            return row_identities(self.table)
+        return unit_identities(category_keys(self.table.cells[self.unit_column]))
+
+
+_READING = [field.name for field in dataclasses.fields(ReadOptions)]
+
+
+def read_declared(data: Any, schema: Schema, options: ReadOptions) -> Table:
+    """Read a table as the options say, and where they're silent as the schema says."""
+    said = schema.reading.model_dump() if schema.reading else {}
+    said |= {name: value for name, value in vars(options).items() if value is not None}
+    return read_table(data, ReadOptions(**said), expected_columns=[column.name for column in schema.columns])
+
+
+def _names(names: str | Iterable[Any] | None) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in (() if names is None else names)]
