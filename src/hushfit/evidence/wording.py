@@ -106,6 +106,6 @@ def _percent_up(share: float) -> str:
 def _use(column: Column) -> str:
     if column.kind == "category":
         count = len(column.categories or ())
-        return f"a category: {count} common value{'s' * (count != 1)}, with the rest pooled"
+        return f"a category, with {count} common value{'s' * (count != 1)}"
     detail = ", with its weekday and month" if column.kind == "date" else ""
-    return f"a {column.kind}, followed at {len(column.bins or ())} points{detail}"
+    return f"a {column.kind}, in {len(column.bins or ())} bins{detail}"

@@ -26,7 +26,7 @@ def basis_for(term: Term, clarity: float) -> Floats:
 
 
 def _smooth_prior(shares: Floats) -> Floats:
-    """The covariance of a slightly persistent random walk along the bins, with an effect of its own for missing cells."""
+    """The covariance of a fairly smooth random walk along the bins, with a separate effect for missing cells."""
     present = (shares[:-1] + 1e-9) / (shares[:-1] + 1e-9).sum()
     ranks = np.cumsum(present) - present / 2
     position = 0.3 * ranks + 0.7 * np.linspace(0, 1, len(present))

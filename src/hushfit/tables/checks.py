@@ -127,9 +127,10 @@ def _check_classes_show(written: pl.Series, column: Column, labels: Allowance, w
     if sure.height < 2 or sure["size"].sum() < written.count() / 2:
         enough = max(1, int((classes["size"].cum_sum() < written.count() / 2).sum()))
         smallest = classes["top"][enough] if enough < classes.height else 1
+        larger = _larger_epsilon(1.3 * whole.mu * needed / smallest, delta)
         raise InputError(
             f"The classes of {column.name!r} are too small to be found under noise: at this ε each needs about "
-            f"{_round_up(needed):,} units. What would work: {_larger_epsilon(1.3 * whole.mu * needed / smallest, delta)}"
+            f"{_round_up(needed):,} units. What would work: {larger}"
             "naming one class with --positive, or listing them in a --schema. Nothing was charged."
         )
 

@@ -38,8 +38,11 @@ class Fit:
 
 def held_out_share(schema: Schema) -> float:
     """Enough units to measure quality to a point or two, as long as most are left for training."""
-    assert schema.count is not None
-    return round(float(np.clip(2500 / schema.count, 0.05, 0.15)), 3)
+    assert schema.count is not None and schema.task is not None
+    wanted = 2500 * (1.5 if (schema.rows_per_unit or 1) > 1 else 1)
+    if schema.task.kind == "binary":
+        wanted *= float(np.clip(0.2 / class_shares(schema).min(), 1, 1.5))
+    return round(float(np.clip(wanted / schema.count, 0.05, 0.15)), 3)
 
 
 def split(units: Units, identities: NDArray[np.uint64], key: bytes, schema: Schema) -> tuple[Units, Units]:

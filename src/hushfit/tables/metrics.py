@@ -1,6 +1,7 @@
 """A model's quality on the held-out units, with noise, and with intervals for both the noise and the sampling."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +38,14 @@ def measure(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Es
             "accuracy": expected.argmax(axis=1) == targets.argmax(axis=1),
             "brier": ((expected - targets) ** 2).sum(axis=1) / 2,
         }
-        return {name: _estimate(draws) for name, draws in _means(figures, part, rows, allowance).items()}
+        return {name: _estimate(draws) for name, draws in _means(figures, figures, part, rows, allowance).items()}
     figures = {
         "accuracy": (expected[:, 0] > 0.5) == targets[:, 0],
         "brier": (expected - targets)[:, 0] ** 2,
         "mean_prediction": expected[:, 0],
         "observed_rate": targets[:, 0],
     }
-    means = _means(figures, part, rows, allowance.share(0.3))
+    means = _means(figures, (), part, rows, allowance.share(0.3))
     return {"auc": _auc(model, part, rows, allowance.share(0.7))} | {name: _estimate(means[name]) for name in means}
 
 
@@ -54,7 +55,7 @@ def _regression(
     error = np.minimum(np.abs(expected - actual) / LARGEST_ERROR, 1)
     centred = np.clip(actual / LARGEST_ERROR, -1, 1)
     figures = {"error": error, "square": error**2, "level": (centred + 1) / 2, "level_square": centred**2}
-    means = _means(figures, part, rows, allowance)
+    means = _means(figures, ("square", "level_square"), part, rows, allowance)
     variance = means["level_square"] - (2 * means["level"] - 1) ** 2
     return {
         "r2": _estimate(np.maximum(1 - means["square"] / np.maximum(variance, 1e-3), -1)),
@@ -63,16 +64,22 @@ def _regression(
     }
 
 
-def _means(figures: dict[str, np.ndarray], part: Part, rows: int, allowance: Allowance) -> dict[str, Floats]:
-    """For each figure in [0, 1], its noisy mean per row, followed by draws of what the true mean might be."""
-    values = np.column_stack([*figures.values(), np.ones(len(part.targets))])
-    # Typical rows are far from all ones, but a bound that never clips a single row keeps the means unbiased.
-    noisy = part.release(values, math.sqrt(values.shape[1]) * rows, allowance)
-    count = max(noisy.values[-1], noisy.deviation)
-    means = np.clip(noisy.values[:-1] / count, 0, 1)
+def _means(
+    figures: dict[str, np.ndarray], main: Collection[str], part: Part, rows: int, allowance: Allowance
+) -> dict[str, Floats]:
+    """For each figure in [0, 1], its noisy mean per row, followed by draws of what the true mean might be.
+
+    The `main` figures get most of the allowance. The bound never clips a single row, so the means are unbiased.
+    """
+    weights = np.array([1 if name in main else 0.4 for name in figures] + [0.4])
+    values = np.column_stack([*figures.values(), np.ones(len(part.targets))]) * weights
+    noisy = part.release(values, float(np.linalg.norm(weights)) * rows, allowance)
+    totals, noise = noisy.values / weights, noisy.deviation / weights
+    count = max(totals[-1], noise[-1])
+    means = np.clip(totals[:-1] / count, 0, 1)
     # No figure in [0, 1] varies more than a coin with its mean, and no unit tells less than one row.
-    doubt = np.sqrt(means * (1 - means) / min(part.count, count) + (noisy.deviation / count) ** 2 * (1 + means**2))
-    return dict(zip(figures, np.clip(_around(noisy.values[:-1] / count, doubt), 0, 1).T, strict=True))
+    doubt = means * (1 - means) / min(part.count, count) + (noise[:-1] ** 2 + (means * noise[-1]) ** 2) / count**2
+    return dict(zip(figures, np.clip(_around(totals[:-1] / count, np.sqrt(doubt)), 0, 1).T, strict=True))
 
 
 def _auc(model: TableModel, part: Part, rows: int, allowance: Allowance) -> Estimate:
