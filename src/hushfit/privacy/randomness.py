@@ -19,9 +19,13 @@ class Keystream:
 
     def words(self, count: int) -> NDArray[np.uint64]:
         words = np.zeros(count, dtype=np.uint64)
-        buffer = words.view(np.uint8).data
-        self._cipher.update_into(buffer, buffer)
+        self.scramble(words)
         return words
+
+    def scramble(self, array: NDArray[np.integer]) -> None:
+        """XOR the next bytes of the stream into a contiguous array, which makes it fresh whatever it held before."""
+        buffer = array.view(np.uint8).data
+        self._cipher.update_into(buffer, buffer)
 
 
 def poisson_sample(population: int, rate: float) -> NDArray[np.intp]:

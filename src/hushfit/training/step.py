@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hushfit.privacy.gradient_noise import add_gaussian_noise
+from hushfit.privacy.gradient_noise import add_gaussian_noise_to_each
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.randomness import poisson_sample
 
@@ -34,4 +34,4 @@ class NoisyStep:
         if self.steps_taken >= self.plan.steps:
             raise RuntimeError("The plan is spent: every step that was charged has been taken.")
         self.steps_taken += 1
-        return [add_gaussian_noise(total, self.plan.noise_multiplier * clip, self.plan.divisor) for total in sums]
+        return add_gaussian_noise_to_each(sums, self.plan.noise_multiplier * clip, self.plan.divisor)
