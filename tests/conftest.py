@@ -1,7 +1,12 @@
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# Tests run in several processes, whose thread pools would only fight.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -31,3 +36,13 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public data sets aren't beside this checkout")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium isn't on the path")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])

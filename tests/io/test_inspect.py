@@ -6,6 +6,8 @@ import typer
 from typer.testing import CliRunner
 
 from hushfit.cli.inspect import inspect
+from hushfit.io.table import ReadOptions
+from hushfit.workflows.inspect import inspect_table
 
 
 def run(*arguments):
@@ -55,3 +57,8 @@ def test_means_and_gaps_agree_with_pandas(shared_data):
     assert {column["name"]: column["missing"] for column in columns} == frame.isna().sum().to_dict()
     means = {column["name"]: column["mean"] for column in columns if column["kind"] == "number"}
     assert means == pytest.approx(frame.mean(numeric_only=True).to_dict())
+
+
+def test_three_decimals_after_a_comma_in_a_semicolon_file(tmp_path):
+    (tmp_path / "t.csv").write_text("dose;ward\n2,500;a\n3,500;b\n")
+    assert inspect_table(tmp_path / "t.csv", ReadOptions())["columns"][0]["mean"] == 3

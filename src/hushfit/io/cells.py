@@ -118,11 +118,13 @@ def count_shapes(cells: pl.Series) -> np.ndarray:
     return np.bincount(shapes(cells), minlength=len(Shape))
 
 
-def guess_format(counts: np.ndarray, noise: float = 0.0, default: ColumnFormat | None = None) -> ColumnFormat:
+def guess_format(
+    counts: np.ndarray, noise: float = 0.0, default: ColumnFormat | None = None, separator: str | None = None
+) -> ColumnFormat:
     """A column's format from its count of each `Shape`, exact or with Gaussian noise of deviation `noise`.
 
-    It sees nothing but the counts, so it is post-processing. `default` gives the decimal mark and the date order
-    where the counts hold no evidence.
+    It sees nothing but the counts and the file's separator, so it is post-processing. `default` gives the decimal mark
+    and the date order where the counts hold no evidence.
     """
     seen = np.where(np.asarray(counts) > 3 * noise, counts, 0)
     fallback = default or ColumnFormat("empty")
@@ -133,6 +135,8 @@ def guess_format(counts: np.ndarray, noise: float = 0.0, default: ColumnFormat |
         decimal = "." if seen[Shape.DECIMAL_POINT] > seen[Shape.DECIMAL_COMMA] else ","
     elif seen[Shape.INTEGER] and abs(points - commas) >= (_ENOUGH_TO_OVERRULE if default else 1):
         decimal = "," if points > commas else "."  # beside 950, the mark in 1.234 groups thousands
+    elif separator == ";" and commas > points:
+        decimal = ","  # which is why the file doesn't separate by commas
 
     order = fallback.date_order
     if seen[Shape.DATE_DAY_FIRST] != seen[Shape.DATE_MONTH_FIRST]:

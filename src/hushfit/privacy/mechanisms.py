@@ -79,7 +79,7 @@ def clipped_total(contributions: NDArray[np.floating], bound: float) -> NDArray[
 @functools.lru_cache(maxsize=256)
 def count_scale(mu: float) -> float:
     """A scale at which discrete Gaussian noise on a count is μ-GDP. It is a little over 1/μ."""
-    scale = 1 / mu
+    scale = max(1 / mu, 0.15)  # Any narrower, and the masses below would underflow.
     while (reached := _discrete_gaussian_mu(scale)) > mu:
         scale *= min(reached / mu, 1.01) * (1 + 1e-6)
     return scale

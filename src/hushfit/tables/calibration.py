@@ -11,10 +11,10 @@ import numpy as np
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import Noisy, noisy_sum
+from hushfit.privacy.units import Units
 from hushfit.tables.encoding import typical_places
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel
-from hushfit.tables.units import Units
 
 _LIKELY_SLOPE_ERROR = 0.35
 
@@ -37,15 +37,17 @@ class Part:
 
 
 def calibrate(
-    model: TableModel, training: Part, for_shift: Allowance, held_out: Part, for_slope: Allowance
+    model: TableModel, training: Part, for_training: Allowance, held_out: Part, for_held_out: Allowance
 ) -> TableModel:
-    """Costs each training unit `for_shift` and each held-out unit `for_slope`. The parts' scores are `model`'s."""
+    """Costs the units of each part that part's allowance. The parts' scores are `model`'s."""
     fit = _Fit(model)
-    fit.move_shift(training, for_shift.share(0.2))
-    for _ in range(2):
-        fit.move_slope(held_out, for_slope.share(0.5))
-    fit.move_shift(training, for_shift.share(0.25))
-    fit.move_shift(training, for_shift.share(0.55))
+    fit.move_shift(training, for_training.share(0.15))
+    fit.move_slope(held_out, for_held_out.share(0.5))
+    fit.move_slope(held_out, for_held_out.share(0.5))
+    # Only a large table gets anything from this step, and a large table is hardly overfitted.
+    fit.move_slope(training, for_training.share(0.2))
+    fit.move_shift(training, for_training.share(0.2))
+    fit.move_shift(training, for_training.share(0.44))
     return model.adjusted(fit.slope, fit.shift)
 
 

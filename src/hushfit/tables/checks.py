@@ -14,11 +14,11 @@ from hushfit.io.cells import category_keys, count_shapes, guess_format, parse_nu
 from hushfit.io.table import Table, fold_name
 from hushfit.privacy.gdp import MAX_EPSILON, MIN_DELTA, Allowance, epsilon_for
 from hushfit.privacy.mechanisms import count_scale, key_threshold
+from hushfit.privacy.units import Units
 from hushfit.tables.identifiers import Hint, hint_for, names_people
 from hushfit.tables.preparation import label_allowance, open_weight
 from hushfit.tables.profile import MOST_CLASSES
 from hushfit.tables.schema import Column, Schema
-from hushfit.tables.units import Units
 
 _CODED_ID = r"^(?:[a-z]{1,6}[-_ ]?[0-9]{4,}|[0-9a-f]{16,})$"
 _ROUND_EPSILONS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 1.5, 2, 3, 5, 8, 10, 20, 50, MAX_EPSILON)
@@ -40,7 +40,7 @@ def find_units(table: Table, unit: str | None, target: str) -> tuple[str | None,
     keys = category_keys(table.cells[name])
     if keys.null_count():
         raise InputError(
-            f"Some rows have no {name!r} (the first is row {keys.is_null().arg_max() + 1:,} of the data), so it's "
+            f"Some rows have no {name!r} (the first is row {keys.is_null().arg_true()[0] + 1:,} of the data), so it's "
             "unknown whose they are. Fill those in or remove them. Nothing was charged."
         )
     return name, Units.of_keys(keys)
@@ -76,7 +76,7 @@ def check_target(table: Table, units: Units, declared: Schema, allowance: Allowa
             f"The target {column.name!r} is nearly empty or has a single value, so there is nothing to learn. "
             "Choose another --target."
         )
-    found = guess_format(count_shapes(cells))
+    found = guess_format(count_shapes(cells), separator=table.separator)
     kind = column.kind or found.kind
     if kind in ("date", "identifier"):
         raise InputError(f"The target {column.name!r} holds {kind}s. Choose a --target with classes or numbers.")

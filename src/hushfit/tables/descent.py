@@ -1,17 +1,17 @@
 """DP-SGD for the table model, with settings that follow from ε and the noisy count of units."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
+from hushfit.privacy.units import Units
 from hushfit.tables.encoding import Places
 from hushfit.tables.levels import Floats
 from hushfit.tables.network import Network
-from hushfit.tables.units import Units
 from hushfit.training.clipping import Clipper
 from hushfit.training.step import NoisyStep
 
@@ -39,7 +39,7 @@ def descend(
     learning rate, refocusing, averaging) reads only noisy gradients.
     """
     noisy_step, clip = NoisyStep(plan), CLIP[network.kind]
-    clipper = Clipper(network, Network.losses)  # type: ignore[arg-type]
+    clipper = Clipper(network, Network.losses)
     parameters = dict(network.named_parameters())
     optimiser = torch.optim.SGD(parameters.values(), _learning_rate(network, plan, 1), _MOMENTUM, nesterov=True)
     refocus_at = {int(fraction * plan.steps) for fraction in _REFOCUS_AT}
@@ -53,7 +53,7 @@ def descend(
             optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, strength)
 
         sums = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
-        for part in _parts(units.select(noisy_step.sample(len(units))), _VALUES_AT_ONCE // network.width):
+        for part in units.select(noisy_step.sample(len(units))).parts(_VALUES_AT_ONCE // network.width):
             batch = (*network.features(places[part.rows]), torch.from_numpy(targets[part.rows]).float())
             owners = torch.from_numpy(part.owners()) if len(part.rows) > len(part) else None
             for name, total in clipper(batch, clip, units=owners).sums.items():
@@ -76,10 +76,3 @@ def _learning_rate(network: Network, plan: Plan, strength: float) -> float:
     clarity = plan.population * plan.allowance.mu
     per_clarity, stable = (0.033, 3.0) if network.kind == "regression" else (0.058 / CLIP[network.kind], 25.0)
     return min(per_clarity * clarity / plan.steps * float(np.clip(strength, 0.25, 3)), stable)
-
-
-def _parts(batch: Units, most_rows: int) -> Iterator[Units]:
-    """The batch in pieces of bounded memory. No unit is split."""
-    pieces = batch.starts // max(most_rows, 1)
-    for piece in np.unique(pieces):
-        yield batch.select(pieces == piece)

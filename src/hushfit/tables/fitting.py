@@ -11,6 +11,7 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.purse import Purse
 from hushfit.privacy.randomness import keyed_coins
+from hushfit.privacy.units import Units
 from hushfit.tables.calibration import Part, calibrate
 from hushfit.tables.descent import CLIP, descend, plan_for
 from hushfit.tables.encoding import Places
@@ -19,7 +20,6 @@ from hushfit.tables.metrics import Estimate, measure
 from hushfit.tables.model import TableModel, as_targets
 from hushfit.tables.network import Network
 from hushfit.tables.schema import Schema
-from hushfit.tables.units import Units
 
 _SLOPE_SHARE = 0.3
 
@@ -71,7 +71,7 @@ def fit(
     training_count = schema.count - held_out_count
     training_purse, held_out_purse = Purse(allowance), Purse(allowance)
 
-    for_shift = training_purse.take(_shift_share(schema, training_count, allowance), "calibration")
+    for_calibration = training_purse.take(_calibration_share(schema, training_count, allowance), "calibration")
     plan = plan_for(training_purse.take_rest("training"), training_count)
     network = Network(schema, training_count * allowance.mu, _prior_scores(schema))
     descend(network, places, targets, training, plan, lambda: on_step(plan.steps))
@@ -79,7 +79,7 @@ def fit(
 
     seen = Part(training, model.scores(places[training.rows]), targets[training.rows], training_count)
     unseen = Part(held_out, model.scores(places[held_out.rows]), targets[held_out.rows], held_out_count)
-    model = calibrate(model, seen, for_shift, unseen, held_out_purse.take(_SLOPE_SHARE, "calibration"))
+    model = calibrate(model, seen, for_calibration, unseen, held_out_purse.take(_SLOPE_SHARE, "calibration"))
     unseen = replace(unseen, scores=model.scores(places[held_out.rows]))
     metrics = measure(model, unseen, held_out_purse.take_rest("metrics"))
     return Fit(model, metrics, plan, CLIP[schema.task.kind], training_purse.taken, held_out_purse.taken)
@@ -107,9 +107,9 @@ def class_shares(schema: Schema) -> Floats:
     return shares / shares.sum()
 
 
-def _shift_share(schema: Schema, count: float, allowance: Allowance) -> float:
+def _calibration_share(schema: Schema, count: float, allowance: Allowance) -> float:
     """What it takes to get the mean prediction within about 2% of the rate of the rarest class, within reason."""
     assert schema.task is not None
     rarest = 0.25 if schema.task.kind == "regression" else class_shares(schema).min()
     signal = 0.02 * count * rarest * allowance.mu / (schema.rows_per_unit or 1)
-    return float(np.clip(2 / signal**2, 0.015, 0.15 if schema.task.kind == "binary" else 0.06))
+    return float(np.clip(2.5 / signal**2, 0.025, 0.15 if schema.task.kind == "binary" else 0.06))

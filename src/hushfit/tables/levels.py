@@ -36,4 +36,5 @@ def level_weights(places: Floats, levels: int) -> Floats:
     """How much of `places` falls on each level."""
     below = places.astype(np.int64)
     above = places - below
-    return (np.bincount(below, 1 - above, levels + 1) + np.bincount(below + 1, above, levels + 1))[:levels]
+    weights = np.bincount(below, 1 - above, levels + 1) + np.bincount(below + 1, above, levels + 1)
+    return weights[:levels].astype(np.float64)

@@ -40,12 +40,14 @@ def measure(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Es
         }
         return {name: _estimate(draws) for name, draws in _means(figures, figures, part, rows, allowance).items()}
     figures = {
-        "accuracy": (expected[:, 0] > 0.5) == targets[:, 0],
+        "error": (expected[:, 0] > 0.5) != targets[:, 0],
         "brier": (expected - targets)[:, 0] ** 2,
         "mean_prediction": expected[:, 0],
         "observed_rate": targets[:, 0],
     }
     means = _means(figures, (), part, rows, allowance.share(0.3))
+    # The error rate is the smaller of the two, so the noise in the count of rows moves it less.
+    means = {"accuracy": 1 - means.pop("error")} | means
     return {"auc": _auc(model, part, rows, allowance.share(0.7))} | {name: _estimate(means[name]) for name in means}
 
 

@@ -8,12 +8,13 @@ import polars as pl
 
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
+from hushfit.io.table import Table
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import noisy_counts
 from hushfit.privacy.purse import Purse
+from hushfit.privacy.units import Units
 from hushfit.tables.profile import Profiler
 from hushfit.tables.schema import Column, Schema, Task
-from hushfit.tables.units import Units
 
 PURPOSE = "profile"
 _COUNT_SHARE = 0.005
@@ -25,7 +26,7 @@ LARGEST_SHARE = _COUNT_SHARE + _SIZES_SHARE + _COLUMNS_SHARE_RANGE[1]
 
 
 def prepare(
-    cells: pl.DataFrame,
+    table: Table,
     units: Units,
     declared: Schema,
     *,
@@ -43,7 +44,8 @@ def prepare(
 
     share_per_weight = _share_per_weight(declared, count, purse.whole)
     profiler = Profiler(
-        cells[units.one_row_each()] if by_person else cells,
+        table.cells[units.one_row_each()] if by_person else table.cells,
+        table.separator,
         count,
         lambda weight: purse.take(weight * share_per_weight, PURPOSE),
         _label_weight(declared),

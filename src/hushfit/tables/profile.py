@@ -34,6 +34,7 @@ class Profiler:
     """
 
     cells: pl.DataFrame
+    separator: str | None
     units: float
     spend: Callable[[float], Allowance]
     label_weight: float
@@ -94,7 +95,7 @@ class Profiler:
         if not _format_is_open(column):
             return column
         noisy = noisy_counts(count_shapes(self.cells[column.name]), self.spend(self.FORMAT))
-        found = guess_format(noisy.values, noisy.deviation)
+        found = guess_format(noisy.values, noisy.deviation, separator=self.separator)
         kind = column.kind or found.kind
         if kind == "identifier" and may_identify:
             return column.dropped("a direct identifier: it holds email addresses, phone numbers or ID numbers")
@@ -153,7 +154,7 @@ class Profiler:
         # The count of units is noisy too, which the last term allows for.
         doubt = count_scale(allowance.mu) * math.sqrt(len(names) + 3)
         counts += [other if other > 2 * doubt or not names else 0, common.get(_MISSING, 0)]
-        return Column(name=column.name, kind="category", categories=names, shares=_shares(np.array(counts)))
+        return Column(name=column.name, kind="category", categories=tuple(names), shares=_shares(np.array(counts)))
 
     def _distinct_share(self, column: Column) -> float:
         distinct = category_keys(self.cells[column.name]).n_unique()
@@ -187,6 +188,6 @@ def _keys(texts: list[str]) -> list[str | None]:
     return category_keys(pl.Series(texts, dtype=pl.String)).to_list()
 
 
-def _shares(counts: Floats) -> list[float]:
+def _shares(counts: Floats) -> tuple[float, ...]:
     counts = np.maximum(counts, 0) + 1e-9
-    return (counts / counts.sum()).round(5).tolist()
+    return tuple((counts / counts.sum()).round(5).tolist())

@@ -109,7 +109,7 @@ def _locate(values: Floats, units: float, whole_numbers: bool, allowance: Allowa
     octaves = 1 if clarity > 120 else 2 if clarity > 30 else 4
     positive = 2.0 ** np.arange(0 if whole_numbers else _SMALLEST_EXPONENT, _LARGEST_EXPONENT + 1, octaves)
     positive -= 0.5 if whole_numbers else 0
-    edges = np.concatenate([-positive[::-1], positive])
+    edges = np.concatenate([-positive[::-1], positive], dtype=np.float64)
     noisy = noisy_counts(tally(values, edges[1:-1]), allowance)
     counts = noisy.values[:-1]
     heights = counts / noisy.deviation

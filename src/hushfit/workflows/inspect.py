@@ -23,7 +23,7 @@ def inspect_table(source: Any, options: ReadOptions) -> dict[str, Any]:
     columns, notes = [], list(table.notes)
     for cells in table.cells:
         count = count_shapes(cells)
-        column = guess_format(count)
+        column = guess_format(count, separator=table.separator)
         summary = _summarise(cells, column, count)
         columns.append(summary)
         notes += [f"Column {cells.name!r}: {note}" for note in _doubts(column, count, summary)]

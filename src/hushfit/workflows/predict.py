@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
-from hushfit.io.cells import ColumnFormat, category_keys, count_shapes, guess_format
+from hushfit.io.cells import ColumnFormat, DecimalMark, Shape, category_keys, count_shapes, guess_format, parse_numbers
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
 from hushfit.tables.encoding import encode
@@ -72,14 +72,30 @@ def _as_written(column: Column, cells: pl.Series) -> Column:
         filled, strange = len(keys), int((~keys.is_in(column.keys)).sum())
         expected = (column.shares or (0, 0))[-2] / max(1 - (column.shares or (0,))[-1], 1e-9)
     else:
-        trained = ColumnFormat("empty", column.decimal or ".", column.date_order or "dmy")
-        found = guess_format(count_shapes(cells), default=trained)
-        column = column.model_copy(update={"decimal": found.decimal, "date_order": found.date_order})
+        counts = count_shapes(cells)
+        found = guess_format(counts, default=ColumnFormat("empty", date_order=column.date_order or "dmy"))
+        decimal = found.decimal
+        if not counts[[Shape.DECIMAL_POINT, Shape.DECIMAL_COMMA]].any() and column.kind == "number":
+            decimal = _likelier_decimal(column, cells)
+        column = column.model_copy(update={"decimal": decimal, "date_order": found.date_order})
         filled = category_keys(cells).count()
         strange, expected = filled - int(np.isfinite(numbers_of(cells, column)).sum()), 0
     if filled >= _ENOUGH_TO_JUDGE and strange / filled > expected + 0.5:
         say(f"Most values of {column.name!r} are unlike those that the model learned from, so it can't use them.")
     return column
+
+
+def _likelier_decimal(column: Column, cells: pl.Series) -> DecimalMark:
+    """For cells like 1,234, the reading whose values are nearer in size to those that the model learned from."""
+    sizes = np.abs([knot for knot in column.bins or () if knot] or [1])
+
+    def strangeness(decimal: DecimalMark) -> float:
+        values = np.abs(parse_numbers(cells, decimal))
+        values = values[values > 0]
+        return float(np.abs(np.log(values) - np.log(np.clip(values, sizes.min(), sizes.max()))).sum())
+
+    marks: list[DecimalMark] = [",", "."] if column.decimal == "," else [".", ","]
+    return min(marks, key=strangeness)
 
 
 def _typed(classes: tuple[str, ...]) -> list[Any]:

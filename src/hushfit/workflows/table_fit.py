@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.purse import Purse
+from hushfit.privacy.units import Units
 from hushfit.tables.calibration import Part
 from hushfit.tables.encoding import Places, encode, outcomes_of
 from hushfit.tables.fitting import Fit, fit, held_out_share, split
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import as_targets
 from hushfit.tables.preparation import PURPOSE, prepare
-from hushfit.tables.units import Units
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_job import TableJob
 
@@ -39,7 +39,7 @@ def fit_table(job: TableJob, allowance: Allowance, split_key: bytes, journal: Jo
     purse, cells = Purse(allowance), job.table.cells
     with journal.progress("Profiling the columns", cells.width) as advance:
         schema = prepare(
-            cells,
+            job.table,
             job.units,
             job.declared,
             by_person=job.unit_column is not None,

@@ -16,10 +16,10 @@ from hushfit.io.terminal import say
 from hushfit.ledger import Request, fingerprint, row_identities, unit_identities
 from hushfit.ledger.records import check_terms
 from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_size, check_target, find_units
 from hushfit.tables.declaration import TaskKind, declare
 from hushfit.tables.schema import Schema, read_schema
-from hushfit.tables.units import Units
 from hushfit.workflows.release import new_run_id
 
 SchemaSource = str | Path | dict[str, Any]

@@ -1,5 +1,6 @@
 """Which rows belong to which protected unit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,13 @@ class Units:
         starts = np.cumsum(sizes) - sizes
         within = np.arange(sizes.sum()) - np.repeat(starts, sizes)
         return Units(self.rows[np.repeat(self.starts[chosen], sizes) + within], starts, sizes)
+
+    def parts(self, rows: int) -> Iterator["Units"]:
+        """Runs of whole units with about this many rows. A unit with more than that is a part by itself."""
+        pieces, large = self.starts // max(rows, 1), self.sizes > rows
+        ends = np.flatnonzero((np.diff(pieces) > 0) | large[1:]) + 1
+        for members in np.split(np.arange(len(self)), ends) if len(self) else ():
+            yield self.select(members)
 
     def owners(self) -> Indices:
         """The unit of each entry of `rows`."""

@@ -1,0 +1,142 @@
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from clinic import clinic
+
+from hushfit.errors import InputError
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.purse import Purse
+from hushfit.tables.identifiers import Hint, hint_for
+from hushfit.tables.preparation import LARGEST_SHARE, prepare
+from hushfit.tables.quantiles import learn_distribution
+from hushfit.tables.schema import read_schema
+from hushfit.workflows.table_job import TableJob, TableOptions
+
+RNG = np.random.default_rng(0)
+ROWS = 5000
+
+
+def profiled(table, target="readmitted", **options):
+    job, purse = TableJob.read(table, TableOptions(target=target, **options)), Purse(Allowance(1.0, 1e-8))
+    by_person = job.unit_column is not None
+    schema = prepare(
+        job.table,
+        job.units,
+        job.declared,
+        by_person=by_person,
+        keep=job.keep,
+        purse=purse,
+        on_column=lambda: None,
+    )
+    assert [column.name for column in schema.columns] == table.columns
+    return schema, 1 - purse.left
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        RNG.normal(0, 1e-4, 20_000),
+        RNG.uniform(-124, -114, 20_000),
+        RNG.integers(1990, 2025, 20_000).astype(float),
+        RNG.lognormal(12, 2, 20_000),
+        RNG.uniform(1.6e9, 1.7e9, 20_000),
+    ],
+)
+def test_quantiles_are_found_at_any_scale(values):
+    distribution = learn_distribution(values, len(values), bool(np.all(values % 1 == 0)), None, Allowance(0.01, 1e-9))
+    levels = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+    assert np.abs((values[:, None] < distribution.quantiles(levels)).mean(axis=0) - levels).max() < 0.06
+
+
+def test_a_mostly_zero_column_gets_bins_for_the_rest():
+    values = np.where(RNG.random(30_000) < 0.9, 0, RNG.integers(1000, 9000, 30_000)).astype(float)
+    knots = learn_distribution(values, len(values), True, None, Allowance(0.01, 1e-9)).knots(24, 150)
+    assert 0 in knots and np.sum((knots > 1000) & (knots < 9000)) >= 8
+
+
+def test_kinds_formats_and_identifiers():
+    days = [datetime.date(2020, 1, 1) + datetime.timedelta(int(day)) for day in RNG.integers(0, 900, ROWS)]
+    table = clinic(ROWS)[0].with_columns(
+        pl.col("dose").cast(pl.String).str.replace(".", ",", literal=True),
+        seen=pl.Series([f"{day:%m/%d/%Y}" for day in days]),
+        ward_id=pl.Series(RNG.choice([3, 17, 40], ROWS)),
+        last_name=pl.Series(RNG.choice(["Smith", "Wang"], ROWS)),
+        reach=pl.format("user{}@example.org", pl.int_range(ROWS)),
+        visit_id=pl.Series(RNG.permutation(10 * ROWS)[:ROWS]),
+        position=pl.int_range(ROWS),
+        comment=pl.format("remark number {} here", pl.int_range(ROWS)),
+    )
+    schema, spent = profiled(table)
+    dropped = {column.name for column in schema.columns if column.kind == "dropped"}
+    assert dropped == {"last_name", "reach", "visit_id", "position", "comment"}
+    assert (schema.column("dose").kind, schema.column("dose").decimal) == ("number", ",")
+    assert (schema.column("seen").kind, schema.column("seen").date_order) == ("date", "mdy")
+    assert schema.column("ward_id").categories == ("17", "3", "40")
+    assert schema.task.classes == ("No", "Yes")
+    assert schema.count == pytest.approx(ROWS, abs=100) and 0 < spent <= LARGEST_SHARE
+    assert profiled(table, keep=["last_name"])[0].column("last_name").categories == ("smith", "wang")
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "classes"),
+    [
+        ([0, 1], {}, ("0", "1")),
+        ([1, 2, 3], {"task": "regression"}, None),
+        (range(40), {}, None),
+        (range(10, 22), {"categorical": ["y"]}, tuple(map(str, range(10, 22)))),
+        (["Yes", "Yes", "Yes", "YES", "No"], {}, ("No", "Yes")),
+        (["a", "b", "C"], {"positive": "c"}, ("not C", "C")),
+        (["Ill", "Well"], {"positive": "ill"}, ("Well", "Ill")),
+    ],
+)
+def test_the_task_follows_from_the_target(values, options, classes):
+    table = clinic(ROWS)[0].with_columns(y=pl.Series(RNG.choice(list(values), ROWS)))
+    assert profiled(table, "y", **options)[0].task.classes == classes
+
+
+def test_declaring_saves_budget_and_a_learned_schema_costs_nothing(tmp_path):
+    table = clinic(ROWS)[0].with_columns(day=pl.date(2020, 1, 1) + pl.duration(days=pl.int_range(ROWS)))
+    learned, full_cost = profiled(table)
+    (tmp_path / "schema.json").write_text(learned.to_json())
+    assert profiled(table, schema=tmp_path / "schema.json") == (learned, 0)
+
+    (tmp_path / "some.toml").write_text(
+        'count = 5000\n[columns]\nAGE = {bins = [20, 50, 90], decimal = "."}\nward = {categories = ["Heart", "Skin"]}\n'
+        'readmitted = {categories = ["No", "Yes"]}\nday = {kind = "date", bounds = [2020-01-01, "2040-01-01"]}\n'
+    )
+    schema, cost = profiled(table, schema=tmp_path / "some.toml")
+    assert cost < 0.8 * full_cost and schema.count == 5000 and schema.column("age").bins == (20, 50, 90)
+    assert schema.column("ward").shares == pytest.approx([1 / 3, 0, 2 / 3, 0], abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ({"bounds": [5, 1]}, "must rise"),
+        ({"bounds": [0, float("nan")]}, "finite"),
+        ({"categories": ["a", "A"]}, "letter case"),
+        ({"kind": "colour"}, "kind"),
+        ({"bins": [1, 2], "shares": [1]}, "shares"),
+        ({"min": 0}, "min"),
+    ],
+)
+def test_a_bad_schema_names_the_column_and_the_cause(column, cause):
+    with pytest.raises(InputError, match=f"column 'age'.*{cause}"):
+        read_schema({"columns": {"age": column}})
+
+
+@pytest.mark.parametrize(
+    ("hint", "names"),
+    [
+        (Hint.PERSON_KEY, ["patient_nbr", "CustomerID", "userid", "SSN", "member no", "身份证号", "患者ID"]),
+        (Hint.CONTACT, ["Phone Number", "e-mail", "email_address", "mobile", "手机号"]),
+        (Hint.FULL_NAME, ["Name", "full_name", "patient name", "姓名"]),
+        (Hint.DETAIL, ["firstName", "surname", "Home Address", "家庭住址"]),
+        (Hint.KEY, ["id", "encounter_id", "admission_type_id"]),
+        (None, ["PhoneService", "has_email", "drug_name", "num_phones", "paid", "number_inpatient", "是否有手机"]),
+    ],
+)
+def test_what_names_say(hint, names):
+    assert {name: hint_for(name) for name in names} == dict.fromkeys(names, hint)

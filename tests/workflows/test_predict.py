@@ -1,0 +1,74 @@
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from clinic import clinic
+
+import hushfit
+from hushfit import InputError
+from hushfit.workflows.predict import to_csv
+
+# Written by the first release, from the invented clinic table. Never regenerate it: it stands for what users keep.
+STORED = Path(__file__).parents[1] / "stored/table-run-1"
+TABLE = clinic(300, seed=3)[0]
+
+
+@pytest.fixture(scope="module")
+def run():
+    return hushfit.load(STORED)
+
+
+def test_a_stored_run_still_gives_the_predictions_that_it_gave(run):
+    expected = pl.read_csv(STORED / "expected.csv")
+    assert np.allclose(run.predict(expected)["p_Yes"], expected["p_Yes"], atol=1e-6)
+    assert run.epsilon == 3
+
+
+def test_a_file_saved_another_way_gives_the_same_predictions(run, tmp_path):
+    other = TABLE.select(
+        pl.col("ward").str.to_uppercase(), "weight", "dose", pl.col("age").alias(" AGE "), note=pl.lit("备注")
+    )
+    text = "Patients\r\n\r\n" + other.write_csv(
+        separator=";", decimal_comma=True, float_precision=3, line_terminator="\r\n"
+    )
+    (tmp_path / "new.csv").write_bytes(text.encode("gbk"))
+    TABLE.write_excel(tmp_path / "new.xlsx")
+    for name in ("new.csv", "new.xlsx"):
+        assert run.predict(tmp_path / name).equals(run.predict(TABLE))
+
+
+def test_one_row_and_odd_values(run, tmp_path):
+    (tmp_path / "one.csv").write_text("age,dose,ward,weight\n50,2,Heart,70\n")
+    (tmp_path / "odd.csv").write_text("age,dose,ward,weight\n50,2,Heart,70\n,,,\n1e300,abc,Unseen,-5\n500,,Other,0\n")
+    odd = run.predict(tmp_path / "odd.csv")
+    assert odd.height == 4 and odd[0].equals(run.predict(tmp_path / "one.csv")) and odd[2].equals(odd[3])
+    assert odd["p_Yes"].is_between(0, 1).all()
+
+
+def test_a_missing_column_is_named(run):
+    with pytest.raises(InputError, match="'dose', 'ward'"):
+        run.predict(TABLE.drop("ward", "dose"))
+
+
+def test_classes_stay_text_in_a_spreadsheet():
+    written = to_csv(pl.DataFrame({"prediction": ["=1+1", "@x", "-1", "<=50K", 'a,"b']}))
+    assert pl.read_csv(io.StringIO(written))["prediction"].to_list() == ["'=1+1", "'@x", "-1", "<=50K", 'a,"b']
+
+
+@pytest.mark.parametrize("name", ["label.json", "schema.json", "model.safetensors"])
+def test_a_damaged_run_is_refused(tmp_path, name):
+    shutil.copytree(STORED / "release", tmp_path / "copy")
+    assert hushfit.load(tmp_path / "copy").epsilon == 3
+    (tmp_path / "copy" / name).write_bytes((STORED / "release" / name).read_bytes()[:-20])
+    with pytest.raises(InputError):
+        hushfit.load(tmp_path / "copy")
+
+
+def test_a_run_from_a_later_release_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "label.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="Upgrade"):
+        hushfit.load(tmp_path)
