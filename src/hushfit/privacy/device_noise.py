@@ -24,7 +24,7 @@ LANES = 128
 
 
 def add_noise(values: Tensor, deviation: float, grid: float, divisor: float) -> Tensor:
-    """A flat tensor plus N(0, deviation²), rounded to `grid` and divided, all in float64 and under a fresh key."""
+    """Flat float32 or float64 values plus N(0, deviation²), rounded to `grid` and divided, under a fresh key."""
     return _add_keyed_noise(values, os.urandom(32), deviation, grid, divisor)
 
 
@@ -57,13 +57,13 @@ def works_on(device: torch.device) -> bool:
 
 
 def _add_keyed_noise(values: Tensor, key: bytes, deviation: float, grid: float, divisor: float) -> Tensor:
-    source = values.to(torch.promote_types(values.dtype, torch.float32)).contiguous()
+    source = values.contiguous()
     result = torch.empty_like(source)
     state = torch.frombuffer(bytearray(b"expand 32-byte k" + key + bytes(16)), dtype=torch.int32).to(values.device)
     scales = torch.tensor([deviation / grid, 1 / grid, grid / divisor], dtype=torch.float64, device=values.device)
     with torch.cuda.device_of(source):
         noise_kernel[(triton.cdiv(len(source), 8 * LANES),)](source, result, state, scales, len(source), LANES)
-    return result.to(values.dtype)
+    return result
 
 
 @triton.jit(do_not_specialize=["count"])

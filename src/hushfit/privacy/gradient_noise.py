@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hushfit.privacy.randomness import Keystream
+from hushfit.privacy.ziggurat import normal_blocks
 
-_BLOCK = 1 << 15  # Values worked on at once, so that the float64 temporaries stay in cache.
+_BLOCK = 1 << 14  # Values worked on at once, so that the float64 temporaries stay in cache.
 _GRID_STEPS_PER_DEVIATION = 1 << 10
 _LARGEST_JOINED = 1 << 16  # Up to here, copying a tensor costs less than a draw of its own.
 
@@ -26,13 +26,8 @@ def add_gaussian_noise(values: Tensor, deviation: float, divisor: float = 1.0) -
     if not (0 < deviation < math.inf and 0 < divisor < math.inf):
         raise ValueError("The noise's deviation and the divisor must be positive and finite.")
     grid = 2.0 ** math.floor(math.log2(deviation / _GRID_STEPS_PER_DEVIATION))
-    flat = values.detach().reshape(-1)
-    if flat.is_cuda and find_spec("triton"):
-        from hushfit.privacy import device_noise
-
-        if device_noise.works_on(flat.device):
-            return device_noise.add_noise(flat, deviation, grid, divisor).view(values.shape)
-    return _add_on_cpu(flat.cpu(), deviation, grid, divisor).view(values.shape).to(values.device)
+    flat = values.detach().to(torch.promote_types(values.dtype, torch.float32)).reshape(-1)
+    return _adder_for(flat)(flat, deviation, grid, divisor).view(values.shape).to(values)
 
 
 def add_gaussian_noise_to_each(tensors: Iterable[Tensor], deviation: float, divisor: float = 1.0) -> list[Tensor]:
@@ -52,48 +47,27 @@ def add_gaussian_noise_to_each(tensors: Iterable[Tensor], deviation: float, divi
     return results
 
 
+def _adder_for(values: Tensor) -> Callable[[Tensor, float, float, float], Tensor]:
+    if values.is_cuda and find_spec("triton"):
+        from hushfit.privacy import device_noise
+
+        if device_noise.works_on(values.device):
+            return device_noise.add_noise
+    return _add_on_cpu
+
+
 def _add_on_cpu(values: Tensor, deviation: float, grid: float, divisor: float) -> Tensor:
-    result, zero = torch.empty_like(values), values.new_zeros((), dtype=torch.float64)
-    start = 0
-    for noise, scratch in _normal_blocks(values.numel(), deviation / grid):
-        span = slice(start, start := start + noise.numel())
-        in_grid_steps = noise.add_(scratch.copy_(values[span]), alpha=1 / grid).round_()
-        # Adding to zero turns −0.0 into 0.0: its sign would tell which side of zero the unrounded sum was on.
-        result[span] = torch.add(zero, in_grid_steps, alpha=grid / divisor, out=noise)
-    return result
-
-
-def _normal_blocks(count: int, deviation: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Blocks of `count` normal values in all, each with scratch space of its size. The next block overwrites both.
-
-    Box–Muller. The radius takes 63 bits, so the tails reach 9.4 deviations. The angle takes 33, which puts
-    neighbouring directions under 10⁻⁸ deviations apart even there: some 70,000 of them cross one step of the grid.
-    Each pass uses whichever of NumPy and torch is faster at it.
-    """
-    stream = Keystream()
-    pairs = (min(count, _BLOCK) + 1) // 2
-    bits, floats = np.zeros(3 * pairs, np.int32), np.empty((4, pairs))
-    long_words, short_words = bits[: 2 * pairs].view(np.int64), bits[2 * pairs :]
-    first, second, signed, radius = floats
-    shared = torch.from_numpy(floats)
-    first_tensor, second_tensor, signed_tensor, _ = shared
-    noise, scratch = shared.view(2, 2 * pairs)
-    for remaining in range(count, 0, -_BLOCK):
-        stream.scramble(bits)
-        np.copyto(signed, long_words)
-        signed += 0.5
-        np.abs(signed, out=second)
-        second *= 2.0**-63
-        second_tensor.log_()
-        second *= -2 * deviation**2
-        np.sqrt(second, out=radius)
-        # The angle covers half a circle, and the long word's sign picks the half.
-        np.copyto(first, short_words)
-        first *= math.pi * 2.0**-32
-        first_tensor.sin_()
-        first *= radius
-        # Pythagoras is cheaper than a cosine. Rounding can leave the difference just below zero.
-        second_tensor.addcmul_(first_tensor, first_tensor, value=-1)
-        np.sqrt(np.abs(second, out=second), out=second)
-        second_tensor.copysign_(signed_tensor)
-        yield noise[:remaining], scratch[:remaining]
+    source = values.cpu().numpy()
+    result, start = np.empty_like(source), 0
+    # NumPy would warn of an overflow, which depends on the data.
+    with np.errstate(all="ignore"):
+        for noisy in normal_blocks(len(source), deviation, _BLOCK):
+            span = slice(start, start := start + len(noisy))
+            noisy += source[span]
+            noisy *= 1 / grid
+            np.rint(noisy, out=noisy)
+            # Adding zero turns −0.0 into 0.0: its sign would tell which side of zero the unrounded sum was on.
+            noisy += 0.0
+            noisy *= grid / divisor
+            result[span] = noisy
+    return torch.from_numpy(result)
