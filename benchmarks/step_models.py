@@ -1,6 +1,7 @@
 """The models and batches that `step_speed.py` times. Weights and data are random, which doesn't change the cost."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,13 @@ class Workload(NamedTuple):
     model: nn.Module
     inputs: Tensor
     labels: Tensor
+    bf16: bool = False
+
+    def on(self, device: str, bf16: bool) -> "Workload":
+        return Workload(self.model.to(device), self.inputs.to(device), self.labels.to(device), bf16)
+
+    def precision(self) -> AbstractContextManager:
+        return torch.autocast(self.inputs.device.type, torch.bfloat16) if self.bf16 else nullcontext()
 
 
 def record_losses(logits: Tensor, labels: Tensor) -> Tensor:
@@ -36,7 +44,7 @@ def cnn() -> Workload:
 
 def positions_of(ids: Tensor) -> Tensor:
     """One row per record, because Opacus can't take broadcast positions."""
-    return torch.arange(ids.shape[1]).repeat(len(ids), 1)
+    return torch.arange(ids.shape[1], device=ids.device).repeat(len(ids), 1)
 
 
 class Block(nn.Module):

@@ -1,15 +1,14 @@
 """Chooses between the fast and the slow way, and says which layers are slow."""
 
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hushfit.errors import InputError
-from hushfit.training.clipping import internals
+from hushfit.training.clipping import internals, matmuls
 from hushfit.training.clipping.bounds import Bounds, Clip, Clipped
 from hushfit.training.clipping.loop import clip_one_by_one, memory_check
 from hushfit.training.clipping.records import Loss, NotVectorisable, Records, Units
@@ -78,7 +77,7 @@ class Clipper:
                 else:
                     if found.leaked:
                         self._check_leak(records, bounds.device)
-                    with torch.autocast(bounds.device.type, enabled=False), _exact_matmuls():
+                    with matmuls.without_autocast(bounds.device), matmuls.exact():
                         return bounds.add_all(found.parts, grouping)
             # A fault of the model or the data is raised again here, and then the next batch gets a fresh try.
             clipped = clip_one_by_one(self._model, self._loss, records, grouping, bounds, parameters)
@@ -108,17 +107,3 @@ class Clipper:
         known = isinstance(error, NotVectorisable) or str(error) == CHECKPOINTS
         reason = str(error) if known else "does something that torch.vmap can't"
         return {layers[-1] if layers else "loss": f"{reason}, so the whole model runs one record at a time"}
-
-
-@contextmanager
-def _exact_matmuls() -> Iterator[None]:
-    """TF32 and bfloat16 matmuls would make norms wrong in the third digit."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
-    lowered = {backend: backend.fp32_precision for backend in backends if backend.fp32_precision in ("tf32", "bf16")}
-    try:
-        for backend in lowered:
-            backend.fp32_precision = "ieee"
-        yield
-    finally:
-        for backend, precision in lowered.items():
-            backend.fp32_precision = precision

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hushfit.training.clipping.matmuls import sum_of_outer_products
+
 
 def widened(tensor: Tensor) -> Tensor:
     """The tensor in at least single precision."""
@@ -75,7 +77,7 @@ class Factors:
         if self.product:
             left, right = (side.to(weights.dtype) for side in self.product)
             left, right = (left * weights, right) if self.shape[0] <= self.shape[1] else (left, right * weights)
-            total = left.flatten(0, 1).T.mm(right.flatten(0, 1))
+            total = sum_of_outer_products(left.flatten(0, 1), right.flatten(0, 1))
         if self.lookup:
             rows = self.lookup.rows.to(weights.dtype) * weights
             if not self.product:

@@ -1,6 +1,7 @@
 """Every use of PyTorch's private API. Read this file again when the supported versions of torch change."""
 
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import temporarily_pop_interpreter_stack
+from torch._functorch.vmap import lazy_load_decompositions, vmap_increment_nesting
 
 outside_vmap = temporarily_pop_interpreter_stack
 is_batched = _functorch.is_batchedtensor
@@ -30,6 +32,21 @@ def stacked(tensor: Tensor, level: int, records: int) -> Tensor:
 def batched(tensor: Tensor, level: int) -> Tensor:
     """The inverse of `stacked`."""
     return _functorch._add_batch_dim(tensor, 0, level)
+
+
+def vmap(function: Callable[..., Tensor], tensors: Sequence[Tensor]) -> Tensor:
+    """`torch.func.vmap` over first axes with different randomness, less its costly handling of nested arguments."""
+    records = len(tensors[0])
+    lazy_load_decompositions()
+    with vmap_increment_nesting(records, "different") as level:
+        return stacked(function(*(batched(tensor, level) for tensor in tensors)), level, records)
+
+
+def convolve_with_onednn(image: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.conv2d` may choose another backend for a 1×1 kernel."""
+    return torch.mkldnn_convolution(
+        image, kernel, bias if bias is None else bias.contiguous(), (0, 0), (1, 1), (1, 1), 1
+    )
 
 
 def read_tensor_of_finished_vmap(error: Exception) -> bool:

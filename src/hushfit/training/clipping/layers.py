@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hushfit.training.clipping import matmuls
 from hushfit.training.clipping.gradients import Lookup, Product, widened
 from hushfit.training.clipping.records import NotVectorisable
 from hushfit.training.clipping.tape import Tape, Weight
@@ -47,7 +48,7 @@ def _linear(tape: Tape, input: Tensor, weight: Weight | None, bias: Weight | Non
     shape = (tape.records, math.prod(input.shape[:-1]))
     rows = tape.stacked(input).reshape(math.prod(shape), features)
     output = tape.watch(
-        F.linear(rows, weight.value, bias.value),
+        matmuls.linear(rows, weight.value, bias.value),
         rows,
         (weight, lambda rows, gradient: Product(gradient.view(*shape, outputs), rows.view(*shape, features))),
         (bias, lambda _, gradient: gradient if shape[1] == 1 else _sum_positions(gradient.view(*shape, outputs))),

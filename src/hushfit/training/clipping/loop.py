@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hushfit.errors import InputError
-from hushfit.training.clipping import internals
+from hushfit.training.clipping import internals, matmuls
 from hushfit.training.clipping.bounds import Bounds, Clipped
 from hushfit.training.clipping.gradients import widened
 from hushfit.training.clipping.records import Loss, Records, Units, record_loss
@@ -33,7 +33,7 @@ def clip_one_by_one(
             gradient: dict[str, Tensor] = {}
             for index in range(records.count)[units.span(unit)]:
                 value = _run(model, loss, records.alone(index))
-                with torch.autocast(bounds.device.type, enabled=False):
+                with matmuls.without_autocast(bounds.device):
                     found = _differentiate(value, list(parameters.values()))
                 snapshot.reset()
                 for name, part in zip(parameters, found, strict=True):

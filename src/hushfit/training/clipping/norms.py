@@ -1,6 +1,6 @@
 """Each unit's squared gradient norm, with an estimate of how far rounding may have moved it."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ def lengths(vectors: Tensor) -> Tensor:
     return vector_norm(torch.cat([head, tail], -1), dim=-1, dtype=torch.float64)
 
 
-def measure(gradients: Iterable[Tensor | Factors], units: Units) -> tuple[Tensor, Tensor]:
+def measure(gradients: Sequence[Tensor | Factors], units: Units) -> tuple[Tensor, Tensor]:
     """Two float64 values per unit: the squared norm of all these gradients together, and the doubt about it.
 
     The doubt covers underflow and cancellation, both here and in the matmul that later forms the sum.
@@ -41,19 +41,31 @@ def measure(gradients: Iterable[Tensor | Factors], units: Units) -> tuple[Tensor
     # Small models spend their time on the number of operations, so the simple cases are stacked.
     whole: list[Tensor] = []
     outer: list[Tensor] = []
+    # A bias's gradient is a side of its weight's, and layers may share an input. Each is measured once.
+    known: dict[tuple[object, ...], Tensor] = {}
+
+    def row_lengths(rows: Tensor) -> Tensor:
+        # A subclass may wrap other tensors, and then its address means nothing.
+        place = rows.data_ptr() if type(rows) is Tensor else object()
+        key = (place, rows.dtype, rows.shape[-1], rows.stride(0), rows.stride(-1))
+        if key not in known:
+            known[key] = lengths(rows).view(-1)
+        return known[key]
+
     for gradient in gradients:
         if isinstance(gradient, Tensor):
-            whole.append(lengths(gradient))
+            whole.append(row_lengths(gradient))
         elif units.of_record is None and (product := _outer_product(gradient)):
-            outer.extend(map(lengths, product))
+            outer.extend(map(row_lengths, product))
         else:
             own_squared, own_doubt = _measure_units(gradient, units)
             squared += own_squared
             doubt += own_doubt
-    if whole:
-        squared += torch.stack(whole).double().square_().sum(0)
+    if whole or outer:
+        stacked = torch.stack(whole + outer).double()
+        squared += stacked[: len(whole)].square_().sum(0)
     if outer:
-        own_squared, own_doubt = _measure_outer(torch.stack(outer).view(-1, 2, units.count))
+        own_squared, own_doubt = _measure_outer(stacked[len(whole) :].view(-1, 2, units.count))
         squared += own_squared
         doubt += own_doubt
     return squared, doubt

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from hushfit.training.clipping import convolutions, folding, internals, layers, recurrent
+from hushfit.training.clipping import convolutions, folding, internals, layers, matmuls, recurrent
 from hushfit.training.clipping.gradients import Part
 from hushfit.training.clipping.records import Loss, NotVectorisable, Records, record_loss
 from hushfit.training.clipping.state import Snapshot
@@ -90,11 +90,11 @@ def run_together(
 
     # Checkpointing would run the model again during the backward pass, outside vmap.
     with Snapshot(model, loss, thorough=thorough), torch.autograd.graph.disable_saved_tensors_hooks(CHECKPOINTS):
-        losses = torch.func.vmap(one_record, randomness="different")(*(tensor.unsqueeze(1) for tensor in tensors))
+        losses = internals.vmap(one_record, [tensor.unsqueeze(1) for tensor in tensors])
     leaked = interceptor.leaked()
     if not losses.requires_grad:
         return Pass({}, [], leaked)
-    with torch.autocast(losses.device.type, enabled=False):
+    with matmuls.without_autocast(losses.device):
         wanted = [*tape.copies.values(), *parameters.values(), tape.anchor]
         gradients = torch.autograd.grad(losses.sum(), wanted, allow_unused=True)
     if any(gradient is not None for gradient in gradients[len(parameters) :]):
