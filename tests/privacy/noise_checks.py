@@ -1,4 +1,4 @@
-"""Checks that any source of gradient noise must pass. Each fails on right noise about once in 10⁸ runs, or less."""
+"""Checks that any source of gradient noise must pass. Right noise fails one in under a millionth of runs."""
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ def assert_standard_normal(sample):
     for level in (3, 3.5, 4, 4.5, 5, 6):
         least, most = stats.binom.interval(1 - CHANCE, count, stats.norm.sf(level))
         assert all(least <= (side > level).sum() <= most for side in (sample, -sample)), "tails"
-    # The edges lie between the points of the grid, so that rounding moves no value across one.
+    # For a deviation of 1 the edges lie midway between points of the grid, so rounding moves no value across one.
     edges = np.array([-np.inf, *(np.arange(-48, 49) / 16 + 2.0**-11), np.inf])
     assert stats.chisquare(np.histogram(sample, edges)[0], count * np.diff(stats.norm.cdf(edges))).pvalue > CHANCE, (
         "shape"

@@ -29,7 +29,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("shape", [(16, 32, 200), (13, 41, 200)], ids=["whole", "padded"])
+@pytest.mark.parametrize("shape", [(64, 32, 200), (51, 41, 200)], ids=["whole", "padded"])
 def test_matches_the_loop_beside_a_nan_record(shape, monkeypatch):
     calls, convolve = [], internals.convolve_with_onednn
     monkeypatch.setattr(internals, "convolve_with_onednn", lambda *args: calls.append(1) or convolve(*args))
@@ -40,14 +40,14 @@ def test_matches_the_loop_beside_a_nan_record(shape, monkeypatch):
 
 
 def test_other_precisions_keep_their_own_products():
-    batch = torch.randn(16, 32, 200)
+    batch = torch.randn(64, 32, 200)
     assert not assert_matches_loop(Wide().double(), loss, batch.double(), tolerance=1e-11).slow_layers
     with torch.autocast("cpu", torch.bfloat16):
-        assert matmuls.linear(torch.ones(512, 256), torch.ones(256, 256), None).dtype == torch.bfloat16
+        assert matmuls.linear(torch.ones(2048, 256), torch.ones(256, 256), None).dtype == torch.bfloat16
 
 
 def test_a_parameter_reached_behind_the_models_back_is_still_noticed():
     model = Wide()
     weight = model.first.weight
-    clipper = assert_matches_loop(model, lambda _, x: F.linear(x, weight).sin().mean(), torch.randn(16, 32, 200))
+    clipper = assert_matches_loop(model, lambda _, x: F.linear(x, weight).sin().mean(), torch.randn(64, 32, 200))
     assert runs_one_by_one(clipper)

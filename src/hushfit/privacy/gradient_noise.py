@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hushfit.privacy.ziggurat import normal_blocks
 
-_BLOCK = 1 << 14  # Values worked on at once, so that the float64 temporaries stay in cache.
+_BLOCK = 1 << 15  # Values worked on at once, so that the float64 temporaries stay in cache.
 _GRID_STEPS_PER_DEVIATION = 1 << 10
 _LARGEST_JOINED = 1 << 16  # Up to here, copying a tensor costs less than a draw of its own.
 

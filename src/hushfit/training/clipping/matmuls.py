@@ -14,7 +14,7 @@ _HAS_X86_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.ge
 # Below these, preparing a kernel and repacking the weight cost more than the kernel saves.
 _LEAST_ROWS = 512
 _LEAST_WIDTH = 64
-_LEAST_WEIGHTS = 1 << 16
+_LEAST_MULTIPLICATIONS = 1 << 27
 # oneDNN compiles and keeps a kernel for each shape, and sampled batches vary in size. Padding leaves few shapes.
 _ROWS_MULTIPLE = 32
 
@@ -25,7 +25,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if (
         rows.shape[0] >= _LEAST_ROWS
         and min(weight.shape) >= _LEAST_WIDTH
-        and weight.numel() >= _LEAST_WEIGHTS
+        and rows.shape[0] * weight.numel() >= _LEAST_MULTIPLICATIONS
         and _HAS_X86_ONEDNN
         and torch.backends.mkldnn.enabled
         and all(_is_plain(tensor) for tensor in (rows, *constants))
