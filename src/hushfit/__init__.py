@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from hushfit import training
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
     from hushfit.workflows.run import Run, load
+    from hushfit.workflows.search import Search
     from hushfit.workflows.train import explore, train
+    from hushfit.workflows.training import Training
 
 __all__ = [
     "BudgetError",
@@ -19,6 +21,8 @@ __all__ = [
     "PrivateClassifier",
     "PrivateRegressor",
     "Run",
+    "Search",
+    "Training",
     "VerificationError",
     "explore",
     "load",
@@ -31,6 +35,8 @@ _WORKFLOWS = {
     "PrivateClassifier": "estimators",
     "PrivateRegressor": "estimators",
     "Run": "run",
+    "Search": "search",
+    "Training": "training",
     "explore": "train",
     "load": "run",
     "train": "train",

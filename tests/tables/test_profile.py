@@ -41,6 +41,7 @@ def profiled(table, target="readmitted", **options):
         RNG.uniform(-124, -114, 20_000),
         RNG.integers(1990, 2025, 20_000).astype(float),
         RNG.lognormal(12, 2, 20_000),
+        RNG.normal(1e6, 150, 20_000),
         RNG.uniform(1.6e9, 1.7e9, 20_000),
     ],
 )
@@ -48,6 +49,22 @@ def test_quantiles_are_found_at_any_scale(values):
     distribution = learn_distribution(values, len(values), bool(np.all(values % 1 == 0)), None, Allowance(0.01, 1e-9))
     levels = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
     assert np.abs((values[:, None] < distribution.quantiles(levels)).mean(axis=0) - levels).max() < 0.06
+
+
+def test_loose_bounds_do_no_harm():
+    values = RNG.lognormal(10, 0.5, 20_000)
+    distribution = learn_distribution(values, len(values), False, (0, 1e12), Allowance(0.01, 1e-9))
+    assert distribution.quantiles(np.array([0.5]))[0] == pytest.approx(np.median(values), rel=0.1)
+
+
+def test_a_small_table_of_zeros_and_ones_is_always_two_classes():
+    job = TableJob.read(clinic(1200)[0].with_columns(y=RNG.integers(0, 2, 1200)), TableOptions(target="y"))
+    for _ in range(8):
+        purse = Purse(Allowance(0.2355**2, 1e-8))
+        schema = prepare(
+            job.table, job.units, job.declared, by_person=False, keep=(), purse=purse, on_column=lambda: None
+        )
+        assert schema.task.classes == ("0", "1")
 
 
 def test_a_mostly_zero_column_gets_bins_for_the_rest():
@@ -65,12 +82,14 @@ def test_kinds_formats_and_identifiers():
         last_name=pl.Series(RNG.choice(["Smith", "Wang"], ROWS)),
         reach=pl.format("user{}@example.org", pl.int_range(ROWS)),
         visit_id=pl.Series(RNG.permutation(10 * ROWS)[:ROWS]),
+        telephone=pl.Series(RNG.choice(["yes", "none"], ROWS)),
+        mobile=pl.Series(RNG.integers(10**7, 10**8, ROWS)),
         position=pl.int_range(ROWS),
         comment=pl.format("remark number {} here", pl.int_range(ROWS)),
     )
     schema, spent = profiled(table)
     dropped = {column.name for column in schema.columns if column.kind == "dropped"}
-    assert dropped == {"last_name", "reach", "visit_id", "position", "comment"}
+    assert dropped == {"mobile", "last_name", "reach", "visit_id", "position", "comment"}
     assert (schema.column("dose").kind, schema.column("dose").decimal) == ("number", ",")
     assert (schema.column("seen").kind, schema.column("seen").date_order) == ("date", "mdy")
     assert schema.column("ward_id").categories == ("17", "3", "40")
@@ -117,6 +136,7 @@ def test_declaring_saves_budget_and_a_learned_schema_costs_nothing(tmp_path):
         ({"bounds": [5, 1]}, "must rise"),
         ({"bounds": [0, float("nan")]}, "finite"),
         ({"categories": ["a", "A"]}, "letter case"),
+        ({"kind": "date", "bins": [0, 1e7]}, "dates be written"),
         ({"kind": "colour"}, "kind"),
         ({"bins": [1, 2], "shares": [1]}, "shares"),
         ({"min": 0}, "min"),

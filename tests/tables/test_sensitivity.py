@@ -20,7 +20,7 @@ from hushfit.privacy import mechanisms
 from hushfit.privacy import units as units_module
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
-from hushfit.tables import descent, fitting, preparation, profile, quantiles
+from hushfit.tables import calibration, descent, fitting, preparation, profile, quantiles
 from hushfit.training.step import NoisyStep
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_fit import fit_table
@@ -80,10 +80,10 @@ def run(table, target, newcomer_held_out, recorded=None):
         return held_out
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in (preparation, profile, quantiles):
+        for module in (calibration, preparation, profile, quantiles):
             patch.setattr(module, "noisy_counts", counts)
         patch.setattr(profile, "noisy_common_keys", keys)
-        patch.setattr("hushfit.tables.calibration.noisy_sum", sums)
+        patch.setattr(calibration, "noisy_sum", sums)
         patch.setattr(descent, "NoisyStep", Step)
         patch.setattr(fitting, "plan_for", lambda allowance, count: Plan(allowance, count, 1.0, 6))
         patch.setattr(fitting, "keyed_coins", coins)

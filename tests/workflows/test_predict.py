@@ -72,3 +72,14 @@ def test_a_run_from_a_later_release_asks_for_an_upgrade(tmp_path):
     (tmp_path / "label.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         hushfit.load(tmp_path)
+
+
+def test_dates_that_could_be_read_two_ways_need_an_order():
+    days = pl.date(2020, 1, 1) + pl.duration(days=pl.int_range(4000) % 900)
+    schema = {"columns": {"day": {"date_order": "ymd"}}}
+    run = hushfit.train(clinic()[0].with_columns(day=days), "readmitted", epsilon=3, schema=schema)
+    written, meant = TABLE[:1].with_columns(day=pl.lit("12/01/2021")), TABLE[:1].with_columns(day=pl.lit("2021-12-01"))
+    with pytest.raises(InputError, match="--date-order"):
+        run.predict(written)
+    assert run.predict(written, date_order="mdy").equals(run.predict(meant))
+    assert not run.predict(written, date_order="dmy").equals(run.predict(meant))

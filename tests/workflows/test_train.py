@@ -96,6 +96,17 @@ REPEATING = TABLE.with_columns(patient_id=pl.int_range(4000) // 2)
         (TABLE.with_columns(readmitted=pl.lit("No")), {}, "single value"),
         (TABLE.with_columns(readmitted=pl.int_range(4000) < 30), {}, "--positive"),
         (TABLE.with_columns(readmitted=pl.format("case {}", pl.int_range(4000))), {}, "too small to be found"),
+        (TABLE, {"target": "dose", "schema": {"columns": {"dose": {"bins": [1]}}}}, "two bins"),
+        (TABLE, {"target": "age", "schema": {"columns": {"age": {"bounds": [0, 1]}}}}, "outside the schema's range"),
+        (
+            TABLE.with_columns(dose=(pl.int_range(4000) < 40) * pl.col("dose")),
+            {"target": "dose"},
+            "Too few units differ",
+        ),
+        (TABLE.with_columns(id=pl.int_range(4000) // 150), {}, "--unit id"),
+        (TABLE.with_columns(x=pl.format("P{}", 10_000 + pl.int_range(4000) // 150)), {}, "--unit x"),
+        (REPEATING.rename({"patient_id": "customer_code"}), {}, "--unit customer_code"),
+        (REPEATING.rename({"patient_id": "患者"}), {}, "--unit 患者"),
         (REPEATING, {}, "--unit patient_id.*--unit row"),
         (REPEATING, {"drop": "patient_id"}, "--unit patient_id"),
         (TABLE.with_columns(who=pl.format("u{}@example.org", pl.int_range(4000) // 2)), {}, "--unit who"),
@@ -143,7 +154,9 @@ def test_the_charge_comes_before_any_noise_and_is_not_refunded(tmp_path, monkeyp
 
 def test_exploring_is_free_but_recorded_and_a_dry_run_is_neither():
     assert workflow.dry_run(TABLE, "readmitted").quote.spent_epsilon == 1 and not budgets()
-    assert hushfit.explore(TABLE, "readmitted", epsilon=3).metrics["auc"].value > 0.7
+    explored = hushfit.explore(TABLE, "readmitted", epsilon=3)
+    assert explored.metrics["auc"].value > 0.7
+    assert not any(field in explored.schema.to_json() for field in ("bins", "shares", "count", "categories"))
     assert (budgets()[0].spent_epsilon, budgets()[0].looks) == (0, 1)
     label = hushfit.train(TABLE, "readmitted").label
     assert label.earlier_looks == 1 and "outside ε" in label.not_covered[-1]

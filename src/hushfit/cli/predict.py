@@ -12,6 +12,9 @@ from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, Separa
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its release folder alone.")],
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with the model's columns, in any order.")],
+    date_order: Annotated[
+        str | None, typer.Option("--date-order", metavar="ORDER", help="dmy or mdy, for dates like 01/02/2024.")
+    ] = None,
     encoding: EncodingOption = None,
     separator: SeparatorOption = None,
     header_line: HeaderLineOption = None,
@@ -20,8 +23,10 @@ def predict(
     """Print a CSV with a prediction for each row of a table. Spends no budget."""
     from hushfit.io.table import ReadOptions
     from hushfit.workflows.predict import predict_table, to_csv
-    from hushfit.workflows.run import load
+    from hushfit.workflows.run import load_table_run
 
-    predictions = predict_table(load(run).model, data, ReadOptions(encoding, separator, header_line, sheet))
+    predictions = predict_table(
+        load_table_run(run).model, data, ReadOptions(encoding, separator, header_line, sheet), date_order
+    )
     sys.stdout.buffer.write(to_csv(predictions).encode())
     sys.stdout.buffer.flush()

@@ -29,10 +29,13 @@ def accounting_of(label: Label, plan: Plan) -> list[Point]:
         return Point(step, epsilon, mu_squared, stage)
 
     before = sum(cost.mu_squared for cost in label.reused)
-    before += label.charged.mu_squared * sum(stage.share for stage in label.stages if stage.units == "all")
+    # What all units pay, apart from this plan's own steps.
+    shared = [stage for stage in label.stages if stage.units == "all"]
+    before += label.charged.mu_squared * sum(stage.share for stage in shared)
+    before -= label.plan.mu_squared * (len(shared) == len(label.stages))
     steps = np.unique(np.ceil(plan.steps * np.linspace(0, 1, _POINTS + 1)[1:] ** 1.6).astype(int)).tolist()
     return [
-        point(0, before, "before training"),
+        point(0, max(before, 0), "before training"),
         *(point(step, before + plan.mu_squared_after(step), "training") for step in steps),
         Point(plan.steps, label.epsilon, label.mu**2, "whole run"),
     ]

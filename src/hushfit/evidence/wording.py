@@ -28,10 +28,13 @@ _METRICS = {
     "rmse": (
         "Root mean squared error",
         "",
-        "In the target's own units. No error counts for over 3 standard deviations.",
+        "In the target's own units. Values and errors are capped at a few standard deviations.",
     ),
+    "score": ("Score", ".3f", "The best trial's score. Being the best of several noisy ones, it flatters a little."),
     "mae": ("Mean absolute error", "", "The size of a typical error, with the same limit."),
 }
+
+_WIDEST = {"auc": 0.45, "r2": 0.9} | dict.fromkeys(("accuracy", "brier", "mean_prediction", "observed_rate"), 0.4)
 
 
 class MetricLine(NamedTuple):
@@ -53,6 +56,8 @@ def metric_lines(metrics: dict, schema: Schema | None) -> list[MetricLine]:
     for key, metric in metrics.items():
         name, style, meaning = _METRICS.get(key, (key, "", ""))
         value, low, high = (format(x, style) if style else number(x) for x in (metric.value, metric.low, metric.high))
+        if metric.high - metric.low > _WIDEST.get(key, math.inf):
+            value, meaning = "unclear", "Too few units were held out to measure this under noise."
         lines.append(MetricLine(name, value, f"{low} to {high}", meaning.format(positive=positive)))
     return lines
 

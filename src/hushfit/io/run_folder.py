@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -96,6 +97,23 @@ def find_release(path: str | os.PathLike[str]) -> Path:
         if (candidate / "label.json").is_file():
             return candidate
     raise InputError(f"{folder} is not a run: it has no {RELEASE}/label.json. Give the folder that --out named.")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Writes a file for its owner alone. A crash leaves the old file or the new one."""
+    path = path.expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
+            try:
+                draft.write(content)
+                draft.flush()
+                os.fsync(draft.fileno())
+                Path(draft.name).replace(path)
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Can't write {path}: {error.strerror}. Choose another place, or free space.") from None
 
 
 def _sync(path: Path) -> None:

@@ -1,12 +1,12 @@
 """The ledger: the one place where a budget is spent."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import sqlalchemy as sa
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.ledger import store
+from hushfit.ledger import steps, store
 from hushfit.ledger.accounts import Account
 from hushfit.ledger.database import Database
 from hushfit.ledger.policy import Placement, place
@@ -108,6 +108,24 @@ class Ledger:
     def history(self, name: str) -> list[Entry]:
         with self._database.transaction(write=False) as connection:
             return store.history(connection, _existing(connection, name))
+
+    def start_counting_steps(self, run_id: str, left: int, terms: dict[str, Any]) -> None:
+        """Takes over the steps that a charged run hasn't taken. `terms` must be public or noisy."""
+        with self._database.transaction(write=True) as connection:
+            steps.start(connection, run_id, left, terms)
+
+    def take_steps(self, run_id: str, wanted: int) -> int:
+        """Grants up to `wanted` of the run's steps. No step is granted twice, whoever asks."""
+        with self._database.transaction(write=True) as connection:
+            return steps.change(connection, run_id, wanted)
+
+    def return_steps(self, run_id: str, unused: int) -> None:
+        with self._database.transaction(write=True) as connection:
+            steps.change(connection, run_id, -unused)
+
+    def terms_of_run(self, run_id: str) -> dict[str, Any]:
+        with self._database.transaction(write=False) as connection:
+            return steps.terms_of(connection, run_id)
 
     def _preview(self, request: Request) -> Placement:
         self._compare_before_locking(request)

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 REVISION_TABLE = "hushfit_revision"
 
 metadata = sa.MetaData(
@@ -62,4 +62,13 @@ ties = sa.Table(
     sa.Column("budget_id", sa.ForeignKey("budgets.id"), primary_key=True),
     sa.Column("digest", sa.ForeignKey("sketches.digest"), primary_key=True),
     sa.Column("strength", sa.Integer, nullable=False),
+)
+
+# One row for each run that has a checkpoint. `terms` are its charge and its plan, which are public or noisy.
+step_counts = sa.Table(
+    "step_counts",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("steps_left", sa.Integer, nullable=False),
+    sa.Column("terms", sa.Text, nullable=False),
 )

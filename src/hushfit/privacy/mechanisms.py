@@ -62,8 +62,13 @@ def noisy_sum(contributions: NDArray[np.floating], bound: float, allowance: Allo
 
     Owed by the caller: `bound` and the width are public, and each row depends on its own unit alone.
     """
+    return noisy_total(clipped_total(contributions, bound), bound, allowance)
+
+
+def noisy_total(total: NDArray[np.float64], bound: float, allowance: Allowance) -> Noisy:
+    """Gaussian noise on a sum that is already made. Owed by the caller: a unit moves it by at most `bound`."""
     deviation = bound / allowance.mu
-    return Noisy(_sample(clipped_total(contributions, bound), deviation, "f64"), deviation)
+    return Noisy(_sample(total, deviation, "f64"), deviation)
 
 
 def clipped_total(contributions: NDArray[np.floating], bound: float) -> NDArray[np.float64]:

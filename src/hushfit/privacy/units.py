@@ -22,7 +22,12 @@ class Units:
 
     @classmethod
     def of_rows(cls, count: int) -> "Units":
-        return cls(np.arange(count), np.arange(count), np.ones(count, dtype=np.int64))
+        return cls.of_sizes(np.ones(count, dtype=np.int64))
+
+    @classmethod
+    def of_sizes(cls, sizes: Indices) -> "Units":
+        """Units whose rows already stand together."""
+        return cls(np.arange(sizes.sum()), np.cumsum(sizes) - sizes, sizes)
 
     @classmethod
     def of_keys(cls, keys: pl.Series) -> "Units":
@@ -42,6 +47,9 @@ class Units:
 
     def parts(self, rows: int) -> Iterator["Units"]:
         """Runs of whole units with about this many rows. A unit with more than that is a part by itself."""
+        if 0 < len(self.rows) <= rows:
+            yield self
+            return
         pieces, large = self.starts // max(rows, 1), self.sizes > rows
         ends = np.flatnonzero((np.diff(pieces) > 0) | large[1:]) + 1
         for members in np.split(np.arange(len(self)), ends) if len(self) else ():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushfit.privacy.gdp import Allowance
-from hushfit.privacy.mechanisms import Noisy, noisy_sum
+from hushfit.privacy.mechanisms import Noisy, noisy_counts, noisy_sum
 from hushfit.privacy.units import Units
 from hushfit.tables.encoding import typical_places
 from hushfit.tables.levels import Floats
@@ -41,6 +41,9 @@ def calibrate(
 ) -> TableModel:
     """Costs the units of each part that part's allowance. The parts' scores are `model`'s."""
     fit = _Fit(model)
+    if model.task.kind == "regression":
+        fit.find_largest_error(training, for_training.share(0.2))
+        for_training = for_training.share(0.8)
     fit.move_shift(training, for_training.share(0.15))
     fit.move_slope(held_out, for_held_out.share(0.5))
     fit.move_slope(held_out, for_held_out.share(0.5))
@@ -59,16 +62,25 @@ class _Fit:
         self._spread = max(float(np.sqrt(typical.var(axis=0).sum())), 0.05)
         self._pivot = np.average(typical, axis=0, weights=self._curvature(model.expectations(typical)) + 1e-9)
         self.slope, self.shift = 1.0, np.zeros(model.task.outputs)
+        # A class's error is at most 1, or √2 across several.
+        self._largest_error = min(model.task.outputs, 2) ** 0.5
+
+    def find_largest_error(self, part: Part, allowance: Allowance) -> None:
+        """Where to cut off a number's errors: as far out as a long tail adds more to the mean than noise would."""
+        errors = np.nan_to_num(part.targets - self._model.expectations(part.scores))
+        sizes = np.abs(part.units.totals(errors)[:, 0]) / self._rows
+        limits = 2.0 ** np.arange(1, 10)
+        noisy = noisy_counts(np.bincount(np.searchsorted(limits[:-1], sizes), minlength=len(limits)), allowance)
+        gains = np.cumsum(np.append(0, noisy.values[1:] - 2.2 * noisy.deviation))
+        self._largest_error = 1.5 * float(limits[gains.argmax()])
 
     def move_shift(self, part: Part, allowance: Allowance) -> None:
         expected = self._model.expectations(self.slope * part.scores + self.shift)
         outputs = expected.shape[1]
-        # A class's error is at most 1, or √2 across several. A number's is cut off where noise would cost more.
-        largest_error = max(3, 0.01 * part.count * allowance.mu) if self._regression else min(outputs, 2) ** 0.5
         # A number's curvature is a constant, weighted so that it takes a small part of the bound.
-        weight = largest_error / 3 if self._regression else 1
+        weight = self._largest_error / 4 if self._regression else 1
         values = np.hstack([part.targets - expected, weight * self._curvature(expected)])
-        noisy = part.release(values, largest_error * self._rows, allowance)
+        noisy = part.release(values, self._largest_error * self._rows, allowance)
         error, curvature = noisy.values[:outputs], np.maximum(noisy.values[outputs:], 2 * noisy.deviation) / weight
         # Raising one class lowers the others, so their steps would otherwise overshoot together.
         damping = 1 if outputs == 1 else 1 - 1 / outputs

@@ -16,11 +16,14 @@ from hushfit.privacy.gdp import MAX_EPSILON, MIN_DELTA, Allowance, epsilon_for
 from hushfit.privacy.mechanisms import count_scale, key_threshold
 from hushfit.privacy.units import Units
 from hushfit.tables.identifiers import Hint, hint_for, names_people
+from hushfit.tables.levels import Floats
 from hushfit.tables.preparation import label_allowance, open_weight
 from hushfit.tables.profile import MOST_CLASSES
+from hushfit.tables.quantiles import LOCATING_SHARE
 from hushfit.tables.schema import Column, Schema
 
 _CODED_ID = r"^(?:[a-z]{1,6}[-_ ]?[0-9]{4,}|[0-9a-f]{16,})$"
+_PERSONAL = (Hint.PERSON_KEY, Hint.CONTACT, Hint.FULL_NAME)
 _ROUND_EPSILONS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 1.5, 2, 3, 5, 8, 10, 20, 50, MAX_EPSILON)
 
 
@@ -46,14 +49,18 @@ def find_units(table: Table, unit: str | None, target: str) -> tuple[str | None,
     return name, Units.of_keys(keys)
 
 
-def check_size(units: Units, declared: Schema, allowance: Allowance, delta: float) -> None:
-    count = len(units)
+def check_delta_suits(count: int, delta: float, option: str = "--delta ") -> None:
     if delta > 1 / count:
         suggested = max(10.0 ** -math.ceil(math.log10(10 * count)), MIN_DELTA)
         raise InputError(
             f"δ = {delta:g} is more than one over the number of units, which would allow someone's record to be "
-            f"published outright. Use --delta {suggested:g}, in a budget with that δ. Nothing was charged."
+            f"published outright. Use {option}{suggested:g}, in a budget with that δ. Nothing was charged."
         )
+
+
+def check_size(units: Units, declared: Schema, allowance: Allowance, delta: float) -> None:
+    count = len(units)
+    check_delta_suits(count, delta)
     needed = 40 + 16 * math.sqrt(open_weight(declared))
     if count * allowance.mu < needed:
         raise InputError(
@@ -89,14 +96,25 @@ def check_target(table: Table, units: Units, declared: Schema, allowance: Allowa
     elif kind != "number" or (column.kind is None and keys.drop_nulls().n_unique() == 2):
         written = keys if kind == "number" else spellings(cells)
         _check_classes_show(written, column, label_allowance(declared, len(units), allowance), allowance, delta)
-    elif column.bins is None:
+    else:
         values = parse_numbers(cells, column.decimal or found.decimal)
-        commonest = np.unique(values[~np.isnan(values)], return_counts=True)[1].max()
-        if (needed := 60 / max(np.isfinite(values).sum() - commonest, 1)) > allowance.mu:
-            raise InputError(
-                f"Nearly all units have the same {column.name!r}. What would work: {_larger_epsilon(needed, delta)}"
-                "a table with more of the others. Nothing was charged."
-            )
+        locating = label_allowance(declared, len(units), allowance).share(LOCATING_SHARE)
+        _check_numbers_show(values[~np.isnan(values)], column, locating, allowance, delta)
+
+
+def _check_numbers_show(values: Floats, column: Column, locating: Allowance, whole: Allowance, delta: float) -> None:
+    if reach := column.bounds or column.bins:
+        if np.mean((values < reach[0]) | (values > reach[-1])) > (0.25 if column.bounds else 0.6):
+            raise InputError(f"Much of the target {column.name!r} lies outside the schema's range for it. Widen that.")
+        if column.bins:
+            return
+    others = len(values) - np.unique(values, return_counts=True)[1].max()
+    if (shortfall := 10 * count_scale(locating.mu) / max(others, 1)) > 1:
+        raise InputError(
+            f"Too few units differ from the commonest value of {column.name!r} to find its range under noise. What "
+            f"would work: {_larger_epsilon(1.3 * shortfall * whole.mu, delta)}declaring its bins in a --schema. "
+            "Nothing was charged."
+        )
 
 
 def _check_declared_classes(
@@ -140,15 +158,15 @@ def _repeats_people(name: str, cells: pl.Series) -> bool:
     distinct = cells.drop_nulls().unique()
     if hint is not Hint.PERSON_KEY and len(distinct) < 20:
         return False
-    many = len(distinct) >= 0.01 * len(cells)
-    if hint is None and not names_people(name):
+    if hint is Hint.DETAIL:
+        return False
+    named_as_key = hint is Hint.KEY or (hint is Hint.SERIAL and len(distinct) >= 0.01 * len(cells))
+    if not (hint in _PERSONAL or names_people(name) or (named_as_key and len(distinct) >= 50)):
         # A few hundred values settle what the column looks like.
         sample = distinct.sort().gather_every(len(distinct) // 500 + 1)
-        coded = category_keys(sample).str.contains(_CODED_ID).sum() > 0.9 * len(sample)
-        if not (many and (coded or guess_format(count_shapes(sample)).kind == "identifier")):
+        coded = hint is not Hint.CODE and category_keys(sample).str.contains(_CODED_ID).sum() > 0.9 * len(sample)
+        if not (coded or guess_format(count_shapes(sample)).kind == "identifier"):
             return False
-    elif hint in (Hint.DETAIL, Hint.CODE) or (hint in (Hint.KEY, Hint.SERIAL) and not (many and len(distinct) >= 100)):
-        return False
     keys = category_keys(cells).drop_nulls()
     # Different people share a name now and then.
     return keys.n_unique() < len(keys) * (0.8 if hint is Hint.FULL_NAME else 1)

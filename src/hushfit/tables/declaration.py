@@ -12,7 +12,7 @@ from hushfit.tables.identifiers import Hint, hint_for
 from hushfit.tables.schema import Column, Schema, Task
 
 TaskKind = Literal["classification", "regression"]
-_DIRECT = (Hint.PERSON_KEY, Hint.CONTACT, Hint.FULL_NAME, Hint.DETAIL)
+_DIRECT = (Hint.PERSON_KEY, Hint.FULL_NAME, Hint.DETAIL)
 
 
 def declare(
@@ -61,6 +61,8 @@ def declare(
     declared = schema.model_copy(update={"columns": tuple(columns), "task": Task(target=target, positive=positive)})
     if declared.column(target).kind == "date":
         raise InputError(f"The target {target!r} is a date. Predict a number, such as days until it, or a class.")
+    if len(declared.column(target).bins or ()) == 1:
+        raise InputError(f"The target {target!r} needs at least two bins in the schema, or none.")
     if not declared.features:
         raise InputError("No column is left to predict from. Keep one that was dropped, with --keep COL.")
     return declared

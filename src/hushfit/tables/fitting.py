@@ -108,8 +108,14 @@ def class_shares(schema: Schema) -> Floats:
 
 
 def _calibration_share(schema: Schema, count: float, allowance: Allowance) -> float:
-    """What it takes to get the mean prediction within about 2% of the rate of the rarest class, within reason."""
+    """What it takes to get the mean prediction within about 2% of the rarest class's rate, or of a long-tailed mean."""
     assert schema.task is not None
-    rarest = 0.25 if schema.task.kind == "regression" else class_shares(schema).min()
+    rarest = class_shares(schema).min() if schema.task.classes else 0.25 / (1 + 2 * _skewness(schema) ** 2)
     signal = 0.02 * count * rarest * allowance.mu / (schema.rows_per_unit or 1)
-    return float(np.clip(2.5 / signal**2, 0.025, 0.15 if schema.task.kind == "binary" else 0.06))
+    return float(np.clip(2.5 / signal**2, 0.025, 0.06 if schema.task.kind == "multiclass" else 0.2))
+
+
+def _skewness(schema: Schema) -> float:
+    assert schema.task is not None
+    column, centre, spread = schema.column(schema.task.target), schema.task.centre, schema.task.spread
+    return float(np.array(column.shares)[:-1] @ ((np.array(column.bins) - centre) / spread) ** 3)

@@ -28,10 +28,11 @@ _PEOPLE = _words(
 _KEYS = _words("id ids uid uuid guid key nbr nr no num number ref identifier hash pk idx index nummer")
 _STRONG_KEYS = _words("id uid uuid guid pk identifier")
 _ROW_KEYS = _words("index idx row rowid rownum rownumber unnamed no nr key serial seq ref")
-_PERSON_KEYS = _words("ssn mrn nhs nino passport pid pesel bsn cpf aadhaar username login usubjid subjid")
+_PERSON_KEYS = _words("ssn mrn nhs nino passport pid pesel bsn cpf aadhaar username login usubjid subjid pseudonym")
 _CONTACTS = _words("phone telephone tel mobile cell cellphone fax email mail iban card ip imei telefon")
 _NAME_PARTS = _words("first last middle given family maiden sur fore nick")
 _DETAILS = _words("surname forename fname lname street address addr vorname nachname")
+_DISGUISES = _words("unique anon anonymous anonymised anonymized pseudo hashed masked study internal")
 _FILLERS = _words("full e home work primary secondary contact billing shipping credit bank line legal 1 2 of")
 _CODES = _words("code cd zip zipcode postcode postal type category cat icd")
 _GLUED = re.compile(
@@ -65,7 +66,7 @@ def hint_for(name: str) -> Hint | None:
     core = words - _PEOPLE - _KEYS - _FILLERS
     if (core and core <= _PERSON_KEYS) or core in ({"social", "security"}, {"medical", "record"}):
         return Hint.PERSON_KEY
-    if words & _PEOPLE and words & _KEYS and core <= {"unique", "code"}:
+    if words & _PEOPLE and words & (_KEYS | {"code"}) and core <= _DISGUISES | {"code"}:
         return Hint.PERSON_KEY
     if core & _CONTACTS and core <= _CONTACTS | {"address"}:
         return Hint.CONTACT
@@ -81,8 +82,9 @@ def hint_for(name: str) -> Hint | None:
 
 
 def names_people(name: str) -> bool:
-    """Whether the name is just a word for a person, such as `patient`."""
-    return frozenset(_split(name)) <= _PEOPLE
+    """Whether the name is just a word for a person or for an ID, such as `patient` or `id`."""
+    words = frozenset(_split(name))
+    return bool(words) and words - _DISGUISES - _STRONG_KEYS <= _PEOPLE | _words("患者 病人 客户 用户 会员 员工 学生")
 
 
 def _split(name: str) -> list[str]:

@@ -5,17 +5,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushfit.io.cells import category_keys, parse_dates, parse_numbers
-from hushfit.tables.schema import Column
+from hushfit.tables.schema import DAYS, Column
 
 Floats = NDArray[np.float64]
-
-_FIRST_DAY, _LAST_DAY = -354_285, 376_199  # The years 1000 to 2999.
 
 
 def numbers_of(cells: pl.Series, column: Column) -> Floats:
     """A number's value or a date's day, and NaN where the cell doesn't parse."""
     if column.kind == "date":
-        return np.clip(np.floor(parse_dates(cells, column.date_order or "dmy")), _FIRST_DAY, _LAST_DAY)
+        return np.clip(np.floor(parse_dates(cells, "mdy" if column.date_order == "mdy" else "dmy")), *DAYS)
     return parse_numbers(cells, column.decimal or ".")
 
 

@@ -11,10 +11,9 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.tables.calibration import Part
 from hushfit.tables.encoding import typical_places
 from hushfit.tables.levels import Floats
-from hushfit.tables.model import TableModel, target_scale
-from hushfit.tables.quantiles import learn_distribution
+from hushfit.tables.model import TableModel
+from hushfit.tables.quantiles import Distribution, refine
 
-LARGEST_ERROR = 3  # In standard deviations of the target. Larger errors count as this much.
 _DRAWS = 2000
 
 
@@ -32,7 +31,7 @@ def measure(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Es
     expected, targets = model.expectations(part.scores), np.nan_to_num(part.targets)
     rows = model.schema.rows_per_unit or 1
     if model.task.kind == "regression":
-        return _regression(expected[:, 0], targets[:, 0], target_scale(model.schema)[1], part, rows, allowance)
+        return _regression(model, expected[:, 0], targets[:, 0], part, allowance)
     if model.task.kind == "multiclass":
         figures = {
             "accuracy": expected.argmax(axis=1) == targets.argmax(axis=1),
@@ -52,17 +51,22 @@ def measure(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Es
 
 
 def _regression(
-    expected: Floats, actual: Floats, spread: float, part: Part, rows: int, allowance: Allowance
+    model: TableModel, expected: Floats, actual: Floats, part: Part, allowance: Allowance
 ) -> dict[str, Estimate]:
-    error = np.minimum(np.abs(expected - actual) / LARGEST_ERROR, 1)
-    centred = np.clip(actual / LARGEST_ERROR, -1, 1)
+    rows, task, column = model.schema.rows_per_unit or 1, model.task, model.schema.column(model.task.target)
+    # Values and errors are cut off at this many standard deviations, as few as will do: noise grows with the square.
+    sizes = np.abs(np.array(column.bins) - task.centre) / task.spread
+    long_tail = np.quantile(sizes, 0.98, weights=np.array(column.shares)[:-1] + 1e-6, method="inverted_cdf")
+    largest = max(3 if part.count * allowance.mu / rows > 300 else 2, 0.7 * float(long_tail))
+    error = np.minimum(np.abs(np.clip(expected, -largest, largest) - np.clip(actual, -largest, largest)) / largest, 1)
+    centred = np.clip(actual / largest, -1, 1)
     figures = {"error": error, "square": error**2, "level": (centred + 1) / 2, "level_square": centred**2}
     means = _means(figures, ("square", "level_square"), part, rows, allowance)
     variance = means["level_square"] - (2 * means["level"] - 1) ** 2
     return {
-        "r2": _estimate(np.maximum(1 - means["square"] / np.maximum(variance, 1e-3), -1)),
-        "rmse": _estimate(np.sqrt(means["square"]) * LARGEST_ERROR * spread),
-        "mae": _estimate(means["error"] * LARGEST_ERROR * spread),
+        "r2": _estimate(_ratio(variance - means["square"], variance, (-1, 1))),
+        "rmse": _estimate(np.sqrt(means["square"]) * largest * task.spread),
+        "mae": _estimate(means["error"] * largest * task.spread),
     }
 
 
@@ -87,10 +91,9 @@ def _means(
 def _auc(model: TableModel, part: Part, rows: int, allowance: Allowance) -> Estimate:
     """From one noisy histogram of scores by class."""
     typical = model.scores(typical_places(model.terms))
-    reach = (float(typical.min()) - 0.1, float(typical.max()) + 0.1)
+    reach = np.array([typical.min() - 0.1, typical.max() + 0.1])
     one_each = part.scores[part.units.starts, 0]
-    distribution = learn_distribution(one_each, part.count, False, reach, allowance.share(0.15))
-    assert distribution is not None
+    distribution = refine(one_each, Distribution(reach, np.array([part.count]), False), allowance.share(0.15))
     for_counts = allowance.share(0.85)
     bins = int(np.clip(math.sqrt(part.count * for_counts.mu / rows) / 2, 4, 32))
     cuts, tie_wins = _score_bins(distribution.sample(), bins)
@@ -100,7 +103,7 @@ def _auc(model: TableModel, part: Part, rows: int, allowance: Allowance) -> Esti
     doubt = np.sqrt(noisy.deviation**2 + np.maximum(noisy.values, 0) * math.sqrt(rows))
     negatives, positives = np.split(_around(noisy.values, doubt), 2, axis=1)
     wins = (positives * (np.cumsum(negatives, axis=1) - negatives * (1 - tie_wins))).sum(axis=1)
-    return _estimate(np.clip(wins / np.maximum(positives.sum(axis=1) * negatives.sum(axis=1), 1), 0, 1))
+    return _estimate(_ratio(wins, positives.sum(axis=1) * negatives.sum(axis=1), (0, 1)))
 
 
 def _score_bins(scores: Floats, bins: int) -> tuple[Floats, Floats]:
@@ -116,6 +119,17 @@ def _score_bins(scores: Floats, bins: int) -> tuple[Floats, Floats]:
         for part in np.split(chances, ends)
     ]
     return scores[ends], np.array(tie_wins)
+
+
+def _ratio(above: Floats, below: Floats, reach: tuple[float, float]) -> Floats:
+    """Draws of a ratio that lies within `reach`. Where the noise has swamped its denominator, nothing is known."""
+    if np.mean(below > 0) < 0.95:
+        return np.append(np.mean(reach), np.linspace(*reach, _DRAWS))
+    ratios = above / np.maximum(below, 1e-12)
+    possible = ratios[1:][(ratios[1:] >= reach[0]) & (ratios[1:] <= reach[1])]
+    # Noise that carries the figure out of reach shouldn't read as a perfect score.
+    ratios[0] = np.median(possible) if len(possible) else ratios[0]
+    return np.clip(ratios, *reach)
 
 
 def _around(values: Floats, deviations: Floats) -> Floats:

@@ -19,8 +19,8 @@ class TableModel:
     """score = bias + Σ effects[level] + (factor_bias + Σ factors[level])² · mix, summed over the terms.
 
     `effects` and `factors` have a row for each level of each term, in the schema's order. Squaring the sum of
-    factors is what lets two columns act together. A classifier's scores are logits. A regression's are in standard
-    deviations of the target, from its mean, as the schema's shares give them.
+    factors is what lets two columns act together. A classifier's scores are logits. A regression's count the task's
+    `spread` from its `centre`.
     """
 
     schema: Schema
@@ -64,7 +64,7 @@ class TableModel:
         """What the scores predict, in the form that `as_targets` gives outcomes."""
         if self.task.kind == "regression":
             column = self.schema.column(self.task.target)
-            centre, spread = target_scale(self.schema)
+            centre, spread = self.task.centre, self.task.spread
             low, high = column.bounds or (-np.inf, np.inf)
             return np.clip(scores, (low - centre) / spread, (high - centre) / spread)
         return expit(scores) if self.task.kind == "binary" else softmax(scores, axis=1)
@@ -73,7 +73,7 @@ class TableModel:
         """A probability for each class, or one column with the predicted number."""
         expected = self.expectations(self.scores(places))
         if self.task.kind == "regression":
-            centre, spread = target_scale(self.schema)
+            centre, spread = self.task.centre, self.task.spread
             return centre + spread * expected
         return np.hstack([1 - expected, expected]) if self.task.kind == "binary" else expected
 
@@ -83,22 +83,12 @@ class TableModel:
         return replace(self, bias=bias, effects=self.effects * np.float32(slope), mix=self.mix * np.float32(slope))
 
 
-def target_scale(schema: Schema) -> tuple[float, float]:
-    """The mean and standard deviation of a regression's target, as far as its bins and shares tell."""
-    assert schema.task is not None
-    column = schema.column(schema.task.target)
-    bins, shares = np.array(column.bins), np.array(column.shares)[:-1] + 1e-6
-    centre = np.average(bins, weights=shares)
-    spread = np.sqrt(np.average((bins - centre) ** 2, weights=shares))
-    return float(centre), float(max(spread, 0.02 * np.ptp(bins)) or 1)
-
-
 def as_targets(outcomes: Floats, schema: Schema) -> Floats:
     """Outcomes as rows that a model's expectations are compared with. A row with no outcome is all NaN."""
     assert schema.task is not None
     column = outcomes[:, None]
     if schema.task.kind == "regression":
-        centre, spread = target_scale(schema)
+        centre, spread = schema.task.centre, schema.task.spread
         # No gradient or metric tells larger values apart, and float32 must hold them.
         return (np.clip(column, centre - 1e6 * spread, centre + 1e6 * spread) - centre) / spread
     if schema.task.kind == "binary":

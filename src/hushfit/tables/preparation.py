@@ -17,12 +17,12 @@ from hushfit.tables.profile import Profiler
 from hushfit.tables.schema import Column, Schema, Task
 
 PURPOSE = "profile"
-_COUNT_SHARE = 0.005
+_COUNT_SHARE, _RECOUNT_SHARE = 0.005, 0.02
 _SIZES_SHARE = 0.01
-_COLUMNS_SHARE_RANGE = (0.02, 0.35)
+_COLUMNS_SHARE_RANGE = (0.02, 0.33)
 # What the profile takes depends on the noisy count. Only this bound is known beforehand, so only it can be quoted
 # as the cost of a schema that is used again.
-LARGEST_SHARE = _COUNT_SHARE + _SIZES_SHARE + _COLUMNS_SHARE_RANGE[1]
+LARGEST_SHARE = _COUNT_SHARE + _RECOUNT_SHARE + _SIZES_SHARE + _COLUMNS_SHARE_RANGE[1]
 
 
 def prepare(
@@ -37,7 +37,7 @@ def prepare(
 ) -> Schema:
     """A schema with nothing left open. All that it adds to `declared` is paid for from `purse`."""
     assert declared.task is not None
-    count = declared.count or _noisy_count(units, purse.take(_COUNT_SHARE, PURPOSE), purse.whole)
+    count, doubt = (declared.count, 0.1 * declared.count) if declared.count else _noisy_count(units, purse)
     rows_per_unit = None
     if by_person:
         rows_per_unit = declared.rows_per_unit or _many_rows(units, purse.take(_SIZES_SHARE, PURPOSE))
@@ -47,6 +47,7 @@ def prepare(
         table.cells[units.one_row_each()] if by_person else table.cells,
         table.separator,
         count,
+        doubt,
         lambda weight: purse.take(weight * share_per_weight, PURPOSE),
         _label_weight(declared),
         least_in_bin=min(40 / purse.whole.mu, count / 5),
@@ -61,7 +62,7 @@ def prepare(
 
 
 def label_allowance(declared: Schema, count: float, whole: Allowance) -> Allowance:
-    """What `prepare` will spend on finding the classes, if the noisy count comes out as `count`."""
+    """What `prepare` will spend on the target's classes, or on its bins, if the noisy count comes out as `count`."""
     return whole.share(_share_per_weight(declared, count, whole) * _label_weight(declared))
 
 
@@ -82,9 +83,13 @@ def _share_per_weight(declared: Schema, count: float, whole: Allowance) -> float
     return float(np.clip(1.9 * math.sqrt(weight / (count * whole.mu)), *_COLUMNS_SHARE_RANGE)) / weight
 
 
-def _noisy_count(units: Units, allowance: Allowance, whole: Allowance) -> float:
+def _noisy_count(units: Units, purse: Purse) -> tuple[float, float]:
+    """The count and its standard deviation. A small table is counted again, with less noise."""
+    noisy = noisy_counts(np.array([len(units)]), purse.take(_COUNT_SHARE, PURPOSE))
+    if noisy.values[0] < 40 * noisy.deviation:
+        noisy = noisy_counts(np.array([len(units)]), purse.take(_RECOUNT_SHARE, PURPOSE))
     # Smaller tables are refused beforehand, so the floor only keeps a wild draw from breaking the plan.
-    return max(float(noisy_counts(np.array([len(units)]), allowance).values[0]), math.ceil(20 / whole.mu))
+    return max(float(noisy.values[0]), math.ceil(20 / purse.whole.mu)), noisy.deviation
 
 
 def _many_rows(units: Units, allowance: Allowance) -> int:
@@ -92,6 +97,15 @@ def _many_rows(units: Units, allowance: Allowance) -> int:
     octaves = np.minimum(np.ceil(np.log2(units.sizes)).astype(int), 20)
     noisy = noisy_counts(np.bincount(octaves, minlength=21), allowance)
     return 2 ** int(max(np.flatnonzero(noisy.values > 4 * noisy.deviation), default=noisy.values.argmax()))
+
+
+def _scale(target: Column) -> tuple[float, float]:
+    """The mean and standard deviation, without the outermost bins if that leaves any: noise misplaces those most."""
+    bins, shares = np.array(target.bins), np.array(target.shares)[:-1] + 1e-6
+    low, high = np.quantile(bins, [0.03, 0.97], weights=shares, method="inverted_cdf")
+    values = bins.clip(low, high) if low < high else bins
+    centre = np.average(values, weights=shares)
+    return float(centre), float(np.sqrt(np.average((values - centre) ** 2, weights=shares)))
 
 
 def _task(target: Column, positive: str | None) -> Task:
@@ -103,7 +117,8 @@ def _task(target: Column, positive: str | None) -> Task:
         negative = next(iter(spelt.values())) if one_other else f"not {positive}"
         return Task(target=target.name, classes=(negative, positive), positive=positive)
     if target.kind == "number" and len(target.bins or ()) > 1:
-        return Task(target=target.name)
+        centre, spread = _scale(target)
+        return Task(target=target.name, centre=centre, spread=spread)
     if len(target.categories or ()) > 1:
         return Task(target=target.name, classes=target.categories)
     raise InputError(

@@ -13,8 +13,8 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import count_scale, noisy_common_keys, noisy_counts
 from hushfit.tables.identifiers import Hint, hint_for
 from hushfit.tables.levels import Floats, level_weights, numbers_of, places_between, places_of
-from hushfit.tables.quantiles import learn_distribution, to_total
-from hushfit.tables.schema import Column
+from hushfit.tables.quantiles import learn_distribution
+from hushfit.tables.schema import DAYS, Column
 
 MOST_CLASSES = 100
 MOST_NUMERIC_CLASSES = 10
@@ -36,6 +36,7 @@ class Profiler:
     cells: pl.DataFrame
     separator: str | None
     units: float
+    units_doubt: float
     spend: Callable[[float], Allowance]
     label_weight: float
     least_in_bin: float
@@ -55,7 +56,11 @@ class Profiler:
         if column.bins is not None or column.categories is not None:
             return weight + (cls.SHARES if column.shares is None else 0)
         if label_weight is not None:
-            return weight + (label_weight if column.kind in (None, "category") else 0) + cls.VALUES
+            return (
+                weight
+                + (label_weight + cls.VALUES) * (column.kind != "number")
+                + label_weight * (column.kind != "category")
+            )
         return weight + cls.VALUES + (cls.DISTINCT if column.kind is None else 0)
 
     def feature(self, declared: Column, keep: bool) -> Column:
@@ -68,9 +73,11 @@ class Profiler:
         named_as_key = hint in (Hint.KEY, Hint.SERIAL)
         if named_as_key and self._distinct_share(column) > 0.6:
             return column.dropped("a direct identifier: its name and its values are those of a row key")
-        if hint in (Hint.KEY, Hint.CODE) and column.whole_numbers:
+        if hint is Hint.CONTACT or (hint in (Hint.KEY, Hint.CODE) and column.whole_numbers):
             column = Column(name=column.name, kind="category")
         column = self._with_levels(column)
+        if hint is Hint.CONTACT and not _is_one_of_a_few(column):
+            return column.dropped(f"a direct identifier: by its name, {hint.value}")
         if doubted and not named_as_key and self._is_counter(column):
             return column.dropped("a direct identifier: it numbers the rows")
         if column.shares is not None and max(column.shares) > 0.9999:
@@ -84,12 +91,13 @@ class Profiler:
             return self._with_levels(column)
         if column.kind != "number":
             return self._with_labels(column, spellings(self.cells[column.name]))
-        if declared.kind is None and column.whole_numbers:
-            labels = self._with_labels(Column(name=column.name), category_keys(self.cells[column.name]))
-            assert labels.categories is not None and labels.shares is not None
-            if 2 <= len(labels.categories) <= MOST_NUMERIC_CLASSES and labels.shares[-2] < 0.02:
+        if declared.kind is None:
+            labels = self._with_labels(column, category_keys(self.cells[column.name]))
+            names, shares = labels.categories or (), labels.shares or ()
+            whole = all(name.lstrip("-").isdigit() for name in names)
+            if whole and 2 <= len(names) <= MOST_NUMERIC_CLASSES and shares[-2] < 0.02:
                 return labels
-        return self._with_levels(column)
+        return self._with_bins(column, self.spend(self.label_weight), is_target=True)
 
     def _with_format(self, column: Column, may_identify: bool) -> Column:
         if not _format_is_open(column):
@@ -100,7 +108,8 @@ class Profiler:
         if kind == "identifier" and may_identify:
             return column.dropped("a direct identifier: it holds email addresses, phone numbers or ID numbers")
         if kind == "date":
-            return column.knowing(kind=kind, date_order=found.date_order)
+            in_doubt = noisy.values[Shape.DATE_DAY_FIRST : Shape.DATE_AMBIGUOUS + 1].max() > 3 * noisy.deviation
+            return column.knowing(kind=kind, date_order=found.date_order if in_doubt else "ymd")
         if kind == "number":
             whole = _mostly_whole(noisy.values, noisy.deviation, column.decimal or found.decimal)
             whole = whole if column.whole_numbers is None else column.whole_numbers
@@ -112,25 +121,25 @@ class Profiler:
         if column.shares is not None:
             return column
         if column.bins is not None or column.categories is not None:
-            tally = np.bincount(places_of(cells, column).round().astype(int), minlength=column.levels)
-            noisy = noisy_counts(tally, self.spend(self.SHARES))
-            return column.knowing(shares=_shares(to_total(noisy.values, self.units)))
+            return self._with_shares(column, self.spend(self.SHARES))
         if column.kind == "category":
             allowance = self.spend(self.VALUES)
             common = noisy_common_keys(_tally(category_keys(cells)), allowance)
             column = self._with_categories(column, common, _MOST_CATEGORIES, allowance)
             return column if column.categories else column.dropped("no value is shared by enough units at this ε")
-        return self._with_bins(column, numbers_of(cells, column))
+        return self._with_bins(column, self.spend(self.VALUES), is_target=False)
 
-    def _with_bins(self, column: Column, values: Floats) -> Column:
+    def _with_bins(self, column: Column, allowance: Allowance, is_target: bool) -> Column:
+        values = numbers_of(self.cells[column.name], column)
         whole = bool(column.whole_numbers) or column.kind == "date"
-        distribution = learn_distribution(values, self.units, whole, column.bounds, self.spend(self.VALUES))
+        bounds = column.bounds or (DAYS if column.kind == "date" else None)
+        distribution = learn_distribution(values, self.units, whole, bounds, allowance, wide_cells=is_target)
         if distribution is None:
             return column.dropped("too few units have a value to learn from it at this ε")
-        bins = distribution.knots(_MOST_BINS, self.least_in_bin)
-        present = min(distribution.counts.sum(), self.units)
+        bins = distribution.knots(_MOST_BINS, self.least_in_bin / (4 if is_target else 1))
+        bins = np.unique(bins.clip(*bounds)) if bounds else bins
         weights = level_weights(places_between(distribution.sample(), bins), len(bins))
-        shares = _shares(np.append(weights / weights.sum() * present, self.units - present))
+        shares = _shares(np.append(weights / weights.sum() * distribution.counts.sum(), distribution.missing))
         reach = (float(distribution.edges[0]), float(distribution.edges[-1]))
         bounds = column.bounds or ((math.ceil(reach[0]), math.ceil(reach[1])) if whole else reach)
         return column.knowing(bins=bins.tolist(), bounds=bounds, shares=shares)
@@ -143,7 +152,17 @@ class Profiler:
         merged: dict[str, float] = defaultdict(float)
         for key, (spelling, count) in zip(_keys(list(common)), common.items(), strict=True):
             merged[spelt.setdefault(key, spelling)] += count
-        return self._with_categories(column, merged, MOST_CLASSES, allowance)
+        column = self._with_categories(column, merged, MOST_CLASSES, allowance)
+        # Whether any other class is left decides the task, so that is measured, not inferred from the count.
+        return self._with_shares(column, self.spend(self.VALUES))
+
+    def _with_shares(self, column: Column, allowance: Allowance) -> Column:
+        tally = np.bincount(places_of(self.cells[column.name], column).round().astype(int), minlength=column.levels)
+        noisy = noisy_counts(tally, allowance)
+        counts, named = noisy.values, len(column.categories or column.bins or ())
+        counts[:named] = np.maximum(counts[:named], noisy.deviation / 4)
+        counts[named:] *= counts[named:] > 3.5 * noisy.deviation
+        return column.knowing(shares=_shares(counts))
 
     def _with_categories(self, column: Column, common: dict[str, float], most: int, allowance: Allowance) -> Column:
         names = [name for name in common if name != _MISSING][:most]
@@ -151,8 +170,7 @@ class Profiler:
         names = sorted(name for name, key in zip(names, keys, strict=True) if key and name == names[keys.index(key)])
         counts = [common[name] for name in names]
         other = self.units - sum(counts) - common.get(_MISSING, 0)
-        # The count of units is noisy too, which the last term allows for.
-        doubt = count_scale(allowance.mu) * math.sqrt(len(names) + 3)
+        doubt = math.hypot(count_scale(allowance.mu) * math.sqrt(len(names) + 1), self.units_doubt)
         counts += [other if other > 2 * doubt or not names else 0, common.get(_MISSING, 0)]
         return Column(name=column.name, kind="category", categories=tuple(names), shares=_shares(np.array(counts)))
 
@@ -171,6 +189,11 @@ class Profiler:
 
 def _format_is_open(column: Column) -> bool:
     return column.kind is None or {"number": column.decimal, "date": column.date_order}.get(column.kind, "") is None
+
+
+def _is_one_of_a_few(column: Column) -> bool:
+    """`telephone` may hold numbers to call, or just say whether there is one."""
+    return column.shares is not None and len(column.categories or ()) <= 5 and column.shares[-2] < 0.3
 
 
 def _mostly_whole(counts: Floats, noise: float, decimal: str) -> bool:

@@ -1,18 +1,19 @@
 """Where a column's numbers lie, learned privately with no bounds given."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import noisy_counts
+from hushfit.privacy.purse import Purse
 
 Floats = NDArray[np.float64]
 
 _SMALLEST_EXPONENT, _LARGEST_EXPONENT = -32, 64
-_ROUNDS = 3
+LOCATING_SHARE = 0.32
 _MOST_CELLS = 128
 
 
@@ -23,6 +24,7 @@ class Distribution:
     edges: Floats
     counts: Floats
     whole_numbers: bool
+    missing: float = 0
 
     @property
     def _cumulative(self) -> Floats:
@@ -64,29 +66,38 @@ class Distribution:
 
 
 def learn_distribution(
-    values: Floats, units: float, whole_numbers: bool, bounds: tuple[float, float] | None, allowance: Allowance
+    values: Floats,
+    units: float,
+    whole_numbers: bool,
+    bounds: tuple[float, float] | None,
+    allowance: Allowance,
+    *,
+    wide_cells: bool = False,
 ) -> Distribution | None:
-    """Zoom in on the values with a few noisy histograms, each on the quantiles of the one before.
+    """Find the values on a fixed logarithmic grid, and then zoom in on them with more noisy histograms.
 
     Costs `allowance`, provided that `values` has one entry a unit (NaN if missing) and that the other arguments,
-    the count of `units` included, are public or noisy. Without `bounds` the first histogram is on a fixed
-    logarithmic grid. Returns None if nothing stands out from the noise.
+    the count of `units` included, are public or noisy. `wide_cells` helps a thin tail to stand out. Returns None if
+    nothing stands out from the noise.
     """
-    each_round = allowance.share(1 / (_ROUNDS if bounds is None else _ROUNDS - 1))
-    if bounds is None:
-        distribution = _locate(values, units, whole_numbers, each_round)
-        if distribution is None:
-            return None
-    else:
-        padding = 0.5 if whole_numbers else 0
-        edges = np.array([bounds[0] - padding, bounds[1] + padding])
-        distribution = Distribution(edges, np.array([units]), whole_numbers)
-    for _ in range(_ROUNDS - 1):
-        edges = _finer_edges(distribution, int(np.clip(distribution.counts.sum() * each_round.mu / 3, 5, _MOST_CELLS)))
+    purse = Purse(allowance)
+    distribution = _locate(values, units, whole_numbers, bounds, wide_cells, purse.take(LOCATING_SHARE, "locate"))
+    if distribution is None:
+        return None
+    return refine(values, _narrow(values, distribution, purse), purse.take_rest("refine"))
+
+
+def refine(values: Floats, distribution: Distribution, allowance: Allowance) -> Distribution:
+    """Two noisy histograms, each on the quantiles of what was known before it. Costs `allowance`."""
+    each_round = allowance.share(0.5)
+    for _ in range(2):
+        cells = int(np.clip(distribution.counts.sum() * each_round.mu / 3, 5, _MOST_CELLS))
+        edges = _finer_edges(distribution, cells)
         # Values past the ends are counted in the outermost cells.
         noisy = noisy_counts(tally(values, edges[1:-1]), each_round)
+        counts = to_total(noisy.values[:-1], max(noisy.values[:-1].sum(), noisy.deviation))
         missing = noisy.values[-1] if noisy.values[-1] > 2.5 * noisy.deviation else 0
-        distribution = distribution.refitted(edges, to_total(noisy.values[:-1], max(units - missing, 1)))
+        distribution = replace(distribution.refitted(edges, counts), missing=float(missing))
     return distribution
 
 
@@ -103,24 +114,60 @@ def to_total(counts: Floats, total: float) -> Floats:
     return np.maximum(counts - cuts[np.flatnonzero(falling > cuts)[-1]], 0)
 
 
-def _locate(values: Floats, units: float, whole_numbers: bool, allowance: Allowance) -> Distribution | None:
-    clarity = units * allowance.mu
+def _locate(
+    values: Floats,
+    units: float,
+    whole_numbers: bool,
+    bounds: tuple[float, float] | None,
+    wide_cells: bool,
+    allowance: Allowance,
+) -> Distribution | None:
     # Wider cells hold more units, which they need to stand out when the table is small.
+    clarity = units * allowance.mu / (5 if wide_cells else 1)
     octaves = 1 if clarity > 120 else 2 if clarity > 30 else 4
-    positive = 2.0 ** np.arange(0 if whole_numbers else _SMALLEST_EXPONENT, _LARGEST_EXPONENT + 1, octaves)
-    positive -= 0.5 if whole_numbers else 0
+    padding = 0.5 if whole_numbers else 0
+    positive = 2.0 ** np.arange(0 if whole_numbers else _SMALLEST_EXPONENT, _LARGEST_EXPONENT + 1, octaves) - padding
     edges = np.concatenate([-positive[::-1], positive], dtype=np.float64)
+    if bounds is not None:
+        low, high = bounds[0] - padding, bounds[1] + padding
+        edges = np.concatenate([[low], edges[(edges > low) & (edges < high)], [high]])
     noisy = noisy_counts(tally(values, edges[1:-1]), allowance)
     counts = noisy.values[:-1]
     heights = counts / noisy.deviation
     found = heights > 3.8
     if not found.any():
-        return None
+        return None if bounds is None else Distribution(edges[[0, -1]], np.array([units]), whole_numbers)
     # Beside a cell that is surely occupied, weaker evidence is enough.
     for _ in range(3):
-        found |= (np.convolve(found, [1, 1, 1], "same") > 0) & (heights > 2)
+        found |= (np.convolve(found, [1, 1, 1])[1:-1] > 0) & (heights > 2)
     first, last = np.flatnonzero(found)[[0, -1]]
     return Distribution(edges[first : last + 2], np.where(found, counts, 0)[first : last + 1], whole_numbers)
+
+
+def _narrow(values: Floats, distribution: Distribution, purse: Purse) -> Distribution:
+    """Close in cheaply while nearly all values share one cell, as years, coordinates and timestamps do."""
+    for _ in range(4):
+        edges, counts = distribution.edges, distribution.counts
+        top = int(counts.argmax())
+        low, high = edges[top : top + 2]
+        finest = 16 if distribution.whole_numbers else 2.0 ** (_SMALLEST_EXPONENT + 2)
+        if counts[top] < 0.7 * counts.sum() or high - low <= finest:
+            break
+        cuts = np.linspace(low, high, 17)
+        cuts = np.floor(cuts) + 0.5 if distribution.whole_numbers else cuts
+        noisy = noisy_counts(tally(values, cuts), purse.take(0.06, "narrow"))
+        pairs = noisy.values[1:-3] + noisy.values[2:-2]
+        best = int(pairs.argmax())
+        if pairs[best] < max(0.9 * counts[top] - 2 * noisy.deviation, 0.5 * counts[top], 5 * noisy.deviation):
+            break
+        # A little is left on both sides, so that later rounds still look there.
+        joined = np.union1d(edges, cuts[[best, best + 2]].clip(low, high))
+        in_top = (joined[:-1] >= low) & (joined[1:] <= high)
+        in_pair = (joined[:-1] >= cuts[best]) & (joined[1:] <= cuts[best + 2])
+        outside = counts[np.searchsorted(edges, joined[:-1], side="right") - 1]
+        counts = np.where(in_pair, 0.98 * counts[top], np.where(in_top, 0.01 * counts[top], outside))
+        distribution = Distribution(joined, counts, distribution.whole_numbers)
+    return distribution
 
 
 def _finer_edges(distribution: Distribution, cells: int) -> Floats:

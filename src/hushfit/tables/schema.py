@@ -16,6 +16,8 @@ from hushfit.io.table import fold_name
 
 FORMAT = 1
 MOST_LEVELS = 1000
+DAYS = (-354_285, 376_199)  # The years 1000 to 2999.
+_LARGEST_NUMBER = 2.0**65
 _EPOCH = datetime.date(1970, 1, 1)
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -36,7 +38,7 @@ class Column(_Strict):
     kind: Literal["number", "date", "category", "dropped"] | None = None
     reason: str | None = None
     decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     whole_numbers: bool | None = None
     bounds: tuple[float, float] | None = None
     bins: Annotated[tuple[float, ...], Field(min_length=1, max_length=MOST_LEVELS)] | None = None
@@ -55,6 +57,10 @@ class Column(_Strict):
             fields["kind"] = "date"
         if fields.get("kind") is None and (fields.get("bounds") or fields.get("bins") or fields.get("decimal")):
             fields["kind"] = "number"
+        if isinstance(fields.get("categories"), list | tuple):
+            fields["categories"] = [
+                str(name).lower() if isinstance(name, bool) else name for name in fields["categories"]
+            ]
         for key in ("bounds", "bins"):
             if fields.get("kind") == "date" and isinstance(fields.get(key), list | tuple):
                 fields[key] = [_days(value) for value in fields[key]]
@@ -69,6 +75,9 @@ class Column(_Strict):
         for values in (self.bounds, self.bins):
             if values and any(low >= high for low, high in itertools.pairwise(values)):
                 raise ValueError("bounds and bins must rise")
+            least, most = (DAYS[0], DAYS[1] + 1) if self.kind == "date" else (-_LARGEST_NUMBER, _LARGEST_NUMBER)
+            if values and not least <= values[0] <= values[-1] <= most:
+                raise ValueError("bounds and bins must be under 1e19 in size, and dates be written as 2024-01-31")
         if self.categories and (None in self.keys or len(set(self.keys)) < len(self.keys)):
             raise ValueError("categories must differ by more than letter case, and none may spell a missing value")
         if self.shares is not None and (len(self.shares) != self.levels or not 0.9 < sum(self.shares) < 1.1):
@@ -108,11 +117,16 @@ class Source(_Strict):
 
 
 class Task(_Strict):
-    """What a run predicts. With `positive`, the classes are everything else and then that class."""
+    """What a run predicts. With `positive`, the classes are everything else and then that class.
+
+    `centre` and `spread` are roughly the mean and the standard deviation of a regression's target.
+    """
 
     target: str
     classes: tuple[str, ...] | None = None
     positive: str | None = None
+    centre: float = 0
+    spread: Annotated[float, Field(gt=0)] = 1
 
     @property
     def kind(self) -> Literal["binary", "multiclass", "regression"]:
@@ -172,8 +186,10 @@ class Schema(_Strict):
         return json.dumps(document, indent=1, ensure_ascii=False) + "\n"
 
 
-def read_schema(source: str | Path | dict[str, Any]) -> Schema:
+def read_schema(source: str | Path | dict[str, Any] | Schema) -> Schema:
     """A schema from a JSON or TOML file, or from the same structure in Python."""
+    if isinstance(source, Schema):
+        return source
     where = "The schema" if isinstance(source, dict) else f"The schema {source}"
     try:
         if not isinstance(source, dict):

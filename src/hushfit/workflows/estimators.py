@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -32,6 +33,8 @@ class _PrivateEstimator(BaseEstimator):
         categorical: Sequence[str] = (),
         drop: Sequence[str] = (),
         keep: Sequence[str] = (),
+        positive: Any = None,
+        distinct: bool = False,
     ) -> None:
         self.epsilon = epsilon
         self.delta = delta
@@ -41,6 +44,8 @@ class _PrivateEstimator(BaseEstimator):
         self.categorical = categorical
         self.drop = drop
         self.keep = keep
+        self.positive = positive
+        self.distinct = distinct
 
     def save(self, out: str | os.PathLike[str]) -> Path:
         """Write the usual run folder. It costs nothing more."""
@@ -130,8 +135,15 @@ def _cells(data: Any, column_allowed: bool = False) -> pl.DataFrame:
 def _as_type_of(y: Any, classes: Sequence[str]) -> np.ndarray:
     """The learned classes in the type of the caller's labels, which is taken to be public."""
     keys = category_keys(pl.Series(classes))
-    labels = np.asarray(y).ravel()
-    kind = np.array(labels[[label is not None for label in labels]][:1].tolist()).dtype.kind
+    if isinstance(y, pl.DataFrame | pl.Series):
+        y = (y.to_series() if isinstance(y, pl.DataFrame) else y).drop_nulls()
+    # No single label decides: a gap or a stray value in an array of objects changes nothing.
+    labels = np.asarray(y, dtype=object).ravel()
+    kinds = Counter(
+        np.dtype(type(label)).kind for label in labels if not (isinstance(label, float) and np.isnan(label))
+    )
+    del kinds["O"]
+    kind = max(kinds, key=kinds.__getitem__, default="O")
     if kind == "b":
         return (keys == "true").to_numpy()
     numbers = keys.cast(pl.Float64 if kind == "f" else pl.Int64, strict=False)

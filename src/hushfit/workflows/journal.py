@@ -13,13 +13,14 @@ from hushfit.io.terminal import plain, say
 class Journal:
     """Nothing given to `note` or `progress` may hold a cell's value or an exact statistic."""
 
-    def __init__(self, show_progress: bool = True) -> None:
-        self._show_progress = show_progress
+    def __init__(self, show_progress: bool = True, silent: bool = False) -> None:
+        self._show_progress, self._silent = show_progress and not silent, silent
         self._lines: list[str] = []
 
     def note(self, text: str) -> None:
         self._record(text)
-        say(text)
+        if not self._silent:
+            say(text)
 
     @contextlib.contextmanager
     def progress(self, description: str, total: int | None = None) -> Iterator[Callable[..., None]]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
-from hushfit.io.cells import ColumnFormat, DecimalMark, Shape, category_keys, count_shapes, guess_format, parse_numbers
+from hushfit.io.cells import DecimalMark, Shape, category_keys, count_shapes, parse_numbers
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
 from hushfit.tables.encoding import encode
@@ -18,14 +18,16 @@ from hushfit.tables.schema import Column, Task
 _ENOUGH_TO_JUDGE = 20
 
 
-def predict_table(model: TableModel, data: Any, options: ReadOptions) -> pl.DataFrame:
+def predict_table(model: TableModel, data: Any, options: ReadOptions, date_order: str | None = None) -> pl.DataFrame:
     """Predictions with the classes as text, spelt as in the training table."""
+    if date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order is dmy or mdy, not {date_order!r}.")
     names = [column.name for column in model.schema.columns]
     table = read_table(data, options, expected_columns=names, keep_empty_rows=True)
     for note in table.notes:
         say(note)
     cells = _matched(table, [column.name for column in model.schema.features])
-    features = tuple(_as_written(column, cells[column.name]) for column in model.schema.features)
+    features = tuple(_as_written(column, cells[column.name], date_order) for column in model.schema.features)
     places = encode(cells, model.schema.model_copy(update={"columns": features}))
     predictions, classes = model.predictions(places), model.task.classes
     if classes is None:
@@ -65,7 +67,7 @@ def _matched(table: Table, wanted: list[str]) -> pl.DataFrame:
     return pl.DataFrame({name: table.cells[table.column(name)] for name in wanted}) if wanted else table.cells
 
 
-def _as_written(column: Column, cells: pl.Series) -> Column:
+def _as_written(column: Column, cells: pl.Series, date_order: str | None) -> Column:
     """The column with this table's own decimal mark or date order, where its cells show one."""
     if column.kind == "category":
         keys = category_keys(cells).drop_nulls()
@@ -73,11 +75,10 @@ def _as_written(column: Column, cells: pl.Series) -> Column:
         expected = (column.shares or (0, 0))[-2] / max(1 - (column.shares or (0,))[-1], 1e-9)
     else:
         counts = count_shapes(cells)
-        found = guess_format(counts, default=ColumnFormat("empty", date_order=column.date_order or "dmy"))
-        decimal = found.decimal
-        if not counts[[Shape.DECIMAL_POINT, Shape.DECIMAL_COMMA]].any() and column.kind == "number":
-            decimal = _likelier_decimal(column, cells)
-        column = column.model_copy(update={"decimal": decimal, "date_order": found.date_order})
+        if column.kind == "date":
+            column = column.model_copy(update={"date_order": date_order or _date_order(column, counts)})
+        else:
+            column = column.model_copy(update={"decimal": _decimal(column, cells, counts)})
         filled = category_keys(cells).count()
         strange, expected = filled - int(np.isfinite(numbers_of(cells, column)).sum()), 0
     if filled >= _ENOUGH_TO_JUDGE and strange / filled > expected + 0.5:
@@ -85,8 +86,20 @@ def _as_written(column: Column, cells: pl.Series) -> Column:
     return column
 
 
-def _likelier_decimal(column: Column, cells: pl.Series) -> DecimalMark:
-    """For cells like 1,234, the reading whose values are nearer in size to those that the model learned from."""
+def _date_order(column: Column, counts: np.ndarray) -> str | None:
+    if counts[Shape.DATE_DAY_FIRST] != counts[Shape.DATE_MONTH_FIRST]:
+        return "dmy" if counts[Shape.DATE_DAY_FIRST] > counts[Shape.DATE_MONTH_FIRST] else "mdy"
+    if counts[Shape.DATE_AMBIGUOUS] and column.date_order == "ymd":
+        raise InputError(
+            f"The dates in {column.name!r} could be day first or month first. Add --date-order dmy or --date-order mdy."
+        )
+    return column.date_order
+
+
+def _decimal(column: Column, cells: pl.Series, counts: np.ndarray) -> DecimalMark:
+    """If every cell is like 1,234, the reading whose values are nearer in size to those the model learned from."""
+    if counts[Shape.DECIMAL_POINT] != counts[Shape.DECIMAL_COMMA]:
+        return "." if counts[Shape.DECIMAL_POINT] > counts[Shape.DECIMAL_COMMA] else ","
     sizes = np.abs([knot for knot in column.bins or () if knot] or [1])
 
     def strangeness(decimal: DecimalMark) -> float:

@@ -28,10 +28,10 @@ def label_epsilon(request: Request, quote: Quote, reused: Sequence[Cost]) -> flo
         if fold_name(cost.unit) != fold_name(request.unit):
             raise PolicyError(
                 f"Run {cost.run} protected the unit {cost.unit!r}, and this one protects {request.unit!r}, so one "
-                "label can't cover both. Run without its schema or, if that was learned from other people, remove "
-                "`learned_by` from it. Nothing was charged."
+                "label can't cover both. Don't reuse its schema or weights or, if they come from other people, "
+                "say so: remove the schema's `learned_by`, or pass builds_on=[]. Nothing was charged."
             )
-    return total_epsilon([_cost(request, quote), *reused], quote.delta) if reused else float(request.epsilon)
+    return total_epsilon([cost_of(request, quote), *reused], quote.delta) if reused else float(request.epsilon)
 
 
 def make_label(
@@ -58,7 +58,7 @@ def make_label(
         unit=request.unit,
         budget=charge.budget,
         charged_epsilon=request.epsilon,
-        charged=_cost(request, charge),
+        charged=cost_of(request, charge),
         reused=tuple(reused),
         earlier_looks=charge.looks,
         plan=PlanRecord(
@@ -72,7 +72,7 @@ def make_label(
         ),
         not_covered=tuple(limits),
         privacy_unit_description=(
-            "One row. Someone with several rows is protected less."
+            "One row, or record. Someone with several is protected less."
             if request.unit == "row"
             else f"All rows with the same “{request.unit}”. Someone with several such IDs is protected less."
         ),
@@ -117,7 +117,7 @@ class Draft:
             self.journal.note(f"Something else took {wanted} meanwhile, so the run is in {destination.path}.")
 
 
-def _cost(request: Request, quote: Quote) -> Cost:
+def cost_of(request: Request, quote: Quote) -> Cost:
     allowance = quote.allowance
     return Cost(run=request.run_id, unit=request.unit, mu_squared=allowance.mu_squared, slack=allowance.slack)
 

@@ -40,13 +40,15 @@ class Run:
         """Noisy quality on held-out units. `label.metrics` has the intervals."""
         return {name: metric.value for name, metric in self.label.metrics.items()}
 
-    def predict(self, data: Any, **reading: Any) -> Any:
+    def predict(self, data: Any, date_order: str | None = None, **reading: Any) -> Any:
         """One row for each row of `data`: `prediction`, and for a classifier `p_<class>`.
 
         `data` is a path or a frame, whose columns are matched by name. A pandas frame gives a pandas frame with the
         same index, and anything else a Polars frame. `reading` takes `encoding`, `separator`, `header_line`, `sheet`.
         """
-        return to_native(predict_table(self.model, data, ReadOptions(**reading)), self.model.task, like=data)
+        return to_native(
+            predict_table(self.model, data, ReadOptions(**reading), date_order), self.model.task, like=data
+        )
 
     def save(self, out: str | os.PathLike[str]) -> Path:
         with Destination(out) as destination:
@@ -54,19 +56,53 @@ class Run:
 
     def publish(self, destination: Destination) -> Path:
         if self._draft is None:
-            raise InputError(f"This run is already saved, in {self.path}. Copy that folder to have another.")
+            raise InputError("A run that was loaded or unpickled can't be saved again. Copy its folder instead.")
         self._draft.publish(destination)
         self.path = destination.path
         return self.path
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds only what the label covers."""
+        return vars(self) | {"_draft": None}
 
     def __repr__(self) -> str:
         return f"Run({self.label.run}, ε={self.epsilon:g}, δ={self.label.delta:g}, budget={self.label.budget!r})"
 
 
-def load(path: str | os.PathLike[str]) -> Run:
+class TorchRun:
+    """The released weights of a PyTorch model, with their label."""
+
+    def __init__(self, label: Label, path: Path) -> None:
+        self.label, self.path, self.epsilon = label, path, label.epsilon
+
+    def load_into(self, model: Any) -> Any:
+        """Puts the weights into a model of the same design. Training it further counts this run in the new label."""
+        import safetensors.torch
+
+        from hushfit.workflows.weights import load_state, remember_costs
+
+        try:
+            state = safetensors.torch.load_file(find_release(self.path) / "model.safetensors")
+        except (OSError, SafetensorError):
+            raise InputError(f"The weights in {self.path} are damaged. Copy the run again.") from None
+        if not load_state(model, state):
+            raise InputError(f"The weights in {self.path} don't fit this model. Build it as it was for training.")
+        remember_costs(model, [*self.label.reused, self.label.charged])
+        return model
+
+
+def load(path: str | os.PathLike[str]) -> Run | TorchRun:
     """Open a run folder, or its `release/` alone."""
+    label = read_label(find_release(path) / "label.json")
+    return TorchRun(label, Path(path)) if label.model == "torch" else load_table_run(path)
+
+
+def load_table_run(path: str | os.PathLike[str]) -> Run:
     release = find_release(path)
-    label, schema = read_label(release / "label.json"), read_schema(release / "schema.json")
+    label = read_label(release / "label.json")
+    if label.model != "table":
+        raise InputError(f"{path} holds a PyTorch model, not a table's. Use `hushfit.load(...).load_into(model)`.")
+    schema = read_schema(release / "schema.json")
     damaged = InputError(f"The model in {release} is damaged, or doesn't belong with its schema. Copy the run again.")
     if schema.task is None or any(column.shares is None for column in schema.columns if column.kind != "dropped"):
         raise damaged

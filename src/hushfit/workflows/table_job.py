@@ -22,7 +22,7 @@ from hushfit.tables.declaration import TaskKind, declare
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.release import new_run_id
 
-SchemaSource = str | Path | dict[str, Any]
+SchemaSource = str | Path | dict[str, Any] | Schema
 
 
 @dataclass(frozen=True, kw_only=True)

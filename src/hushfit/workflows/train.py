@@ -15,7 +15,7 @@ from hushfit.ledger import Charge, Ledger, Quote, Request
 from hushfit.privacy.gdp import Allowance
 from hushfit.tables.metrics import Estimate, measure
 from hushfit.tables.preparation import LARGEST_SHARE
-from hushfit.tables.schema import Schema, Source
+from hushfit.tables.schema import Column, Schema, Source
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.release import Draft, label_epsilon, make_label, now
 from hushfit.workflows.run import Run
@@ -106,7 +106,10 @@ def explore(data: Any, target: str, *, progress: bool = True, **options: Any) ->
         journal.note(notice)
     result = fit_table(job, allowance, secrets.token_bytes(32), journal)
     model = result.fit.model
-    return Exploration(measure(model, result.held_out_part(), _NEARLY_EXACT), model.schema, look.budget)
+    # Bins, categories and the count stay behind: given to a later run as a schema, they would pass for public.
+    columns = (Column(name=column.name, kind=column.kind, reason=column.reason) for column in model.schema.columns)
+    outline = Schema(task=model.task, columns=tuple(columns))
+    return Exploration(measure(model, result.held_out_part(), _NEARLY_EXACT), outline, look.budget)
 
 
 def _validate(job: TableJob, request: Request, ledger: Ledger) -> Quote:
@@ -156,5 +159,5 @@ def _warnings(schema: Schema, metrics: dict[str, Estimate]) -> list[str]:
     if not schema.features:
         return ["No column could be used at this ε, so the model predicts the same for everyone."]
     if any(name in metrics and metrics[name].low <= chance for name, chance in (("auc", 0.5), ("r2", 0))):
-        return ["The held-out figures don't show that this model beats guessing. Test it on other data before use."]
+        return ["The held-out figures are too noisy, or too poor, to show that this model beats guessing. Test it."]
     return []

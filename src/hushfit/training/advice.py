@@ -1,0 +1,61 @@
+"""Advice on a plan before it is paid for, and a diagnosis of a run afterwards."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from hushfit.privacy.plan import Plan
+
+
+class PlanWarning(UserWarning):
+    """A plan is valid, but likely to waste its budget. Nothing has been charged when this is raised."""
+
+
+def advice_on(plan: "Plan", parameters: int) -> list[str]:
+    """`plan` may rest on the exact count, so this is for the operator alone, and its figures are rounded."""
+    advice = []
+    epochs = plan.sampling_rate * plan.steps
+    # The noise on the run's average gradient, in clipping norms. A useful signal is well under one.
+    swamping = plan.noise_multiplier * math.sqrt(parameters / plan.steps) / plan.divisor
+    if swamping > 1 or plan.population * plan.allowance.mu < 50:
+        advice.append(
+            "Noise will swamp the gradients: even averaged over the whole run it is large beside the clipping norm. "
+            "Train fewer parameters (a head or LoRA on a pretrained model), raise epsilon, or use more data."
+        )
+    waste = (plan.noise_multiplier * plan.allowance.mu / (plan.sampling_rate * math.sqrt(plan.steps))) ** 2
+    if waste > 5 and swamping > 0.05:
+        suggested = min(plan.population, 1.5 * plan.population * plan.allowance.mu / math.sqrt(plan.steps))
+        advice.append(
+            f"The batch is so small that noise swamps it: the run gets about {waste:.0f} times the noise variance "
+            f"that a large batch would. Try batch_size={2 ** math.ceil(math.log2(max(suggested, 2)))}; it takes no "
+            "more memory."
+        )
+    if epochs < 0.5:
+        advice.append("The run pays for every unit but will never sample most of them. Raise steps or batch_size.")
+    return advice
+
+
+def diagnosis_of(history: Sequence[tuple[float, float]], adaptive: bool, finite: bool) -> list[str]:
+    """From each step's clipping norm and noisy share of clipped units, so it costs nothing."""
+    if not finite:
+        return ["The weights are no longer finite, so training diverged. Lower the learning rate."]
+    if len(history) < 20:
+        return []
+    _, early, _, late = (np.array(quarter) for quarter in np.array_split(np.array(history), 4))
+    share, doubt = late[:, 1].mean(), 2 * late[:, 1].std() / math.sqrt(len(late))
+    if adaptive:
+        if np.median(late[:, 0]) > 3 * np.median(early[:, 0]):
+            return ["The gradients kept growing, so the run is not converging. Lower the learning rate."]
+    elif share - doubt > 0.9:
+        return [
+            "Nearly every record was still being clipped at the end, so the run may not have converged. If the model "
+            "is poor, the learning rate is wrong or the clip too small; clip='auto' finds the scale."
+        ]
+    elif share - doubt > early[:, 1].mean() + 0.15:
+        return ["More and more records were clipped, so the run is not converging. Lower the learning rate."]
+    elif max(np.mean(history, axis=0)[1], share) + doubt < 0.03:
+        return ["Hardly any record was clipped, so the noise was larger than it needed to be. Lower the clip."]
+    return []

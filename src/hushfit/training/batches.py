@@ -1,0 +1,172 @@
+"""From a user's data set to batches in which no unit's entries depend on another unit."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
+
+from hushfit.errors import InputError
+from hushfit.io.cells import category_keys
+from hushfit.io.typed import objects_text
+from hushfit.privacy.units import Units
+from hushfit.training.clipping.records import _map_columns as map_columns
+
+Collate = Callable[[list[Any]], Any]
+_COLLATED_AT_ONCE = 1 << 26  # Bytes of input that may wait for others of their shape.
+
+
+class Batch(NamedTuple):
+    """Whole units whose records have one shape. `sizes` counts each unit's records."""
+
+    records: Any
+    sizes: np.ndarray
+
+    def values_per_record(self) -> int:
+        tensors = [column for column in _columns(self.records) if isinstance(column, Tensor)]
+        return max(1, sum(tensor.numel() for tensor in tensors) // int(self.sizes.sum()))
+
+    def span(self, start: int, stop: int, device: torch.device) -> Any:
+        def cut(column: Any) -> Any:
+            return column[start:stop].to(device) if isinstance(column, Tensor) else column[start:stop]
+
+        return map_columns(self.records, cut)
+
+
+class Source:
+    """A map-style data set, read unit by unit.
+
+    Each unit is collated by itself, so that nothing a collate function does (padding, standardising, mixing) can
+    carry one unit's data into another's records. Units that come out in the same shape are then joined.
+    Owed by the caller: `dataset[i]` depends on that record alone.
+    """
+
+    def __init__(self, dataset: Any, collate: Collate | None, unit: str | Sequence[Any] | None) -> None:
+        if isinstance(dataset, DataLoader):
+            raise InputError("Pass the loader's `.dataset`, and its `collate_fn` if any. Hushfit samples the batches.")
+        if isinstance(dataset, IterableDataset) or not all(
+            hasattr(dataset, name) for name in ("__len__", "__getitem__")
+        ):
+            raise InputError("The data set needs `len` and indexing, since each step samples its records at random.")
+        if isinstance(dataset, Mapping):
+            raise InputError("The data set is a mapping. Pass one split of it, or wrap its columns in a StackDataset.")
+        if not len(dataset):
+            raise InputError("The data set is empty.")
+        self._whole, self._rows = _unwrap(dataset)
+        # A unit of its own for a repeated record would protect it that many times less.
+        if unit is None and len(np.unique(self._rows)) < len(self._rows):
+            raise InputError("The Subset lists some records more than once. List each once, or give `unit`.")
+        self.units = Units.of_rows(len(dataset)) if unit is None else _units(dataset, unit)
+        self._tensors = _tensors_of(self._whole) if collate is None else None
+        if collate is None and _is_hugging_face(self._whole) and self._whole.format["type"] is None:
+            self._whole = self._whole.with_format("torch")
+        self._collate = collate or default_collate
+        self._unit_field = unit if isinstance(unit, str) else None
+        if isinstance(self._tensors, dict):
+            self._tensors = {name: column for name, column in self._tensors.items() if name != self._unit_field}
+
+    def batches(self, chosen: Units) -> Iterator[Batch]:
+        if self._tensors is not None:
+            row_bytes = sum(tensor[:1].nbytes for tensor in _columns(self._tensors))
+            for part in chosen.parts(_COLLATED_AT_ONCE // max(row_bytes, 1)):
+                yield Batch(_taken(self._tensors, torch.from_numpy(self._rows[part.rows])), part.sizes)
+            return
+        waiting: dict[str, list[tuple[list[Any], int]]] = defaultdict(list)
+        forms: dict[str, Any] = {}
+        held = 0
+        for rows in np.split(self._rows[chosen.rows], chosen.starts[1:]) if len(chosen) else ():
+            records = self._collated(rows.tolist())
+            columns, form = _columns(records), repr(map_columns(records, _form))
+            if any(len(column) != len(rows) for column in columns):
+                raise InputError("The collate function must give one entry for each record, along the first axis.")
+            forms.setdefault(form, records)
+            waiting[form].append((columns, len(rows)))
+            held += sum(column.nbytes for column in columns if isinstance(column, Tensor))
+            if held > _COLLATED_AT_ONCE:
+                yield from (_joined(forms.pop(form), waiting.pop(form)) for form in list(waiting))
+                held = 0
+        yield from (_joined(forms[form], members) for form, members in waiting.items())
+
+    def _collated(self, rows: list[int]) -> Any:
+        records = [self._whole[row] for row in rows]
+        if self._unit_field is not None:
+            records = [{key: value for key, value in record.items() if key != self._unit_field} for record in records]
+        return self._collate(records)
+
+
+def _unwrap(dataset: Any) -> tuple[Any, np.ndarray]:
+    rows = np.arange(len(dataset))
+    while isinstance(dataset, Subset) and type(dataset).__getitem__ is Subset.__getitem__:
+        rows, dataset = np.asarray(dataset.indices, dtype=np.int64)[rows], dataset.dataset
+        rows = np.where(rows < 0, rows + len(dataset), rows)
+    return dataset, rows
+
+
+def _tensors_of(dataset: Any) -> Any:
+    """The data set as one batch, if indexing its tensors is all that it does."""
+    if isinstance(dataset, Tensor):
+        return dataset
+    if isinstance(dataset, TensorDataset) and type(dataset).__getitem__ is TensorDataset.__getitem__:
+        return list(dataset.tensors)
+    if type(dataset) is torch.utils.data.StackDataset:
+        parts = dataset.datasets.values() if isinstance(dataset.datasets, dict) else dataset.datasets
+        return dataset.datasets if all(isinstance(part, Tensor) for part in parts) else None
+    return None
+
+
+def _taken(tensors: Any, rows: Tensor) -> Any:
+    return map_columns(tensors, lambda column: column.index_select(0, rows.to(column.device)))
+
+
+def _is_hugging_face(dataset: Any) -> bool:
+    return "datasets" in sys.modules and isinstance(dataset, getattr(sys.modules["datasets"], "Dataset", ()))
+
+
+def _units(dataset: Any, unit: str | Sequence[Any]) -> Units:
+    owners: Any = unit
+    if isinstance(unit, str):
+        try:
+            if _is_hugging_face(dataset):
+                owners = dataset.with_format(None)[unit][:]
+            else:
+                owners = [dataset[row][unit] for row in range(len(dataset))]
+        except (KeyError, ValueError, TypeError, IndexError):
+            raise InputError(
+                f"The records have no field {unit!r}. Name one, or give a list with each record's person."
+            ) from None
+    owners = owners.tolist() if hasattr(owners, "tolist") else list(owners)
+    if len(owners) != len(dataset):
+        raise InputError("`unit` must name the person of each record, so it must be as long as the data set.")
+    # Tensors hash by identity, which would make every record a person.
+    owners = [owner.tolist() if isinstance(owner, Tensor) else owner for owner in owners]
+    keys: pl.Series = category_keys(objects_text(owners, "`unit`"))
+    if keys.null_count():
+        raise InputError("Some records have no value in `unit`, so it's unknown whose they are. Fill those in.")
+    return Units.of_keys(keys)
+
+
+def _columns(records: Any) -> list[Any]:
+    columns: list[Any] = []
+    map_columns(records, columns.append)
+    return columns
+
+
+def _form(column: Any) -> str:
+    return f"{column.dtype}{tuple(column.shape[1:])}" if isinstance(column, Tensor | np.ndarray) else "list"
+
+
+def _joined(like: Any, members: list[tuple[list[Any], int]]) -> Batch:
+    def join(parts: Sequence[Any]) -> Any:
+        if isinstance(parts[0], Tensor):
+            return torch.cat(list(parts))
+        return (
+            np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [entry for part in parts for entry in part]
+        )
+
+    columns = map(join, zip(*(columns for columns, _ in members), strict=True))
+    return Batch(map_columns(like, lambda _: next(columns)), np.array([size for _, size in members]))

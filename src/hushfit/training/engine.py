@@ -1,0 +1,89 @@
+"""One private update of a user's model: sample, clip, add noise, and step the optimizer."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hushfit.errors import InputError
+from hushfit.privacy.units import Units
+from hushfit.training.batches import Source
+from hushfit.training.clip_norms import ClipNorms
+from hushfit.training.clipping import Loss
+from hushfit.training.step import NoisyStep
+from hushfit.training.sums import Summer
+from hushfit.training.team import Team
+
+
+class Step(int):
+    """How many updates the model has had. Its attributes are noisy and paid for, so they may be logged."""
+
+    clip: float
+    """The clipping norm that the step used, across all groups."""
+    clipped_share: float
+    """Roughly the share of sampled units that were clipped. Noise can take it outside 0 to 1."""
+
+
+class Engine:
+    """Checks a model, its optimizer and its loss on a few records, and then makes updates on request.
+
+    The weights after any number of updates cost what their `NoisyStep` does, if the weights before were public.
+    Nothing exact about a batch is left behind: not in `.grad`, in a buffer, or in a random generator.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        loss: Loss,
+        source: Source,
+        team: Team,
+        *,
+        clip: Any,
+        chunk_size: int | None,
+        autocast: torch.dtype | None,
+    ) -> None:
+        if isinstance(optimizer, torch.optim.LBFGS | torch.optim.SparseAdam):
+            raise InputError(f"{type(optimizer).__name__} can't work from one dense noisy gradient. Use SGD or Adam.")
+        if autocast not in (None, torch.bfloat16):
+            raise InputError("`autocast` is None or torch.bfloat16. Float16 would need a loss scale set by the data.")
+        self.model, self.optimizer, self._team = unwrapped(model), optimizer, team
+        self.norms = ClipNorms(clip, self.model, optimizer)
+        self.summer = Summer(self.model, loss, source, chunk_size, autocast)
+        self.summer.rehearse(self.norms.groups())
+        self.history: list[tuple[float, float]] = []
+
+    def update(self, noisy_step: NoisyStep, units: Units) -> Step:
+        """`units` are this process's share of those to train on. Every unit must be in exactly one share."""
+        groups, clip, sensitivity = self.norms.groups(), self.norms.norm, self.norms.sensitivity
+        sums, norms = self.summer(units.select(noisy_step.sample(len(units))), groups)
+        totals = [*sums.values(), self.norms.votes(norms)]
+        self._team.add_at_leader(totals)
+        noisy = noisy_step.release(totals, sensitivity) if self._team.leads else totals
+        self._team.copy_from_leader(noisy)
+
+        parameters = dict(self.model.named_parameters())
+        self.optimizer.zero_grad()
+        for name, gradient in zip(sums, noisy[:-1], strict=True):
+            parameters[name].grad = gradient.to(parameters[name].dtype)
+        self.optimizer.step()
+
+        plan = noisy_step.plan
+        clipped = self.norms.update(noisy[-1], plan.noise_multiplier * sensitivity / plan.divisor)
+        self.history.append((clip, float(clipped.mean())))
+        step = Step(len(self.history))
+        step.clip, step.clipped_share = self.history[-1]
+        return step
+
+    def share_of(self, units: Units) -> Units:
+        """This process's units. It also gives every process the leader's weights."""
+        self._team.copy_from_leader([*self.model.parameters(), *self.model.buffers()])
+        return units.select(np.arange(self._team.rank, len(units), self._team.size))
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """Hushfit adds up the ranks' gradients itself, so the wrappers that would do so aren't needed."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+    return model.module if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel) else model

@@ -1,0 +1,158 @@
+"""The clipped sum of a large batch, worked out in chunks of bounded memory."""
+
+import contextlib
+import random
+import secrets
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hushfit.privacy.units import Units
+from hushfit.training.batches import Batch, Source
+from hushfit.training.clipping import Clipped, Clipper, Loss
+from hushfit.training.clipping.bounds import Bounds
+from hushfit.training.clipping.state import Snapshot
+
+Groups = list[tuple[list[str], float]]
+_CPU_CHUNK_BYTES = 1 << 28
+_UNCLIPPED = 1e30
+
+
+class Summer:
+    """Sums the clipped gradients of chosen units. Adding a unit moves each group's sum by at most its bound."""
+
+    def __init__(
+        self, model: nn.Module, loss: Loss, source: Source, chunk_size: int | None, autocast: torch.dtype | None
+    ) -> None:
+        self.source, self.clipper = source, Clipper(model, loss)
+        self._model, self._loss, self._chunk_size, self._autocast = model, loss, chunk_size, autocast
+        self._bytes_per_value, self._bytes_per_record = 0.0, 0
+
+    def rehearse(self, groups: Groups) -> None:
+        """Run a few units and throw the result away, so that a faulty model or loss fails before anything is paid."""
+        units = self.source.units
+        few = units.select(np.unique(np.linspace(0, len(units) - 1, 4).astype(np.int64)))
+        chunk_size, self._chunk_size = self._chunk_size, self._chunk_size or 4
+        self(few, groups)
+        self._chunk_size = chunk_size
+        parameters = dict(self._model.named_parameters())
+        self._bytes_per_record = sum(2 * parameters[name].nbytes for name in self.slow_layers if name in parameters)
+        with self._running(groups) as device:
+            batch = next(self.source.batches(few))
+            self._bytes_per_value = self._activation_bytes(batch.span(0, 1, device)) / batch.values_per_record()
+
+    @property
+    def slow_layers(self) -> dict[str, str]:
+        return self.clipper.slow_layers
+
+    def __call__(self, chosen: Units, groups: Groups) -> Clipped:
+        """Only the parameters in `groups` get gradients. `norms` come in no particular order."""
+        total, norms = None, []
+        with self._running(groups) as device:
+            for batch in self.source.batches(chosen):
+                for part in self._clipped_parts(batch, groups, device):
+                    norms.append(part.norms)
+                    if total is None:
+                        total = part.sums
+                    else:
+                        torch._foreach_add_(list(total.values()), [part.sums[name] for name in total])
+            return self._bounds(groups).nothing(0) if total is None else Clipped(total, torch.cat(norms))
+
+    def _clipped_parts(self, batch: Batch, groups: Groups, device: torch.device) -> Iterator[Clipped]:
+        limit = self._chunk_size or self._fitting_records(batch, device)
+        for part in Units.of_sizes(batch.sizes).parts(limit):
+            start, stop = int(part.rows[0]), int(part.rows[-1]) + 1
+            if len(part) == 1 and stop - start > limit:
+                yield self._large_unit(batch, range(start, stop, limit), groups, device)
+            else:
+                owners = torch.from_numpy(part.owners()) if stop - start > len(part) else None
+                yield self.clipper(batch.span(start, stop, device), groups, units=owners)
+
+    def _large_unit(self, batch: Batch, starts: range, groups: Groups, device: torch.device) -> Clipped:
+        """A unit that doesn't fit in a chunk: its pieces are added up as they are, and the sum is clipped once."""
+        bounds, everything = self._bounds(groups), [([name for names, _ in groups for name in names], _UNCLIPPED)]
+        gradient, clipped = bounds.nothing(0).sums, bounds.nothing(1)
+        for start in starts:
+            stop = min(start + starts.step, starts.stop)
+            one_unit = torch.zeros(stop - start, dtype=torch.int64)
+            sums, norms = self.clipper(batch.span(start, stop, device), everything, units=one_unit)
+            for name, total in gradient.items():
+                total += sums[name] if norms.isfinite().all() else torch.nan
+        bounds.add_unit(clipped, 0, gradient)
+        return clipped
+
+    def _bounds(self, groups: Groups) -> Bounds:
+        return Bounds(groups, {name: value for name, value in self._model.named_parameters() if value.requires_grad})
+
+    def _fitting_records(self, batch: Batch, device: torch.device) -> int:
+        room = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else _CPU_CHUNK_BYTES
+        return max(1, int(room / (self._bytes_per_value * batch.values_per_record() + self._bytes_per_record + 1)))
+
+    def _activation_bytes(self, record: Any) -> int:
+        """What one record's backward pass keeps alive, and as much again for the gradients that clipping keeps."""
+        weights = {tensor.untyped_storage().data_ptr() for tensor in self._model.parameters()}
+        kept: dict[int, int] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() not in weights:
+                kept[tensor.data_ptr()] = tensor.nbytes
+            return tensor.detach()
+
+        with (
+            Snapshot(self._model, self._loss, thorough=False),
+            torch.enable_grad(),
+            torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
+        ):
+            self._loss(self._model, record)
+        return 2 * sum(kept.values())
+
+    @contextlib.contextmanager
+    def _running(self, groups: Groups) -> Iterator[torch.device]:
+        trained = {name for names, _ in groups for name in names}
+        device = self._model.get_parameter(next(iter(trained))).device
+        precision = torch.autocast(device.type, self._autocast) if self._autocast else contextlib.nullcontext()
+        with _only_trainable(self._model, trained), _unseeded(device), precision:
+            yield device
+
+
+@contextlib.contextmanager
+def _only_trainable(model: nn.Module, names: Collection[str]) -> Iterator[None]:
+    """A parameter that nothing updates shouldn't use up any of a record's clipped norm."""
+    others = [value for name, value in model.named_parameters() if value.requires_grad and name not in names]
+    try:
+        for parameter in others:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in others:
+            parameter.requires_grad_(True)
+
+
+@contextlib.contextmanager
+def _unseeded(device: torch.device) -> Iterator[None]:
+    """Dropout and augmentation get fresh secret seeds, and the user's generators are put back afterwards.
+
+    Under a known seed, one more record would shift every later record's random draws, and so move the sum by far
+    more than its own gradient. The generators' later state would also tell the size of the batch.
+    """
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    generators = {generator, torch.default_generator}
+    states, python_state, numpy_state = (
+        [each.get_state() for each in generators],
+        random.getstate(),
+        np.random.get_state(),
+    )
+    try:
+        for each in generators:
+            each.manual_seed(secrets.randbits(63))
+        random.seed(secrets.randbits(128))
+        np.random.seed(np.frombuffer(secrets.token_bytes(16), np.uint32))
+        yield
+    finally:
+        for each, state in zip(generators, states, strict=True):
+            each.set_state(state)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,80 @@
+"""The processes of one run under `torchrun`. Alone, a process is a team of one and nothing is sent."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from hushfit import errors
+from hushfit.errors import HushfitError, InputError
+
+
+class Team:
+    """The leader alone talks to the ledger and draws the noise. Messages are tensors or JSON, never pickles.
+
+    Sums without noise travel to the leader, so the network between the ranks must be as trusted as they are.
+    """
+
+    def __init__(self) -> None:
+        joined = dist.is_available() and dist.is_initialized()
+        if not joined and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise InputError(
+                "Several processes were started, and each would train and be charged by itself. "
+                "Call `torch.distributed.init_process_group()` first."
+            )
+        self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+        self.leads = self.rank == 0
+        self._device = torch.device("cuda" if joined and dist.get_backend() == "nccl" else "cpu")
+
+    def leader_does(self, job: Callable[[], Any]) -> Any:
+        """Everyone gets the leader's result, which must suit JSON, or the leader's error."""
+        if self.size == 1:
+            return job()
+        try:
+            outcome = {"result": job() if self.leads else None}
+        except Exception as error:
+            known = isinstance(error, HushfitError)
+            self._from_leader(
+                {"error": type(error).__name__, "text": str(error)}
+                if known
+                else {"error": "HushfitError", "text": "Rank 0 failed."}
+            )
+            raise
+        outcome = self._from_leader(outcome)
+        if "error" in outcome:
+            raise getattr(errors, outcome["error"])(outcome["text"])
+        return outcome["result"]
+
+    def agrees_on(self, description: Any) -> bool:
+        same = self._from_leader(description) == json.loads(json.dumps(description)) if self.size > 1 else True
+        count = torch.tensor([int(same)], device=self._device)
+        if self.size > 1:
+            dist.all_reduce(count)
+        return int(count) == self.size
+
+    def add_at_leader(self, tensors: Sequence[Tensor]) -> None:
+        self._each(tensors, lambda tensor: dist.reduce(tensor, 0, async_op=True))
+
+    def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
+        self._each(tensors, lambda tensor: dist.broadcast(tensor, 0, async_op=True))
+
+    def _each(self, tensors: Sequence[Tensor], send: Callable[[Tensor], Any]) -> None:
+        if self.size == 1:
+            return
+        staged = [tensor.detach().to(self._device).contiguous() for tensor in tensors]
+        for work in [send(tensor) for tensor in staged]:
+            work.wait()
+        for tensor, result in zip(tensors, staged, strict=True):
+            tensor.detach().copy_(result)
+
+    def _from_leader(self, value: Any) -> Any:
+        text = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+        length = torch.tensor([len(text)])
+        self.copy_from_leader([length])
+        text = text if self.leads else torch.empty(int(length), dtype=torch.uint8)
+        self.copy_from_leader([text])
+        return json.loads(text.numpy().tobytes())

@@ -1,0 +1,36 @@
+"""Permission to take the next step of a charged plan."""
+
+from typing import Any
+
+from hushfit.ledger import Ledger
+
+
+class StepPermits:
+    """Grants no more steps than a run was charged for, across all processes that ever resume it.
+
+    Until the first checkpoint nobody else can resume the run, so the steps are counted here. After it the ledger
+    holds them, and they are taken from it in small lots before they are run. A crash loses the rest of its lot.
+    """
+
+    def __init__(self, run_id: str, steps: int, *, resumed: bool) -> None:
+        self._run_id, self._lot, self._shared = run_id, max(1, steps // 100), resumed
+        self._in_hand = 0 if resumed else steps
+
+    def take(self) -> bool:
+        if not self._in_hand and self._shared:
+            with Ledger.open() as ledger:
+                self._in_hand = ledger.take_steps(self._run_id, self._lot)
+        if not self._in_hand:
+            return False
+        self._in_hand -= 1
+        return True
+
+    def share(self, terms: dict[str, Any]) -> None:
+        """Hands the steps in hand to the ledger. They leave the hand first, so a failure can only lose them."""
+        with Ledger.open() as ledger:
+            unused, self._in_hand = self._in_hand, 0
+            if self._shared:
+                ledger.return_steps(self._run_id, unused)
+            else:
+                ledger.start_counting_steps(self._run_id, unused, terms)
+                self._shared = True

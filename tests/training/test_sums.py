@@ -1,0 +1,150 @@
+"""From any kind of data set to the clipped sum, against a loop."""
+
+import random
+
+import datasets
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, StackDataset, Subset, TensorDataset, default_collate
+from toy import clipped_by_loop, flat, loss, points
+
+from hushfit import InputError
+from hushfit.training.batches import Source
+from hushfit.training.sums import Summer
+
+X, Y = points(40).tensors
+ALONE = [(X[[row]], Y[[row]]) for row in range(40)]
+OWNERS = [7] * 25 + [1, 2, 3] * 5
+PEOPLE = [[record for record, owner in zip(ALONE, OWNERS, strict=True) if owner == one] for one in set(OWNERS)]
+
+
+def dict_loss(model, batch):
+    return loss(model, (batch["x"], batch["y"]))
+
+
+def summed(model, loss, dataset, collate=None, unit=None, chunk_size=None):
+    source, groups = Source(dataset, collate, unit), [([name for name, _ in model.named_parameters()], 0.7)]
+    summer = Summer(model, loss, source, chunk_size, None)
+    summer.rehearse(groups)
+    sums, norms = summer(source.units, groups)
+    assert len(norms) == len(source.units)
+    return flat(sums.values())
+
+
+@pytest.fixture
+def model():
+    return nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 2))
+
+
+@pytest.mark.parametrize("chunk_size", [None, 6])
+@pytest.mark.parametrize(
+    "unit", [None, OWNERS, torch.tensor(OWNERS), list(torch.tensor(OWNERS)), np.array(OWNERS).astype(str)]
+)
+@pytest.mark.parametrize(
+    ("dataset", "its_loss"),
+    [
+        (TensorDataset(X, Y), loss),
+        (Subset(Subset(TensorDataset(X.flip(0), Y.flip(0)), range(40)), range(39, -1, -1)), loss),
+        (StackDataset(x=X, y=Y), dict_loss),
+        ([(x, int(y)) for x, y in zip(X, Y, strict=True)], loss),
+        (datasets.Dataset.from_dict({"x": X.tolist(), "y": Y.tolist(), "note": ["text"] * 40}), dict_loss),
+    ],
+)
+def test_every_kind_of_data_set_gives_the_loops_sum(model, dataset, its_loss, unit, chunk_size):
+    people = [[record] for record in ALONE] if unit is None else PEOPLE
+    expected = clipped_by_loop(model, loss, people, 0.7)
+    assert torch.allclose(summed(model, its_loss, dataset, unit=unit, chunk_size=chunk_size), expected, atol=1e-4)
+
+
+def test_the_unit_can_be_a_field_and_never_reaches_the_model(model):
+    def strict_loss(model, batch):
+        assert batch.keys() == {"x", "y"}
+        return dict_loss(model, batch)
+
+    columns = {"x": X, "y": Y, "who": torch.tensor(OWNERS)}
+    for dataset in (
+        StackDataset(**columns),
+        datasets.Dataset.from_dict({name: column.tolist() for name, column in columns.items()}),
+    ):
+        assert torch.allclose(
+            summed(model, strict_loss, dataset, unit="who"), clipped_by_loop(model, loss, PEOPLE, 0.7), atol=1e-4
+        )
+
+
+def test_a_collate_function_cannot_mix_or_pad_across_units():
+    model = nn.Sequential(nn.Embedding(9, 3), nn.Linear(3, 1))
+    texts = [torch.arange(1 + row % 8) for row in range(30)]
+
+    def collate(records):
+        padded = nn.utils.rnn.pad_sequence(records, batch_first=True)
+        return {"ids": padded, "scale": padded.max().expand(len(records)).float()}
+
+    def unmasked_loss(model, batch):
+        return model(batch["ids"]).square().sum((1, 2)) * (1 + batch["scale"])
+
+    expected = clipped_by_loop(model, unmasked_loss, [[collate([text])] for text in texts], 0.7)
+    assert torch.allclose(summed(model, unmasked_loss, texts, collate), expected, atol=1e-4)
+
+
+def test_one_bad_record_of_a_large_unit_zeroes_that_unit_alone(model):
+    spoiled = X.clone()
+    spoiled[20, 0] = torch.nan
+    expected = clipped_by_loop(model, loss, [person for person in PEOPLE if len(person) < 25], 0.7)
+    assert torch.allclose(
+        summed(model, loss, TensorDataset(spoiled, Y), unit=OWNERS, chunk_size=6), expected, atol=1e-4
+    )
+
+
+def test_the_default_chunk_shrinks_as_records_grow():
+    def chunk(length):
+        model, source = nn.Sequential(nn.Conv1d(1, 64, 3), nn.Tanh()), Source(torch.ones(4, 1, length), None, None)
+        summer = Summer(model, lambda model, x: model(x).mean(), source, None, None)
+        summer.rehearse([(["0.weight", "0.bias"], 1.0)])
+        return summer._fitting_records(next(source.batches(source.units)), torch.device("cpu"))
+
+    assert chunk(20_000) * 20_000 * 64 * 4 < 2**28 and chunk(200) > 50 * chunk(20_000)
+
+
+@pytest.mark.parametrize("draw", [lambda: torch.rand(()), random.random, np.random.rand])
+def test_a_seed_neither_fixes_a_records_randomness_nor_learns_the_batch_size(model, draw):
+    def augment(records):
+        x, y = default_collate(records)
+        return x * draw(), y
+
+    results = []
+    for count in (10, 10, 20):
+        torch.manual_seed(0), random.seed(0), np.random.seed(0)
+        results.append((summed(model, loss, list(points(count)), augment), float(draw())))
+    assert not torch.allclose(results[0][0], results[1][0]) and results[0][1] == results[2][1]
+
+
+def test_bfloat16_gives_nearly_the_same_sum(model):
+    source, groups = Source(TensorDataset(X, Y), None, None), [([name for name, _ in model.named_parameters()], 0.7)]
+    mixed = flat(Summer(model, loss, source, None, torch.bfloat16)(source.units, groups).sums.values())
+    exact = summed(model, loss, TensorDataset(X, Y))
+    assert mixed.dtype == torch.float32 and 0 < (mixed - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "remedy"),
+    [
+        (DataLoader(points()), {}, r"\.dataset"),
+        (iter(points()), {}, "indexing"),
+        ({"x": X}, {}, "StackDataset"),
+        (Subset(points(), [1, 2, 1]), {}, "more than once"),
+        (points(3), {"unit": [1, 2]}, "as long as"),
+        (points(3), {"unit": [1, None, 2]}, "no value"),
+        (points(3), {"unit": "who"}, "no field 'who'"),
+        (
+            list(points(8)),
+            {"collate": lambda records: (F.pad(default_collate(records)[0], (0, 0, 0, 1)), Y[:2])},
+            "one entry for each",
+        ),
+    ],
+)
+def test_refusals_give_the_remedy(model, dataset, options, remedy):
+    with pytest.raises(InputError, match=remedy):
+        summed(model, loss, dataset, **options)

@@ -1,0 +1,94 @@
+import itertools
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from toy import flat, points, training
+
+from hushfit import InputError, PolicyError
+from hushfit.ledger import Ledger
+from hushfit.training.states import state_from_bytes
+
+
+class Setup:
+    def __init__(self, **options):
+        self.model = nn.Linear(5, 2)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), 0.1)
+        self.scheduler = torch.optim.lr_scheduler.MultiStepLR(self.optimizer, [2, 8])
+        options = {"epsilon": 3, "stateful": {"scheduler": self.scheduler}} | options
+        self.run = training(self.model, optimizer=self.optimizer, **options)
+
+    def advance(self, steps=None):
+        taken = []
+        for step in itertools.islice(self.run, steps):
+            self.scheduler.step()
+            taken.append(step)
+        return taken
+
+
+@pytest.fixture
+def first(tmp_path):
+    setup = Setup()
+    setup.advance(5)
+    setup.run.checkpoint(tmp_path / "five")
+    return setup
+
+
+def test_resuming_restores_everything_and_costs_nothing(first, tmp_path):
+    second = Setup(resume=tmp_path / "five")
+    assert torch.equal(flat(second.model.parameters()), flat(first.model.parameters()))
+    assert torch.equal(
+        second.optimizer.state[second.model.bias]["exp_avg"], first.optimizer.state[first.model.bias]["exp_avg"]
+    )
+    assert second.run.plan == first.run.plan
+    steps = second.advance()
+    assert steps == list(range(6, 21)) and second.optimizer.param_groups[0]["lr"] == pytest.approx(0.001)
+    assert steps[0].clip == first.run._engine.norms.norm != 1
+    with Ledger.open() as ledger:
+        assert ledger.status("toy").runs == 1
+    assert (second.run.save(tmp_path / "a") / "release/label.json").exists()
+
+
+def test_no_copy_of_a_checkpoint_repeats_a_step_or_passes_the_plan(first, tmp_path):
+    shutil.copy(tmp_path / "five", tmp_path / "copy")
+    assert len(first.advance(4)) == 4
+    second, third = Setup(resume=tmp_path / "five"), Setup(resume=tmp_path / "copy")
+    assert len(second.advance(1)) == len(third.advance(1)) == 1
+    assert not torch.allclose(second.model.weight.grad, third.model.weight.grad)
+    assert len(second.advance()) + len(third.advance()) + len(first.advance()) == 20 - 5 - 4 - 2
+    assert not Setup(resume=tmp_path / "five").advance()
+
+
+def test_steps_taken_in_lots_are_handed_back_at_a_checkpoint(tmp_path):
+    options = {"steps": 300, "batch_size": 2000, "count": 2000}
+    first = Setup(**options)
+    for _ in range(2):
+        first.advance(1)
+        first.run.checkpoint(tmp_path / "two")
+    assert Setup(resume=tmp_path / "two", **options).advance()[-1] == 300 and not first.advance()
+
+
+@pytest.mark.parametrize("change", [{"steps": 40}, {"epsilon": 1}, {"budget": "other"}, {"dataset": points(4000)}])
+def test_a_checkpoint_resumes_only_what_was_charged(first, tmp_path, change):
+    with pytest.raises(PolicyError):
+        Setup(resume=tmp_path / "five", **change)
+
+
+def test_another_ledger_or_a_damaged_file_is_refused(first, tmp_path, monkeypatch):
+    (tmp_path / "cut").write_bytes((tmp_path / "five").read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        Setup(resume=tmp_path / "cut")
+    monkeypatch.setenv("HUSHFIT_HOME", str(tmp_path / "elsewhere"))
+    with pytest.raises(PolicyError, match="didn't charge"):
+        Setup(resume=tmp_path / "five")
+
+
+def test_a_stored_ledger_and_checkpoint_still_resume(home):
+    # Written by the first release, after five steps of `Setup`. Never regenerate them.
+    stored = Path(__file__).parents[1] / "stored/checkpoint-1"
+    home.mkdir()
+    shutil.copy(stored / "ledger.db", home)
+    assert len(state_from_bytes((stored / "five.safetensors").read_bytes())["history"]) == 5
+    assert Setup(resume=stored / "five.safetensors").advance() == list(range(6, 21))
