@@ -1,7 +1,7 @@
 """DP-SGD for the table model, with settings that follow from ε and the noisy count of units."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -12,8 +12,10 @@ from hushfit.privacy.units import Units
 from hushfit.tables.encoding import Places
 from hushfit.tables.levels import Floats
 from hushfit.tables.network import Network
-from hushfit.training.clipping import Clipper
+from hushfit.training.batches import Batch
+from hushfit.training.engine import Engine
 from hushfit.training.step import NoisyStep
+from hushfit.training.team import Team
 
 CLIP = {"binary": 0.4, "multiclass": 0.55, "regression": 0.7}
 _MOMENTUM = 0.9
@@ -30,18 +32,35 @@ def plan_for(allowance: Allowance, units: float) -> Plan:
     return Plan(allowance, units, float(f"{rate:.3g}"), steps)
 
 
+class TableFeed:
+    """A table's rows as the network's features, made a batch at a time so that memory stays bounded."""
+
+    def __init__(self, network: Network, places: Places, targets: Floats, units: Units) -> None:
+        self.units, self._network, self._places, self._targets = units, network, places, targets
+
+    def batches(self, chosen: Units) -> Iterator[Batch]:
+        for part in chosen.parts(_VALUES_AT_ONCE // self._network.width):
+            features = self._network.features(self._places[part.rows])
+            yield Batch((*features, torch.from_numpy(self._targets[part.rows]).float()), part.sizes)
+
+
+def engine_for(network: Network, feed: TableFeed) -> Engine:
+    optimiser = torch.optim.SGD(network.parameters(), 0, _MOMENTUM, nesterov=True)
+    team, clip = Team(alone=True), CLIP[network.kind]
+    return Engine(network, optimiser, Network.losses, feed, team, clip=clip, chunk_size=None, autocast=None)
+
+
 def descend(
     network: Network, places: Places, targets: Floats, units: Units, plan: Plan, on_step: Callable[[], None]
 ) -> None:
     """Trains `network` in place on the rows of `units`, at the cost of `plan.allowance`.
 
-    Units are sampled whole and their rows' gradients clipped once. All that is done between steps (momentum, the
-    learning rate, refocusing, averaging) reads only noisy gradients.
+    All that is done between the engine's steps (the learning rate, refocusing, decay, averaging) reads only noisy
+    gradients.
     """
-    noisy_step, clip = NoisyStep(plan), CLIP[network.kind]
-    clipper = Clipper(network, Network.losses)
-    parameters = dict(network.named_parameters())
-    optimiser = torch.optim.SGD(parameters.values(), _learning_rate(network, plan, 1), _MOMENTUM, nesterov=True)
+    engine, noisy_step = engine_for(network, TableFeed(network, places, targets, units)), NoisyStep(plan)
+    optimiser, parameters = engine.optimizer, dict(network.named_parameters())
+    optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, 1)
     refocus_at = {int(fraction * plan.steps) for fraction in _REFOCUS_AT}
     averaged_steps = range(int(_AVERAGE_FROM * plan.steps), plan.steps)
     averages = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
@@ -52,16 +71,7 @@ def descend(
             strength = math.sqrt(network.effect_variances().sum()) * (3 if network.kind == "regression" else 1)
             optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, strength)
 
-        sums = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
-        for part in units.select(noisy_step.sample(len(units))).parts(_VALUES_AT_ONCE // network.width):
-            batch = (*network.features(places[part.rows]), torch.from_numpy(targets[part.rows]).float())
-            owners = torch.from_numpy(part.owners()) if len(part.rows) > len(part) else None
-            for name, total in clipper(batch, clip, units=owners).sums.items():
-                sums[name] += total
-        for parameter, gradient in zip(parameters.values(), noisy_step.release(sums.values(), clip), strict=True):
-            parameter.grad = gradient
-        optimiser.step()
-
+        engine.update(noisy_step, units)
         for name, parameter in parameters.items():
             # Decay keeps noise from piling up in directions that the data hardly holds in place.
             parameter.data.mul_(1 - 1 / plan.steps)

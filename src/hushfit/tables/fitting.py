@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
@@ -17,8 +16,8 @@ from hushfit.tables.descent import CLIP, descend, plan_for
 from hushfit.tables.encoding import Places
 from hushfit.tables.levels import Floats
 from hushfit.tables.metrics import Estimate, measure
-from hushfit.tables.model import TableModel, as_targets
-from hushfit.tables.network import Network
+from hushfit.tables.model import TableModel, as_targets, class_shares
+from hushfit.tables.network import Network, prior_scores
 from hushfit.tables.schema import Schema
 
 _SLOPE_SHARE = 0.3
@@ -73,7 +72,7 @@ def fit(
 
     for_calibration = training_purse.take(_calibration_share(schema, training_count, allowance), "calibration")
     plan = plan_for(training_purse.take_rest("training"), training_count)
-    network = Network(schema, training_count * allowance.mu, _prior_scores(schema))
+    network = Network(schema, training_count * allowance.mu, prior_scores(schema))
     descend(network, places, targets, training, plan, lambda: on_step(plan.steps))
     model = network.released()
 
@@ -83,28 +82,6 @@ def fit(
     unseen = replace(unseen, scores=model.scores(places[held_out.rows]))
     metrics = measure(model, unseen, held_out_purse.take_rest("metrics"))
     return Fit(model, metrics, plan, CLIP[schema.task.kind], training_purse.taken, held_out_purse.taken)
-
-
-def _prior_scores(schema: Schema) -> Floats:
-    """The scores of a model that knows only how common each class is."""
-    assert schema.task is not None
-    if schema.task.kind == "regression":
-        return np.zeros(1)
-    shares = class_shares(schema)
-    return logit(shares[1:]) if schema.task.kind == "binary" else np.log(shares)
-
-
-def class_shares(schema: Schema) -> Floats:
-    """The noisy share of units in each of the task's classes."""
-    assert schema.task is not None
-    column = schema.column(schema.task.target)
-    names, shares = column.categories or (), np.array(column.shares)[:-1]
-    if schema.task.positive is not None:
-        found = schema.task.positive in names
-        positive = shares[names.index(schema.task.positive)] if found else max(min(shares[-1], 0.05), 0.01)
-        shares = np.array([shares.sum() - positive, positive, 0])
-    shares = np.maximum(shares[:-1], 1e-3)
-    return shares / shares.sum()
 
 
 def _calibration_share(schema: Schema, count: float, allowance: Allowance) -> float:

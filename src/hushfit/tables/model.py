@@ -94,3 +94,16 @@ def as_targets(outcomes: Floats, schema: Schema) -> Floats:
     if schema.task.kind == "binary":
         return column
     return np.where(np.isnan(column), np.nan, column == np.arange(schema.task.outputs))
+
+
+def class_shares(schema: Schema) -> Floats:
+    """The noisy share of units in each of the task's classes."""
+    assert schema.task is not None
+    column = schema.column(schema.task.target)
+    names, shares = column.categories or (), np.array(column.shares)[:-1]
+    if schema.task.positive is not None:
+        found = schema.task.positive in names
+        positive = shares[names.index(schema.task.positive)] if found else max(min(shares[-1], 0.05), 0.01)
+        shares = np.array([shares.sum() - positive, positive, 0])
+    shares = np.maximum(shares[:-1], 1e-3)
+    return shares / shares.sum()

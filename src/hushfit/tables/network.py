@@ -5,12 +5,13 @@ import math
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import logit
 from torch import Tensor, nn
 
 from hushfit.tables.basis import basis_for
 from hushfit.tables.encoding import Places, look_up, terms_of
 from hushfit.tables.levels import Floats
-from hushfit.tables.model import TableModel
+from hushfit.tables.model import TableModel, class_shares
 from hushfit.tables.schema import Schema
 
 _CONSTANT = 0.3  # The feature that carries the bias, beside others whose norm is about 1.
@@ -117,3 +118,12 @@ class Network(nn.Module):
         """Scales in these proportions under which a typical row has norm 1, and the constant feature's last."""
         variance = np.concatenate([*self.variances, [0]]) @ scales**2
         return np.append(scales[:-1] / math.sqrt(variance or 1), _CONSTANT).astype(np.float32)
+
+
+def prior_scores(schema: Schema) -> Floats:
+    """The scores of a model that knows only how common each class is."""
+    assert schema.task is not None
+    if schema.task.kind == "regression":
+        return np.zeros(1)
+    shares = class_shares(schema)
+    return logit(shares[1:]) if schema.task.kind == "binary" else np.log(shares)

@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -36,6 +36,14 @@ class Batch(NamedTuple):
             return column[start:stop].to(device) if isinstance(column, Tensor) else column[start:stop]
 
         return map_columns(self.records, cut)
+
+
+class Feed(Protocol):
+    """Whatever gives the records of chosen units, each unit's independently of the others."""
+
+    units: Units
+
+    def batches(self, chosen: Units) -> Iterator[Batch]: ...
 
 
 class Source:

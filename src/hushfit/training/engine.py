@@ -8,7 +8,7 @@ from torch import nn
 
 from hushfit.errors import InputError
 from hushfit.privacy.units import Units
-from hushfit.training.batches import Source
+from hushfit.training.batches import Feed
 from hushfit.training.clip_norms import ClipNorms
 from hushfit.training.clipping import Loss
 from hushfit.training.step import NoisyStep
@@ -37,7 +37,7 @@ class Engine:
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
         loss: Loss,
-        source: Source,
+        source: Feed,
         team: Team,
         *,
         clip: Any,

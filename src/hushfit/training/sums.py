@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hushfit.privacy.units import Units
-from hushfit.training.batches import Batch, Source
+from hushfit.training.batches import Batch, Feed
 from hushfit.training.clipping import Clipped, Clipper, Loss
 from hushfit.training.clipping.bounds import Bounds
 from hushfit.training.clipping.state import Snapshot
@@ -25,7 +25,7 @@ class Summer:
     """Sums the clipped gradients of chosen units. Adding a unit moves each group's sum by at most its bound."""
 
     def __init__(
-        self, model: nn.Module, loss: Loss, source: Source, chunk_size: int | None, autocast: torch.dtype | None
+        self, model: nn.Module, loss: Loss, source: Feed, chunk_size: int | None, autocast: torch.dtype | None
     ) -> None:
         self.source, self.clipper = source, Clipper(model, loss)
         self._model, self._loss, self._chunk_size, self._autocast = model, loss, chunk_size, autocast

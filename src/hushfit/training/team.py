@@ -19,9 +19,9 @@ class Team:
     Sums without noise travel to the leader, so the network between the ranks must be as trusted as they are.
     """
 
-    def __init__(self) -> None:
-        joined = dist.is_available() and dist.is_initialized()
-        if not joined and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    def __init__(self, alone: bool = False) -> None:
+        joined = not alone and dist.is_available() and dist.is_initialized()
+        if not (alone or joined) and int(os.environ.get("WORLD_SIZE", 1)) > 1:
             raise InputError(
                 "Several processes were started, and each would train and be charged by itself. "
                 "Call `torch.distributed.init_process_group()` first."

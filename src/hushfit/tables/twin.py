@@ -1,0 +1,28 @@
+"""The table model trained with no clipping and no noise, for audits to compare with. It must never be released."""
+
+import numpy as np
+import torch
+
+from hushfit.tables.encoding import Places
+from hushfit.tables.levels import Floats
+from hushfit.tables.network import Network, prior_scores
+from hushfit.tables.schema import Schema
+
+_STEPS, _BATCH = 300, 1024
+_MOST_VALUES = 1 << 27
+
+
+def train_twin(schema: Schema, places: Places, targets: Floats) -> Network:
+    """Fits every row given, or a random part of them where their features wouldn't fit in half a gigabyte."""
+    network, generator = Network(schema, len(places), prior_scores(schema)), np.random.default_rng()
+    rows = generator.permutation(len(places))[: _MOST_VALUES // network.width]
+    data = (*network.features(places[rows]), torch.from_numpy(targets[rows]).float())
+    rate = 0.1 if network.kind == "regression" else 0.3
+    optimiser = torch.optim.Adam([{"params": network.additive}, {"params": network.factors, "lr": rate / 3}], rate)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
+    for batch in torch.from_numpy(generator.integers(len(rows), size=(_STEPS, _BATCH))):
+        optimiser.zero_grad()
+        network.losses((data[0][batch], data[1][batch], data[2][batch])).mean().backward()
+        optimiser.step()
+        schedule.step()
+    return network
