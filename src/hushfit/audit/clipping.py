@@ -1,0 +1,278 @@
+"""Checks the engine's clipped sums on the user's own model, against a plain loop over single records."""
+
+import contextlib
+import copy
+import random
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hushfit.audit.findings import Finding
+from hushfit.privacy.units import Units
+from hushfit.training.batches import Batch, map_columns
+from hushfit.training.clipping.state import Snapshot
+from hushfit.training.engine import Engine
+from hushfit.training.sums import Groups, _unseeded
+
+_UNITS = 8
+_MOST_RECORDS_A_UNIT = 16
+_DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+_TF32_PRECISION = 2.0**-10
+_LEAST_TOLERANCE, _LEAST_NUDGE = 2e-3, 1e-5
+_NUDGES_ALLOWED = 3
+
+Sums = list[Tensor]  # One flat float64 tensor for each group of parameters.
+
+
+class _Outcome(NamedTuple):
+    """The worst cases: `difference` as a share of the units' clipped norms, `influence` as a multiple of the bound."""
+
+    difference: float | None
+    influence: float
+    failed: bool
+
+
+def attack(engine: Engine, units: Units) -> Finding:
+    """Checks, on a few of `units`, that each is clipped by itself and that none moves the sum by more than the bound.
+
+    Both are checked at the run's own bounds, and at bounds that clip most of the chosen units. A model or loss that
+    is random even with dropout off can't be compared: then each unit is only run alone and held to the bound.
+    The figures are exact functions of the data, for the operator alone.
+    """
+    groups, model, loss = engine.norms.groups(), engine.model, engine.summer._loss
+    device = model.get_parameter(groups[0][0][0]).device
+    # The snapshots only tidy up: they put back the modes, and whatever a forward pass stores in the model.
+    with Snapshot(model, loss, thorough=False), _unseeded(device):
+        feed = _ReadOnce(list(engine.summer.source.batches(_few(units))))
+        loop = _Loop(engine, feed, device)
+        norms, repeatable = _norms_without_dropout(loop)
+        # A copy, so that the engine doesn't learn from these calls which layers are slow.
+        summer = copy.deepcopy(engine.summer, {id(model): model, id(loss): loss, id(engine.summer.source): feed})
+        own = np.array([bound for _, bound in groups])
+        low = np.array([np.median(column[column > 0]) / 2 if column.any() else np.inf for column in norms.T])
+        outcomes = [
+            _compare(summer, loop, norms, bounds) if repeatable else _each_alone(summer, loop, bounds)
+            for bounds in (own, np.minimum(low, own / 2))
+        ]
+
+    failed, count = any(outcome.failed for outcome in outcomes), len(feed.units)
+    compared = repeatable and int(norms.any(1).sum()) > 1
+    if failed:
+        verdict = "The training step doesn't limit each person's influence as it should, so don't trust the label."
+    elif compared:
+        verdict = (
+            f"On {count} sampled units, the limit on each one's influence matched an independent calculation, "
+            "which checks this part of the training and doesn't prove the rest."
+        )
+    else:
+        reason = "too few of them have a gradient" if repeatable else "the model or its loss is random"
+        verdict = (
+            f"None of {count} sampled units had more influence than allowed, "
+            f"but the independent calculation could say nothing because {reason}."
+        )
+    figures = {
+        "units": count,
+        "records": len(feed.units.rows),
+        "compared": compared,
+        "largest_difference": max(outcome.difference or 0.0 for outcome in outcomes) if repeatable else None,
+        "largest_influence": max(outcome.influence for outcome in outcomes),
+    }
+    return Finding(verdict, figures, failed)
+
+
+def _few(units: Units) -> Units:
+    """Random units that are cheap to loop over, those with several records first among up to half of them."""
+    limit = np.sort(units.sizes)[:2].max(initial=_MOST_RECORDS_A_UNIT)
+    cheap = np.random.default_rng().permutation(np.flatnonzero(units.sizes <= limit))
+    several = cheap[units.sizes[cheap] > 1][: _UNITS // 2]
+    return units.select(np.sort([*several, *cheap[~np.isin(cheap, several)]][:_UNITS]).astype(np.int64))
+
+
+class _ReadOnce:
+    """A feed of copies of records already read, so that augmentation can't make two reads differ."""
+
+    def __init__(self, batches: list[Batch]) -> None:
+        self._batches = batches
+        self.units = Units.of_sizes(np.array([size for batch in batches for size in batch.sizes], dtype=np.int64))
+
+    def batches(self, chosen: Units) -> Iterator[Batch]:
+        wanted = np.isin(self.units.rows, chosen.rows)
+        for batch in self._batches:
+            keep, wanted = np.split(wanted, [batch.sizes.sum()])
+            if keep.any():
+                sizes = batch.sizes[keep[batch.sizes.cumsum() - 1]]
+                yield Batch(_copied(batch.records, np.flatnonzero(keep).tolist()), sizes)
+
+
+def _copied(records: Any, rows: list[int]) -> Any:
+    def take(column: Any) -> Any:
+        if isinstance(column, list | tuple):
+            return type(column)(column[row] for row in rows)
+        return column.detach()[rows] if isinstance(column, Tensor) else column[rows]
+
+    return map_columns(records, take)
+
+
+class _Loop:
+    """Clipping by its definition, with one ordinary backward pass a record and none of the engine's arithmetic."""
+
+    def __init__(self, engine: Engine, feed: _ReadOnce, device: torch.device) -> None:
+        self.model, self.loss, self.feed, self.device = engine.model, engine.summer._loss, feed, device
+        self.names = [names for names, _ in engine.norms.groups()]
+        self._groups = [[self.model.get_parameter(name) for name in names] for names in self.names]
+        self._autocast = engine.summer._autocast
+        self._precision = _TF32_PRECISION if device.type == "cuda" else 0.0
+        for dtype in {self._autocast or torch.float64, *(each.dtype for group in self._groups for each in group)}:
+            self._precision = max(self._precision, torch.finfo(dtype).eps)
+
+    @property
+    def tolerance(self) -> float:
+        return max(_LEAST_TOLERANCE, 2 * self._precision)
+
+    def norms(self) -> np.ndarray:
+        """Of shape (units, groups)."""
+        return np.array([_lengths(gradient) for gradient in self._gradients()]).reshape(-1, len(self.names))
+
+    def clipped_sums(self, bounds: np.ndarray) -> Sums:
+        totals = self._zeros()
+        for gradient in self._gradients():
+            for total, part, norm, bound in zip(totals, gradient, _lengths(gradient), bounds, strict=True):
+                total += part * (bound / max(norm, bound))
+        return totals
+
+    @contextlib.contextmanager
+    def nudged(self) -> Iterator[None]:
+        """Stands in weights that are off by a rounding error, which shows how far rounding can move the sums."""
+        originals = [(parameter, parameter.data) for group in self._groups for parameter in group]
+        try:
+            for parameter, data in originals:
+                parameter.data = data * (1 + max(self._precision, _LEAST_NUDGE) * torch.randn_like(data).sign())
+            yield
+        finally:
+            for parameter, data in originals:
+                parameter.data = data
+
+    def _zeros(self) -> Sums:
+        sizes = [sum(parameter.numel() for parameter in group) for group in self._groups]
+        return [torch.zeros(size, dtype=torch.float64, device=self.device) for size in sizes]
+
+    def _gradients(self) -> Iterator[Sums]:
+        """Each unit's gradient, which counts as zero unless all of it is finite."""
+        for unit in range(len(self.feed.units)):
+            (batch,) = self.feed.batches(self.feed.units.select(np.array([unit])))
+            totals = self._zeros()
+            for row in range(batch.sizes[0]):
+                record = Batch(_copied(batch.records, [row]), np.ones(1)).span(0, 1, self.device)
+                totals = [total + part for total, part in zip(totals, self._backward(record), strict=True)]
+            yield totals if np.isfinite(_lengths(totals)).all() else self._zeros()
+
+    def _backward(self, record: Any) -> Sums:
+        # cuDNN's recurrent layers have no backward pass in evaluation mode.
+        with torch.inference_mode(False), torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+            with (
+                torch.autocast(self.device.type, self._autocast, self._autocast is not None, cache_enabled=False),
+                torch.autograd.graph.saved_tensors_hooks(self._note_precision, lambda tensor: tensor),
+            ):
+                value = self.loss(self.model, record).sum()
+            # Not `autograd.grad`, which misses the layers inside a reentrant checkpoint.
+            kept = {leaf: leaf.grad for leaf in (*self.model.parameters(), *_leaves(value))}
+            try:
+                for leaf in kept:
+                    leaf.grad = None
+                if value.requires_grad:
+                    value.backward()
+                return [
+                    _flat([torch.zeros_like(each) if each.grad is None else each.grad for each in group], self.device)
+                    for group in self._groups
+                ]
+            finally:
+                for leaf, gradient in kept.items():
+                    leaf.grad = gradient
+
+    def _note_precision(self, tensor: Tensor) -> Tensor:
+        """A model may lower its precision by itself."""
+        if tensor.is_floating_point():
+            self._precision = max(self._precision, torch.finfo(tensor.dtype).eps)
+        return tensor.detach()
+
+
+def _leaves(value: Tensor) -> list[Tensor]:
+    """The tensors whose `.grad` a backward pass would write to, in the model or outside it."""
+    seen: set[Any] = set()
+    edge: set[Any] = {value.grad_fn} - {None}
+    while edge:
+        seen |= edge
+        edge = {parent for node in edge for parent, _ in node.next_functions} - seen - {None}
+    return [node.variable for node in seen if hasattr(node, "variable")]
+
+
+def _norms_without_dropout(loop: _Loop) -> tuple[np.ndarray, bool]:
+    """The units' norms, and whether they repeat. Other layers keep their mode if they can, as it may change outputs."""
+    modules = [each for owner in (loop.model, loop.loss) if isinstance(owner, nn.Module) for each in owner.modules()]
+    for kinds in (_DROPOUT, nn.Module):
+        for module in modules:
+            # Not `eval()`, which some adapters override to merge their weights.
+            module.training = module.training and not isinstance(module, kinds)
+        before = _generators(loop.device)
+        with Snapshot(loop.model, loop.loss, thorough=False):
+            norms, again = loop.norms(), loop.norms()
+        if _generators(loop.device) == before and np.allclose(norms, again, rtol=loop.tolerance / 10, atol=0):
+            return norms, True
+    return norms, False
+
+
+def _generators(device: torch.device) -> tuple[Any, ...]:
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    numpy_state = [np.asarray(part).tobytes() for part in np.random.get_state()]
+    return random.getstate(), numpy_state, [state.numpy().tobytes() for state in states]
+
+
+def _compare(summer: Any, loop: _Loop, norms: np.ndarray, bounds: np.ndarray) -> _Outcome:
+    with Snapshot(loop.model, loop.loss, thorough=False):
+        expected = loop.clipped_sums(bounds)
+        with loop.nudged():
+            rounding = _distances(loop.clipped_sums(bounds), expected)
+    mass = np.minimum(norms, bounds).sum(0)
+    allowed = loop.tolerance * np.maximum(mass, bounds) + _NUDGES_ALLOWED * rounding
+
+    everyone = np.arange(len(norms))
+    whole = _engine_sums(summer, loop, everyone, bounds)
+    difference = _distances(whole, expected)
+    moves = [_distances(whole, _engine_sums(summer, loop, np.delete(everyone, unit), bounds)) for unit in everyone]
+    influence = np.max([np.zeros_like(bounds), *moves], axis=0)
+    failed = (difference > allowed).any() or (influence > bounds + allowed).any()
+    return _Outcome(
+        float(np.max(difference / np.maximum(mass, bounds))), float(np.max(influence / bounds)), bool(failed)
+    )
+
+
+def _each_alone(summer: Any, loop: _Loop, bounds: np.ndarray) -> _Outcome:
+    alone = [_lengths(_engine_sums(summer, loop, np.array([unit]), bounds)) for unit in range(len(loop.feed.units))]
+    influence = float(np.max(_finite(np.array(alone) / bounds)))
+    return _Outcome(None, influence, influence > 1 + loop.tolerance)
+
+
+def _engine_sums(summer: Any, loop: _Loop, chosen: np.ndarray, bounds: np.ndarray) -> Sums:
+    groups: Groups = list(zip(loop.names, bounds.tolist(), strict=True))
+    sums = summer(loop.feed.units.select(chosen), groups).sums
+    return [_flat([sums[name] for name in names], loop.device) for names in loop.names]
+
+
+def _flat(tensors: list[Tensor], device: torch.device) -> Tensor:
+    return torch.cat([tensor.detach().to_dense().flatten().to(device, torch.float64) for tensor in tensors])
+
+
+def _lengths(sums: Sums) -> np.ndarray:
+    return np.array([float(part.norm()) for part in sums])
+
+
+def _distances(first: Sums, second: Sums) -> np.ndarray:
+    return _finite(_lengths([one - other for one, other in zip(first, second, strict=True)]))
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """A sum that isn't finite must fail the comparisons, and still suit JSON."""
+    return np.nan_to_num(values, nan=1e100, posinf=1e100)
