@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.audit.findings import Claim, Finding
-from hushfit.audit.likelihood_ratios import lira
+from hushfit.audit.likelihood_ratios import covers_both_sides, lira
 from hushfit.audit.roc import FALSE_POSITIVE_RATES, Roc
 from hushfit.audit.signals import Floats, unit_means
 from hushfit.errors import InputError
@@ -41,7 +41,7 @@ def attack(
     two attacks, a fifth of the units picks the stronger, and the figures at the top level come from the rest.
     """
     generator = generator or np.random.default_rng()
-    scores = _unit_scores(signals, owners, len(members), references, splits)
+    scores = _unit_scores(signals, owners, len(members), references, splits, generator)
     scored = np.isfinite(scores["loss threshold"])
     scores, members = {name: values[scored] for name, values in scores.items()}, members[scored]
     check_groups(members)
@@ -61,19 +61,24 @@ def check_groups(members: NDArray[np.bool_]) -> None:
 
 
 def _unit_scores(
-    signals: Floats, owners: NDArray[np.integer], units: int, references: Floats | None, splits: Any
+    signals: Floats,
+    owners: NDArray[np.integer],
+    units: int,
+    references: Floats | None,
+    splits: NDArray[np.bool_] | None,
+    generator: np.random.Generator,
 ) -> dict[str, Floats]:
     """Who the members are is kept from the scores, so that with no leak the two groups are exchangeable."""
     rows = np.isfinite(signals)
     scores = {"loss threshold": unit_means(signals[rows], owners[rows], units)}
-    if references is None or not len(references) or not rows.any():
+    if references is None or splits is None or not len(references) or not rows.any():
         return scores
     trained_on = splits[:, owners[rows]]
-    if trained_on.all(axis=0).any() or not trained_on.any(axis=0).all():
+    if not covers_both_sides(trained_on):
         raise InputError("Each unit must be in some reference models and out of others. Train at least 2.")
     if not np.isfinite(references[:, rows]).all():
         raise InputError("A reference model gave predictions that aren't finite. Check that its training converges.")
-    ratios = lira(signals[rows], references[:, rows], trained_on)
+    ratios = lira(signals[rows], references[:, rows], trained_on, generator)
     return scores | {"LiRA": np.bincount(owners[rows], ratios, units).astype(np.float64)}
 
 

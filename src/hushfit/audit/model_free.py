@@ -56,9 +56,7 @@ def compare_groups(
     features: Floats, owners: NDArray[np.integer], members: NDArray[np.bool_], generator: np.random.Generator
 ) -> dict[str, Any]:
     """Whether members and non-members look alike. A random split fails at most once in 1,000 times."""
-    rows = sample_rows(owners, members, generator)
-    features = np.column_stack([features[rows], np.bincount(owners)[owners[rows]]])
-    units, owners = np.unique(owners[rows], return_inverse=True)
+    units, owners = np.unique(owners, return_inverse=True)
     members, folds = members[units], np.empty(len(units), dtype=np.int64)
     for side in (members, ~members):
         folds[side] = draw_folds(int(side.sum()), 2, generator)
