@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import random
+import secrets
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,17 +13,18 @@ from torch import Tensor, nn
 
 from hushfit.audit.findings import Finding
 from hushfit.privacy.units import Units
-from hushfit.training.batches import Batch, map_columns
+from hushfit.training.batches import Batch, Feed, map_columns
 from hushfit.training.clipping.state import Snapshot
 from hushfit.training.engine import Engine
-from hushfit.training.sums import Groups, _unseeded
+from hushfit.training.sums import Groups, Summer, _reseeded
 
 _UNITS = 8
 _MOST_RECORDS_A_UNIT = 16
 _DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 _TF32_PRECISION = 2.0**-10
 _LEAST_TOLERANCE, _LEAST_NUDGE = 2e-3, 1e-5
-_NUDGES_ALLOWED = 3
+_NUDGES, _ROUNDING_MARGIN = 8, 2
+_LEAST_BOUND = 1e-12
 
 Sums = list[Tensor]  # One flat float64 tensor for each group of parameters.
 
@@ -45,8 +47,12 @@ def attack(engine: Engine, units: Units) -> Finding:
     groups, model, loss = engine.norms.groups(), engine.model, engine.summer._loss
     device = model.get_parameter(groups[0][0][0]).device
     # The snapshots only tidy up: they put back the modes, and whatever a forward pass stores in the model.
-    with Snapshot(model, loss, thorough=False), _unseeded(device):
-        feed = _ReadOnce(list(engine.summer.source.batches(_few(units))))
+    with Snapshot(model, loss, thorough=False), _reseeded(device, secrets.randbits(128)):
+        few = _few(units)
+        few = few.select(
+            np.flatnonzero([_runs(engine, few.select(np.array([each])), device) for each in range(len(few))])
+        )
+        feed = _ReadOnce(engine.summer.source, few)
         loop = _Loop(engine, feed, device)
         norms, repeatable = _norms_without_dropout(loop)
         # A copy, so that the engine doesn't learn from these calls which layers are slow.
@@ -55,7 +61,7 @@ def attack(engine: Engine, units: Units) -> Finding:
         low = np.array([np.median(column[column > 0]) / 2 if column.any() else np.inf for column in norms.T])
         outcomes = [
             _compare(summer, loop, norms, bounds) if repeatable else _each_alone(summer, loop, bounds)
-            for bounds in (own, np.minimum(low, own / 2))
+            for bounds in (own, np.minimum(low.clip(_LEAST_BOUND), own / 2))
         ]
 
     failed, count = any(outcome.failed for outcome in outcomes), len(feed.units)
@@ -84,19 +90,29 @@ def attack(engine: Engine, units: Units) -> Finding:
 
 
 def _few(units: Units) -> Units:
-    """Random units that are cheap to loop over, those with several records first among up to half of them."""
+    """Random units that are cheap to loop over, half of them with several records if there are such."""
     limit = np.sort(units.sizes)[:2].max(initial=_MOST_RECORDS_A_UNIT)
     cheap = np.random.default_rng().permutation(np.flatnonzero(units.sizes <= limit))
     several = cheap[units.sizes[cheap] > 1][: _UNITS // 2]
     return units.select(np.sort([*several, *cheap[~np.isin(cheap, several)]][:_UNITS]).astype(np.int64))
 
 
+def _runs(engine: Engine, unit: Units, device: torch.device) -> bool:
+    """Training counts a unit that raises as zero. Here it's left out, and so is its error, which may quote data."""
+    with Snapshot(engine.model, engine.summer._loss, thorough=False):
+        try:
+            _Loop(engine, _ReadOnce(engine.summer.source, unit), device).norms()
+        except Exception:
+            return False
+    return True
+
+
 class _ReadOnce:
     """A feed of copies of records already read, so that augmentation can't make two reads differ."""
 
-    def __init__(self, batches: list[Batch]) -> None:
-        self._batches = batches
-        self.units = Units.of_sizes(np.array([size for batch in batches for size in batch.sizes], dtype=np.int64))
+    def __init__(self, source: Feed, chosen: Units) -> None:
+        self._batches = list(source.batches(chosen))
+        self.units = Units.of_sizes(np.array([size for batch in self._batches for size in batch.sizes], dtype=np.int64))
 
     def batches(self, chosen: Units) -> Iterator[Batch]:
         wanted = np.isin(self.units.rows, chosen.rows)
@@ -230,32 +246,30 @@ def _generators(device: torch.device) -> tuple[Any, ...]:
     return random.getstate(), numpy_state, [state.numpy().tobytes() for state in states]
 
 
-def _compare(summer: Any, loop: _Loop, norms: np.ndarray, bounds: np.ndarray) -> _Outcome:
-    with Snapshot(loop.model, loop.loss, thorough=False):
-        expected = loop.clipped_sums(bounds)
-        with loop.nudged():
-            rounding = _distances(loop.clipped_sums(bounds), expected)
-    mass = np.minimum(norms, bounds).sum(0)
-    allowed = loop.tolerance * np.maximum(mass, bounds) + _NUDGES_ALLOWED * rounding
-
+def _compare(summer: Summer, loop: _Loop, norms: np.ndarray, bounds: np.ndarray) -> _Outcome:
     everyone = np.arange(len(norms))
     whole = _engine_sums(summer, loop, everyone, bounds)
-    difference = _distances(whole, expected)
     moves = [_distances(whole, _engine_sums(summer, loop, np.delete(everyone, unit), bounds)) for unit in everyone]
-    influence = np.max([np.zeros_like(bounds), *moves], axis=0)
-    failed = (difference > allowed).any() or (influence > bounds + allowed).any()
-    return _Outcome(
-        float(np.max(difference / np.maximum(mass, bounds))), float(np.max(influence / bounds)), bool(failed)
-    )
+    influence, size = np.max([0 * bounds, *moves], axis=0), np.maximum(np.minimum(norms, bounds).sum(0), bounds)
+    with Snapshot(loop.model, loop.loss, thorough=False):
+        expected = loop.clipped_sums(bounds)
+        difference = _distances(whole, expected)
+        excess = np.maximum(difference, influence - bounds) - loop.tolerance * size
+        # A gradient that nearly cancels can be all rounding error, so an excess counts only if rounding can't match it.
+        for _ in range(_NUDGES):
+            if (excess > 0).any():
+                with loop.nudged():
+                    excess[excess <= _ROUNDING_MARGIN * _distances(loop.clipped_sums(bounds), expected)] = 0
+    return _Outcome(float(np.max(difference / size)), float(np.max(influence / bounds)), bool((excess > 0).any()))
 
 
-def _each_alone(summer: Any, loop: _Loop, bounds: np.ndarray) -> _Outcome:
+def _each_alone(summer: Summer, loop: _Loop, bounds: np.ndarray) -> _Outcome:
     alone = [_lengths(_engine_sums(summer, loop, np.array([unit]), bounds)) for unit in range(len(loop.feed.units))]
     influence = float(np.max(_finite(np.array(alone) / bounds)))
     return _Outcome(None, influence, influence > 1 + loop.tolerance)
 
 
-def _engine_sums(summer: Any, loop: _Loop, chosen: np.ndarray, bounds: np.ndarray) -> Sums:
+def _engine_sums(summer: Summer, loop: _Loop, chosen: np.ndarray, bounds: np.ndarray) -> Sums:
     groups: Groups = list(zip(loop.names, bounds.tolist(), strict=True))
     sums = summer(loop.feed.units.select(chosen), groups).sums
     return [_flat([sums[name] for name in names], loop.device) for names in loop.names]
@@ -266,7 +280,9 @@ def _flat(tensors: list[Tensor], device: torch.device) -> Tensor:
 
 
 def _lengths(sums: Sums) -> np.ndarray:
-    return np.array([float(part.norm()) for part in sums])
+    """Scaled first, since the squares of a float64 model's gradient can overflow."""
+    scales = [part.abs().max().clamp(min=1) for part in sums]
+    return np.array([float(scale * (part / scale).norm()) for part, scale in zip(sums, scales, strict=True)])
 
 
 def _distances(first: Sums, second: Sums) -> np.ndarray:

@@ -1,0 +1,99 @@
+"""The canaries pass the real training step, and catch it once it is broken."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from hushfit import InputError
+from hushfit.audit import canaries
+from hushfit.audit.findings import Claim
+from hushfit.privacy.gdp import Allowance, mu_for
+from hushfit.privacy.plan import Plan
+from hushfit.training import step
+from hushfit.training.sums import Summer
+
+
+def claimed(epsilon, rate=0.25, steps=30, share=1.0):
+    mu = mu_for(epsilon, 1e-6)
+    return Plan(Allowance(mu**2, 1e-7).share(share), 10_000, rate, steps), Claim(epsilon, 1e-6, mu)
+
+
+def scale_noise(monkeypatch, factor):
+    real = step.add_gaussian_noise_to_each
+
+    def weakened(sums, deviation, divisor):
+        return real(sums, factor * deviation, divisor) if factor else [each / divisor for each in sums]
+
+    monkeypatch.setattr(step, "add_gaussian_noise_to_each", weakened)
+
+
+@pytest.mark.parametrize("rate", [0.25, 1])
+def test_the_honest_step_agrees_with_its_label(rate):
+    before = torch.get_rng_state()
+    finding = canaries.attack(*claimed(1, rate))
+    figures = json.loads(json.dumps(finding.figures, allow_nan=False))
+    assert finding.contradicts is False and not figures["shortened"]
+    assert 0.1 < figures["epsilon_lower_bound"] < 1.3
+    assert figures["guesses"] / 2 < figures["correct"] < figures["guesses"] < figures["canaries"] == 20_000
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_the_bound_reaches_half_of_a_large_epsilon():
+    assert 2 < canaries.attack(*claimed(4, rate=0.5), 100_000).figures["epsilon_lower_bound"] < 4.2
+
+
+@pytest.mark.parametrize("factor", [0, 0.1, 0.4])
+def test_missing_noise_is_caught(monkeypatch, factor):
+    scale_noise(monkeypatch, factor)
+    finding = canaries.attack(*claimed(1))
+    assert finding.contradicts and finding.figures["epsilon_lower_bound"] > 1
+    assert "don't trust" in finding.verdict
+
+
+def test_missing_noise_is_caught_when_few_canaries_are_ever_sampled(monkeypatch):
+    scale_noise(monkeypatch, 0.1)
+    assert canaries.attack(*claimed(1, rate=0.005)).contradicts
+
+
+def test_one_draw_of_noise_for_all_weights_is_caught(monkeypatch):
+    def shared(sums, deviation, divisor):
+        return [(each + np.random.default_rng().normal(0, deviation)) / divisor for each in sums]
+
+    monkeypatch.setattr(step, "add_gaussian_noise_to_each", shared)
+    assert canaries.attack(*claimed(1)).contradicts
+
+
+def test_missing_clipping_is_caught(monkeypatch):
+    real = Summer.__call__
+    monkeypatch.setattr(Summer, "__call__", lambda self, units, groups: real(self, units, [(groups[0][0], 1e9)]))
+    assert canaries.attack(*claimed(1)).contradicts
+
+
+def test_sampling_at_twice_the_rate_is_caught(monkeypatch):
+    real = step.poisson_sample
+    monkeypatch.setattr(step, "poisson_sample", lambda units, rate: real(units, 2 * rate))
+    assert canaries.attack(*claimed(1), 50_000).contradicts
+
+
+def test_a_stage_is_held_to_its_own_share_of_the_claim(monkeypatch):
+    scale_noise(monkeypatch, 0.3)
+    assert canaries.attack(*claimed(4, share=0.05)).contradicts
+
+
+def test_a_plan_that_costs_more_than_the_claim_is_caught():
+    assert canaries.attack(claimed(4)[0], claimed(1)[1]).contradicts
+
+
+def test_a_long_plan_is_shortened_and_says_so(monkeypatch):
+    monkeypatch.setattr(canaries, "MOST_STEPS", 50)
+    finding = canaries.attack(*claimed(1, rate=1, steps=100_000))
+    assert finding.figures["shortened"] and finding.figures["steps"] == 50 and "50-step" in finding.verdict
+    assert not finding.contradicts and finding.figures["epsilon_lower_bound"] > 0.1
+
+
+@pytest.mark.parametrize("count", [0, 99, 10**9])
+def test_an_unusable_count_is_refused(count):
+    with pytest.raises(InputError, match="canaries"):
+        canaries.attack(*claimed(1), count)
