@@ -1,10 +1,10 @@
 """How far a language model prefers given secrets to others of their form (Carlini et al. 2019), and says them."""
 
-import os
 import string
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,8 @@ class Lineup:
                 "digits to its vocabulary."
             )
         # A tokenizer may join the prefix's last space to the secret, so the prompt is what all the texts share.
-        prompt = tuple(os.path.commonprefix(texts))
+        shared = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*texts, strict=False))
+        prompt = tuple(tokens[0] for tokens in shared)
         if not prompt:
             raise InputError("The prefix gives no token. Give the words that come before the secret.")
         return cls(texts[: len(secrets)], texts[len(secrets) :], prompt)

@@ -28,7 +28,7 @@ def working_copy(model: nn.Module) -> tuple[nn.Module, torch.device]:
 
 def as_pictures(rows: dict[str, Tensor], low: float, high: float) -> dict[str, np.ndarray]:
     """Each row of records as images, with `low` black and `high` white. Empty unless they're shaped like images."""
-    images = {name: _as_images(records) for name, records in rows.items()}
+    images = {name: as_images(records) for name, records in rows.items()}
     return {
         name: ((each.float() - low) / (high - low)).clamp(0, 1).cpu().numpy()
         for name, each in images.items()
@@ -36,7 +36,8 @@ def as_pictures(rows: dict[str, Tensor], low: float, high: float) -> dict[str, n
     }
 
 
-def _as_images(records: Tensor) -> Tensor | None:
+def as_images(records: Tensor) -> Tensor | None:
+    """(count, height, width), with 3 channels last if in colour. A long, square number of values counts too."""
     if records.ndim == 2:
         side = math.isqrt(records.shape[1])
         return records.reshape(-1, side, side) if side >= _LEAST_FLAT_SIDE and side**2 == records.shape[1] else None

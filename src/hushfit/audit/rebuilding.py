@@ -4,10 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hushfit.audit.inputs import as_images
 from hushfit.audit.updates import raw_update, trained_parameters
 from hushfit.training.clipping import Loss
 
 _POWER_STEPS = 10
+_SMOOTHING = 5.0
 
 
 def input_layer(model: nn.Module, loss: Loss, record: tuple[Tensor, Tensor]) -> Tensor | None:
@@ -49,18 +51,22 @@ def by_matching(
     model: nn.Module, loss: Loss, update: Tensor, label: Tensor, start: Tensor, span: tuple[float, float], steps: int
 ) -> Tensor:
     """Search for the input whose gradient points the same way (Geiping et al. 2020), which clipping doesn't alter."""
-    guess = start[None].clone().requires_grad_()
-    optimiser = torch.optim.Adam([guess], 0.1 * (span[1] - span[0]), betas=(0.9, 0.99), eps=1e-12)
+    guess, (low, high) = start[None].clone().requires_grad_(), span
+    optimiser = torch.optim.Adam([guess], 0.2 * (high - low), betas=(0.9, 0.99), eps=1e-12)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     direction = _direction(update)
     for _ in range(steps):
         with torch.enable_grad():
             found = _direction(raw_update(model, loss, (guess, label), differentiable=True))
-            (slope,) = torch.autograd.grad((found - direction).square().sum(), guess, materialize_grads=True)
+            # The logarithm lets the pull towards smooth images fade as the match becomes exact.
+            cost = ((found - direction).square().sum() + 1e-12).log()
+            if (image := as_images(guess)) is not None:
+                cost = cost + _SMOOTHING * sum(image.diff(dim=axis).abs().mean() for axis in (1, 2)) / (high - low)
+            (slope,) = torch.autograd.grad(cost, guess, materialize_grads=True)
         guess.grad = F.normalize(slope.nan_to_num(0, 0, 0).flatten(), dim=0, eps=1e-30).view_as(guess)
         optimiser.step()
         schedule.step()
-        guess.data.clamp_(*span)
+        guess.data.clamp_(low, high)
     return guess.detach()[0].float()
 
 

@@ -65,7 +65,7 @@ def attack(network: Network, places: Places, targets: Floats, *, clip: float, no
     ending = (
         "so this much noise doesn't hide a row"
         if gain >= _VISIBLE_GAIN and interval[0] > 0
-        else "so this attack gained nothing clear from the private update, though another might"
+        else "so this attack gained little or nothing from the private update, though another might"
     )
     return Finding(
         f"One row's unprotected update gave away {shares['raw']:.0%} of its cells and the private update "
@@ -80,7 +80,7 @@ def _additive(network: Network, updates: torch.Tensor) -> Floats:
 
 
 def _likeliest(
-    network: Network, updates: Floats, residuals: Floats, deviation: float, counts: list[Floats]
+    network: Network, updates: Floats, residuals: Floats, deviation: float, counts: list[np.ndarray]
 ) -> NDArray[np.intp]:
     """Each cell's most probable level, given Gaussian noise and one of `residuals` (rows, tries, outputs).
 
@@ -89,7 +89,7 @@ def _likeliest(
     emphasis = network.emphasis.double().numpy()
     energy = np.square(residuals).sum(2, keepdims=True)
 
-    def log_likelihood(features: Floats, end: int) -> Floats:
+    def log_likelihood(features: np.ndarray, end: int) -> Floats:
         block = slice(end - features.shape[1], end)
         features = features * emphasis[block]
         agreement = residuals @ (updates[..., block] @ features.T)
