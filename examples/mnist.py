@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import TensorDataset
 
 import hushfit
@@ -47,8 +48,10 @@ model = nn.Sequential(
     nn.Tanh(),
     nn.Linear(32, 10),
 )
-optimizer = torch.optim.SGD(model.parameters(), lr=2.0, momentum=0.9)
-scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, options.steps)
+optimizer = torch.optim.SGD(model.parameters(), lr=3.5, momentum=0.9)
+scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.2, options.steps)
+# An average of noisy weights is post-processing, so it's free.
+average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.99))
 training = hushfit.Training(
     model,
     optimizer,
@@ -63,6 +66,8 @@ training = hushfit.Training(
 )
 for _ in training:
     scheduler.step()
+    average.update_parameters(model)
+model.load_state_dict(average.module.state_dict())
 training.save(options.out)
 
 images, labels = digits("test")

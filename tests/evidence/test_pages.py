@@ -18,7 +18,7 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text(browser, tmp_path)
             pl.col("readmitted").replace("Yes", "<img src=x>"), email=pl.format("p{}@example.org", pl.int_range(4000))
         )
     )
-    run = hushfit.train(table, "readmitted", budget="<b>ward</b>", out=tmp_path / "a")
+    run = hushfit.train(table, "readmitted", budget="<b>ward</b>", sensitive=[HOSTILE], out=tmp_path / "a")
     page, requests = browser.new_page(viewport={"width": 380, "height": 800}), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "a/internal/report.html").as_uri())

@@ -3,18 +3,17 @@
 import numpy as np
 import polars as pl
 import pytest
-from clinic import clinic
+from clinic import clinic, train
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
-import hushfit
 from hushfit.tables.encoding import encode
 from hushfit.tables.network import Network
 
 
 def test_probabilities_are_calibrated_on_imbalanced_data():
     (table, _), (fresh, chance) = clinic(20_000, base=-3.5), clinic(20_000, seed=1, base=-3.5)
-    run = hushfit.train(table, "readmitted", epsilon=3)
+    run = train(table, "readmitted", epsilon=3)
     predicted = run.predict(fresh)["p_Yes"].to_numpy()
     assert predicted.mean() == pytest.approx(chance.mean(), rel=0.12)
     assert np.abs(predicted - chance).mean() < 0.025
@@ -26,7 +25,7 @@ def test_columns_can_interact():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(14_000, 3)).round(2)
     table = pl.DataFrame(x, schema=["a", "b", "c"]).with_columns(y=rng.random(len(x)) < expit(3 * x[:, 0] * x[:, 1]))
-    predicted = hushfit.train(table[:10_000], "y", epsilon=3).predict(table[10_000:])
+    predicted = train(table[:10_000], "y", epsilon=3).predict(table[10_000:])
     assert roc_auc_score(table["y"][10_000:], predicted["p_true"]) > 0.75
     assert predicted["prediction"].dtype == pl.Boolean
 
@@ -39,7 +38,7 @@ def test_regression_with_a_weekday_effect_and_whole_people():
     )
     noise = pl.Series(rng.normal(0, 100, 16_000))
     table = table.with_columns(cost=5000 + 20 * pl.col("age") + 1000 * (pl.col("day").dt.weekday() > 5) + noise)
-    predicted = hushfit.train(table, "cost", epsilon=3, unit="person").predict(table)["prediction"]
+    predicted = train(table, "cost", epsilon=3, unit="person").predict(table)["prediction"]
     assert r2_score(table["cost"], predicted) > 0.85
     assert predicted.mean() == pytest.approx(table["cost"].mean(), rel=0.02)
 
@@ -48,7 +47,7 @@ def test_several_classes():
     table = clinic(8000)[0].with_columns(
         stage=pl.when(pl.col("ward") == "Bone").then(pl.lit("B")).otherwise(pl.format("A{}", pl.col("age") // 60))
     )
-    predicted = hushfit.train(table, "stage", epsilon=3).predict(table)
+    predicted = train(table, "stage", epsilon=3).predict(table)
     assert predicted.columns == ["prediction", "p_A0", "p_A1", "p_B"]
     assert (predicted["prediction"] == table["stage"]).mean() > 0.9
     assert np.allclose(predicted.drop("prediction").sum_horizontal(), 1)
@@ -57,7 +56,7 @@ def test_several_classes():
 @pytest.mark.filterwarnings("error")
 def test_the_released_model_scores_as_the_trained_network_does():
     table = clinic()[0].cast(pl.String)
-    schema = hushfit.train(table, "ward", epsilon=3).schema
+    schema = train(table, "ward", epsilon=3).schema
     network = Network(schema, 1000, np.array([0.1, 0.2, 0.3]))
     for parameter in network.parameters():
         parameter.data.normal_()

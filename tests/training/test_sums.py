@@ -13,6 +13,7 @@ from toy import clipped_by_loop, flat, loss, points
 
 from hushfit import InputError
 from hushfit.training.batches import Source
+from hushfit.training.clipping import Clipper
 from hushfit.training.sums import Summer
 
 X, Y = points(40).tensors
@@ -119,6 +120,24 @@ def test_a_seed_neither_fixes_a_records_randomness_nor_learns_the_batch_size(mod
         torch.manual_seed(0), random.seed(0), np.random.seed(0)
         results.append((summed(model, loss, list(points(count)), augment), float(draw())))
     assert not torch.allclose(results[0][0], results[1][0]) and results[0][1] == results[2][1]
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_python_randomness_in_the_loss_is_drawn_for_each_record(draw):
+    norms = Clipper(nn.Linear(1, 1, bias=False), lambda model, x: model(x)[:, 0] * draw())(torch.ones(9, 1)).norms
+    assert len(norms.unique()) == 9
+
+
+def test_a_model_that_catches_errors_still_gets_the_loops_sum(model):
+    def careful(model, batch):
+        try:
+            factor = 2.0 if batch[0].sum() > 0 else -1.0
+        except Exception:
+            factor = 0.0
+        return factor * loss(model, batch)
+
+    expected = clipped_by_loop(model, careful, [[record] for record in ALONE], 0.7)
+    assert torch.allclose(summed(model, careful, TensorDataset(X, Y)), expected, atol=1e-4)
 
 
 def test_bfloat16_gives_nearly_the_same_sum(model):

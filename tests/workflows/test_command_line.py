@@ -54,7 +54,7 @@ def test_a_fault_does_not_quote_the_data(command, monkeypatch):
 
 
 def test_a_killed_run_stays_charged_and_leaves_no_folder(command):
-    line = "train patients.csv --target readmitted --budget clinic --out a"
+    line = "train patients.csv --target readmitted --budget clinic --no-audit --out a"
     with subprocess.Popen(
         [sys.executable, "-m", "hushfit", *line.split()], stderr=subprocess.PIPE, text=True
     ) as process:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from clinic import clinic
+from clinic import clinic, train
 
 import hushfit
 from hushfit import InputError
@@ -77,7 +77,7 @@ def test_a_run_from_a_later_release_asks_for_an_upgrade(tmp_path):
 def test_dates_that_could_be_read_two_ways_need_an_order():
     days = pl.date(2020, 1, 1) + pl.duration(days=pl.int_range(4000) % 900)
     schema = {"columns": {"day": {"date_order": "ymd"}}}
-    run = hushfit.train(clinic()[0].with_columns(day=days), "readmitted", epsilon=3, schema=schema)
+    run = train(clinic()[0].with_columns(day=days), "readmitted", epsilon=3, schema=schema)
     written, meant = TABLE[:1].with_columns(day=pl.lit("12/01/2021")), TABLE[:1].with_columns(day=pl.lit("2021-12-01"))
     with pytest.raises(InputError, match="--date-order"):
         run.predict(written)

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from clinic import clinic, release_bytes
+from clinic import clinic, release_bytes, train
 from sklearn.base import clone
 
 import hushfit
@@ -26,7 +26,7 @@ def budgets():
 
 
 def test_a_run_writes_both_folders_and_charges_what_its_label_says(tmp_path):
-    hushfit.train(TABLE, "Readmitted ", out=tmp_path / "a")
+    train(TABLE, "Readmitted ", out=tmp_path / "a")
     assert {path.name for path in (tmp_path / "a/release").iterdir()} >= {
         "model.safetensors",
         "schema.json",
@@ -52,7 +52,7 @@ def test_nothing_planted_in_one_row_comes_out(tmp_path, home, capfd):
         {"age": [918273645], "dose": [0.5647382], "ward": ["Zebulon"], "weight": [70.0], "readmitted": ["Xylophone"]}
     )
     pl.concat([TABLE, planted]).write_csv(tmp_path / "t.csv")
-    hushfit.train(tmp_path / "t.csv", "readmitted", out=tmp_path / "a")
+    train(tmp_path / "t.csv", "readmitted", audit=True, out=tmp_path / "a")
     everything = (release_bytes(tmp_path / "a") + release_bytes(home) + "".join(capfd.readouterr()).encode()).lower()
     assert b"heart" in everything
     for secret in (b"zebulon", b"xylophone", b"918273645", b"5647382"):
@@ -61,12 +61,12 @@ def test_nothing_planted_in_one_row_comes_out(tmp_path, home, capfd):
 
 
 def test_seeding_does_not_repeat_a_run_and_a_reused_schema_is_counted(tmp_path):
-    first = hushfit.train(TABLE, "readmitted", out=tmp_path / "a")
+    first = train(TABLE, "readmitted", out=tmp_path / "a")
     runs = []
     for _ in range(2):
         torch.manual_seed(0)
         np.random.seed(0)
-        runs.append(hushfit.train(TABLE, "readmitted", schema=tmp_path / "a/release/schema.json"))
+        runs.append(train(TABLE, "readmitted", schema=tmp_path / "a/release/schema.json"))
     assert runs[0].schema == runs[1].schema == first.schema
     assert not np.allclose(runs[0].model.effects, runs[1].model.effects, atol=1e-3)
     assert runs[0].label.charged_epsilon == 1 and runs[0].epsilon == pytest.approx(1.18, abs=0.005)
@@ -74,7 +74,7 @@ def test_seeding_does_not_repeat_a_run_and_a_reused_schema_is_counted(tmp_path):
 
     others = clinic(seed=5)[0].with_columns(person=pl.int_range(4000))
     with pytest.raises(PolicyError, match="one label can't cover both"):
-        hushfit.train(others, "readmitted", unit="person", schema=tmp_path / "a/release/schema.json")
+        train(others, "readmitted", unit="person", schema=tmp_path / "a/release/schema.json")
 
 
 REPEATING = TABLE.with_columns(patient_id=pl.int_range(4000) // 2)
@@ -115,13 +115,13 @@ REPEATING = TABLE.with_columns(patient_id=pl.int_range(4000) // 2)
 )
 def test_bad_input_costs_nothing_and_leaves_nothing(tmp_path, table, options, message):
     with pytest.raises(InputError, match=message):
-        hushfit.train(table, **{"target": "readmitted", **options}, out=tmp_path / "a")
+        train(table, **{"target": "readmitted", **options}, out=tmp_path / "a")
     assert not budgets() and not list(tmp_path.iterdir())
 
 
 def test_the_epsilon_that_a_refusal_suggests_works():
     with pytest.raises(InputError) as refusal:
-        hushfit.train(TABLE[:250], "dose")
+        train(TABLE[:250], "dose")
     epsilon = float(str(refusal.value).split("--epsilon ")[1].split(",")[0])
     assert workflow.dry_run(TABLE[:250], "dose", epsilon=epsilon).epsilon == epsilon
 
@@ -130,10 +130,10 @@ def test_a_destination_is_never_overwritten_or_shared(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a/mine.txt").write_text("mine")
     with pytest.raises(InputError, match="already exists"):
-        hushfit.train(TABLE, "readmitted", out=tmp_path / "a")
+        train(TABLE, "readmitted", out=tmp_path / "a")
     with Destination(tmp_path / "b") as destination:
         with pytest.raises(InputError, match="Another run"):
-            hushfit.train(TABLE, "readmitted", out=tmp_path / "b")
+            train(TABLE, "readmitted", out=tmp_path / "b")
         (tmp_path / "a").rename(tmp_path / "b")
         elsewhere = destination.publish({"x": b"1"}, {})
     assert (elsewhere / "release/x").read_bytes() == b"1" and (tmp_path / "b/mine.txt").read_text() == "mine"
@@ -146,10 +146,10 @@ def test_the_charge_comes_before_any_noise_and_is_not_refunded(tmp_path, monkeyp
 
     monkeypatch.setattr("hushfit.privacy.mechanisms._sample", fail)
     with pytest.raises(KeyboardInterrupt):
-        hushfit.train(TABLE, "readmitted", epsilon=3, out=tmp_path / "a")
+        train(TABLE, "readmitted", epsilon=3, out=tmp_path / "a")
     assert budgets()[0].spent_epsilon == 3 and not list(tmp_path.iterdir())
     with pytest.raises(BudgetError):
-        hushfit.train(TABLE.sample(fraction=1, shuffle=True, seed=0), "readmitted", out=tmp_path / "a")
+        train(TABLE.sample(fraction=1, shuffle=True, seed=0), "readmitted", out=tmp_path / "a")
 
 
 def test_exploring_is_free_but_recorded_and_a_dry_run_is_neither():
@@ -158,7 +158,7 @@ def test_exploring_is_free_but_recorded_and_a_dry_run_is_neither():
     assert explored.metrics["auc"].value > 0.7
     assert not any(field in explored.schema.to_json() for field in ("bins", "shares", "count", "categories"))
     assert (budgets()[0].spent_epsilon, budgets()[0].looks) == (0, 1)
-    label = hushfit.train(TABLE, "readmitted").label
+    label = train(TABLE, "readmitted").label
     assert label.earlier_looks == 1 and "outside ε" in label.not_covered[-1]
 
 

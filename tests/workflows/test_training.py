@@ -3,12 +3,13 @@ import json
 import math
 import warnings
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from scipy import stats
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import ConcatDataset, TensorDataset, default_collate
 from toy import accuracy, flat, loss, points, training
 
 import hushfit
@@ -20,6 +21,8 @@ from hushfit.training.clip_norms import ClipNorms
 from hushfit.training.step import NoisyStep
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushfit.training.PlanWarning")
+
+OWN, OWN_NUMPY = torch.Generator().manual_seed(0), np.random.default_rng(0)
 
 
 def spent():
@@ -47,7 +50,8 @@ def test_a_run_learns_is_charged_once_and_is_saved(tmp_path):
     again = copy.deepcopy(hushfit.load(tmp_path / "a").load_into(nn.Linear(5, 2)))
     assert torch.equal(again.weight, model.weight)
     assert training(again).epsilon == training(model).epsilon == pytest.approx(1.4543, abs=1e-3)
-    assert training(builds_on=[tmp_path / "a"]).epsilon > 1.45 and training(again, builds_on=[]).epsilon == 1
+    assert training(builds_on=[tmp_path / "a"]).epsilon > 1.45 and training(again, builds_on=[]).epsilon > 1.45
+    assert training(again, builds_on=[], budget="others").epsilon == 1
     with pytest.raises(BudgetError):
         training(epsilon=3)
 
@@ -124,6 +128,41 @@ def test_parameters_outside_the_optimizer_are_left_alone():
     assert model[0].weight.grad is None and model[0].weight.requires_grad and model[1].weight.grad is not None
 
 
+def test_a_label_counts_every_run_that_has_touched_the_model(tmp_path):
+    model = nn.Linear(5, 2)
+    first, second = training(model, steps=1), training(model, steps=1)
+    list(first), list(second)
+    for name, run in (("a", first), ("b", second)):
+        assert hushfit.load(run.save(tmp_path / name)).epsilon == pytest.approx(1.4543, abs=1e-3)
+
+
+def test_a_started_run_cannot_be_copied_to_take_its_steps_twice(monkeypatch):
+    run = training()
+    run.start()
+    with pytest.raises(PolicyError):
+        copy.deepcopy(run._permits)
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(PolicyError):
+        list(run)
+
+
+def test_a_record_that_raises_counts_as_zero_and_is_not_quoted():
+    data = points(200)
+    data.tensors[1][77] = 31337
+    with pytest.warns(RuntimeWarning, match="count as zero") as caught:
+        assert len(list(training(dataset=data, batch_size=200, count=200, steps=2))) == 2
+    assert "31337" not in str([each.message for each in caught])
+
+
+def test_a_buffer_filled_before_the_loop_stops_the_run():
+    model = nn.Sequential(nn.BatchNorm1d(5), nn.Linear(5, 2)).eval()
+    run = training(model)
+    model.train()(points().tensors[0])
+    with pytest.raises(InputError, match="has changed"):
+        run.start()
+    assert not spent()
+
+
 def test_a_buffer_that_other_code_filled_is_not_released(tmp_path):
     model = nn.Sequential(nn.BatchNorm1d(5), nn.Linear(5, 2)).eval()
     run = training(model, steps=1)
@@ -144,6 +183,21 @@ def test_a_buffer_that_other_code_filled_is_not_released(tmp_path):
         ({"epochs": 2}, InputError, "either"),
         ({"steps": 2.5}, InputError, "whole number"),
         ({"batch_size": 5000}, InputError, "larger than"),
+        ({"loss": lambda model, batch: loss(model, batch).detach()}, InputError, "doesn't depend"),
+        ({"loss": lambda model, batch: loss(model, batch) * torch.rand(1, generator=OWN)}, InputError, "of its own"),
+        (
+            {
+                "dataset": list(points()),
+                "collate_fn": lambda records: [
+                    each * (1 + OWN_NUMPY.random()) if each.is_floating_point() else each
+                    for each in default_collate(records)
+                ],
+            },
+            InputError,
+            "of its own",
+        ),
+        ({"dataset": ConcatDataset([points()] * 2)}, InputError, "more than once"),
+        ({"stateful": {"x": object()}}, InputError, "state_dict"),
         ({"count": 100}, InputError, "far from"),
         ({"budget": None}, InputError, "Name a `budget`"),
         ({"resume": "no-such-file"}, InputError, "Can't read the checkpoint"),

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import hushfit
-from hushfit.cli import budget, inspect, predict, train
+from hushfit.cli import audit, budget, curve, inspect, predict, train
 from hushfit.cli.console import out, say
 from hushfit.errors import HushfitError
 
@@ -23,6 +23,8 @@ app = typer.Typer(
 app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(predict.predict)
+app.command()(audit.audit)
+app.command()(curve.curve)
 app.add_typer(budget.app, name="budget")
 
 

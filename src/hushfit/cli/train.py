@@ -4,10 +4,25 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from hushfit.cli.console import out as show
 from hushfit.cli.console import print_json, say
+from hushfit.cli.options import (
+    BudgetOption,
+    CategoricalOption,
+    DataArgument,
+    DeltaOption,
+    DistinctOption,
+    DropOption,
+    JsonOption,
+    KeepOption,
+    PositiveOption,
+    SchemaOption,
+    SensitiveOption,
+    TargetOption,
+    TaskOption,
+    UnitOption,
+    option,
+)
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.errors import InputError
 
@@ -17,29 +32,26 @@ if TYPE_CHECKING:
     from hushfit.workflows.train import Exploration, Preview
 
 
-def _option(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
-
 def train(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or TSV (also gzipped), Parquet or xlsx file.")],
-    target: Annotated[str, _option("--target", "COL", "The column to predict.")],
-    out: Annotated[Path | None, _option("--out", "RUN", "A new folder for the model and the report.")] = None,
-    epsilon: Annotated[float, _option("--epsilon", "E", "What the run may spend; smaller is safer. Default: 1.")] = 1.0,
-    delta: Annotated[float | None, _option("--delta", "D", "Default: the budget's, or 1e-6.")] = None,
-    budget: Annotated[str | None, _option("--budget", "NAME", "Default: the one that knows these people.")] = None,
-    unit: Annotated[str | None, _option("--unit", "COL", "The column that says whose a row is, or 'row'.")] = None,
-    positive: Annotated[str | None, _option("--positive", "CLASS", "Predict this class against all others.")] = None,
-    task: Annotated[str | None, _option("--task", "KIND", "classification or regression. Default: learned.")] = None,
-    drop: Annotated[list[str] | None, _option("--drop", "COL", "Leave a column out. May be repeated.")] = None,
-    keep: Annotated[list[str] | None, _option("--keep", "COL", "Use a column that looks like an identifier.")] = None,
-    categorical: Annotated[list[str] | None, _option("--categorical", "COL", "Its numbers are codes.")] = None,
-    schema: Annotated[Path | None, _option("--schema", "FILE", "Declared facts, or a run's schema.json.")] = None,
-    distinct: Annotated[bool, _option("--distinct", None, "These aren't the people that the ledger suspects.")] = False,
-    dry_run: Annotated[bool, _option("--dry-run", None, "Check everything and show the cost; spend nothing.")] = False,
-    explore: Annotated[bool, _option("--explore", None, "Show the quality; keep no model, spend nothing.")] = False,
-    no_audit: Annotated[bool, _option("--no-audit", None, "Don't attack the model after training.")] = False,
-    as_json: Annotated[bool, _option("--json", None, "Print JSON.")] = False,
+    data: DataArgument,
+    target: TargetOption,
+    out: Annotated[Path | None, option("--out", "RUN", "A new folder for the model and the report.")] = None,
+    epsilon: Annotated[float, option("--epsilon", "E", "What the run may spend; smaller is safer. Default: 1.")] = 1.0,
+    delta: DeltaOption = None,
+    budget: BudgetOption = None,
+    unit: UnitOption = None,
+    positive: PositiveOption = None,
+    task: TaskOption = None,
+    drop: DropOption = None,
+    keep: KeepOption = None,
+    categorical: CategoricalOption = None,
+    sensitive: SensitiveOption = None,
+    schema: SchemaOption = None,
+    distinct: DistinctOption = False,
+    dry_run: Annotated[bool, option("--dry-run", None, "Check everything and show the cost; spend nothing.")] = False,
+    explore: Annotated[bool, option("--explore", None, "Show the quality; keep no model, spend nothing.")] = False,
+    no_audit: Annotated[bool, option("--no-audit", None, "Don't attack the model after training.")] = False,
+    as_json: JsonOption = False,
     encoding: EncodingOption = None,
     separator: SeparatorOption = None,
     header_line: HeaderLineOption = None,
@@ -61,10 +73,11 @@ def train(
     elif explore:
         _show_exploration(workflow.explore(data, **options), as_json)
     else:
-        _show_run(workflow.train(data, out=out, **options), as_json)
+        _show_run(workflow.train(data, out=out, audit=not no_audit, **options), as_json)
 
 
 def _show_run(run: "Run", as_json: bool) -> None:
+    from hushfit.evidence.audit_wording import headline
     from hushfit.evidence.wording import task_sentence, who
 
     label = run.label
@@ -76,6 +89,8 @@ def _show_run(run: "Run", as_json: bool) -> None:
     if label.reused:
         show(f"That counts the schema that was reused. Only ε = {label.charged_epsilon:g} was charged.")
     _show_metrics(label.metrics, run.schema, "Quality on held-out data, with noise")
+    if run.audit is not None:
+        show(f"Audit: {headline(run.audit.document)}")
     show(f"Budget: {label.budget} (see `hushfit budget show {label.budget}`)")
     show(f"Model:  {run.path}/release")
     show(f"Report: {run.path}/internal/report.html")

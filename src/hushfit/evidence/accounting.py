@@ -45,3 +45,8 @@ def to_csv(points: list[Point]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([Point._fields, *points])
     return text.getvalue()
+
+
+def from_csv(text: str) -> list[Point]:
+    lines = list(csv.reader(io.StringIO(text)))[1:]
+    return [Point(int(step), float(epsilon), float(mu_squared), stage) for step, epsilon, mu_squared, stage in lines]

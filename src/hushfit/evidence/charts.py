@@ -1,18 +1,27 @@
 """The report's plots, as SVG that goes inside the page. No text from the user's data is drawn in them."""
 
+import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.image import imsave
+from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from hushfit.evidence.accounting import Point
 from hushfit.privacy.gdp import best_detection_rate
 
-INK, ACCENT, FAINT = "#26323b", "#17697a", "#8a97a0"
+INK, ACCENT, FAINT, ALERT = "#26323b", "#17697a", "#8a97a0", "#a3321f"
+MODELS = {
+    "private": ("This model", ACCENT),
+    "model": ("This model", ACCENT),
+    "baseline": ("Its unprotected twin", "#c98a12"),
+    "forest": ("An ordinary random forest", "#6b4c9a"),
+}
 
 
 def epsilon_over_steps(points: Sequence[Point]) -> str:
@@ -36,6 +45,66 @@ def best_attack(mu: float) -> str:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False, loc="lower right")
     return to_svg(axes)
+
+
+def membership_roc(attacks: Mapping[str, Mapping[str, Any]], mu: float | None) -> str:
+    """On logarithmic axes, since an attack matters if it's sure of even a few people."""
+    axes = new_axes("Outsiders wrongly accused", "Members found")
+    rates = np.geomspace(1e-4, 1, 100)
+    if mu:
+        axes.fill_between(rates, best_detection_rate(mu, rates), 1, color=ALERT, alpha=0.06)
+        axes.plot(rates, best_detection_rate(mu, rates), color=ALERT, linestyle=":", label="The most that ε allows")
+    axes.plot(rates, rates, color=FAINT, linestyle="--", linewidth=1, label="Blind guessing")
+    for name, (title, colour) in MODELS.items():
+        if "roc" in attacks.get(name, {}):
+            axes.plot(attacks[name]["roc"]["fpr"], attacks[name]["roc"]["tpr"], color=colour, label=title)
+    axes.set(xscale="log", yscale="log", xlim=(1e-3 / 2, 1), ylim=(1e-3 / 2, 1))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    axes.legend(frameon=False, loc="lower right", fontsize=8)
+    return to_svg(axes)
+
+
+def against_epsilon(points: Sequence[Mapping[str, Any]], figure: str, name: str) -> str:
+    """`points` end with the model that has no privacy, which is drawn as a level line."""
+    axes, (*private, plain) = new_axes("ε", name), points
+    epsilons = [point["epsilon"] for point in private]
+    if figure == "attack_tpr":
+        ranges = [[point[figure][end] or 0 for point in private] for end in ("low", "value", "high")]
+        axes.fill_between(epsilons, ranges[0], ranges[2], color=ACCENT, alpha=0.15)
+        axes.plot(
+            epsilons,
+            [point["best_possible_tpr"] for point in private],
+            ":",
+            color=ALERT,
+            label="The most that ε allows",
+        )
+        values, level = ranges[1], plain[figure]["value"]
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        values, level = [point[figure] for point in private], plain[figure]
+    axes.plot(epsilons, values, color=ACCENT, marker="o", label="Private")
+    if level is not None:
+        axes.axhline(level, color=MODELS["baseline"][1], linestyle="--", label="No privacy")
+    axes.set_xscale("log")
+    axes.set_xticks(epsilons, [f"{epsilon:g}" for epsilon in epsilons])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    return to_svg(axes)
+
+
+def picture_row(images: np.ndarray) -> str:
+    """Images side by side, as a data URL."""
+    content = io.BytesIO()
+    imsave(
+        content,
+        np.hstack(list(np.clip(images, 0, 1))),
+        vmin=0,
+        vmax=1,
+        cmap="gray",
+        format="png"
+    )
+    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
 
 
 def new_axes(across: str, up: str) -> Axes:

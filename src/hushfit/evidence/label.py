@@ -28,6 +28,7 @@ class Cost(_Record):
     unit: str
     mu_squared: float
     slack: float
+    budget: str | None = None
 
 
 class Stage(_Record):

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from hushfit.evidence import charts, wording
+from hushfit.evidence import audit_wording, charts, wording
 from hushfit.evidence.accounting import Point
 from hushfit.evidence.label import Label
 from hushfit.io.terminal import plain
@@ -17,7 +17,7 @@ from hushfit.tables.schema import Schema
 
 def model_card(label: Label, schema: Schema | None) -> str:
     """Made from released facts alone, so the label covers it."""
-    return _render("card.md.j2", label, schema)
+    return _render("card.md.j2", **_run_facts(label, schema))
 
 
 def report(label: Label, schema: Schema | None, charge: Charge, accounting: Sequence[Point], **more: Any) -> str:
@@ -26,8 +26,7 @@ def report(label: Label, schema: Schema | None, charge: Charge, accounting: Sequ
     this_run = charge.allowance.mu_squared / cap
     return _render(
         "report.html.j2",
-        label,
-        schema,
+        **_run_facts(label, schema),
         charge=charge,
         this_run=this_run,
         earlier_runs=max(0, mu_for(charge.spent_epsilon, charge.delta) ** 2 / cap - this_run),
@@ -37,7 +36,19 @@ def report(label: Label, schema: Schema | None, charge: Charge, accounting: Sequ
     )
 
 
-def _render(template: str, label: Label, schema: Schema | None, **facts: Any) -> str:
+def audit_page(audit: dict[str, Any]) -> str:
+    return _render("audit.html.j2", audit=audit)
+
+
+def curve_page(curve: dict[str, Any]) -> str:
+    return _render("curve.html.j2", curve=curve)
+
+
+def _run_facts(label: Label, schema: Schema | None) -> dict[str, Any]:
+    return {"label": label, "schema": schema, "metrics": wording.metric_lines(label.metrics, schema)}
+
+
+def _render(template: str, **facts: Any) -> str:
     is_html = ".html" in template
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hushfit.evidence"),
@@ -48,10 +59,7 @@ def _render(template: str, label: Label, schema: Schema | None, **facts: Any) ->
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    metrics = wording.metric_lines(label.metrics, schema)
-    return environment.get_template(template).render(
-        label=label, schema=schema, words=wording, metrics=metrics, **facts
-    )
+    return environment.get_template(template).render(words=wording, tests=audit_wording, charts=charts, **facts)
 
 
 def _as_markdown_text(value: Any) -> str:

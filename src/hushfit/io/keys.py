@@ -33,6 +33,10 @@ def secret(name: str) -> bytes:
     return bytes.fromhex(content[1].decode())
 
 
+def has_secret(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and (home() / "keys" / f"{name}.key").exists()
+
+
 def _create(path: Path, folders: list[Path]) -> None:
     for folder in folders:
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -13,6 +13,7 @@ from typing import Self
 from hushfit.errors import InputError
 
 RELEASE, INTERNAL = "release", "internal"
+FAILED = "FAILED.txt"  # In the internal folder of a run whose audit contradicts its label.
 
 
 class Destination:
@@ -34,7 +35,7 @@ class Destination:
         except OSError as error:
             raise self._unwritable(error) from None
         if taken or self._target == Path.cwd() or os.path.ismount(self._target):
-            raise InputError(f"{self.path} already exists, and a run never overwrites anything. Choose a new --out.")
+            raise InputError(f"{self.path} already exists, and a run never overwrites anything. Choose a new folder.")
 
     def __enter__(self) -> Self:
         self.check()
@@ -97,6 +98,16 @@ def find_release(path: str | os.PathLike[str]) -> Path:
         if (candidate / "label.json").is_file():
             return candidate
     raise InputError(f"{folder} is not a run: it has no {RELEASE}/label.json. Give the folder that --out named.")
+
+
+def check_new_file(path: Path) -> None:
+    if os.path.lexists(path.expanduser()):
+        raise InputError(f"{path} already exists, and Hushfit never overwrites it. Choose another name.")
+
+
+def create_file(path: Path, content: bytes) -> None:
+    check_new_file(path)
+    replace_file(path, content)
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -44,9 +44,9 @@ def held_out_share(schema: Schema) -> float:
     return round(float(np.clip(wanted / schema.count, 0.05, 0.15)), 3)
 
 
-def split(units: Units, identities: NDArray[np.uint64], key: bytes, schema: Schema) -> tuple[Units, Units]:
+def split(units: Units, identities: NDArray[np.uint64], key: bytes, share: float) -> tuple[Units, Units]:
     """The training units and the held-out ones, by a secret coin for each. `identities` has one line a row."""
-    held_out = keyed_coins(key, identities[units.first_rows()], held_out_share(schema))
+    held_out = keyed_coins(key, identities[units.first_rows()], share)
     return units.select(~held_out), units.select(held_out)
 
 
@@ -56,17 +56,19 @@ def fit(
     outcomes: Floats,
     training: Units,
     held_out: Units,
+    share: float,
     allowance: Allowance,
     on_step: Callable[[int], None],
 ) -> Fit:
     """Costs `allowance`, although the training units and the held-out ones each spend all of it.
 
     That holds because each unit is on one side only, by a coin of its own that ignores the other units, and because
-    each side sees the other only through noisy results. `on_step` is called with the number of steps in all.
+    each side sees the other only through noisy results. `share` is the coin's chance of holding out.
+    `on_step` is called with the number of steps in all.
     """
     assert schema.count is not None and schema.task is not None
     targets = as_targets(outcomes, schema)
-    held_out_count = schema.count * held_out_share(schema)
+    held_out_count = schema.count * share
     training_count = schema.count - held_out_count
     training_purse, held_out_purse = Purse(allowance), Purse(allowance)
 

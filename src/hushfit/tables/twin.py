@@ -18,7 +18,8 @@ def train_twin(schema: Schema, places: Places, targets: Floats) -> Network:
     rows = generator.permutation(len(places))[: _MOST_VALUES // network.width]
     data = (*network.features(places[rows]), torch.from_numpy(targets[rows]).float())
     rate = 0.1 if network.kind == "regression" else 0.3
-    optimiser = torch.optim.Adam([{"params": network.additive}, {"params": network.factors, "lr": rate / 3}], rate)
+    optimiser = torch.optim.Adam([network.additive], rate)
+    optimiser.add_param_group({"params": [network.factors], "lr": rate / 3})
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
     for batch in torch.from_numpy(generator.integers(len(rows), size=(_STEPS, _BATCH))):
         optimiser.zero_grad()

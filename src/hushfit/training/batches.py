@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, TensorDataset, default_collate
 
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
@@ -69,6 +69,9 @@ class Source:
         # A unit of its own for a repeated record would protect it that many times less.
         if unit is None and len(np.unique(self._rows)) < len(self._rows):
             raise InputError("The Subset lists some records more than once. List each once, or give `unit`.")
+        parts = self._whole.datasets if isinstance(self._whole, ConcatDataset) else ()
+        if unit is None and len(set(map(id, parts))) < len(parts):
+            raise InputError("The ConcatDataset holds a data set more than once. Hold it once, or give `unit`.")
         self.units = Units.of_rows(len(dataset)) if unit is None else _units(dataset, unit)
         self._tensors = _tensors_of(self._whole) if collate is None else None
         if collate is None and _is_hugging_face(self._whole) and self._whole.format["type"] is None:

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import secrets
+import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hushfit.errors import HushfitError, InputError
 from hushfit.privacy.units import Units
 from hushfit.training.batches import Batch, Feed
 from hushfit.training.clipping import Clipped, Clipper, Loss
@@ -17,7 +19,7 @@ from hushfit.training.clipping.bounds import Bounds
 from hushfit.training.clipping.state import Snapshot
 
 Groups = list[tuple[list[str], float]]
-_CPU_CHUNK_BYTES = 1 << 28
+_CPU_CHUNK_BYTES = 1 << 26
 _UNCLIPPED = 1e30
 
 
@@ -30,14 +32,24 @@ class Summer:
         self.source, self.clipper = source, Clipper(model, loss)
         self._model, self._loss, self._chunk_size, self._autocast = model, loss, chunk_size, autocast
         self._bytes_per_value, self._bytes_per_record = 0.0, 0
+        self._model_bytes = sum(parameter.nbytes for parameter in model.parameters())
 
     def rehearse(self, groups: Groups) -> None:
         """Run a few units and throw the result away, so that a faulty model or loss fails before anything is paid."""
         units = self.source.units
-        few = units.select(np.unique(np.linspace(0, len(units) - 1, 4).astype(np.int64)))
-        chunk_size, self._chunk_size = self._chunk_size, self._chunk_size or 4
-        self(few, groups)
+        # The largest unit is the likeliest to hold records that can't be collated together.
+        few = units.select(np.unique([*np.linspace(0, len(units) - 1, 4).astype(np.int64), units.sizes.argmax()]))
+        chunk_size, self._chunk_size = self._chunk_size, self._chunk_size or 8
+        _, first, second = (
+            torch.cat([each.flatten() for each in self._sum(few, groups, 0).sums.values()]) for _ in range(3)
+        )
         self._chunk_size = chunk_size
+        if (first - second).norm() > (1e-2 if first.is_cuda else 1e-5) * first.norm():
+            raise InputError(
+                "The data set, the collate function or the model draws from a random generator of its own, or keeps "
+                "state. One record could then change the others' draws. Use torch's, NumPy's or Python's default "
+                "generator: leave out `generator=`, and a collator's `seed=`."
+            )
         parameters = dict(self._model.named_parameters())
         self._bytes_per_record = sum(2 * parameters[name].nbytes for name in self.slow_layers if name in parameters)
         with self._running(groups) as device:
@@ -49,17 +61,39 @@ class Summer:
         return self.clipper.slow_layers
 
     def __call__(self, chosen: Units, groups: Groups) -> Clipped:
-        """Only the parameters in `groups` get gradients. `norms` come in no particular order."""
-        total, norms = None, []
-        with self._running(groups) as device:
+        """Only the parameters in `groups` get gradients. `norms` come in no particular order.
+
+        A unit that raises an error counts as zero, so that one bad record can't end a run that has been paid for,
+        and the operator is warned. If many do, the fault is in the code, and the error is passed on.
+        """
+        waiting, done, failures = [chosen], None, 0
+        while waiting:
+            units = waiting.pop()
+            try:
+                part = self._sum(units, groups)
+            except (HushfitError, MemoryError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:
+                if len(units) > 1:
+                    waiting += [units.select(half) for half in np.array_split(np.arange(len(units)), 2)]
+                    continue
+                if (failures := failures + 1) > 5 + len(chosen) / 20:
+                    raise
+                warnings.warn(
+                    f"Some records raise {type(error).__name__}, and count as zero.", RuntimeWarning, stacklevel=1
+                )
+                part = self._sum(units.select(np.zeros(0, np.int64)), groups)
+            done = _added(done, part)
+        assert done is not None
+        return done
+
+    def _sum(self, chosen: Units, groups: Groups, seed: int | None = None) -> Clipped:
+        total = None
+        with self._running(groups, seed) as device:
             for batch in self.source.batches(chosen):
                 for part in self._clipped_parts(batch, groups, device):
-                    norms.append(part.norms)
-                    if total is None:
-                        total = part.sums
-                    else:
-                        torch._foreach_add_(list(total.values()), [part.sums[name] for name in total])
-            return self._bounds(groups).nothing(0) if total is None else Clipped(total, torch.cat(norms))
+                    total = _added(total, part)
+            return total or self._bounds(groups).nothing(0)
 
     def _clipped_parts(self, batch: Batch, groups: Groups, device: torch.device) -> Iterator[Clipped]:
         limit = self._chunk_size or self._fitting_records(batch, device)
@@ -88,7 +122,10 @@ class Summer:
         return Bounds(groups, {name: value for name, value in self._model.named_parameters() if value.requires_grad})
 
     def _fitting_records(self, batch: Batch, device: torch.device) -> int:
-        room = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else _CPU_CHUNK_BYTES
+        # Small chunks suit the cache, but each one passes over all the weights.
+        room = max(_CPU_CHUNK_BYTES, 2 * self._model_bytes)
+        if device.type == "cuda":
+            room = torch.cuda.get_device_properties(device).total_memory // 4
         return max(1, int(room / (self._bytes_per_value * batch.values_per_record() + self._bytes_per_record + 1)))
 
     def _activation_bytes(self, record: Any) -> int:
@@ -106,16 +143,28 @@ class Summer:
             torch.enable_grad(),
             torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
         ):
-            self._loss(self._model, record)
+            if not self._loss(self._model, record).requires_grad:
+                raise InputError("The loss doesn't depend on any trained parameter. Remove `detach` or `no_grad`.")
         return 2 * sum(kept.values())
 
     @contextlib.contextmanager
-    def _running(self, groups: Groups) -> Iterator[torch.device]:
+    def _running(self, groups: Groups, seed: int | None = None) -> Iterator[torch.device]:
         trained = {name for names, _ in groups for name in names}
         device = self._model.get_parameter(next(iter(trained))).device
         precision = torch.autocast(device.type, self._autocast) if self._autocast else contextlib.nullcontext()
-        with _only_trainable(self._model, trained), _unseeded(device), precision:
+        with (
+            _only_trainable(self._model, trained),
+            _reseeded(device, secrets.randbits(128) if seed is None else seed),
+            precision,
+        ):
             yield device
+
+
+def _added(total: Clipped | None, part: Clipped) -> Clipped:
+    if total is None:
+        return part
+    torch._foreach_add_(list(total.sums.values()), [part.sums[name] for name in total.sums])
+    return Clipped(total.sums, torch.cat([total.norms, part.norms]))
 
 
 @contextlib.contextmanager
@@ -132,8 +181,8 @@ def _only_trainable(model: nn.Module, names: Collection[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _unseeded(device: torch.device) -> Iterator[None]:
-    """Dropout and augmentation get fresh secret seeds, and the user's generators are put back afterwards.
+def _reseeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Seeds dropout and augmentation, by a fresh secret in every real step, and then puts the generators back.
 
     Under a known seed, one more record would shift every later record's random draws, and so move the sum by far
     more than its own gradient. The generators' later state would also tell the size of the batch.
@@ -145,11 +194,12 @@ def _unseeded(device: torch.device) -> Iterator[None]:
         random.getstate(),
         np.random.get_state(),
     )
+    source = random.Random(seed)
     try:
         for each in generators:
-            each.manual_seed(secrets.randbits(63))
-        random.seed(secrets.randbits(128))
-        np.random.seed(np.frombuffer(secrets.token_bytes(16), np.uint32))
+            each.manual_seed(source.getrandbits(63))
+        random.seed(source.getrandbits(128))
+        np.random.seed(np.frombuffer(source.randbytes(16), np.uint32))
         yield
     finally:
         for each, state in zip(generators, states, strict=True):

@@ -66,7 +66,7 @@ class _PrivateEstimator(BaseEstimator):
         if outcomes.shape != (features.height, 1):
             raise InputError("y must be one column, with a value for each row of X.")
         table = features.with_columns(outcomes.to_series().alias(target))
-        self.run_ = train(table, target, task=task, progress=False, **self.get_params())
+        self.run_ = train(table, target, task=task, audit=False, progress=False, **self.get_params())
         self.n_features_in_ = features.width
         self._names = features.columns
         if hasattr(X, "columns"):

@@ -10,6 +10,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from hushfit.io.terminal import plain, say
 
 
+def now() -> str:
+    return f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 class Journal:
     """Nothing given to `note` or `progress` may hold a cell's value or an exact statistic."""
 
@@ -39,4 +43,4 @@ class Journal:
         return "".join(f"{line}\n" for line in self._lines)
 
     def _record(self, text: str) -> None:
-        self._lines.append(f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%SZ} {plain(text)}")
+        self._lines.append(f"{now()} {plain(text)}")

@@ -26,7 +26,7 @@ def predict_table(model: TableModel, data: Any, options: ReadOptions, date_order
     table = read_table(data, options, expected_columns=names, keep_empty_rows=True)
     for note in table.notes:
         say(note)
-    cells = _matched(table, [column.name for column in model.schema.features])
+    cells = matched_columns(table, [column.name for column in model.schema.features])
     features = tuple(_as_written(column, cells[column.name], date_order) for column in model.schema.features)
     places = encode(cells, model.schema.model_copy(update={"columns": features}))
     predictions, classes = model.predictions(places), model.task.classes
@@ -57,7 +57,7 @@ def to_csv(predictions: pl.DataFrame) -> str:
     return predictions.write_csv()
 
 
-def _matched(table: Table, wanted: list[str]) -> pl.DataFrame:
+def matched_columns(table: Table, wanted: list[str]) -> pl.DataFrame:
     present = {fold_name(name) for name in table.cells.columns}
     if absent := [name for name in wanted if fold_name(name) not in present]:
         raise InputError(

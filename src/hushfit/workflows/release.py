@@ -4,17 +4,20 @@ import datetime
 import math
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 from hushfit.errors import PolicyError
+from hushfit.evidence import accounting, pages
 from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon
 from hushfit.io.run_folder import Destination
 from hushfit.io.text import fold_name
 from hushfit.ledger import Charge, Quote, Request
 from hushfit.privacy.plan import Plan
 from hushfit.tables.schema import Schema
+from hushfit.workflows.findings import Audit
+from hushfit.workflows.internal import RunRecord, internal_files, record_to_json
 from hushfit.workflows.journal import Journal
 
 
@@ -80,10 +83,6 @@ def make_label(
     )
 
 
-def now() -> str:
-    return f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
 @dataclass
 class Draft:
     """A finished run that isn't on disk yet. Only the label, the schema and the weights go into `release/`."""
@@ -95,23 +94,20 @@ class Draft:
     plan: Plan
     journal: Journal
     warnings: Sequence[str] = ()
-    more_internal: Mapping[str, bytes] = field(default_factory=dict)
+    data_digest: str | None = None
+    audit: Audit | None = None
 
     def publish(self, destination: Destination) -> None:
-        from hushfit.evidence import accounting, pages
-
         points = accounting.accounting_of(self.label, self.plan)
         release = {"label.json": self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
         if self.schema is not None:
             release["schema.json"] = self.schema.to_json()
-        internal = {
-            "report.html": pages.report(self.label, self.schema, self.charge, points, warnings=self.warnings),
-            "accounting.csv": accounting.to_csv(points),
-            "run.log": self.journal.text(),
-        }
+        record = RunRecord(self.charge, list(self.warnings), self.data_digest)
+        internal = internal_files(self.label, self.schema, record, points, self.audit)
+        internal |= _encoded({"accounting.csv": accounting.to_csv(points), "run.log": self.journal.text()})
         wanted = destination.path
         destination.publish(
-            {"model.safetensors": self.weights, **_encoded(release)}, {**_encoded(internal), **self.more_internal}
+            {"model.safetensors": self.weights, **_encoded(release)}, {**internal, "run.json": record_to_json(record)}
         )
         if destination.path != wanted:
             self.journal.note(f"Something else took {wanted} meanwhile, so the run is in {destination.path}.")
@@ -119,7 +115,13 @@ class Draft:
 
 def cost_of(request: Request, quote: Quote) -> Cost:
     allowance = quote.allowance
-    return Cost(run=request.run_id, unit=request.unit, mu_squared=allowance.mu_squared, slack=allowance.slack)
+    return Cost(
+        run=request.run_id,
+        unit=request.unit,
+        mu_squared=allowance.mu_squared,
+        slack=allowance.slack,
+        budget=quote.budget,
+    )
 
 
 def _encoded(texts: Mapping[str, str]) -> dict[str, bytes]:

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from hushfit.errors import InputError
+from hushfit.errors import InputError, VerificationError
 from hushfit.evidence.label import Label, read_label
-from hushfit.io.run_folder import Destination, find_release
+from hushfit.io.run_folder import FAILED, INTERNAL, Destination, find_release
 from hushfit.io.table import ReadOptions
 from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.predict import predict_table, to_native
 
 if TYPE_CHECKING:
+    from hushfit.workflows.findings import Audit
     from hushfit.workflows.release import Draft
 
 
@@ -39,6 +40,11 @@ class Run:
     def metrics(self) -> dict[str, float]:
         """Noisy quality on held-out units. `label.metrics` has the intervals."""
         return {name: metric.value for name, metric in self.label.metrics.items()}
+
+    @property
+    def audit(self) -> "Audit | None":
+        """What the audit in `train` found. It is exact, so it isn't for publishing. A saved run has `audit.json`."""
+        return self._draft.audit if self._draft else None
 
     def predict(self, data: Any, date_order: str | None = None, **reading: Any) -> Any:
         """One row for each row of `data`: `prediction`, and for a classifier `p_<class>`.
@@ -79,7 +85,7 @@ class TorchRun:
         """Puts the weights into a model of the same design. Training it further counts this run in the new label."""
         import safetensors.torch
 
-        from hushfit.workflows.weights import load_state, remember_costs
+        from hushfit.workflows.weights import costs_of, load_state, remember_costs
 
         try:
             state = safetensors.torch.load_file(find_release(self.path) / "model.safetensors")
@@ -87,19 +93,28 @@ class TorchRun:
             raise InputError(f"The weights in {self.path} are damaged. Copy the run again.") from None
         if not load_state(model, state):
             raise InputError(f"The weights in {self.path} don't fit this model. Build it as it was for training.")
-        remember_costs(model, [*self.label.reused, self.label.charged])
+        costs = [*self.label.reused, self.label.charged]
+        # Adapters leave the rest of the weights, and what those cost, in place.
+        remember_costs(model, costs_of(model, costs) if hasattr(model, "peft_config") else costs)
         return model
 
 
 def load(path: str | os.PathLike[str]) -> Run | TorchRun:
     """Open a run folder, or its `release/` alone."""
-    label = read_label(find_release(path) / "label.json")
+    label = _passed_label(find_release(path))
     return TorchRun(label, Path(path)) if label.model == "torch" else load_table_run(path)
 
 
-def load_table_run(path: str | os.PathLike[str]) -> Run:
+def _passed_label(release: Path) -> Label:
+    # The internal folder may be someone else's to open, and then says nothing.
+    if os.access(mark := release.resolve().parent / INTERNAL / FAILED, os.F_OK):
+        raise VerificationError(f"This run failed its audit, so its label can't be trusted. See {mark}.")
+    return read_label(release / "label.json")
+
+
+def load_table_run(path: str | os.PathLike[str], failed_too: bool = False) -> Run:
     release = find_release(path)
-    label = read_label(release / "label.json")
+    label = read_label(release / "label.json") if failed_too else _passed_label(release)
     if label.model != "table":
         raise InputError(f"{path} holds a PyTorch model, not a table's. Use `hushfit.load(...).load_into(model)`.")
     schema = read_schema(release / "schema.json")

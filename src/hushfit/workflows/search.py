@@ -26,8 +26,8 @@ from hushfit.training.states import tensors_to_bytes
 from hushfit.training.step import NoisyStep
 from hushfit.training.team import Team
 from hushfit.workflows import torch_job
-from hushfit.workflows.journal import Journal
-from hushfit.workflows.release import Draft, cost_of, label_epsilon, now
+from hushfit.workflows.journal import Journal, now
+from hushfit.workflows.release import Draft, cost_of, label_epsilon
 from hushfit.workflows.weights import Weights, costs_of, remember_costs
 
 Build = Callable[[Mapping[str, Any]], Sequence[Any]]
@@ -109,6 +109,7 @@ class Search:
         each = self._quote.allowance.share((1 - final_share) / len(self._candidates))
         reused: dict[str, Cost] = {}
         self.advice: list[str] = []
+        self._charging = False
         self._result: SearchResult | None = None
         previous: set[nn.Parameter] = set()
         for candidate in self._candidates:
@@ -118,7 +119,7 @@ class Search:
                 raise InputError("`build` must make a new model each time, or one trial would train on from another.")
             previous = trained
             self._scorer(engine).rehearse()
-            reused |= {cost.run: cost for cost in costs_of(engine.model, None)}
+            reused |= {cost.run: cost for cost in costs_of(engine.model)}
             self.advice += torch_job.advise(engine, length, each, len(source.units) * (1 - _HELD_OUT), self._team)
         self._reused = list(reused.values())
         self.epsilon = label_epsilon(self._request, self._quote, self._reused)
@@ -143,7 +144,12 @@ class Search:
         if self._result is not None:
             return self._result
         journal, started, units = self._journal, now(), self._source.units
+        if self._charging:
+            raise InputError(
+                "This search was interrupted after its charge. Another needs a new Search, and a new charge."
+            )
         journal.note(self.quote)
+        self._charging = True
         charge = torch_job.charge_for(self._request, self._quote, self._team)
         for notice in charge.notices:
             journal.note(notice)

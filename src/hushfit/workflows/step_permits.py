@@ -1,7 +1,9 @@
 """Permission to take the next step of a charged plan."""
 
-from typing import Any
+import os
+from typing import Any, NoReturn
 
+from hushfit.errors import PolicyError
 from hushfit.ledger import Ledger
 
 
@@ -15,8 +17,17 @@ class StepPermits:
     def __init__(self, run_id: str, steps: int, *, resumed: bool) -> None:
         self._run_id, self._lot, self._shared = run_id, max(1, steps // 100), resumed
         self._in_hand = 0 if resumed else steps
+        self._process = os.getpid()
+
+    def __reduce__(self) -> NoReturn:
+        raise PolicyError("A copy of a started run would take its steps twice. Use `checkpoint` and `resume=`.")
+
+    def _check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise PolicyError("A forked process would take the run's steps twice. Use `checkpoint` and `resume=`.")
 
     def take(self) -> bool:
+        self._check_process()
         if not self._in_hand and self._shared:
             with Ledger.open() as ledger:
                 self._in_hand = ledger.take_steps(self._run_id, self._lot)
@@ -27,6 +38,7 @@ class StepPermits:
 
     def share(self, terms: dict[str, Any]) -> None:
         """Hands the steps in hand to the ledger. They leave the hand first, so a failure can only lose them."""
+        self._check_process()
         with Ledger.open() as ledger:
             unused, self._in_hand = self._in_hand, 0
             if self._shared:

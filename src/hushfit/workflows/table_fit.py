@@ -12,7 +12,7 @@ from hushfit.tables.levels import Floats
 from hushfit.tables.model import as_targets
 from hushfit.tables.preparation import PURPOSE, prepare
 from hushfit.workflows.journal import Journal
-from hushfit.workflows.table_job import TableJob
+from hushfit.workflows.table_job import TableJob, identities_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class TableFit:
         )
 
 
-def fit_table(job: TableJob, allowance: Allowance, split_key: bytes, journal: Journal) -> TableFit:
+def fit_table(
+    job: TableJob, allowance: Allowance, split_key: bytes, journal: Journal, share: float | None = None
+) -> TableFit:
     """Profile, train, calibrate and measure, at the cost of `allowance`. `split_key` is secret and this run's own."""
     purse, cells = Purse(allowance), job.table.cells
     with journal.progress("Profiling the columns", cells.width) as advance:
@@ -55,7 +57,8 @@ def fit_table(job: TableJob, allowance: Allowance, split_key: bytes, journal: Jo
         journal.note(f"Dropped {', '.join(names)} ({reason}).")
 
     with journal.progress("Training") as advance:
-        training, held_out = split(job.units, job.identities(), split_key, schema)
+        share = share or held_out_share(schema)
+        training, held_out = split(job.units, identities_of(job.table, job.unit_column), split_key, share)
         places, outcomes = encode(cells, schema), outcomes_of(cells, schema)
-        fitted = fit(schema, places, outcomes, training, held_out, purse.take_rest("fit"), advance)
+        fitted = fit(schema, places, outcomes, training, held_out, share, purse.take_rest("fit"), advance)
     return TableFit(fitted, purse.taken[PURPOSE], places, outcomes, training, held_out)

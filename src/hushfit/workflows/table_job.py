@@ -1,6 +1,7 @@
 """A table and the user's wishes for it, read and checked. Nothing here is charged or noisy."""
 
 import dataclasses
+import hmac
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfit.errors import InputError
 from hushfit.evidence.label import Cost
 from hushfit.io.cells import category_keys
 from hushfit.io.table import ReadOptions, Table, read_table
@@ -39,6 +41,7 @@ class TableOptions:
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    sensitive: Sequence[str] = ()
     schema: SchemaSource | None = None
     distinct: bool = False
     encoding: str | None = None
@@ -55,6 +58,7 @@ class TableJob:
     units: Units
     declared: Schema
     keep: frozenset[str]
+    sensitive: list[str]
 
     @classmethod
     def read(cls, data: Any, options: TableOptions) -> "TableJob":
@@ -63,7 +67,7 @@ class TableJob:
         table = read_declared(data, schema, ReadOptions(**{name: getattr(options, name) for name in _READING}))
         for note in table.notes:
             say(note)
-        target, keep = table.column(str(options.target)), _names(options.keep)
+        target, keep = table.column(str(options.target)), names_of(options.keep)
         unit_column, units = find_units(table, options.unit, target)
         declared = declare(
             table,
@@ -72,11 +76,14 @@ class TableJob:
             unit=unit_column,
             positive=None if options.positive is None else str(options.positive),
             task=options.task,
-            drop=_names(options.drop),
+            drop=names_of(options.drop),
             keep=keep,
-            categorical=_names(options.categorical),
+            categorical=names_of(options.categorical),
         )
-        return cls(options, table, unit_column, units, declared, frozenset(map(table.column, keep)))
+        sensitive = [table.column(name) for name in names_of(options.sensitive)]
+        if unused := [name for name in sensitive if declared.column(name) not in declared.features]:
+            raise InputError(f"The model won't use {unused[0]!r}. With --sensitive, name one of its inputs.")
+        return cls(options, table, unit_column, units, declared, frozenset(map(table.column, keep)), sensitive)
 
     @property
     def reused(self) -> list[Cost]:
@@ -100,11 +107,20 @@ class TableJob:
         check_size(self.units, self.declared, allowance, delta)
         check_target(self.table, self.units, self.declared, allowance, delta)
 
-    def identities(self) -> NDArray[np.uint64]:
-        """For each row, the identity of its unit."""
-        if self.unit_column is None:
-            return row_identities(self.table)
-        return unit_identities(category_keys(self.table.cells[self.unit_column]))
+
+def identities_of(table: Table, unit_column: str | None) -> NDArray[np.uint64]:
+    """For each row, the identity of its unit."""
+    return row_identities(table) if unit_column is None else unit_identities(category_keys(table.cells[unit_column]))
+
+
+def split_key_name(run_id: str) -> str:
+    return f"holdout/{run_id}"
+
+
+def data_digest(table: Table, key: bytes) -> str:
+    """The same for the same rows in any order. Without the key it tells nothing."""
+    total = row_identities(table).sum(axis=0, dtype=np.uint64)
+    return hmac.new(key, b"data digest" + total.astype("<u8").tobytes(), "sha256").hexdigest()
 
 
 _READING = [field.name for field in dataclasses.fields(ReadOptions)]
@@ -117,5 +133,5 @@ def read_declared(data: Any, schema: Schema, options: ReadOptions) -> Table:
     return read_table(data, ReadOptions(**said), expected_columns=[column.name for column in schema.columns])
 
 
-def _names(names: str | Iterable[Any] | None) -> list[str]:
+def names_of(names: str | Iterable[Any] | None) -> list[str]:
     return [names] if isinstance(names, str) else [str(name) for name in (() if names is None else names)]

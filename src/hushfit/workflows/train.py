@@ -8,31 +8,43 @@ from typing import Any
 
 import safetensors.numpy
 
+from hushfit.audit.table_rows import Rows
 from hushfit.evidence.label import Label, Metric, Stage
 from hushfit.io.keys import secret
 from hushfit.io.run_folder import Destination
 from hushfit.ledger import Charge, Ledger, Quote, Request
 from hushfit.privacy.gdp import Allowance
 from hushfit.tables.metrics import Estimate, measure
+from hushfit.tables.model import as_targets
 from hushfit.tables.preparation import LARGEST_SHARE
 from hushfit.tables.schema import Column, Schema, Source
-from hushfit.workflows.journal import Journal
-from hushfit.workflows.release import Draft, label_epsilon, make_label, now
+from hushfit.workflows.findings import Audit, record_audit_of
+from hushfit.workflows.internal import SavedRun
+from hushfit.workflows.journal import Journal, now
+from hushfit.workflows.release import Draft, label_epsilon, make_label
 from hushfit.workflows.run import Run
+from hushfit.workflows.table_audit import QUICK, audit_table
 from hushfit.workflows.table_fit import TableFit, fit_table
-from hushfit.workflows.table_job import TableJob, TableOptions
+from hushfit.workflows.table_job import TableJob, TableOptions, data_digest, split_key_name
 
 # So large that the noise is nothing beside the sampling error. Only for figures that aren't released.
 _NEARLY_EXACT = Allowance(mu_squared=25, slack=0.5)
 
 
 def train(
-    data: Any, target: str, *, out: str | os.PathLike[str] | None = None, progress: bool = True, **options: Any
+    data: Any,
+    target: str,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    audit: bool = True,
+    progress: bool = True,
+    **options: Any,
 ) -> Run:
     """Train a private model on a table (a path, or a pandas or Polars frame), and charge its budget.
 
     `options` are those of `hushfit train`: `epsilon`, `delta`, `budget`, `unit`, `positive`, `drop` and so on. With
-    no `out`, the run stays in memory until its `save`.
+    no `out`, the run stays in memory until its `save`. If the audit contradicts the label, the run is marked as
+    failed and `VerificationError` is raised.
 
     All of the run's `release/` is (ε, δ)-differentially private for adding or removing one unit, given that the
     header, the separator, the encoding, the options and the schema's declarations are public.
@@ -45,7 +57,7 @@ def train(
         request = job.request("train")
         with Ledger.open() as ledger:
             quote = _validate(job, request, ledger)
-            split_key = secret(f"holdout/{request.run_id}")
+            split_key = secret(split_key_name(request.run_id))
             charge = ledger.charge(request, quote.allowance)
         for notice in charge.notices:
             journal.note(notice)
@@ -57,9 +69,18 @@ def train(
         for warning in warnings:
             journal.note(warning)
         weights = safetensors.numpy.save(model.tensors())
-        run = Run(label, model, draft=Draft(label, model.schema, weights, charge, result.fit.plan, journal, warnings))
+        digest = data_digest(job.table, split_key)
+        draft = Draft(label, model.schema, weights, charge, result.fit.plan, journal, warnings, digest)
+        run = Run(label, model, draft=draft)
+        # The run is paid for, so it is safely on disk before the audit starts.
         if destination is not None:
             run.publish(destination)
+    if audit:
+        record_audit_of(label)
+        rows = Rows.of(result.places, as_targets(result.outcomes, model.schema), result.training, result.held_out)
+        findings = audit_table(model, label, rows, job.sensitive, QUICK, journal)
+        draft.audit = SavedRun(run.path).add(findings) if run.path else Audit.of(findings, mu=label.mu)
+        draft.audit.raise_if_failed()
     return run
 
 

@@ -26,10 +26,10 @@ from hushfit.training.states import state_from_bytes, state_to_bytes, tensors_to
 from hushfit.training.step import NoisyStep
 from hushfit.training.team import Team
 from hushfit.workflows import torch_job
-from hushfit.workflows.journal import Journal
-from hushfit.workflows.release import Draft, cost_of, label_epsilon, now
+from hushfit.workflows.journal import Journal, now
+from hushfit.workflows.release import Draft, cost_of, label_epsilon
 from hushfit.workflows.step_permits import StepPermits
-from hushfit.workflows.weights import Weights, costs_of, load_state, remember_costs
+from hushfit.workflows.weights import Weights, costs_of, costs_of_runs, load_state, remember_costs
 
 
 @dataclass(frozen=True)
@@ -94,27 +94,35 @@ class Training:
         self._engine = engine = Engine(
             model, optimizer, loss, source, team, clip=clip, chunk_size=chunk_size, autocast=autocast
         )
-        self._stateful: dict[str, Any] = {"optimizer": optimizer, "clip": engine.norms} | {
+        self._stateful: dict[str, Any] = {type(optimizer).__name__: optimizer, "clip": engine.norms} | {
             f"user {name}": value for name, value in (stateful or {}).items()
         }
         torch_job.check_agreement(team, source.units, self._request, self._length, count, engine.norms.groups())
         for layer, reason in self.slow_layers.items():
             self._journal.note(f"Slow: {layer} {reason}.")
 
+        if not all(
+            hasattr(each, "state_dict") and hasattr(each, "load_state_dict") for each in self._stateful.values()
+        ):
+            raise InputError("Everything in `stateful` needs `state_dict` and `load_state_dict`.")
+        state_to_bytes([each.state_dict() for each in (stateful or {}).values()])
+        self._weights = Weights(engine.model)
+        self._named_costs = costs_of_runs(builds_on or ())
+        self._only_budget = None if builds_on is None else budget
+        self._charging = False
         self._terms: _Terms | None = None
         self.advice: list[str] = []
         if resume is not None:
             self._resume(Path(resume))
             return
-        self._reused = costs_of(engine.model, builds_on)
-        self._quote = torch_job.quote_for(self._request, source.units, count, self._reused, team)
+        self._quote = torch_job.quote_for(self._request, source.units, count, self._reused(), team)
         allowance = self._quote.allowance.share(1 - torch_job.COUNT_SHARE)
         self.advice = torch_job.advise(engine, self._length, allowance, len(source.units), team)
 
     @property
     def epsilon(self) -> float:
         """The label's ε: this run's, with that of any earlier run on the same weights."""
-        return label_epsilon(self._request, self._quote, self._reused)
+        return label_epsilon(self._request, self._quote, self._reused())
 
     @property
     def plan(self) -> Plan:
@@ -137,7 +145,16 @@ class Training:
     def start(self) -> Plan:
         """Charges the run, if that hasn't happened yet. The loop calls this itself."""
         if self._terms is None:
-            request, started = self._request, now()
+            request, started, reused = self._request, now(), self._reused()
+            if self._charging:
+                raise InputError("This run was interrupted as it was being charged. Make a new Training.")
+            if changed := self._weights.changed_buffers():
+                raise InputError(
+                    f"The buffer {changed[0]!r} has changed since the Training was made, perhaps from the data. "
+                    "Prepare the model first, and then make the Training. Nothing was charged."
+                )
+            label_epsilon(request, self._quote, reused)
+            self._charging = True
             charge = torch_job.charge_for(request, self._quote, self._team)
             for notice in charge.notices:
                 self._journal.note(notice)
@@ -150,7 +167,7 @@ class Training:
                 self._length,
                 started,
                 charge,
-                self._reused,
+                reused,
                 count,
                 declared,
                 dict(purse.taken),
@@ -161,6 +178,7 @@ class Training:
 
     def __iter__(self) -> Iterator[Step]:
         plan, history = self.start(), self._engine.history
+        self._mark_model()
         with self._journal.progress("Training", plan.steps - len(history)) as advance:
             while self._team.leader_does(self._permits.take):
                 step = self._engine.update(self._noisy_step, self._own_units)
@@ -180,7 +198,8 @@ class Training:
         def write() -> None:
             states = {name: owner.state_dict() for name, owner in self._stateful.items()}
             state = {"run": self._request.run_id, "history": self._engine.history, "states": states}
-            content = state_to_bytes(state | {"weights": self._weights.state()})
+            reused = [cost.model_dump() for cost in self._reused()]
+            content = state_to_bytes(state | {"weights": self._weights.state(), "reused": reused})
             self._permits.share(torch_job.to_json(terms))
             replace_file(Path(path), content)
 
@@ -195,7 +214,7 @@ class Training:
             label = torch_job.torch_label(
                 self._request,
                 terms.charge,
-                terms.reused,
+                self._reused(),
                 self.plan,
                 self._engine,
                 terms.count_declared,
@@ -224,8 +243,17 @@ class Training:
         self._permits = StepPermits(self._request.run_id, plan.steps, resumed=resumed)
         self._own_units = self._engine.share_of(self._units)
         self._weights = Weights(self._engine.model)
-        remember_costs(self._engine.model, [*terms.reused, cost_of(self._request, terms.charge)])
-        self._terms, self._quote, self._reused = terms, terms.charge, terms.reused
+        self._terms, self._quote = terms, terms.charge
+        self._named_costs += terms.reused
+        self._mark_model()
+
+    def _reused(self) -> list[Cost]:
+        """Asked anew each time, since another run may have touched the model meanwhile."""
+        costs = costs_of(self._engine.model, self._named_costs, self._only_budget)
+        return [cost for cost in costs if cost.run != self._request.run_id]
+
+    def _mark_model(self) -> None:
+        remember_costs(self._engine.model, [*self._reused(), cost_of(self._request, self._quote)])
 
     def _resume(self, path: Path) -> None:
         try:
@@ -258,18 +286,19 @@ class Training:
                 f"for {terms.length}. Resume it with the same settings."
             )
         doubt = (
-            0.5 * terms.count
-            if terms.count_declared
-            else 6 / terms.charge.allowance.share(terms.shares["count"] * 0.9).mu
+            terms.count if terms.count_declared else 6 / terms.charge.allowance.share(terms.shares["count"] * 0.9).mu
         )
         if abs(len(self._units) - terms.count) > doubt:
             raise PolicyError(
                 "This isn't the data set that the checkpoint's run was charged for. Resume with that one."
             )
         if state["states"].keys() != self._stateful.keys() or not load_state(self._engine.model, state["weights"]):
-            raise InputError("The checkpoint is of another model, or was written with other names in `stateful`.")
+            raise InputError(
+                "The checkpoint is of another model or optimizer, or was written with other names in `stateful`."
+            )
         for name, owner in self._stateful.items():
             owner.load_state_dict(state["states"][name])
+        self._named_costs += [Cost(**cost) for cost in state["reused"]]
         self._engine.history = state["history"]
         self._request = replace(request, run_id=state["run"])
         self._adopt(terms, resumed=True)

@@ -13,15 +13,18 @@ from hushfit.io.run_folder import find_release
 _COSTS = "_hushfit_costs"
 
 
-def costs_of(model: nn.Module, builds_on: Iterable[str | os.PathLike[str]] | None) -> list[Cost]:
-    """The earlier runs that a new label must count: those named, or else those that the model remembers."""
-    if builds_on is None:
-        costs = [Cost(**cost) for module in model.modules() for cost in vars(module).get(_COSTS, ())]
-    else:
-        paths = [builds_on] if isinstance(builds_on, str | os.PathLike) else builds_on
-        labels = [read_label(find_release(path) / "label.json") for path in paths]
-        costs = [cost for label in labels for cost in (*label.reused, label.charged)]
-    return list({cost.run: cost for cost in costs}.values())
+def costs_of(model: nn.Module, named: Iterable[Cost] = (), only_budget: str | None = None) -> list[Cost]:
+    """The runs that a label must count: those `named`, and those that the model remembers (from `only_budget`)."""
+    remembered = [Cost(**cost) for module in model.modules() for cost in vars(module).get(_COSTS, ())]
+    if only_budget is not None:
+        remembered = [cost for cost in remembered if (cost.budget or "").casefold() == only_budget.casefold()]
+    return list({cost.run: cost for cost in (*named, *remembered)}.values())
+
+
+def costs_of_runs(runs: Iterable[str | os.PathLike[str]]) -> list[Cost]:
+    paths = [runs] if isinstance(runs, str | os.PathLike) else runs
+    labels = [read_label(find_release(path) / "label.json") for path in paths]
+    return [cost for label in labels for cost in (*label.reused, label.charged)]
 
 
 def remember_costs(model: nn.Module, costs: Iterable[Cost]) -> None:
@@ -40,15 +43,14 @@ class Weights:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._buffers = {name: buffer.clone() for name, buffer in model.named_buffers(remove_duplicate=False)}
+        self._trained = _adapters(model)
 
     def state(self) -> dict[str, Tensor]:
         """For a peft model, the adapters alone: its base is public, and may be huge."""
         state = {name: value for name, value in self._model.state_dict().items() if isinstance(value, Tensor)}
         if hasattr(self._model, "peft_config"):
-            trained = {
-                name for name, each in self._model.named_parameters(remove_duplicate=False) if each.requires_grad
-            }
-            return {name: value for name, value in state.items() if name in trained}
+            self._trained |= _adapters(self._model)
+            return {name: value for name, value in state.items() if name in self._trained}
         return {name: self._buffers.get(name, value) for name, value in state.items()}
 
     def changed_buffers(self) -> list[str]:
@@ -62,9 +64,14 @@ class Weights:
 
 def load_state(model: nn.Module, state: dict[str, Tensor]) -> bool:
     """Loads what `Weights.state` gave, or changes nothing and returns False if it's another model's."""
-    wanted = Weights(model).state() if not hasattr(model, "peft_config") else model.state_dict()
-    fits = all(name in wanted and wanted[name].shape == value.shape for name, value in state.items())
-    if not fits or not (hasattr(model, "peft_config") or wanted.keys() == state.keys()):
+    present = {name: value for name, value in model.state_dict().items() if isinstance(value, Tensor)}
+    needed = _adapters(model) if hasattr(model, "peft_config") else present.keys()
+    fits = all(name in present and present[name].shape == value.shape for name, value in state.items())
+    if not (state and fits and needed <= state.keys()):
         return False
     model.load_state_dict(state, strict=False)
     return True
+
+
+def _adapters(model: nn.Module) -> set[str]:
+    return {name for name, each in model.named_parameters(remove_duplicate=False) if each.requires_grad}

@@ -88,9 +88,8 @@ def _run(model: nn.Module, loss: Loss, record: Any) -> Tensor:
     except Exception as error:
         if internals.read_tensor_of_finished_vmap(error):
             raise InputError(_CARRIES_STATE) from None
-        error.add_note(
-            "Hushfit runs each record as a batch of one, where a bare `squeeze()` also drops the batch axis."
-        )
+        if any(word in str(error).lower() for word in ("size", "shape", "dim")):
+            error.add_note("Hushfit runs each record as a batch of one, where a bare `squeeze()` drops the batch axis.")
         raise
 
 

@@ -4,11 +4,13 @@ No record can affect another, whatever the model does with its batch axis, becau
 is not visible to it.
 """
 
+import random
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -67,7 +69,7 @@ def run_together(
     if not tensors:
         raise NotVectorisable("gets a batch without tensors")
     tape = Tape(parameters, records.count)
-    interceptor = _Interceptor(tape)
+    interceptor, generators = _Interceptor(tape), _python_generators()
 
     def one_record(*record: Tensor) -> Tensor:
         stand_ins = tape.stand_ins()
@@ -91,6 +93,10 @@ def run_together(
     # Checkpointing would run the model again during the backward pass, outside vmap.
     with Snapshot(model, loss, thorough=thorough), torch.autograd.graph.disable_saved_tensors_hooks(CHECKPOINTS):
         losses = internals.vmap(one_record, [tensor.unsqueeze(1) for tensor in tensors])
+    if interceptor.failed:
+        raise NotVectorisable("catches an error that running the records together caused")
+    if _python_generators() != generators:
+        raise NotVectorisable("draws from `random` or `numpy.random`, which would give all records the same value")
     leaked = interceptor.leaked()
     if not losses.requires_grad:
         return Pass({}, [], leaked)
@@ -105,18 +111,29 @@ def run_together(
     return Pass(tape.parts, list(copied), leaked)
 
 
+def _python_generators() -> tuple[Any, ...]:
+    state: Any = np.random.get_state(legacy=False)
+    return random.getstate(), [np.asarray(part).tobytes() for part in state["state"].values()], state["has_gauss"]
+
+
 class _Interceptor(TorchFunctionMode):
     def __init__(self, tape: Tape) -> None:
         super().__init__()
         self._tape = tape
         self.results: list[weakref.ref[Tensor]] = []
+        self.failed = False
 
     def leaked(self) -> bool:
         alive = (tensor for reference in self.results if (tensor := reference()) is not None)
         return any(internals.is_batched(tensor) and not self._tape.is_stand_in(tensor) for tensor in alive)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = self._call(func, types, args, kwargs or {})
+        try:
+            result = self._call(func, types, args, kwargs or {})
+        except (NotVectorisable, RuntimeError):
+            # The model might catch this and take another branch, which it wouldn't do on a record alone.
+            self.failed = True
+            raise
         for item in result if isinstance(result, tuple) else (result,):
             if type(item) is Tensor:
                 self.results.append(weakref.ref(item))

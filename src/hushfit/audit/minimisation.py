@@ -1,0 +1,59 @@
+"""Which columns the model could do without."""
+
+import numpy as np
+
+from hushfit.audit.findings import Finding
+from hushfit.audit.signals import log_likelihoods
+from hushfit.audit.table_rows import Rows, expectations, quality, quality_name
+from hushfit.tables.encoding import terms_of
+from hushfit.tables.model import TableModel
+from hushfit.tables.twin import train_twin
+
+LITTLE = 0.005
+_RANKING_ROWS = 4000
+
+
+def droppable(twin: TableModel, rows: Rows) -> Finding:
+    """The longest run of least useful columns whose removal costs a retrained twin at most `LITTLE` in quality.
+
+    Columns are ranked on the training rows, by shuffling each. The cost is measured on the held-out ones.
+    """
+    training, held_out = rows.where(rows.trained_on), rows.where(~rows.trained_on)
+    kind, measure = twin.task.kind, quality_name(twin.task.kind)
+    ranked = _least_useful_first(twin, training)
+
+    def without(count: int) -> float:
+        columns = tuple(each.dropped("") if each.name in ranked[:count] else each for each in twin.schema.columns)
+        kept = [index for index, term in enumerate(twin.terms) if term.column.name not in ranked[:count]]
+        schema = twin.schema.model_copy(update={"columns": columns})
+        smaller = train_twin(schema, training.places[:, kept], training.targets).released()
+        return quality(kind, expectations(smaller, held_out.places[:, kept]), held_out.targets) or 0
+
+    full = without(0)
+    fits, too_many, reached = 0, len(ranked), full
+    while too_many - fits > 1:
+        middle = (fits + too_many) // 2
+        if (score := without(middle)) >= full - LITTLE:
+            fits, reached = middle, score
+        else:
+            too_many = middle
+    verdict = (
+        f"{fits} of the {len(ranked)} columns could be dropped at little cost: an unprotected model's {measure} goes "
+        f"from {full:.3f} to {reached:.3f} without them."
+        if fits
+        else f"Even the least useful column adds to the model's {measure}, or it is the only one."
+    )
+    return Finding(verdict, {"measure": measure, "columns": ranked[:fits], "with_all": full, "without": reached})
+
+
+def _least_useful_first(model: TableModel, rows: Rows) -> list[str]:
+    generator = np.random.default_rng(0)
+    chosen = generator.permutation(len(rows.places))[:_RANKING_ROWS]
+    places, targets, terms = rows.places[chosen], rows.targets[chosen], terms_of(model.schema)
+
+    def fit_when_shuffled(name: str) -> float:
+        shuffled, own = places.copy(), [index for index, term in enumerate(terms) if term.column.name == name]
+        shuffled[:, own] = np.roll(places[:, own], 1, axis=0)
+        return float(log_likelihoods(expectations(model, shuffled), targets, model.task.kind).mean())
+
+    return sorted((column.name for column in model.schema.features), key=fit_when_shuffled, reverse=True)

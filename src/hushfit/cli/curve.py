@@ -1,0 +1,60 @@
+"""`hushfit curve`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+from hushfit.cli import options
+from hushfit.cli.console import out as show
+from hushfit.cli.console import print_json, say
+from hushfit.cli.options import option
+from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
+
+
+def curve(
+    data: options.DataArgument,
+    target: options.TargetOption,
+    epsilons: Annotated[list[float] | None, option("--epsilon", "E", "May be repeated. Default: 0.1 to 10.")] = None,
+    out: Annotated[Path | None, option("--out", "FILE", "A new page for the plots. Default: curve.html.")] = None,
+    delta: options.DeltaOption = None,
+    budget: options.BudgetOption = None,
+    unit: options.UnitOption = None,
+    positive: options.PositiveOption = None,
+    task: options.TaskOption = None,
+    drop: options.DropOption = None,
+    keep: options.KeepOption = None,
+    categorical: options.CategoricalOption = None,
+    sensitive: options.SensitiveOption = None,
+    schema: options.SchemaOption = None,
+    distinct: options.DistinctOption = False,
+    as_json: options.JsonOption = False,
+    encoding: EncodingOption = None,
+    separator: SeparatorOption = None,
+    header_line: HeaderLineOption = None,
+    sheet: SheetOption = None,
+) -> None:
+    """Show quality, attack success and time against ε, to help choose it. Keeps no model and spends no budget."""
+    given = locals()
+
+    from hushfit.evidence.audit_wording import curve_table
+    from hushfit.workflows import curve as workflow
+    from hushfit.workflows.table_job import TableOptions
+
+    page = out or _unused_page()
+    chosen = {field.name: given[field.name] for field in dataclasses.fields(TableOptions) if field.name in given}
+    document = workflow.curve(data, epsilons=epsilons or workflow.EPSILONS, out=page, **chosen)
+    if as_json:
+        print_json(document)
+    else:
+        lines = curve_table(document)
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            show("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    say(f"The plots are in {page}. These figures weren't charged, so they are for you alone: don't publish them.")
+
+
+def _unused_page() -> Path:
+    page, number = Path("curve.html"), 1
+    while page.exists():
+        page = Path(f"curve-{(number := number + 1)}.html")
+    return page

@@ -1,0 +1,28 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+DataArgument = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV or TSV (also gzipped), Parquet or xlsx file.")
+]
+TargetOption = Annotated[str, option("--target", "COL", "The column to predict.")]
+DeltaOption = Annotated[float | None, option("--delta", "D", "Default: the budget's, or 1e-6.")]
+BudgetOption = Annotated[str | None, option("--budget", "NAME", "Default: the one that knows these people.")]
+UnitOption = Annotated[str | None, option("--unit", "COL", "The column that says whose a row is, or 'row'.")]
+PositiveOption = Annotated[str | None, option("--positive", "CLASS", "Predict this class against all others.")]
+TaskOption = Annotated[str | None, option("--task", "KIND", "classification or regression. Default: learned.")]
+DropOption = Annotated[list[str] | None, option("--drop", "COL", "Leave a column out. May be repeated.")]
+KeepOption = Annotated[list[str] | None, option("--keep", "COL", "Use a column that looks like an identifier.")]
+CategoricalOption = Annotated[list[str] | None, option("--categorical", "COL", "Its numbers are codes.")]
+SensitiveOption = Annotated[list[str] | None, option("--sensitive", "COL", "A column for the audit to guess.")]
+SchemaOption = Annotated[Path | None, option("--schema", "FILE", "Declared facts, or a run's schema.json.")]
+DistinctOption = Annotated[bool, option("--distinct", None, "These aren't the people that the ledger suspects.")]
+JsonOption = Annotated[bool, option("--json", None, "Print JSON.")]

@@ -1,0 +1,75 @@
+"""An audit's document put into lines that people read."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+TESTS = {
+    "membership": "Membership inference",
+    "empirical_epsilon": "Empirical ε",
+    "clipping": "Clipping",
+    "attribute": "Attribute inference",
+    "inversion": "Model inversion",
+    "gradient_leakage": "Gradient leakage",
+    "memorised_text": "Memorised text",
+}
+_ALSO = {"subgroups": "Quality by subgroup", "minimisation": "Data minimisation"}
+_MODELS = {"private": "", "model": "", "baseline": "unprotected twin", "forest": "ordinary random forest"}
+
+Document = Mapping[str, Any]
+
+
+class VerdictLine(NamedTuple):
+    title: str
+    verdict: str
+    contradicts: bool
+    pictures: Mapping[str, str]
+    is_comparison: bool
+
+
+def verdict_lines(audit: Document, attacks_only: bool = False) -> list[VerdictLine]:
+    titles = TESTS if attacks_only else TESTS | _ALSO
+    return [line for test, title in titles.items() if test in audit for line in _lines(audit[test], title, ())]
+
+
+def untested(audit: Document) -> list[str]:
+    return [title for test, title in TESTS.items() if test not in audit]
+
+
+def headline(audit: Document) -> str:
+    if audit["failed"]:
+        return "The evidence contradicts the label."
+    tried = len(TESTS) - len(untested(audit))
+    return f"None of {tried} tests found more than ε allows. That is evidence about those tests, not proof."
+
+
+def rate(estimate: Mapping[str, float | None] | None) -> str:
+    """A true-positive rate with its interval."""
+    if not estimate or estimate["value"] is None:
+        return "too few outsiders"
+    return f"{estimate['value']:.2%} ({estimate['low']:.2%} to {estimate['high']:.2%})"
+
+
+def curve_table(curve: Document) -> list[tuple[str, ...]]:
+    lines: list[tuple[str, ...]] = [("ε", curve["measure"], "Attack AUC", "Found at 1% false alarms", "Most that ε allows", "Seconds")]
+    return lines + [
+        (
+            "no privacy" if point["epsilon"] is None else f"{point['epsilon']:g}",
+            "unclear" if point["quality"] is None else f"{point['quality']:.3f}",
+            f"{point['attack_auc']:.3f}",
+            rate(point["attack_tpr"]),
+            f"{point['best_possible_tpr']:.1%}",
+            f"{point['seconds']:.1f}",
+        )
+        for point in curve["points"]
+    ]
+
+
+def _lines(node: Document, title: str, path: tuple[str, ...]) -> Iterator[VerdictLine]:
+    if not isinstance(node.get("verdict"), str):
+        for name, child in node.items():
+            yield from _lines(child, title, (*path, name))
+        return
+    details = [f"“{name}”" for name in path[:-1]] + [_MODELS.get(name, f"“{name}”") for name in path[-1:]]
+    title += f" ({', '.join(filter(None, details))})" if any(details) else ""
+    is_comparison = bool(path and _MODELS.get(path[-1]))
+    yield VerdictLine(title, node["verdict"], node["contradicts"], node.get("pictures", {}), is_comparison)

@@ -1,0 +1,70 @@
+"""A deeper audit of a finished table run."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from hushfit.audit.table_rows import Rows
+from hushfit.errors import InputError
+from hushfit.io.keys import has_secret, secret
+from hushfit.io.table import ReadOptions, read_table
+from hushfit.tables.checks import find_units
+from hushfit.tables.encoding import encode, outcomes_of
+from hushfit.tables.fitting import held_out_share, split
+from hushfit.tables.model import as_targets
+from hushfit.workflows.findings import Audit, record_audit_of
+from hushfit.workflows.internal import SavedRun
+from hushfit.workflows.journal import Journal
+from hushfit.workflows.predict import matched_columns
+from hushfit.workflows.run import load_table_run
+from hushfit.workflows.table_audit import DEEP, Depth, audit_table
+from hushfit.workflows.table_job import data_digest, identities_of, names_of, split_key_name
+
+
+def audit_run(
+    run: str | os.PathLike[str],
+    data: Any,
+    *,
+    sensitive: Sequence[str] = (),
+    references: int = DEEP.references,
+    canaries: int = DEEP.canaries,
+    progress: bool = True,
+    **reading: Any,
+) -> Audit:
+    """Attack a table run, given the table that it was trained on. Spends no budget, and is recorded as a look.
+
+    The results go into the run's `internal/`. If they contradict its label, the run is marked as failed and
+    `VerificationError` is raised.
+    """
+    if not (2 <= references <= 256 and references % 2 == 0 and 1000 <= canaries <= 2_000_000):
+        raise InputError("--references is an even number from 2 to 256, and --canaries from 1,000 to 2,000,000.")
+    saved = SavedRun(run)
+    model, label = load_table_run(run, failed_too=True).model, saved.label
+    if not has_secret(split_key_name(label.run)):
+        raise InputError(
+            "The key of this run's hold-out split isn't here, so it's unknown who was trained on. "
+            "Audit with the HUSHFIT_HOME that trained it."
+        )
+    names, key = [column.name for column in model.schema.columns], secret(split_key_name(label.run))
+    table = read_table(data, ReadOptions(**reading), expected_columns=names)
+    chosen = [table.column(name) for name in names_of(sensitive)]
+    used = {table.column(column.name): column.name for column in model.schema.features}
+    if unused := [name for name in chosen if name not in used]:
+        raise InputError(f"The model doesn't use {unused[0]!r}. With --sensitive, name one of its inputs.")
+    unit_column, units = find_units(table, label.unit, model.task.target)
+    identities = identities_of(table, unit_column)
+    if data_digest(table, key) != saved.record.data_digest:
+        raise InputError(
+            "This isn't the table that the run was trained on. Give that one; its rows may be in any order."
+        )
+
+    record_audit_of(label)
+    cells = matched_columns(table, names)
+    targets = as_targets(outcomes_of(cells, model.schema), model.schema)
+    rows = Rows.of(encode(cells, model.schema), targets, *split(units, identities, key, held_out_share(model.schema)))
+    findings = audit_table(
+        model, label, rows, [used[name] for name in chosen], Depth(references, canaries), Journal(progress)
+    )
+    audit = saved.add(findings)
+    audit.raise_if_failed()
+    return audit

@@ -1,0 +1,133 @@
+"""Quality, attack success and time against ε: the table that ε is picked from."""
+
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hushfit.audit import minimisation, subgroups
+from hushfit.audit.findings import Claim
+from hushfit.audit.table_membership import Attacker, twin_learner
+from hushfit.audit.table_rows import Rows, expectations, quality, quality_name
+from hushfit.errors import InputError
+from hushfit.evidence import pages
+from hushfit.io.run_folder import check_new_file, create_file
+from hushfit.ledger import Ledger
+from hushfit.privacy.gdp import best_detection_rate, check_epsilon
+from hushfit.tables.encoding import encode, outcomes_of
+from hushfit.tables.model import TableModel, as_targets
+from hushfit.tables.twin import train_twin
+from hushfit.workflows.findings import encoded
+from hushfit.workflows.journal import Journal
+from hushfit.workflows.table_audit import QUICK, sensitive_terms
+from hushfit.workflows.table_fit import fit_table
+from hushfit.workflows.table_job import TableJob, TableOptions
+
+EPSILONS = (0.1, 0.3, 1.0, 3.0, 10.0)
+_HELD_OUT = 0.15
+
+
+def curve(
+    data: Any,
+    target: str,
+    *,
+    epsilons: Sequence[float] = EPSILONS,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Train at each ε and without privacy, on one split, and attack each model. `out` gets a page with the plots.
+
+    Keeps no model and spends nothing, and is recorded as a look. Its figures are exact: don't publish them.
+    """
+    epsilons = sorted(set(epsilons))
+    if not 1 <= len(epsilons) <= 20:
+        raise InputError("Give from 1 to 20 values of ε.")
+    for epsilon in epsilons:
+        check_epsilon(epsilon)
+    if out is not None:
+        check_new_file(Path(out))
+    journal = Journal(progress)
+    job = TableJob.read(data, TableOptions(target=target, epsilon=epsilons[-1], **options))
+    request = job.request("curve")
+    with Ledger.open() as ledger:
+        terms = {epsilon: ledger.terms(replace(request, epsilon=epsilon)) for epsilon in epsilons}
+        delta = terms[epsilons[-1]][0]
+        job.check(terms[epsilons[-1]][1], delta)
+        look = ledger.record_look(request)
+    for notice in look.notices:
+        journal.note(notice)
+
+    # One generous hold-out for all, so that the models differ by ε and not by the luck of the split.
+    key, fitted = secrets.token_bytes(32), {}
+    with journal.progress("Training at each ε", len(epsilons)) as advance:
+        for epsilon, (_, allowance) in terms.items():
+            try:
+                job.check(allowance, delta)
+                start = time.perf_counter()
+                result = fit_table(job, allowance, key, Journal(silent=True), _HELD_OUT)
+                fitted[epsilon] = (result.fit.model, time.perf_counter() - start)
+            except InputError:
+                journal.note(f"The table is too small for ε = {epsilon:g}.")
+            advance()
+    if not fitted:
+        raise InputError("No model could be trained at any of these ε. Try larger ones.")
+
+    def rows_for(model: TableModel) -> Rows:
+        targets = as_targets(outcomes_of(job.table.cells, model.schema), model.schema)
+        return replace(rows, places=encode(job.table.cells, model.schema)[rows.source], targets=targets[rows.source])
+
+    schema = result.fit.model.schema
+    rows = Rows.of(result.places, as_targets(result.outcomes, schema), result.training, result.held_out)
+    start = time.perf_counter()
+    twin = train_twin(schema, rows.places[rows.trained_on], rows.targets[rows.trained_on]).released()
+    seconds = time.perf_counter() - start
+    with journal.progress("Attacking", QUICK.references) as advance:
+        attacker = Attacker(schema, rows, twin_learner, QUICK.references, advance)
+
+    def point(model: TableModel, claim: Claim | None, seconds: float) -> dict[str, Any]:
+        own = rows_for(model)
+        expected, tested = expectations(model, own.places), ~own.trained_on & ~np.isnan(own.targets[:, 0])
+        attack = attacker.attack(expected, own.targets, claim).figures
+        return {
+            "epsilon": claim and claim.epsilon,
+            "quality": quality(model.task.kind, expected[tested], own.targets[tested]),
+            "attack_auc": attack["auc"],
+            "attack_auc_interval": attack["auc_interval"],
+            "attack_tpr": attack["tpr"]["0.01"],
+            "best_possible_tpr": min(1, float(best_detection_rate(claim.mu, 0.01)) + delta) if claim else 1.0,
+            "seconds": round(seconds, 1),
+        }
+
+    # With few values, noise can make a target classes at one ε and a number at another.
+    fitted = {epsilon: found for epsilon, found in fitted.items() if found[0].task.kind == twin.task.kind}
+    points = [
+        point(model, Claim(epsilon, delta, terms[epsilon][1].mu), spent) for epsilon, (model, spent) in fitted.items()
+    ]
+
+    findings = {"minimisation": minimisation.droppable(twin, rows)} if twin.terms else {}
+    usual = min(fitted, key=lambda epsilon: abs(np.log(epsilon)))
+    model = fitted[usual][0]
+    if columns := sensitive_terms(model, job.sensitive):
+        own = rows_for(model)
+        own = own.where(~np.isnan(own.targets[:, 0]))
+        its_twin = train_twin(model.schema, own.places[own.trained_on], own.targets[own.trained_on]).released()
+        findings["subgroups"] = subgroups.compare(model, its_twin, own.where(~own.trained_on), columns)
+        findings["subgroups"].figures["epsilon"] = usual
+    document = {
+        "format": 1,
+        "target": twin.task.target,
+        "budget": look.budget,
+        "delta": delta,
+        "measure": quality_name(twin.task.kind),
+        "points": [*points, point(twin, None, seconds)],
+        **encoded(findings),
+    }
+    if out is not None:
+        create_file(Path(out), pages.curve_page(document).encode())
+    return document

@@ -1,0 +1,89 @@
+"""An audit's findings as one document: what `audit.json` holds, and what Python callers get."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hushfit.audit.findings import Finding
+from hushfit.errors import VerificationError
+from hushfit.evidence import audit_wording, charts, pages
+from hushfit.evidence.label import Label
+from hushfit.io.run_folder import create_file
+from hushfit.ledger import Ledger, Request
+from hushfit.workflows.journal import now
+
+FORMAT = 1
+Findings = dict[str, Any]  # By test, and then by model or column, down to each Finding.
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The results of attacks. They are exact, so they aren't covered by any ε and mustn't be published."""
+
+    document: dict[str, Any]
+
+    @classmethod
+    def of(cls, findings: Findings, earlier: Mapping[str, Any] | None = None, mu: float | None = None) -> "Audit":
+        """Later findings replace earlier ones of the same test, but a failure is never forgotten."""
+        earlier = earlier or {}
+        reasons = [finding.verdict for finding in _leaves(findings) if finding.contradicts]
+        document = {**earlier, "format": FORMAT, "time": now(), **encoded(findings)}
+        document["failures"] = list(dict.fromkeys([*earlier.get("failures", ()), *reasons]))
+        document["failed"], document["mu"] = bool(document["failures"]), mu
+        # Of several bounds, the largest would be wrong more often than 5%, so one test speaks for the audit.
+        speaker: Any = document.get("empirical_epsilon") or next(iter(document.get("membership", {}).values()), {})
+        return cls(document | {"epsilon_lower_bound": speaker.get("epsilon_lower_bound")})
+
+    def __getitem__(self, test: str) -> Any:
+        return self.document[test]
+
+    @property
+    def failed(self) -> bool:
+        """Whether the evidence contradicts the claimed ε."""
+        return bool(self.document["failed"])
+
+    def raise_if_failed(self) -> None:
+        if self.failed:
+            raise VerificationError(
+                f"The audit contradicts the label, so don't release this model. {' '.join(self.document['failures'])}"
+            )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the findings as one HTML page."""
+        create_file(Path(path), pages.audit_page(self.document).encode())
+
+    def __str__(self) -> str:
+        return "\n".join(f"{line.title}: {line.verdict}" for line in audit_wording.verdict_lines(self.document))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def record_look(action: str, run_id: str, budget: str) -> None:
+    """Logs an uncharged look under a budget, whatever its terms."""
+    with Ledger.open() as ledger:
+        known = next((each for each in ledger.budgets() if each.name.casefold() == budget.casefold()), None)
+        ledger.record_look(Request(1, None, (known and known.unit) or "row", budget, None, action, run_id))
+
+
+def record_audit_of(label: Label) -> None:
+    record_look("audit", label.run, label.budget)
+
+
+def _leaves(node: Any) -> Iterator[Finding]:
+    if isinstance(node, Finding):
+        yield node
+    else:
+        for child in node.values():
+            yield from _leaves(child)
+
+
+def encoded(node: Any) -> Any:
+    if not isinstance(node, Finding):
+        return {name: encoded(child) for name, child in node.items()}
+    pictures = {name: charts.picture_row(images) for name, images in node.pictures.items()}
+    return {"verdict": node.verdict, "contradicts": node.contradicts, **node.figures} | (
+        {"pictures": pictures} if pictures else {}
+    )

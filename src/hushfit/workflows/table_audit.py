@@ -1,0 +1,134 @@
+"""Every attack on a table run, beside its unprotected twin."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushfit.audit import attribute, canaries, clipping, minimisation, subgroups, table_inversion, table_leakage
+from hushfit.audit.findings import Claim, Finding
+from hushfit.audit.signals import log_likelihoods
+from hushfit.audit.table_membership import Attacker, forest_learner, twin_learner
+from hushfit.audit.table_rows import Rows, expectations, groups_of, quality, quality_name
+from hushfit.evidence.label import Label
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.plan import Plan
+from hushfit.privacy.units import Units
+from hushfit.tables.descent import TableFeed, engine_for
+from hushfit.tables.model import TableModel
+from hushfit.tables.twin import train_twin
+from hushfit.workflows.findings import Findings
+from hushfit.workflows.journal import Journal
+
+_SENSITIVE = re.compile(
+    r"(?<![a-z])(sex|gender|race|ethnic\w*|religion|disab\w*|nationality|age)(?![a-z])|性别|民族|宗教|年龄",
+    re.IGNORECASE,
+)
+_MOST_VALUES = 12
+
+
+@dataclass(frozen=True)
+class Depth:
+    references: int
+    canaries: int
+
+
+QUICK, DEEP = Depth(references=4, canaries=20_000), Depth(references=16, canaries=100_000)
+
+
+def audit_table(
+    model: TableModel, label: Label, rows: Rows, sensitive: Sequence[str], depth: Depth, journal: Journal
+) -> Findings:
+    """Exact and uncharged, so for the operator alone. `model` is left as it is, and no other model is kept."""
+    schema, kind = model.schema, model.task.kind
+    training, held_out = rows.where(rows.trained_on), rows.where(~rows.trained_on)
+    claim, plan = Claim(label.epsilon, label.delta, label.mu), plan_of(label)
+    columns = sensitive_terms(model, sensitive)
+    findings: Findings = {}
+    with journal.progress("Auditing", 2 * depth.references + 5) as advance:
+        findings["empirical_epsilon"] = canaries.attack(plan, claim, depth.canaries)
+        network = train_twin(schema, training.places, training.targets)
+        models = {"private": model, "baseline": network.released()}
+        advance()
+
+        feed = TableFeed(network, rows.places, rows.targets, Units.of_sizes(np.bincount(rows.owners)))
+        findings["clipping"] = clipping.attack(engine_for(network, feed), feed.units)
+        findings["gradient_leakage"] = table_leakage.attack(
+            network, training.places, training.targets, clip=label.plan.clip, noise_multiplier=plan.noise_multiplier
+        )
+        advance()
+
+        attacker, claims = (
+            Attacker(schema, rows, twin_learner, depth.references, advance),
+            {"private": _side_claim(label)},
+        )
+        expected = {name: expectations(each, rows.places) for name, each in models.items()}
+        found = {name: attacker.attack(expected[name], rows.targets, claims.get(name)) for name in models}
+        expected["forest"] = forest_learner(schema, training, rows)
+        found["forest"] = Attacker(schema, rows, forest_learner, depth.references, advance).attack(
+            expected["forest"], rows.targets, None
+        )
+        scores = {name: quality(kind, each[~rows.trained_on], held_out.targets) for name, each in expected.items()}
+        for name, finding in found.items():
+            finding.figures.update(quality=scores[name], measure=quality_name(kind))
+        findings["membership"] = found
+
+        guessable = [index for index in columns if not model.terms[index].ordered or sensitive][: len(sensitive) or 1]
+        if guessable:
+            findings["attribute"] = {
+                model.terms[index].column.name: {
+                    name: _infer(each, rows, index, claims.get(name)) for name, each in models.items()
+                }
+                for index in guessable
+            }
+        advance()
+        if model.terms:
+            findings["inversion"] = {
+                name: table_inversion.attack(each, training.places, held_out.places) for name, each in models.items()
+            }
+        if columns:
+            findings["subgroups"] = subgroups.compare(model, models["baseline"], held_out, columns)
+        advance()
+        if model.terms:
+            findings["minimisation"] = minimisation.droppable(models["baseline"], rows)
+        advance()
+    return findings
+
+
+def plan_of(label: Label) -> Plan:
+    record = label.plan
+    allowance = Allowance(record.mu_squared, record.slack)
+    return Plan(allowance, record.divisor / record.sampling_rate, record.sampling_rate, record.steps)
+
+
+def _side_claim(label: Label) -> Claim:
+    """Held-out units aren't absent: they shape the calibration. So the two sides can differ by both of their parts."""
+    share = sum(stage.share for stage in label.stages if stage.units != "all" and stage.name != "metrics")
+    return Claim(label.epsilon, label.delta, max(label.mu, math.sqrt(label.charged.mu_squared * share)))
+
+
+def sensitive_terms(model: TableModel, named: Sequence[str]) -> list[int]:
+    """The terms of the columns named, or else of those whose names suggest a protected trait."""
+    return [
+        index
+        for index, term in enumerate(model.terms)
+        if term.part == "value" and (term.column.name in named if named else _SENSITIVE.search(term.column.name))
+    ]
+
+
+def _infer(model: TableModel, rows: Rows, index: int, claim: Claim | None) -> Finding:
+    groups = groups_of(model.terms[index], rows.places[:, index])
+    counts = np.bincount(groups.of_row[groups.of_row >= 0], minlength=len(groups.names))
+    values = np.sort(np.argsort(-counts)[: min(_MOST_VALUES, np.count_nonzero(counts))])
+    asked = np.isin(groups.of_row, values)
+    rows, likelihoods = rows.where(asked), []
+    for value in values:
+        places = rows.places.copy()
+        places[:, index] = groups.places[value]
+        likelihoods.append(log_likelihoods(expectations(model, places), rows.targets, model.task.kind))
+    same_column = [other for other, term in enumerate(model.terms) if term.column == model.terms[index].column]
+    known = np.hstack([np.delete(rows.places, same_column, axis=1), rows.targets])
+    truth = np.searchsorted(values, groups.of_row[asked])
+    return attribute.attack(np.stack(likelihoods, axis=1), known, truth, rows.owners, rows.members, claim)
