@@ -58,15 +58,15 @@ def audit_predictions(
 
     predictor = Predictor(model, inputs, outcomes)
     rows = sample_rows(owners, is_member, generator)
-    matrix = np.column_stack([samples.as_matrix(samples.take(inputs, rows)), samples.codes_of(outcomes[rows])])
-    sizes = np.bincount(owners)[owners[rows]]
-    split = compare_groups(np.column_stack([matrix, sizes]), owners[rows], is_member, generator)
+    outcome_codes, sizes = samples.codes_of(outcomes[rows]), np.bincount(owners)[owners[rows]]
+    features = np.column_stack([samples.as_matrix(inputs, rows), outcome_codes, sizes])
+    split = compare_groups(features, owners[rows], is_member, generator)
 
     findings = {}
     if column is not None:
         truth, examples = samples.values_to_guess(inputs, column)
         likelihoods = [predictor.signals_for(samples.with_value_of(inputs, column, row))[rows] for row in examples]
-        known = np.delete(matrix, column, axis=1)
+        known = np.column_stack([samples.as_matrix(inputs, rows, without=column), outcome_codes])
         findings["attribute"] = attribute.attack(
             np.column_stack(likelihoods), known, truth[rows], owners[rows], is_member, claim, generator=generator
         )

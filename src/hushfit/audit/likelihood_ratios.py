@@ -55,7 +55,7 @@ def _angles(signals: Floats) -> Floats:
 
 
 def _logits(signals: Floats) -> Floats:
-    """Tells 0.999 from 0.99999, which is where a network's memory shows."""
+    """Tells 0.999 from 0.99999, for a network that is sure of nearly every row."""
     return signals - np.log(-np.expm1(np.minimum(signals, -1e-12)))
 
 

@@ -49,7 +49,7 @@ def attack(
     attacks = {name: {"attack": name} | curve.figures(claim) for name, curve in curves.items()}
     figures = attacks["loss threshold"] if len(scores) == 1 else _stronger(scores, members, claim, generator)
     contradicts = claim is not None and any(curve.exceeds(claim, among=len(curves)) for curve in curves.values())
-    return Finding(_verdict(figures, claim if contradicts else None), figures | {"attacks": attacks}, contradicts)
+    return Finding(_verdict(figures, claim, contradicts), figures | {"attacks": attacks}, contradicts)
 
 
 def check_groups(members: NDArray[np.bool_]) -> None:
@@ -92,29 +92,36 @@ def _stronger(
     return {"attack": name} | Roc(scores[name][~choosing], members[~choosing], generator).figures(claim)
 
 
-def _verdict(figures: dict[str, Any], contradicted: Claim | None) -> str:
-    if contradicted:
+def _verdict(figures: dict[str, Any], claim: Claim | None, contradicts: bool) -> str:
+    if claim and contradicts:
         return (
-            f"An attacker can tell who was in the training data better than ε = {contradicted.epsilon:g} allows, "
+            f"An attacker can tell who was in the training data better than ε = {claim.epsilon:g} allows, "
             "so the stated guarantee does not hold."
         )
-    rates = {rate: figures["tpr"][f"{rate:g}"] for rate in sorted(FALSE_POSITIVE_RATES)}
-    for rate, found in rates.items():
-        if found["low"] > rate:
-            return (
-                f"The model gives away who was in its training data: an attacker picks out {found['value']:.1%} of "
-                f"those people while wrongly accusing {rate:.1%} of the others."
-            )
-    unresolved = [rate for rate, found in rates.items() if found["value"] is None]
+    unresolved = [rate for rate in FALSE_POSITIVE_RATES if figures["tpr"][f"{rate:g}"]["value"] is None]
     limit = f" (too few people were held out to measure {max(unresolved):.1%} false accusations)" if unresolved else ""
-    if figures["auc_interval"][0] > 0.5:
-        return (
-            "The model shows who was in its training data: given one person who was and one who wasn't, an attacker "
-            f"picks the right one {figures['auc']:.1%} of the time, where guessing gives 50%{limit}."
-        )
-    if figures["epsilon_lower_bound"] > 0:
-        return f"For some people, though not on average, an attacker can tell if they were in the training data{limit}."
+    if leak := _leak(figures):
+        return f"{leak}{limit}" + (f", which is not enough to contradict ε = {claim.epsilon:g}." if claim else ".")
     return (
         f"This attack told who was in the training data no better than guessing{limit}, which is no proof of privacy, "
         "since a stronger attack might."
     )
+
+
+def _leak(figures: dict[str, Any]) -> str | None:
+    """The gravest thing that the figures show beyond chance."""
+    for rate in sorted(FALSE_POSITIVE_RATES):
+        found = figures["tpr"][f"{rate:g}"]
+        if found["low"] > rate:
+            return (
+                f"The model gives away who was in its training data: an attacker picks out {found['value']:.1%} of "
+                f"those people while wrongly accusing {rate:.1%} of the others"
+            )
+    if figures["auc_interval"][0] > 0.5:
+        return (
+            "The model bears a trace of who was in its training data: given one person who was and one who wasn't, "
+            f"an attacker picks the right one {figures['auc']:.1%} of the time, where guessing gives 50%"
+        )
+    if figures["epsilon_lower_bound"] > 0:
+        return "For some people, though not on average, an attacker can tell whether they were in the training data"
+    return None

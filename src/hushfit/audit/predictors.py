@@ -117,6 +117,7 @@ def _reading(model: Any, outputs: NDArray[Any], outcomes: NDArray[Any]) -> Readi
 
 
 def _final_step(model: Any) -> Any:
+    model = getattr(model, "best_estimator_", model)
     return _final_step(model[-1]) if is_from("sklearn.pipeline", model, "Pipeline") else model
 
 

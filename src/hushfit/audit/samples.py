@@ -13,6 +13,7 @@ from hushfit.io.cells import category_keys
 from hushfit.io.typed import objects_text
 
 _MOST_VALUES, _BANDS = 20, 4
+_MOST_COLUMNS = 1024
 
 
 def is_from(library: str, data: Any, *types: str) -> bool:
@@ -66,12 +67,12 @@ def codes_of(values: NDArray[Any]) -> Floats:
     return (numbers if numbers.null_count() == keys.null_count() else keys.rank("dense").cast(pl.Float64)).to_numpy()
 
 
-def as_matrix(data: Any) -> Floats:
-    """A row of numbers for each record."""
-    if hasattr(data, "columns"):
-        return np.column_stack([codes_of(as_array(_column(data, index))) for index in range(data.shape[1])])
-    array = as_array(data).reshape(len(data), -1)
-    return np.column_stack([codes_of(column) for column in array.T])
+def as_matrix(data: Any, rows: NDArray[np.integer], without: int | None = None) -> Floats:
+    """Numbers for these rows. Of a very wide record, such as a picture, they come from evenly spaced columns."""
+    data = data if hasattr(data, "columns") else data.reshape(len(data), -1)
+    columns = np.linspace(0, data.shape[1] - 1, min(data.shape[1], _MOST_COLUMNS)).round().astype(int).tolist()
+    codes = [codes_of(as_array(take(_column(data, index), rows))) for index in columns if index != without]
+    return np.reshape(codes, (len(codes), len(rows))).T
 
 
 def find_column(data: Any, column: str | int) -> int:
