@@ -51,9 +51,9 @@ def test_closeness_to_the_wrong_side_is_no_leak(recogniser):
 
 
 def test_a_single_logit_is_pushed_both_ways():
-    model = nn.Linear(256, 1)
-    made_up = inversion.attack(model, faces(0, (256,)), faces(1, (256,))).pictures["made_up"]
-    low, high = model(torch.from_numpy(made_up).flatten(1)) - model(torch.full((256,), 0.5))
+    model = nn.Linear(256, 1).double()
+    made_up = inversion.attack(model, faces(0, (256,)).double(), faces(1, (256,)).double()).pictures["made_up"]
+    low, high = model.float()(torch.from_numpy(made_up).flatten(1)) - model(torch.full((256,), 0.5))
     assert low < -1 and high > 1
 
 

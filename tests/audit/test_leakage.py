@@ -70,7 +70,7 @@ def test_gradients_are_matched_where_division_cannot_work(images, convolution):
     cnn = nn.Sequential(nn.Conv2d(1, 6, 3, padding=1), nn.Tanh(), nn.Flatten(), nn.Linear(384, 4))
     model = cnn if convolution else mlp(bias=False)
     figures = leakage.attack(model, loss, *images, clip=1, noise_multiplier=2, records=2, steps=80).figures
-    assert figures["method"] == "gradient matching" and figures["raw_gain"] > 6 and figures["private_gain"] < 1
+    assert figures["method"] == "gradient matching" and figures["raw_gain"] > 20 and figures["private_gain"] < 1
 
 
 def test_a_zero_gradient_shows_nothing_and_the_verdict_says_so(images):

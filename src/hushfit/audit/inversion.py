@@ -35,7 +35,9 @@ def attack(model: nn.Module, members: Tensor, non_members: Tensor) -> Finding:
 
     candidates, classes = _invert(model, pool)
     centre = pool.float().mean(0)  # Far from zero, cdist's expanded square would lose the small differences.
-    distances = torch.cdist((candidates - centre).flatten(1), (pool - centre).flatten(1)) / centre.numel() ** 0.5
+    distances = (
+        torch.cdist((candidates - centre).flatten(1), (pool.float() - centre).flatten(1)) / centre.numel() ** 0.5
+    )
     shown, count = distances[: min(classes, _SHOWN)], len(ours)
     rows = {
         "made_up": candidates[: len(shown)],

@@ -117,7 +117,7 @@ def _verdict(raw_gain: float, raw_least: float, private_gain: float, private_lea
     if raw_gain >= _VISIBLE_GAIN and raw_least > 0:
         return (
             f"Records were rebuilt from an unprotected update {raw_gain:.0f} dB better than by guessing the average "
-            "record, and from a private one not clearly better than that guess, though another attack might do more."
+            "record, and from a private one little or no better than that guess, though another attack might do more."
         )
     return (
         "This attack did not clearly beat guessing the average record even on unprotected updates, so it says "
