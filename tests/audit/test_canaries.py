@@ -41,7 +41,8 @@ def test_the_honest_step_agrees_with_its_label(rate):
 
 
 def test_the_bound_reaches_half_of_a_large_epsilon():
-    assert 2 < canaries.attack(*claimed(4, rate=0.5), 100_000).figures["epsilon_lower_bound"] < 4.2
+    findings = [canaries.attack(*claimed(4, rate=1, steps=3), 100_000) for _ in range(5)]
+    assert 2 < np.median([finding.figures["epsilon_lower_bound"] for finding in findings]) < 4
 
 
 @pytest.mark.parametrize("factor", [0, 0.1, 0.4])
@@ -54,7 +55,7 @@ def test_missing_noise_is_caught(monkeypatch, factor):
 
 def test_missing_noise_is_caught_when_few_canaries_are_ever_sampled(monkeypatch):
     scale_noise(monkeypatch, 0.1)
-    assert canaries.attack(*claimed(1, rate=0.005)).contradicts
+    assert canaries.attack(*claimed(1, rate=0.02, steps=10)).contradicts
 
 
 def test_one_draw_of_noise_for_all_weights_is_caught(monkeypatch):

@@ -57,7 +57,8 @@ def best_guesses(canaries: int, mu: float, slack: float) -> int:
         cut = brentq(lambda cut: ndtr(mu - cut) + ndtr(-cut) - guesses / canaries, -10, mu + 10)
         return mu_lower_bound(canaries, guesses, min(guesses, round(canaries * ndtr(mu - cut))), slack)
 
-    halves = np.geomspace(max(1, canaries // 1000), canaries // 2, 10).astype(int)
+    # Never all of the canaries: the coins don't split them evenly, so some of those guesses would have to be wrong.
+    halves = np.geomspace(max(1, canaries // 1000), canaries // 2, 9, endpoint=False).astype(int)
     return max((2 * int(half) for half in halves[::-1]), key=promise)
 
 
