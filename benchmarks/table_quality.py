@@ -32,7 +32,7 @@ def score(case, predictions):
 
 def private(case, epsilon):
     with scratch_ledger():
-        run = hushfit.train(case.train, case.target, epsilon=epsilon, progress=False, **case.options)
+        run = hushfit.train(case.train, case.target, epsilon=epsilon, audit=False, progress=False, **case.options)
     predictions = run.predict(case.test)[f"p_{case.positive}" if case.positive else "prediction"].to_numpy()
     truth, stated = truth_of(case, case.test), run.label.metrics["auc" if case.positive else "r2"]
     return {

@@ -55,7 +55,8 @@ def main():
 
     seconds, memory = show("Adult", adult, "--no-audit")
     larger_seconds, _ = show("Ten times the rows", larger, "--no-audit")
-    met = seconds <= 20 and memory <= 1.5 and larger_seconds <= 10 * seconds
+    audited_seconds, _ = show("Adult with the audit", adult)
+    met = audited_seconds <= 90 and seconds <= 20 and memory <= 1.5 and larger_seconds <= 10 * seconds
     print("Every target is met." if met else "A target is missed.")
     sys.exit(not met)
 

@@ -91,8 +91,9 @@ else:
     )
     for _ in training:
         scheduler.step()
-    training.save(options.out or "runs/sst2")
 
 with torch.no_grad():
     right = torch.cat([model(batch).argmax(1) == batch["labels"] for batch in in_chunks(phrases(options.dev))])
 print(f"Accuracy on the development set: {right.float().mean():.2%}")
+if not options.no_privacy:
+    training.save(options.out or "runs/sst2")

@@ -7,7 +7,10 @@ from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, V
 
 if TYPE_CHECKING:
     from hushfit import training
+    from hushfit.workflows.audit import audit_run
+    from hushfit.workflows.curve import curve
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
+    from hushfit.workflows.model_audit import audit_model, audit_secrets, audit_text
     from hushfit.workflows.run import Run, load
     from hushfit.workflows.search import Search
     from hushfit.workflows.train import explore, train
@@ -24,6 +27,11 @@ __all__ = [
     "Search",
     "Training",
     "VerificationError",
+    "audit_model",
+    "audit_run",
+    "audit_secrets",
+    "audit_text",
+    "curve",
     "explore",
     "load",
     "train",
@@ -37,6 +45,11 @@ _WORKFLOWS = {
     "Run": "run",
     "Search": "search",
     "Training": "training",
+    "audit_model": "model_audit",
+    "audit_run": "audit",
+    "audit_secrets": "model_audit",
+    "audit_text": "model_audit",
+    "curve": "curve",
     "explore": "train",
     "load": "run",
     "train": "train",

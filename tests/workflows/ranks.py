@@ -15,7 +15,7 @@ from hushfit.training.step import NoisyStep
 
 dist.init_process_group("gloo")
 folder, rank, seen = Path(sys.argv[1]), dist.get_rank(), {}
-release = NoisyStep.release
+release, sample = NoisyStep.release, NoisyStep.sample
 
 
 def spy(self, sums, clip):
@@ -41,6 +41,7 @@ for step in run:
         run.checkpoint(folder / "checkpoint")
 seen["gradient"] = flat(each.grad for each in model.parameters()) * run.plan.divisor
 seen["steps"] = torch.tensor(int(step))
+NoisyStep.release, NoisyStep.sample = release, sample
 run.save(folder / "run")
 
 for name, error, options in [("budget", BudgetError, {}), ("data", InputError, {"dataset": points(2000 + rank)})]:

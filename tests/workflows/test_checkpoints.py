@@ -48,7 +48,7 @@ def test_resuming_restores_everything_and_costs_nothing(first, tmp_path):
     assert steps[0].clip == first.run._engine.norms.norm != 1
     with Ledger.open() as ledger:
         assert ledger.status("toy").runs == 1
-    assert (second.run.save(tmp_path / "a") / "release/label.json").exists()
+    assert (second.run.save(tmp_path / "a", audit=False) / "release/label.json").exists()
 
 
 def test_no_copy_of_a_checkpoint_repeats_a_step_or_passes_the_plan(first, tmp_path):

@@ -37,7 +37,7 @@ def test_a_run_learns_is_charged_once_and_is_saved(tmp_path):
     assert list(run) == list(range(1, 21)) and not list(run)
     assert spent() == [1] and accuracy(model) > 0.9
 
-    run.save(tmp_path / "a")
+    run.save(tmp_path / "a", audit=False)
     label = json.loads((tmp_path / "a/release/label.json").read_text())
     assert (label["epsilon"], label["unit"], label["budget"], label["plan"]["steps"]) == (1, "row", "toy", 20)
     assert sum(stage["share"] for stage in label["stages"]) == pytest.approx(1)
@@ -133,7 +133,7 @@ def test_a_label_counts_every_run_that_has_touched_the_model(tmp_path):
     first, second = training(model, steps=1), training(model, steps=1)
     list(first), list(second)
     for name, run in (("a", first), ("b", second)):
-        assert hushfit.load(run.save(tmp_path / name)).epsilon == pytest.approx(1.4543, abs=1e-3)
+        assert hushfit.load(run.save(tmp_path / name, audit=False)).epsilon == pytest.approx(1.4543, abs=1e-3)
 
 
 def test_a_started_run_cannot_be_copied_to_take_its_steps_twice(monkeypatch):
@@ -168,7 +168,7 @@ def test_a_buffer_that_other_code_filled_is_not_released(tmp_path):
     run = training(model, steps=1)
     for _ in run:
         model.train()(points().tensors[0])
-    assert not hushfit.load(run.save(tmp_path / "a")).load_into(model)[0].running_mean.any()
+    assert not hushfit.load(run.save(tmp_path / "a", audit=False)).load_into(model)[0].running_mean.any()
 
 
 @pytest.mark.parametrize(
@@ -271,7 +271,7 @@ def test_lora_on_a_hugging_face_model_saves_its_adapters_alone(tmp_path):
         model, texts, loss=lambda model, batch: model(**batch, labels=batch["input_ids"]).loss, steps=2, batch_size=100
     )
     list(run)
-    saved = safetensors.torch.load_file(run.save(tmp_path / "a") / "release/model.safetensors")
+    saved = safetensors.torch.load_file(run.save(tmp_path / "a", audit=False) / "release/model.safetensors")
     assert not run.slow_layers and len(saved) == 2 and all("lora" in name for name in saved)
     assert torch.equal(flat(hushfit.load(tmp_path / "a").load_into(build()).parameters()), flat(model.parameters()))
 

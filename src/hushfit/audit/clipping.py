@@ -16,7 +16,7 @@ from hushfit.privacy.units import Units
 from hushfit.training.batches import Batch, Feed, map_columns
 from hushfit.training.clipping.state import Snapshot
 from hushfit.training.engine import Engine
-from hushfit.training.sums import Groups, Summer, _reseeded
+from hushfit.training.sums import Groups, Summer, reseeded
 
 _UNITS = 8
 _MOST_RECORDS_A_UNIT = 16
@@ -44,10 +44,10 @@ def attack(engine: Engine, units: Units) -> Finding:
     is random even with dropout off can't be compared: then each unit is only run alone and held to the bound.
     The figures are exact functions of the data, for the operator alone.
     """
-    groups, model, loss = engine.norms.groups(), engine.model, engine.summer._loss
+    groups, model, loss = engine.norms.groups(), engine.model, engine.summer.loss
     device = model.get_parameter(groups[0][0][0]).device
     # The snapshots only tidy up: they put back the modes, and whatever a forward pass stores in the model.
-    with Snapshot(model, loss, thorough=False), _reseeded(device, secrets.randbits(128)):
+    with Snapshot(model, loss, thorough=False), reseeded(device, secrets.randbits(128)):
         few = _few(units)
         few = few.select(
             np.flatnonzero([_runs(engine, few.select(np.array([each])), device) for each in range(len(few))])
@@ -99,7 +99,7 @@ def _few(units: Units) -> Units:
 
 def _runs(engine: Engine, unit: Units, device: torch.device) -> bool:
     """Training counts a unit that raises as zero. Here it's left out, and so is its error, which may quote data."""
-    with Snapshot(engine.model, engine.summer._loss, thorough=False):
+    with Snapshot(engine.model, engine.summer.loss, thorough=False):
         try:
             _Loop(engine, _ReadOnce(engine.summer.source, unit), device).norms()
         except Exception:
@@ -136,10 +136,10 @@ class _Loop:
     """Clipping by its definition, with one ordinary backward pass a record and none of the engine's arithmetic."""
 
     def __init__(self, engine: Engine, feed: _ReadOnce, device: torch.device) -> None:
-        self.model, self.loss, self.feed, self.device = engine.model, engine.summer._loss, feed, device
+        self.model, self.loss, self.feed, self.device = engine.model, engine.summer.loss, feed, device
         self.names = [names for names, _ in engine.norms.groups()]
         self._groups = [[self.model.get_parameter(name) for name in names] for names in self.names]
-        self._autocast = engine.summer._autocast
+        self._autocast = engine.summer.autocast
         self._precision = _TF32_PRECISION if device.type == "cuda" else 0.0
         for dtype in {self._autocast or torch.float64, *(each.dtype for group in self._groups for each in group)}:
             self._precision = max(self._precision, torch.finfo(dtype).eps)

@@ -38,9 +38,11 @@ def compare(model: TableModel, twin: TableModel, held_out: Rows, columns: list[i
         )
     worst = max(lines, key=lambda line: line["low"]) if regression else min(lines, key=lambda line: line["high"])
     style = ",.4g" if regression else ".1%"
-    value, overall, baseline = (format(each, style) for each in (worst["value"], results[0].mean(), worst["baseline"]))
+    its_own, overall, baseline = (
+        format(each, style) for each in (worst["value"], results[0].mean(), worst["baseline"])
+    )
     verdict = (
-        f"The model does worst where “{worst['column']}” is “{worst['group']}”, with {measure} {value} against "
+        f"The model does worst where “{worst['column']}” is “{worst['group']}”, with {measure} {its_own} against "
         f"{overall} for everyone; without privacy that group gets {baseline}."
     )
     return Finding(verdict, {"measure": measure, "overall": float(results[0].mean()), "groups": lines})

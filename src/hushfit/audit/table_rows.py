@@ -1,5 +1,6 @@
 """A table as the audits see it: encoded rows, whose they are, and which side of the split they fell on."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,6 +86,7 @@ def groups_of(term: Term, places: Places) -> Groups:
     limits = (
         bins.astype("datetime64[D]").astype(str) if term.column.kind == "date" else [f"{limit:g}" for limit in bins]
     )
-    names = [*(f"up to {limit}" for limit in limits), f"over {limits[-1]}" if len(ends) else "any"]
+    ranges = itertools.pairwise([None, *limits, None])
+    names = [" ".join([f"over {low}"] * bool(low) + [f"up to {high}"] * bool(high)) or "any" for low, high in ranges]
     middles = (np.append(0, ends + 1) + np.append(ends, len(below) - 1)) / 2
     return Groups(names, middles, np.where(missing, -1, np.searchsorted(ends, places)))

@@ -39,7 +39,7 @@ def headline(audit: Document) -> str:
     if audit["failed"]:
         return "The evidence contradicts the label."
     tried = len(TESTS) - len(untested(audit))
-    return f"None of {tried} tests found more than ε allows. That is evidence about those tests, not proof."
+    return f"None of {tried} tests contradicts ε. That is evidence, not proof."
 
 
 def rate(estimate: Mapping[str, float | None] | None) -> str:
@@ -50,7 +50,9 @@ def rate(estimate: Mapping[str, float | None] | None) -> str:
 
 
 def curve_table(curve: Document) -> list[tuple[str, ...]]:
-    lines: list[tuple[str, ...]] = [("ε", curve["measure"], "Attack AUC", "Found at 1% false alarms", "Most that ε allows", "Seconds")]
+    lines: list[tuple[str, ...]] = [
+        ("ε", curve["measure"], "Attack AUC", "Found at 1% false alarms", "Most that ε allows", "Seconds")
+    ]
     return lines + [
         (
             "no privacy" if point["epsilon"] is None else f"{point['epsilon']:g}",

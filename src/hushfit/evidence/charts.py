@@ -96,14 +96,7 @@ def against_epsilon(points: Sequence[Mapping[str, Any]], figure: str, name: str)
 def picture_row(images: np.ndarray) -> str:
     """Images side by side, as a data URL."""
     content = io.BytesIO()
-    imsave(
-        content,
-        np.hstack(list(np.clip(images, 0, 1))),
-        vmin=0,
-        vmax=1,
-        cmap="gray",
-        format="png"
-    )
+    imsave(content, np.hstack(list(np.clip(images, 0, 1))), vmin=0, vmax=1, cmap="gray", format="png")
     return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
 
 

@@ -15,7 +15,7 @@ from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
 from hushfit.io.typed import objects_text
 from hushfit.privacy.units import Units
-from hushfit.training.clipping.records import _map_columns as map_columns
+from hushfit.training.clipping.records import map_columns
 
 Collate = Callable[[list[Any]], Any]
 _COLLATED_AT_ONCE = 1 << 26  # Bytes of input that may wait for others of their shape.

@@ -30,7 +30,7 @@ class Summer:
         self, model: nn.Module, loss: Loss, source: Feed, chunk_size: int | None, autocast: torch.dtype | None
     ) -> None:
         self.source, self.clipper = source, Clipper(model, loss)
-        self._model, self._loss, self._chunk_size, self._autocast = model, loss, chunk_size, autocast
+        self._model, self.loss, self._chunk_size, self.autocast = model, loss, chunk_size, autocast
         self._bytes_per_value, self._bytes_per_record = 0.0, 0
         self._model_bytes = sum(parameter.nbytes for parameter in model.parameters())
 
@@ -139,11 +139,11 @@ class Summer:
             return tensor.detach()
 
         with (
-            Snapshot(self._model, self._loss, thorough=False),
+            Snapshot(self._model, self.loss, thorough=False),
             torch.enable_grad(),
             torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
         ):
-            if not self._loss(self._model, record).requires_grad:
+            if not self.loss(self._model, record).requires_grad:
                 raise InputError("The loss doesn't depend on any trained parameter. Remove `detach` or `no_grad`.")
         return 2 * sum(kept.values())
 
@@ -151,10 +151,10 @@ class Summer:
     def _running(self, groups: Groups, seed: int | None = None) -> Iterator[torch.device]:
         trained = {name for names, _ in groups for name in names}
         device = self._model.get_parameter(next(iter(trained))).device
-        precision = torch.autocast(device.type, self._autocast) if self._autocast else contextlib.nullcontext()
+        precision = torch.autocast(device.type, self.autocast) if self.autocast else contextlib.nullcontext()
         with (
             _only_trainable(self._model, trained),
-            _reseeded(device, secrets.randbits(128) if seed is None else seed),
+            reseeded(device, secrets.randbits(128) if seed is None else seed),
             precision,
         ):
             yield device
@@ -181,7 +181,7 @@ def _only_trainable(model: nn.Module, names: Collection[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _reseeded(device: torch.device, seed: int) -> Iterator[None]:
+def reseeded(device: torch.device, seed: int) -> Iterator[None]:
     """Seeds dropout and augmentation, by a fresh secret in every real step, and then puts the generators back.
 
     Under a known seed, one more record would shift every later record's random draws, and so move the sum by far

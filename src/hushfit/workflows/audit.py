@@ -13,7 +13,7 @@ from hushfit.tables.encoding import encode, outcomes_of
 from hushfit.tables.fitting import held_out_share, split
 from hushfit.tables.model import as_targets
 from hushfit.workflows.findings import Audit, record_audit_of
-from hushfit.workflows.internal import SavedRun
+from hushfit.workflows.internal import SavedRun, conclude
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.predict import matched_columns
 from hushfit.workflows.run import load_table_run
@@ -36,8 +36,8 @@ def audit_run(
     The results go into the run's `internal/`. If they contradict its label, the run is marked as failed and
     `VerificationError` is raised.
     """
-    if not (2 <= references <= 256 and references % 2 == 0 and 1000 <= canaries <= 2_000_000):
-        raise InputError("--references is an even number from 2 to 256, and --canaries from 1,000 to 2,000,000.")
+    if not (2 <= references <= 256 and references % 2 == 0 and 1000 <= canaries <= 1_000_000):
+        raise InputError("--references is an even number from 2 to 256, and --canaries from 1,000 to 1,000,000.")
     saved = SavedRun(run)
     model, label = load_table_run(run, failed_too=True).model, saved.label
     if not has_secret(split_key_name(label.run)):
@@ -65,6 +65,4 @@ def audit_run(
     findings = audit_table(
         model, label, rows, [used[name] for name in chosen], Depth(references, canaries), Journal(progress)
     )
-    audit = saved.add(findings)
-    audit.raise_if_failed()
-    return audit
+    return conclude(findings, saved, label.mu)

@@ -83,3 +83,12 @@ class SavedRun:
         if document["format"] != version:
             raise InputError(f"{self.internal / name} was written by a newer Hushfit. Upgrade to read it.")
         return document
+
+
+def conclude(findings: Findings, saved: SavedRun | None, mu: float | None) -> Audit:
+    """The findings as an audit, added to the run if there is one. Raises if they contradict that run's label."""
+    if saved is None:
+        return Audit.of(findings, mu=mu)
+    audit = saved.add(findings)
+    audit.raise_if_failed()
+    return audit

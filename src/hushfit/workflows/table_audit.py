@@ -7,26 +7,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushfit.audit import attribute, canaries, clipping, minimisation, subgroups, table_inversion, table_leakage
+from hushfit.audit import attribute, minimisation, subgroups, table_inversion, table_leakage
 from hushfit.audit.findings import Claim, Finding
 from hushfit.audit.signals import log_likelihoods
 from hushfit.audit.table_membership import Attacker, forest_learner, twin_learner
 from hushfit.audit.table_rows import Rows, expectations, groups_of, quality, quality_name
 from hushfit.evidence.label import Label
-from hushfit.privacy.gdp import Allowance
-from hushfit.privacy.plan import Plan
 from hushfit.privacy.units import Units
 from hushfit.tables.descent import TableFeed, engine_for
 from hushfit.tables.model import TableModel
 from hushfit.tables.twin import train_twin
 from hushfit.workflows.findings import Findings
 from hushfit.workflows.journal import Journal
+from hushfit.workflows.step_audit import USUAL_CANARIES, audit_step
 
 _SENSITIVE = re.compile(
     r"(?<![a-z])(sex|gender|race|ethnic\w*|religion|disab\w*|nationality|age)(?![a-z])|性别|民族|宗教|年龄",
     re.IGNORECASE,
 )
 _MOST_VALUES = 12
+_LEAST_UNITS = 30
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Depth:
     canaries: int
 
 
-QUICK, DEEP = Depth(references=4, canaries=20_000), Depth(references=16, canaries=100_000)
+QUICK, DEEP = Depth(references=4, canaries=USUAL_CANARIES), Depth(references=16, canaries=100_000)
 
 
 def audit_table(
@@ -44,20 +44,23 @@ def audit_table(
     """Exact and uncharged, so for the operator alone. `model` is left as it is, and no other model is kept."""
     schema, kind = model.schema, model.task.kind
     training, held_out = rows.where(rows.trained_on), rows.where(~rows.trained_on)
-    claim, plan = Claim(label.epsilon, label.delta, label.mu), plan_of(label)
     columns = sensitive_terms(model, sensitive)
-    findings: Findings = {}
     with journal.progress("Auditing", 2 * depth.references + 5) as advance:
-        findings["empirical_epsilon"] = canaries.attack(plan, claim, depth.canaries)
         network = train_twin(schema, training.places, training.targets)
         models = {"private": model, "baseline": network.released()}
         advance()
 
         feed = TableFeed(network, rows.places, rows.targets, Units.of_sizes(np.bincount(rows.owners)))
-        findings["clipping"] = clipping.attack(engine_for(network, feed), feed.units)
-        findings["gradient_leakage"] = table_leakage.attack(
-            network, training.places, training.targets, clip=label.plan.clip, noise_multiplier=plan.noise_multiplier
-        )
+        findings = audit_step(engine_for(network, feed), feed.units, label, depth.canaries)
+        if not model.terms or min(rows.members.sum(), (~rows.members).sum()) < _LEAST_UNITS:
+            journal.note(
+                "Only the training step was audited: the other attacks need more held-out units, and a column."
+            )
+            return findings
+        protection = {"clip": label.plan.clip, "noise_multiplier": label.plan.noise_multiplier}
+        # One row of each unit, so that a person with many doesn't count as many.
+        first = rows.where(np.diff(rows.owners, prepend=-1) > 0)
+        findings["gradient_leakage"] = table_leakage.attack(network, first.places, first.targets, **protection)
         advance()
 
         attacker, claims = (
@@ -84,23 +87,14 @@ def audit_table(
                 for index in guessable
             }
         advance()
-        if model.terms:
-            findings["inversion"] = {
-                name: table_inversion.attack(each, training.places, held_out.places) for name, each in models.items()
-            }
+        sides = first.places[first.trained_on], first.places[~first.trained_on]
+        findings["inversion"] = {name: table_inversion.attack(each, *sides) for name, each in models.items()}
         if columns:
             findings["subgroups"] = subgroups.compare(model, models["baseline"], held_out, columns)
         advance()
-        if model.terms:
-            findings["minimisation"] = minimisation.droppable(models["baseline"], rows)
+        findings["minimisation"] = minimisation.droppable(models["baseline"], rows)
         advance()
     return findings
-
-
-def plan_of(label: Label) -> Plan:
-    record = label.plan
-    allowance = Allowance(record.mu_squared, record.slack)
-    return Plan(allowance, record.divisor / record.sampling_rate, record.sampling_rate, record.steps)
 
 
 def _side_claim(label: Label) -> Claim:
@@ -124,6 +118,9 @@ def _infer(model: TableModel, rows: Rows, index: int, claim: Claim | None) -> Fi
     values = np.sort(np.argsort(-counts)[: min(_MOST_VALUES, np.count_nonzero(counts))])
     asked = np.isin(groups.of_row, values)
     rows, likelihoods = rows.where(asked), []
+    tested = rows.members[np.unique(rows.owners)]
+    if len(values) < 2 or min(tested.sum(), (~tested).sum()) < _LEAST_UNITS:
+        return Finding("Too few people have different values in this column to test it.", {})
     for value in values:
         places = rows.places.copy()
         places[:, index] = groups.places[value]

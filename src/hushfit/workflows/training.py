@@ -26,8 +26,11 @@ from hushfit.training.states import state_from_bytes, state_to_bytes, tensors_to
 from hushfit.training.step import NoisyStep
 from hushfit.training.team import Team
 from hushfit.workflows import torch_job
+from hushfit.workflows.findings import record_audit_of
+from hushfit.workflows.internal import SavedRun, conclude
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.release import Draft, cost_of, label_epsilon
+from hushfit.workflows.step_audit import audit_step
 from hushfit.workflows.step_permits import StepPermits
 from hushfit.workflows.weights import Weights, costs_of, costs_of_runs, load_state, remember_costs
 
@@ -205,8 +208,12 @@ class Training:
 
         self._team.leader_does(write)
 
-    def save(self, out: str | os.PathLike[str]) -> Path:
-        """Writes the run folder. It can be called at any step and more than once, and costs nothing more."""
+    def save(self, out: str | os.PathLike[str], *, audit: bool = True) -> Path:
+        """Writes the run folder. It can be called at any step and more than once, and costs nothing more.
+
+        The training step is then audited. If that contradicts the label, the run is marked as failed and
+        `VerificationError` is raised.
+        """
         terms = self._charged("save")
 
         def write() -> str:
@@ -228,6 +235,9 @@ class Training:
             weights = tensors_to_bytes(self._weights.state())
             with Destination(out) as destination:
                 Draft(label, None, weights, terms.charge, self.plan, self._journal, warnings).publish(destination)
+            if audit:
+                record_audit_of(label)
+                conclude(audit_step(self._engine, self._units, label), SavedRun(destination.path), label.mu)
             return str(destination.path)
 
         return Path(self._team.leader_does(write))

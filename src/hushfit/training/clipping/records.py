@@ -25,7 +25,7 @@ class Records:
     def __init__(self, batch: Any) -> None:
         self._batch = batch
         columns: list[Any] = []
-        _map_columns(batch, columns.append)
+        map_columns(batch, columns.append)
         if len({len(column) for column in columns}) != 1:
             raise InputError(
                 "Everything in a batch must have one entry per record along its first axis, and this batch is "
@@ -42,12 +42,12 @@ class Records:
             entry = column[index : index + 1]
             return entry.detach().clone() if isinstance(entry, Tensor) else copy.copy(entry)
 
-        return _map_columns(self._batch, pick)
+        return map_columns(self._batch, pick)
 
     def holding(self, tensors: Iterable[Tensor]) -> Any:
         """The batch with these tensors for its own. Its other columns raise when they are used."""
         remaining = iter(tensors)
-        return _map_columns(self._batch, lambda column: next(remaining) if isinstance(column, Tensor) else _Withheld())
+        return map_columns(self._batch, lambda column: next(remaining) if isinstance(column, Tensor) else _Withheld())
 
 
 class Units:
@@ -119,13 +119,13 @@ def _is_plain_list(node: Any, kinds: Any) -> bool:
     return isinstance(node, list | tuple) and all(isinstance(item, kinds) for item in node)
 
 
-def _map_columns(node: Any, change: Callable[[Any], Any]) -> Any:
+def map_columns(node: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(node, Tensor | np.ndarray) and node.ndim > 0:
         return change(node)
     if node is None or isinstance(node, str | bool):
         return node
     if isinstance(node, Mapping):
-        changed = {key: _map_columns(value, change) for key, value in node.items()}
+        changed = {key: map_columns(value, change) for key, value in node.items()}
         if not isinstance(node, MutableMapping):
             return changed
         same_kind = copy.copy(node)
@@ -136,7 +136,7 @@ def _map_columns(node: Any, change: Callable[[Any], Any]) -> Any:
         return change(node)
     # In nested lists of numbers, nothing tells which level counts the records.
     if isinstance(node, list | tuple) and not all(_is_plain_list(item, Number) and item for item in node):
-        items = [_map_columns(item, change) for item in node]
+        items = [map_columns(item, change) for item in node]
         return type(node)(*items) if hasattr(node, "_fields") else type(node)(items)
     raise InputError(
         f"The batch holds a value of type {type(node).__name__} that can't be split into records. Use tensors or "
