@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 REVISION_TABLE = "hushfit_revision"
 
 metadata = sa.MetaData(

@@ -1,0 +1,1 @@
+"""The tables of erasure requests and of the inventory."""
