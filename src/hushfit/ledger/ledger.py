@@ -1,5 +1,6 @@
 """The ledger: the one place where a budget is spent."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -31,6 +32,15 @@ class Ledger:
 
     def __exit__(self, *exception: object) -> None:
         self._database.close()
+
+    def transaction(self, *, write: bool) -> AbstractContextManager[sa.Connection]:
+        """For tables that other modules keep beside the budgets. A writer excludes all others, so never nest two."""
+        return self._database.transaction(write=write)
+
+    def record_event(self, budget: str, action: str, details: dict[str, Any]) -> None:
+        """Logs something that is neither a charge nor a look. `details` must hold public facts only."""
+        with self._database.transaction(write=True) as connection:
+            store.append_event(connection, _existing(connection, budget), action, details)
 
     def quote(self, request: Request) -> Quote:
         """What `charge` would do, or the error that it would raise. Writes nothing."""

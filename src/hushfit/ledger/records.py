@@ -69,6 +69,7 @@ class Charge(Quote):
     budget: str
     budget_id: int
     entry_id: int
+    entry_hash: str = ""
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class BudgetStatus:
     runs: int
     looks: int
     created: str
+    owners: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,12 @@ def append(
     return ids[0]
 
 
+def append_event(connection: sa.Connection, account: Account, action: str, details: dict) -> None:
+    nothing = {"run_id": "", "epsilon": 0, "mu_squared": 0, "slack": 0, "declared_distinct": False, "earlier_looks": 0}
+    row = {"budget_id": account.id, "event": secrets.token_hex(16), "time": _now(), "kind": "event", "action": action}
+    connection.execute(entries.insert().values(**row, **nothing, details=json.dumps(details)))
+
+
 def count_looks(connection: sa.Connection, budget_ids: Collection[int | None]) -> int:
     query = sa.select(sa.func.count(entries.c.event.distinct()))
     return connection.execute(query.where(entries.c.kind == LOOK, entries.c.budget_id.in_(budget_ids))).scalar_one()
