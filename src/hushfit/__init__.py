@@ -7,6 +7,7 @@ from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, V
 
 if TYPE_CHECKING:
     from hushfit import training
+    from hushfit.workflows.advise import advise
     from hushfit.workflows.audit import audit_run
     from hushfit.workflows.curve import curve
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
@@ -27,6 +28,7 @@ __all__ = [
     "Search",
     "Training",
     "VerificationError",
+    "advise",
     "audit_model",
     "audit_run",
     "audit_secrets",
@@ -45,6 +47,7 @@ _WORKFLOWS = {
     "Run": "run",
     "Search": "search",
     "Training": "training",
+    "advise": "advise",
     "audit_model": "model_audit",
     "audit_run": "audit",
     "audit_secrets": "model_audit",

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import hushfit
-from hushfit.cli import audit, budget, curve, inspect, predict, train
+from hushfit.cli import advise, audit, budget, curve, inspect, predict, train
 from hushfit.cli.console import out, say
 from hushfit.errors import HushfitError
 
@@ -25,6 +25,7 @@ app.command()(train.train)
 app.command()(predict.predict)
 app.command()(audit.audit)
 app.command()(curve.curve)
+app.command()(advise.advise)
 app.add_typer(budget.app, name="budget")
 
 

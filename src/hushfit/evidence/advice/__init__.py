@@ -1,0 +1,1 @@
+"""From a threat model to the smallest set of techniques that meets it."""
