@@ -6,13 +6,14 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-from hushfit.errors import InputError
+from hushfit.errors import InputError, VerificationError
 
 RELEASE, INTERNAL = "release", "internal"
+LABEL, WEIGHTS, STATEMENT = "label.json", "model.safetensors", "statement.dsse.json"
 FAILED = "FAILED.txt"  # In the internal folder of a run whose audit contradicts its label.
 
 
@@ -55,7 +56,7 @@ class Destination:
             cleanup.callback(self._discard)
             self.check()
             for leftover in self._draft.iterdir():
-                shutil.rmtree(leftover)
+                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -63,16 +64,20 @@ class Destination:
         self._cleanup.close()
 
     def publish(self, release: Mapping[str, bytes], internal: Mapping[str, bytes]) -> Path:
+        halves = ((RELEASE, release), (INTERNAL, internal))
+        return self.publish_files({f"{half}/{name}": files[name] for half, files in halves for name in files})
+
+    def publish_files(self, files: Mapping[str, bytes]) -> Path:
         """Writes the run and returns where it is: beside the destination, if something took that meanwhile."""
+        folders = sorted({folder for name in files for folder in Path(name).parents})
         try:
-            for name, files, mode in ((RELEASE, release, 0o777), (INTERNAL, internal, 0o700)):
-                folder = self._draft / name
-                folder.mkdir(mode)
-                for file_name, content in files.items():
-                    (folder / file_name).write_bytes(content)
-                    _sync(folder / file_name)
-                _sync(folder)
-            _sync(self._draft)
+            for folder in folders[1:]:
+                (self._draft / folder).mkdir(mode_of(folder.as_posix(), 0o777))
+            for name, content in files.items():
+                (self._draft / name).touch(mode_of(name, 0o666), exist_ok=False)
+                (self._draft / name).write_bytes(content)
+            for each in (*files, *folders):
+                _sync(self._draft / each)
             try:
                 self._draft.rename(self._target)
             except OSError:
@@ -91,13 +96,61 @@ class Destination:
         return InputError(f"Can't write a run to {self.path}: {error.strerror}. Choose another --out, or free space.")
 
 
+def mode_of(name: str, widest: int) -> int:
+    """The rights of a file or folder in a run. All but the release is for its owner alone."""
+    return widest if name.partition("/")[0] == RELEASE else widest & 0o700
+
+
 def find_release(path: str | os.PathLike[str]) -> Path:
     """The release folder of a run, given either of the two."""
     folder = Path(path).expanduser()
-    for candidate in (folder / RELEASE, folder):
-        if (candidate / "label.json").is_file():
+    # The outer folder comes first, or a good copy tucked inside a changed release would be checked in its place.
+    for candidate in (folder, folder / RELEASE):
+        if any(os.path.lexists(candidate / name) for name in (LABEL, WEIGHTS, STATEMENT)):
             return candidate
-    raise InputError(f"{folder} is not a run: it has no {RELEASE}/label.json. Give the folder that --out named.")
+    raise InputError(
+        f"{folder} is not a run: it has no {RELEASE}/{LABEL}. Give the folder that --out named, or unseal it first."
+    )
+
+
+def internal_beside(release: Path) -> Path:
+    return release.resolve().parent / INTERNAL
+
+
+def check_not_failed(release: Path) -> None:
+    # The internal folder may be someone else's to open, and then says nothing.
+    if os.access(mark := internal_beside(release) / FAILED, os.F_OK):
+        raise failed_audit(mark)
+
+
+def failed_audit(evidence: object) -> VerificationError:
+    return VerificationError(f"This run failed its audit, so its label can't be trusted. See {evidence}.")
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """The name of all that is under a folder, other than folders with something in them. Links aren't followed."""
+    waiting = [folder]
+    while waiting:
+        path = waiting.pop()
+        try:
+            inside = path.is_dir() and (path == folder or not path.is_symlink()) and sorted(path.iterdir())
+        except OSError as error:
+            raise InputError(f"Can't list {str(path)!r}: {error.strerror}. Check its rights.") from None
+        if inside:
+            waiting += reversed(inside)
+        elif path != folder:
+            yield path.relative_to(folder).as_posix()
+
+
+@contextlib.contextmanager
+def locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
+    """Keeps those who add to an internal folder apart from each other, and from those who read all of it."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def check_new_file(path: Path) -> None:
@@ -107,11 +160,15 @@ def check_new_file(path: Path) -> None:
 
 def create_file(path: Path, content: bytes) -> None:
     check_new_file(path)
-    replace_file(path, content)
+    _write(path, content, new=True)
 
 
 def replace_file(path: Path, content: bytes) -> None:
     """Writes a file for its owner alone. A crash leaves the old file or the new one."""
+    _write(path, content, new=False)
+
+
+def _write(path: Path, content: bytes, *, new: bool) -> None:
     path = path.expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -120,9 +177,12 @@ def replace_file(path: Path, content: bytes) -> None:
                 draft.write(content)
                 draft.flush()
                 os.fsync(draft.fileno())
+                if new:  # Claims the name, which something else may have taken during the writing.
+                    path.touch(0o600, exist_ok=False)
                 Path(draft.name).replace(path)
             finally:
                 Path(draft.name).unlink(missing_ok=True)
+        _sync(path.parent)
     except OSError as error:
         raise InputError(f"Can't write {path}: {error.strerror}. Choose another place, or free space.") from None
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -11,7 +13,20 @@ from pydantic import TypeAdapter
 from hushfit.errors import InputError
 from hushfit.evidence import accounting, pages
 from hushfit.evidence.label import Label, read_label
-from hushfit.io.run_folder import FAILED, INTERNAL, find_release, replace_file
+from hushfit.evidence.statement import digests_of
+from hushfit.evidence.statement_envelope import sign
+from hushfit.evidence.statement_files import SIGNED_INTERNAL, Files, Release, check_internal
+from hushfit.io.run_folder import (
+    FAILED,
+    INTERNAL,
+    LABEL,
+    STATEMENT,
+    find_release,
+    internal_beside,
+    locked,
+    replace_file,
+)
+from hushfit.io.signing import own_key, private_key
 from hushfit.ledger import Charge
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.findings import FORMAT as AUDIT_FORMAT
@@ -33,17 +48,24 @@ class RunRecord:
 def internal_files(
     label: Label, schema: Schema | None, record: RunRecord, points: Sequence[accounting.Point], audit: Audit | None
 ) -> dict[str, bytes]:
-    """The files that follow from these facts. If the audit failed, the first is the mark that says so."""
+    """The files that follow from these facts, with the mark that says so if the audit failed."""
     files = {}
     if audit is not None:
         if audit.failed:
-            files[FAILED] = "\n".join(
-                ["The audit contradicts this run's label. Don't release it.", *audit["failures"], ""]
-            )
+            files[FAILED] = _mark_of(audit)
         files["audit.json"] = json.dumps(audit.document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
     document = audit.document if audit else None
     files["report.html"] = pages.report(label, schema, record.charge, points, warnings=record.warnings, audit=document)
     return {name: text.encode() for name, text in files.items()}
+
+
+def signed_digests(files: Mapping[str, bytes]) -> dict[str, str]:
+    """The mark of failure is left out, so that it can always be written. The statement lists the failures itself."""
+    return digests_of({name: content for name, content in files.items() if name != FAILED})
+
+
+def _mark_of(audit: Audit) -> str:
+    return "\n".join(["The audit contradicts this run's label. Don't release it.", *audit["failures"], ""])
 
 
 def record_to_json(record: RunRecord) -> bytes:
@@ -54,29 +76,62 @@ class SavedRun:
     """A whole run folder. Only its internal half is ever changed."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        release = find_release(path)
-        self.internal = release.resolve().parent / INTERNAL
-        self.label = read_label(release / "label.json")
+        self.release = release = find_release(path)
+        self.internal = internal_beside(release)
+        self.label = read_label(release / LABEL)
         self.schema = read_schema(release / "schema.json") if self.label.model == "table" else None
         if not (self.internal / "run.json").is_file():
             raise InputError(f"{path} has no {INTERNAL} folder, where an audit's results belong. Give the whole run.")
         try:
             self.record = TypeAdapter(RunRecord).validate_python(self._read("run.json", FORMAT))
             self._points = accounting.from_csv((self.internal / "accounting.csv").read_text())
-            self._earlier_audit()
+            _ = self.audit
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"The files in {self.internal} are damaged. Restore them from a copy.") from None
 
+    @property
+    def audit(self) -> dict[str, Any] | None:
+        """`audit.json`, if the run has been audited."""
+        return self._read("audit.json", AUDIT_FORMAT) if (self.internal / "audit.json").exists() else None
+
     def add(self, findings: Findings) -> Audit:
-        audit = Audit.of(findings, self._earlier_audit(), self.label.mu)
-        for name, content in internal_files(self.label, self.schema, self.record, self._points, audit).items():
-            replace_file(self.internal / name, content)
+        """Adds to the audit and signs again, unless the run no longer matches its old signatures."""
+        # Whatever goes wrong below, a failure must not go unmarked.
+        if (audit := Audit.of(findings)).failed and not (self.internal / FAILED).exists():
+            replace_file(self.internal / FAILED, _mark_of(audit).encode())
+        with locked(self.internal):
+            before, facts = check_internal(self.internal, Release(Files(self.release)), [own_key()])
+            audit = Audit.of(findings, {**(self.audit or {}), "failures": facts.audit_failures}, self.label.mu)
+            files = internal_files(self.label, self.schema, self.record, self._points, audit)
+            key, changed = private_key(), signed_digests(files)
+
+            def resign(replacing: Mapping[str, str | None]) -> None:
+                renewed = facts.renewed(key, audit_failures=tuple(audit["failures"]), replacing=replacing)
+                replace_file(self.internal / STATEMENT, sign(before | changed, renewed, key))
+
+            resign({name: before.get(name) for name in changed})
+            for name, content in files.items():
+                replace_file(self.internal / name, content)
+            resign({})
         return audit
 
-    def _earlier_audit(self) -> Mapping[str, Any] | None:
-        return self._read("audit.json", AUDIT_FORMAT) if (self.internal / "audit.json").exists() else None
+    def put(self, name: str, content: bytes) -> Path:
+        """Writes or replaces a further internal file, which no statement covers."""
+        if name.casefold() in (FAILED.casefold(), STATEMENT, *SIGNED_INTERNAL):
+            raise InputError(f"{name} is part of the run's signed record. Choose another name.")
+        with locked(self.internal):
+            replace_file(self._path(name), content)
+        return self._path(name)
+
+    def get(self, name: str) -> bytes | None:
+        return Files(self.internal).read(name) if self._path(name).exists() else None
+
+    def _path(self, name: str) -> Path:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise InputError(f"{name!r} can't name an internal file. Use letters, digits, dots and dashes.")
+        return self.internal / name
 
     def _read(self, name: str, version: int) -> Any:
         document = json.loads((self.internal / name).read_bytes())

@@ -8,20 +8,27 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from hushfit.errors import PolicyError
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from hushfit.errors import InputError, PolicyError
 from hushfit.evidence import accounting, pages
 from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon
-from hushfit.io.run_folder import Destination
+from hushfit.evidence.statement import InternalFacts, commitment_to, digest_of, participant, sign_release
+from hushfit.evidence.statement_envelope import sign
+from hushfit.io.run_folder import LABEL, STATEMENT, WEIGHTS, Destination
+from hushfit.io.signing import private_key
 from hushfit.io.text import fold_name
 from hushfit.ledger import Charge, Quote, Request
 from hushfit.privacy.plan import Plan
 from hushfit.tables.schema import Schema
 from hushfit.workflows.findings import Audit
-from hushfit.workflows.internal import RunRecord, internal_files, record_to_json
+from hushfit.workflows.internal import RunRecord, internal_files, record_to_json, signed_digests
 from hushfit.workflows.journal import Journal
 
 
 def new_run_id() -> str:
+    """Every run starts here, so a signing key that can't be had stops it before it is charged."""
+    private_key()
     return f"{datetime.datetime.now(datetime.UTC):%Y%m%d}-{secrets.token_hex(5)}"
 
 
@@ -99,18 +106,37 @@ class Draft:
 
     def publish(self, destination: Destination) -> None:
         points = accounting.accounting_of(self.label, self.plan)
-        release = {"label.json": self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
+        key, salt, entry_hash = self._signing_key(), secrets.token_hex(32), self.charge.entry_hash
+        texts = {LABEL: self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
         if self.schema is not None:
-            release["schema.json"] = self.schema.to_json()
+            texts["schema.json"] = self.schema.to_json()
+        release = {WEIGHTS: self.weights, **_encoded(texts)}
+        release[STATEMENT] = sign_release(release, self.label, commitment_to(entry_hash, salt), key)
+
         record = RunRecord(self.charge, list(self.warnings), self.data_digest)
         internal = internal_files(self.label, self.schema, record, points, self.audit)
         internal |= _encoded({"accounting.csv": accounting.to_csv(points), "run.log": self.journal.text()})
-        wanted = destination.path
-        destination.publish(
-            {"model.safetensors": self.weights, **_encoded(release)}, {**internal, "run.json": record_to_json(record)}
+        internal["run.json"] = record_to_json(record)
+        facts = InternalFacts(
+            participants=(participant(key),),
+            release_statement_sha256=digest_of(release[STATEMENT]),
+            data_digest=self.data_digest,
+            ledger_entry_hash=entry_hash,
+            salt=salt,
+            audit_failures=self.audit["failures"] if self.audit else (),
         )
+        internal[STATEMENT] = sign(signed_digests(internal), facts, key)
+        wanted = destination.path
+        destination.publish(release, internal)
         if destination.path != wanted:
             self.journal.note(f"Something else took {wanted} meanwhile, so the run is in {destination.path}.")
+
+    def _signing_key(self) -> Ed25519PrivateKey:
+        try:
+            return private_key()
+        except InputError as error:  # It was sound before the charge. The run is paid for, and mustn't be lost.
+            self.journal.note(f"{error} This run is signed with a one-off key instead, which nobody will trust.")
+            return Ed25519PrivateKey.generate()
 
 
 def cost_of(request: Request, quote: Quote) -> Cost:
