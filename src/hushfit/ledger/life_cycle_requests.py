@@ -1,0 +1,107 @@
+"""Recording erasure requests, and finding those that bind a table."""
+
+import json
+import os
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.io.home import home
+from hushfit.ledger import store
+from hushfit.ledger.accounts import Account
+from hushfit.ledger.fingerprints import Fingerprint
+from hushfit.ledger.ledger import Ledger, _existing
+from hushfit.ledger.life_cycle import charged_runs
+from hushfit.ledger.life_cycle_marks import Marks
+from hushfit.ledger.life_cycle_schema import erasure_requests
+from hushfit.ledger.recognition import Tie, recognise, remember, uncompared
+from hushfit.ledger.records import check_name
+from hushfit.ledger.sketch import Overlap
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A request that still blocks rows."""
+
+    budget_id: int
+    marks: Marks
+
+
+def standing_requests() -> list[Standing]:
+    """Those of all budgets, oldest first. Where there is no ledger yet, none is made."""
+    if not (os.environ.get("HUSHFIT_LEDGER") or (home() / "ledger.db").exists()):
+        return []
+    with Ledger.open() as ledger, ledger.transaction(write=False) as connection:
+        return _standing(connection)
+
+
+def check_key(standing: list[Standing], tied: set[int], key_id: str) -> None:
+    if any(request.budget_id in tied and request.marks.key_id != key_id for request in standing):
+        raise PolicyError(
+            "This budget has erasure requests that were recorded under another key, so those people can't be "
+            "recognised here. Copy keys/sketch.key from the HUSHFIT_HOME that recorded them. Nothing was charged."
+        )
+
+
+def tied_budgets(ledger: Ledger, fingerprint: Fingerprint | None, budget: str | None) -> set[int]:
+    """The named budget, and those that know the table's people.
+
+    Every table has a person number 17. So a match of serial IDs alone counts only when nothing else says whose the
+    table is, in which case a run on it would be charged to that budget too.
+    """
+    with ledger.transaction(write=False) as connection:
+        named = None if budget is None else store.account_named(connection, budget)
+        tied = {named.id} if named and named.id else set()
+        if fingerprint is None:
+            return tied
+        stored = uncompared(connection, fingerprint)
+    fingerprint.compare(stored)
+    with ledger.transaction(write=False) as connection:
+        by_any = recognise(connection, fingerprint)
+        fingerprint.overlaps |= {sketch.digest: Overlap.NONE for sketch in stored if sketch.view.kind == "serial unit"}
+        by_rows = recognise(connection, fingerprint)
+    return tied | by_rows.charged | by_rows.looked_at or set(by_any.charged | by_any.looked_at)
+
+
+def record(
+    ledger: Ledger, marks: Marks, people: int, fingerprint: Fingerprint, budget: str | None, distinct: bool
+) -> tuple[str, list[tuple[Account, dict[str, float]]]]:
+    """Files a request under each budget of the table. Returns its ID, and those budgets with their runs so far.
+
+    A table that no budget knows gets a provisional one, so that the request binds its first run.
+    """
+    if budget is not None:
+        check_name(budget)
+    tied = tied_budgets(ledger, None if distinct else fingerprint, budget)
+    request, time = secrets.token_hex(5), datetime.now(UTC).isoformat(timespec="seconds")
+    with ledger.transaction(write=True) as connection:
+        accounts = _accounts(connection, fingerprint, tied, budget)
+        check_key(_standing(connection), tied, marks.key_id)
+        # Sketches of IDs tie other tables of these people to the budget. Serial ones would tie strangers too.
+        fingerprint.sketches = tuple(sketch for sketch in fingerprint.sketches if sketch.view.kind != "serial unit")
+        remember(connection, fingerprint, accounts, Tie.LOOKED_AT)
+        filed = [(account, charged_runs(connection, account)) for account in accounts]
+        insert = erasure_requests.insert().values(request=request, time=time, people=people, marks=marks.to_json())
+        for account, runs in filed:
+            connection.execute(insert.values(budget_id=account.id, runs=json.dumps(list(runs))))
+            store.append_event(connection, account, "erase", {"request": request, "people": people})
+    return request, filed
+
+
+def _standing(connection: sa.Connection) -> list[Standing]:
+    query = erasure_requests.select().where(erasure_requests.c.marks.is_not(None)).order_by(erasure_requests.c.id)
+    return [Standing(row.budget_id, Marks.from_json(row.marks)) for row in connection.execute(query)]
+
+
+def _accounts(connection: sa.Connection, fingerprint: Fingerprint, tied: set[int], budget: str | None) -> list[Account]:
+    if budget is None and recognise(connection, fingerprint).has_foreign_sketches:
+        raise PolicyError(
+            "The ledger holds tables that were sketched under another key, so it can't tell whose this one is. "
+            "Copy keys/sketch.key from the HUSHFIT_HOME that made them, or name the budget with --budget."
+        )
+    if budget is not None and (tied or store.accounts(connection)):
+        _existing(connection, budget)  # A misspelt name would hide the runs that touched these people.
+    return store.accounts(connection, tied) or [store.save(connection, Account(name=budget))]

@@ -1,0 +1,35 @@
+"""Deleting what is kept about a data set's people, while its budget and its log stay."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from hushfit.ledger import store
+from hushfit.ledger.ledger import Ledger, _existing
+from hushfit.ledger.life_cycle import charged_runs
+from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
+from hushfit.ledger.schema import sketches, step_counts, ties
+
+
+def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[[str], None]) -> list[str]:
+    """Returns the budget's runs, after calling `delete_key` for each. It may be repeated."""
+    with ledger.transaction(write=True) as connection:
+        account = _existing(connection, budget)
+        is_sqlite = connection.dialect.name == "sqlite"
+        if is_sqlite:
+            connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
+        runs = list(charged_runs(connection, account))
+        for run in runs:
+            delete_key(run)
+            connection.execute(step_counts.delete().where(step_counts.c.run_id == run))
+        connection.execute(inventory.delete().where(inventory.c.budget_id == account.id))
+        connection.execute(erasure_requests.update().filter_by(budget_id=account.id).values(marks=None))
+        if with_sketches:
+            connection.execute(ties.delete().where(ties.c.budget_id == account.id))
+            connection.execute(sketches.delete().where(sketches.c.digest.not_in(sa.select(ties.c.digest))))
+        store.append_event(connection, account, "wipe", {"sketches": "deleted" if with_sketches else "kept"})
+        if is_sqlite:
+            # Earlier changes left old copies in the file's free space. VACUUM can't run inside a transaction.
+            connection.commit()
+            connection.exec_driver_sql("VACUUM")
+    return runs

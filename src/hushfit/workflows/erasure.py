@@ -1,0 +1,189 @@
+"""Erasing people from a table, and keeping them out of every later one."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io.cells import category_keys
+from hushfit.io.run_folder import check_new_file, create_file
+from hushfit.io.table import ReadOptions, Table, read_table
+from hushfit.io.terminal import say
+from hushfit.io.typed import objects_text
+from hushfit.ledger import Ledger, fingerprint
+from hushfit.ledger.accounts import Account
+from hushfit.ledger.life_cycle_marks import HashedRows, Marks, Mask
+from hushfit.ledger.life_cycle_requests import check_key, record, standing_requests, tied_budgets
+
+
+@dataclass(frozen=True)
+class TouchedRun:
+    run: str
+    epsilon: float
+    retrain_fits: bool
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """A budget's runs before the request. Each `retrain_fits` is for that run alone, and `all_fit` for all of them."""
+
+    budget: str
+    runs: tuple[TouchedRun, ...]
+    all_fit: bool
+    largest_epsilon: float
+
+
+@dataclass(frozen=True)
+class Erased:
+    """For the operator alone. `table` is what is left of a frame, and `out` where a file's remainder went."""
+
+    request: str
+    people: int
+    rows_removed: int
+    rows_left: int
+    out: str | None
+    budgets: tuple[Retraining, ...]
+    notes: tuple[str, ...]
+    table: Any = field(default=None, repr=False, compare=False)
+
+
+def erase(
+    data: Any,
+    column: str,
+    ids: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    budget: str | None = None,
+    distinct: bool = False,
+    **reading: Any,
+) -> Erased:
+    """Record a request to erase the people whose `column` holds one of `ids`, and block their rows from later runs.
+
+    A file is written to `out` without them, and a frame is returned without them. The ledger gets keyed hashes only.
+    If an ID matches no row, nothing is recorded or written.
+    """
+    is_file = isinstance(data, str | os.PathLike)
+    if is_file != (out is not None):
+        raise InputError("A file needs --out, for the table without them. A frame takes none: see the result's table.")
+    if distinct and budget is None:
+        raise InputError("--distinct needs --budget NAME.")
+    target = None if out is None else Path(out).expanduser()
+    if target is not None:
+        check_new_file(target)
+    options = ReadOptions(**reading)
+    table = read_table(data, options, expected_columns=[column])
+    id_column = table.column(column)
+    erased, people = _rows_of(table, id_column, ids)
+    marks, by_id_alone = HashedRows(table).marks(id_column, erased)
+    sketched = fingerprint(table, id_column)
+    notes = list(table.notes)
+    if by_id_alone:
+        notes.append(
+            f"{by_id_alone:,} of their rows can't be told from many other people's without {id_column!r}. "
+            "Keep that column in later tables, or those rows won't be blocked."
+        )
+    if target is not None:
+        from hushfit.io.rewriting import without_rows  # Every run imports this module, and few need the writers.
+
+        content, caveats = without_rows(Path(data), options, column, table, erased)
+        notes += caveats
+        create_file(target, content)
+    try:
+        with Ledger.open() as ledger:
+            request, filed = record(ledger, marks, people, sketched, budget, distinct)
+    except BaseException:
+        if target is not None:
+            target.unlink()  # It would look like a request that had been dealt with.
+        raise
+    return Erased(
+        request=request,
+        people=people,
+        rows_removed=int(erased.sum()),
+        rows_left=int((~erased).sum()),
+        out=None if target is None else str(target),
+        budgets=tuple(_retraining(account, runs) for account, runs in filed),
+        notes=tuple(notes),
+        table=None if is_file else _frame_without(data, erased),
+    )
+
+
+def without_erased(table: Table, budget: str | None = None, distinct: bool = False) -> Table:
+    """The table less the rows of erased people. `budget` and `distinct` are the run's.
+
+    Privacy claim: given the ledger, the header and the budgets that the table is tied to, a row's fate depends on
+    that row alone, so neighbouring tables stay neighbours. The ties are recognised from sketches, as the budget that
+    pays is. That rows were left out is told to the operator's terminal only.
+    """
+    requests = binding_requests(table, budget, distinct)
+    if not requests:
+        return table
+    rows, marks = requests
+    erased = rows.matching(marks)
+    if erased.all():
+        raise InputError("Every row of this table belongs to someone who was erased. Nothing was charged.")
+    if erased.any():
+        say("Some rows were left out, because their people were erased. Delete this copy of the table.")
+    return replace(table, cells=table.cells.filter(~erased))
+
+
+def binding_requests(
+    table: Table, budget: str | None, distinct: bool, *, even_if_absent: bool = False
+) -> tuple[HashedRows, list[Marks]] | None:
+    """The requests of the table's budgets, oldest first. None if there are none, or if none can cover any row."""
+    standing = standing_requests()
+    if not standing:
+        return None
+    rows = HashedRows(table)
+    foreign = any(request.marks.key_id != rows.key_id for request in standing)
+    if not (even_if_absent or foreign or rows.matching(request.marks for request in standing).any()):
+        return None
+    with Ledger.open() as ledger:
+        tied = tied_budgets(ledger, None if distinct else fingerprint(table, None), budget)
+    check_key(standing, tied, rows.key_id)
+    marks = [request.marks for request in standing if request.budget_id in tied]
+    return (rows, marks) if marks else None
+
+
+def _rows_of(table: Table, column: str, ids: Any) -> tuple[Mask, int]:
+    """Their rows, and how many people they are. No message quotes an ID."""
+    given = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
+    if not given:
+        raise InputError("Name the people to erase, with --id VALUE or --ids FILE.")
+    wanted, keys = category_keys(objects_text(given, "The list of IDs")), category_keys(table.cells[column])
+    unmatched = (~wanted.is_in(keys.implode()).fill_null(False)).arg_true() + 1
+    if len(unmatched):
+        places = ", ".join(map(str, unmatched[:10])) + (", ..." if len(unmatched) > 10 else "")
+        which = "the ID" if len(given) == 1 else f"{len(unmatched):,} of the {len(given):,} IDs (given in place {places})"
+        raise InputError(
+            f"No row's {column!r} matches {which}. Check the spelling, the column, and that this copy of the table "
+            "still holds them. Nothing was recorded or written."
+        )
+    erased = keys.is_in(wanted.implode()).fill_null(False).to_numpy()
+    if erased.all():
+        raise InputError(
+            "That is every row of the table. Give the whole table; or, to give up a data set, delete it and use "
+            "`hushfit erase --wipe`. Nothing was recorded or written."
+        )
+    return erased, wanted.n_unique()
+
+
+def _frame_without(frame: Any, erased: Mask) -> Any:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect().filter(~erased)
+    return frame.iloc[np.flatnonzero(~erased)]
+
+
+def _retraining(account: Account, runs: dict[str, float]) -> Retraining:
+    epsilons = list(runs.values())
+    after_others = replace(account, charges=(*account.charges, *map(account.cost, epsilons[1:])))
+    return Retraining(
+        budget=str(account.name),
+        runs=tuple(TouchedRun(run, epsilon, account.fits(epsilon)) for run, epsilon in runs.items()),
+        all_fit=not runs or after_others.fits(epsilons[0]),
+        largest_epsilon=account.remaining_epsilon,
+    )
