@@ -1,5 +1,4 @@
 import io
-import json
 import shutil
 from pathlib import Path
 
@@ -7,9 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 from clinic import clinic, train
+from signed_runs import forge
 
 import hushfit
-from hushfit import InputError
+from hushfit import InputError, VerificationError
 from hushfit.workflows.predict import to_csv
 
 # Written by the first release, from the invented clinic table. Never regenerate it: it stands for what users keep.
@@ -59,17 +59,18 @@ def test_classes_stay_text_in_a_spreadsheet():
     assert pl.read_csv(io.StringIO(written))["prediction"].to_list() == ["'=1+1", "'@x", "-1", "<=50K", 'a,"b']
 
 
-@pytest.mark.parametrize("name", ["label.json", "schema.json", "model.safetensors"])
+@pytest.mark.parametrize("name", ["label.json", "schema.json", "model.safetensors", "statement.dsse.json"])
 def test_a_damaged_run_is_refused(tmp_path, name):
     shutil.copytree(STORED / "release", tmp_path / "copy")
     assert hushfit.load(tmp_path / "copy").epsilon == 3
     (tmp_path / "copy" / name).write_bytes((STORED / "release" / name).read_bytes()[:-20])
-    with pytest.raises(InputError):
+    with pytest.raises(VerificationError, match=name):
         hushfit.load(tmp_path / "copy")
 
 
 def test_a_run_from_a_later_release_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "label.json").write_text(json.dumps({"format": 99}))
+    shutil.copytree(STORED / "release", tmp_path, dirs_exist_ok=True)
+    forge(tmp_path, label=lambda label: label.update(format=99))
     with pytest.raises(InputError, match="Upgrade"):
         hushfit.load(tmp_path)
 

@@ -7,14 +7,16 @@ from typing import Annotated
 import typer
 
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
+from hushfit.cli.seal import IdentityOption
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its release folder alone.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, its release alone, or a sealed run.")],
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with the model's columns, in any order.")],
     date_order: Annotated[
         str | None, typer.Option("--date-order", metavar="ORDER", help="dmy or mdy, for dates like 01/02/2024.")
     ] = None,
+    identity: IdentityOption = None,
     encoding: EncodingOption = None,
     separator: SeparatorOption = None,
     header_line: HeaderLineOption = None,
@@ -25,8 +27,7 @@ def predict(
     from hushfit.workflows.predict import predict_table, to_csv
     from hushfit.workflows.run import load_table_run
 
-    predictions = predict_table(
-        load_table_run(run).model, data, ReadOptions(encoding, separator, header_line, sheet), date_order
-    )
+    model = load_table_run(run, identity=identity).model
+    predictions = predict_table(model, data, ReadOptions(encoding, separator, header_line, sheet), date_order)
     sys.stdout.buffer.write(to_csv(predictions).encode())
     sys.stdout.buffer.flush()

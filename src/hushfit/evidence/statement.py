@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import Field
 
 from hushfit.evidence.label import Label, PlanRecord
 from hushfit.evidence.statement_envelope import MAX_TEXT, FileName, Hex, Participant, Predicate, Text, sign
@@ -42,7 +43,7 @@ class InternalFacts(Predicate):
     ledger_entry_hash: str
     salt: Hex
     audit_failures: tuple[str, ...]
-    replacing: dict[FileName, Hex | None] = {}
+    replacing: dict[FileName, Hex | None] = Field(default_factory=dict)
 
     def renewed(self, key: Ed25519PrivateKey, **changes: object) -> Self:
         return self.model_copy(update={"participants": (participant(key),), **changes})

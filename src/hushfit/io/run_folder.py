@@ -69,7 +69,7 @@ class Destination:
 
     def publish_files(self, files: Mapping[str, bytes]) -> Path:
         """Writes the run and returns where it is: beside the destination, if something took that meanwhile."""
-        folders = sorted({folder for name in files for folder in Path(name).parents})
+        folders = sorted({folder for name in files for folder in Path(name).parents}, key=lambda each: each.parts)
         try:
             for folder in folders[1:]:
                 (self._draft / folder).mkdir(mode_of(folder.as_posix(), 0o777))

@@ -1,5 +1,6 @@
 """A finished run, from Python. Opening one and predicting with it needs no torch."""
 
+import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from hushfit.errors import InputError, VerificationError
-from hushfit.evidence.label import Label, read_label
-from hushfit.io.run_folder import FAILED, INTERNAL, Destination, find_release
+from hushfit.errors import InputError
+from hushfit.evidence.label import Label
+from hushfit.evidence.statement_files import Files, Release
+from hushfit.io.run_folder import WEIGHTS, Destination, check_not_failed, find_release
 from hushfit.io.table import ReadOptions
 from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.predict import predict_table, to_native
+from hushfit.workflows.sealing import sealed_release
 
 if TYPE_CHECKING:
     from hushfit.workflows.findings import Audit
@@ -78,8 +81,8 @@ class Run:
 class TorchRun:
     """The released weights of a PyTorch model, with their label."""
 
-    def __init__(self, label: Label, path: Path) -> None:
-        self.label, self.path, self.epsilon = label, path, label.epsilon
+    def __init__(self, release: Release, path: Path) -> None:
+        self.label, self.path, self.epsilon, self._release = release.label, path, release.label.epsilon, release
 
     def load_into(self, model: Any) -> Any:
         """Puts the weights into a model of the same design. Training it further counts this run in the new label."""
@@ -88,8 +91,8 @@ class TorchRun:
         from hushfit.workflows.weights import costs_of, load_state, remember_costs
 
         try:
-            state = safetensors.torch.load_file(find_release(self.path) / "model.safetensors")
-        except (OSError, SafetensorError):
+            state = safetensors.torch.load(self._release.read(WEIGHTS))
+        except SafetensorError:
             raise InputError(f"The weights in {self.path} are damaged. Copy the run again.") from None
         if not load_state(model, state):
             raise InputError(f"The weights in {self.path} don't fit this model. Build it as it was for training.")
@@ -99,32 +102,45 @@ class TorchRun:
         return model
 
 
-def load(path: str | os.PathLike[str]) -> Run | TorchRun:
-    """Open a run folder, or its `release/` alone."""
-    label = _passed_label(find_release(path))
-    return TorchRun(label, Path(path)) if label.model == "torch" else load_table_run(path)
+def load(path: str | os.PathLike[str], *, identity: str | os.PathLike[str] | None = None) -> Run | TorchRun:
+    """Open a run folder, its `release/` alone, or a sealed run. Files that don't match their statement are refused.
+
+    A sealed run is opened in memory, with the age `identity` file or this user's own. This doesn't say who signed the
+    run; `hushfit verify` does.
+    """
+    release = _open(path, identity, failed_too=False)
+    return TorchRun(release, Path(path)) if release.label.model == "torch" else _table_run(release, path)
 
 
-def _passed_label(release: Path) -> Label:
-    # The internal folder may be someone else's to open, and then says nothing.
-    if os.access(mark := release.resolve().parent / INTERNAL / FAILED, os.F_OK):
-        raise VerificationError(f"This run failed its audit, so its label can't be trusted. See {mark}.")
-    return read_label(release / "label.json")
-
-
-def load_table_run(path: str | os.PathLike[str], failed_too: bool = False) -> Run:
-    release = find_release(path)
-    label = read_label(release / "label.json") if failed_too else _passed_label(release)
-    if label.model != "table":
+def load_table_run(
+    path: str | os.PathLike[str], failed_too: bool = False, identity: str | os.PathLike[str] | None = None
+) -> Run:
+    release = _open(path, identity, failed_too)
+    if release.label.model != "table":
         raise InputError(f"{path} holds a PyTorch model, not a table's. Use `hushfit.load(...).load_into(model)`.")
-    schema = read_schema(release / "schema.json")
-    damaged = InputError(f"The model in {release} is damaged, or doesn't belong with its schema. Copy the run again.")
-    if schema.task is None or any(column.shares is None for column in schema.columns if column.kind != "dropped"):
-        raise damaged
+    return _table_run(release, path)
+
+
+def _open(path: str | os.PathLike[str], identity: str | os.PathLike[str] | None, failed_too: bool) -> Release:
+    if (file := Path(path).expanduser()).is_file():
+        return Release(sealed_release(file, identity, failed_too=failed_too))
+    folder = find_release(path)
+    if not failed_too:
+        check_not_failed(folder)
+    return Release(Files(folder.absolute()))
+
+
+def _table_run(release: Release, path: str | os.PathLike[str]) -> Run:
+    damaged = InputError(f"The model in {path} is damaged, or doesn't belong with its schema. Copy the run again.")
     try:
-        model = TableModel(schema, **safetensors.numpy.load((release / "model.safetensors").read_bytes()))
-    except (OSError, SafetensorError, TypeError, KeyError):
+        schema = read_schema(dict(json.loads(release.read("schema.json"))))
+        if schema.task is None or any(column.shares is None for column in schema.columns if column.kind != "dropped"):
+            raise damaged
+        model = TableModel(schema, **safetensors.numpy.load(release.read(WEIGHTS)))
+    except InputError:
+        raise
+    except (SafetensorError, ValueError, TypeError, KeyError, RecursionError):
         raise damaged from None
     if not model.fits_schema():
         raise damaged
-    return Run(label, model, path=Path(path))
+    return Run(release.label, model, path=Path(path))

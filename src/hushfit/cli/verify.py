@@ -1,0 +1,70 @@
+"""`hushfit verify`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushfit.cli.console import out, print_json
+from hushfit.cli.options import JsonOption, option
+from hushfit.errors import VerificationError
+
+if TYPE_CHECKING:
+    from hushfit.evidence.statement_envelope import Participant
+    from hushfit.workflows.verify import Verified
+
+
+def verify(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its release folder alone.")],
+    keys: Annotated[
+        list[Path] | None,
+        option("--key", "FILE", "A public key that you trust. May be repeated; one must have signed."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a run's signature, its files and its ε. Works offline and changes nothing."""
+    from hushfit.workflows.verify import verify_run
+
+    try:
+        verified = verify_run(run, keys or ())
+    except VerificationError as error:
+        if as_json:
+            print_json({"verified": False, "error": str(error)})
+        raise
+    if as_json:
+        people = {
+            "participants": [_described(each) for each in verified.participants],
+            "internal_signer": verified.internal_signer and _described(verified.internal_signer),
+        }
+        print_json({"verified": True, **asdict(verified), **people})
+    else:
+        out("\n".join(_lines(verified, bool(keys))))
+
+
+def _described(participant: "Participant") -> dict[str, str]:
+    return participant.model_dump() | {"fingerprint": participant.key.fingerprint}
+
+
+def _lines(verified: "Verified", keys_given: bool) -> list[str]:
+    trust = "trusted: you gave it with --key" if keys_given else "trusted: it is your own"
+    lines = [
+        f"Run {verified.run} passes{'' if verified.trusted else ', but its signer is unknown'}.",
+        f"Signer:    calls themselves {verified.signer!r}; key {verified.fingerprint}",
+        f"Key:       {trust}"
+        if verified.trusted
+        else "Key:       NOT TRUSTED. Anyone could have signed this run, under any name. "
+        "Get the author's `hushfit key` from them, and give it with --key.",
+        f"Files:     {len(verified.files)} unchanged, none added or removed",
+        f"Guarantee: ε = {verified.epsilon:g}, δ = {verified.delta:g} per {verified.unit!r}, recomputed from the plan",
+        f"Made with: Hushfit {verified.versions.get('hushfit')}, source {verified.source_sha256[:16]}",
+    ]
+    if others := verified.participants[1:]:
+        lines.append(f"Also named by the signer: {', '.join(map(str, others))}")
+    if not verified.internal_checked:
+        return [*lines, "Internal:  not here or not yours to read, so the audit and the ledger entry weren't checked"]
+    audit = "no audit contradicts the label" if verified.audited else "not audited"
+    lines.append(f"Internal:  signed by {verified.internal_signer}; matches the ledger commitment; {audit}")
+    if verified.unsigned:
+        lines.append(f"Unsigned in internal/: {', '.join(map(repr, verified.unsigned))}")
+    return lines

@@ -1,0 +1,68 @@
+"""Reading and writing a run's statements by hand, from the DSSE and in-toto specifications and without Hushfit."""
+
+import base64
+import hashlib
+import json
+
+import pytest
+import typer
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from hushfit import HushfitError
+from hushfit.cli import key, predict, seal, verify
+
+STATEMENT = "statement.dsse.json"
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+
+
+def pae(payload):
+    return f"DSSEv1 {len(PAYLOAD_TYPE)} {PAYLOAD_TYPE} {len(payload)} ".encode() + payload
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def statement_in(folder):
+    return json.loads(base64.b64decode(json.loads((folder / STATEMENT).read_text())["payload"]))
+
+
+def forge(folder, label=None, statement=None, text=lambda payload: payload, private_key=None):
+    """Changes a folder's label or statement and signs it again, by default with a stranger's key."""
+    document, private_key = statement_in(folder), private_key or Ed25519PrivateKey.generate()
+    public = private_key.public_key().public_bytes_raw()
+    document["predicate"]["participants"][0]["public_key"] = public.hex()
+    if label:
+        label(changed := json.loads((folder / "label.json").read_text()))
+        (folder / "label.json").write_text(json.dumps(changed))
+        document["predicate"]["plan"] = changed["plan"]
+    for subject in document["subject"]:
+        subject["digest"]["sha256"] = sha256(folder / subject["name"])
+    if statement:
+        statement(document)
+    payload = text(json.dumps(document)).encode()
+    signature = base64.b64encode(private_key.sign(pae(payload))).decode()
+    envelope = {
+        "payload": base64.b64encode(payload).decode(),
+        "payloadType": PAYLOAD_TYPE,
+        "signatures": [{"keyid": hashlib.sha256(public).hexdigest()[:32], "sig": signature}],
+    }
+    (folder / STATEMENT).write_text(json.dumps(envelope, indent=1) + "\n")
+
+
+@pytest.fixture
+def command(capfd):
+    """Runs a command, and returns its exit status, its output, and its messages."""
+    app = typer.Typer()
+    for function in (key.key, predict.predict, seal.seal, seal.unseal, verify.verify):
+        app.command()(function)
+
+    def run(*words):
+        capfd.readouterr()
+        try:
+            app([str(word) for word in words], standalone_mode=False)
+        except HushfitError as error:
+            return error.exit_status, capfd.readouterr().out, str(error)
+        return 0, *capfd.readouterr()
+
+    return run
