@@ -7,8 +7,9 @@ from clinic import clinic, train
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
-from hushfit.tables.encoding import encode
+from hushfit.tables.encoding import encode, outcomes_of
 from hushfit.tables.network import Network
+from hushfit.tables.twin import train_twin
 
 
 def test_probabilities_are_calibrated_on_imbalanced_data():
@@ -64,3 +65,13 @@ def test_the_released_model_scores_as_the_trained_network_does():
     before = network(*network.features(places)).detach().numpy()
     network.refocus()
     assert np.allclose(network.released().scores(places), before, atol=1e-3)
+
+
+def test_the_twin_of_a_small_wide_table_does_not_overfit():
+    rng = np.random.default_rng(0)
+    table, chance = clinic(5000)
+    table = table.with_columns(**{f"noise {index}": rng.normal(size=5000).round(2) for index in range(8)})
+    schema, cells = train(table, "readmitted", epsilon=3).schema, table.cast(pl.String)
+    places, targets = encode(cells, schema), outcomes_of(cells, schema)[:, None]
+    scores = train_twin(schema, places[:800], targets[:800]).released().scores(places[800:])[:, 0]
+    assert roc_auc_score(targets[800:, 0], scores) > roc_auc_score(targets[800:, 0], chance[800:]) - 0.045

@@ -1,3 +1,4 @@
+import copy
 import json
 import sys
 
@@ -43,7 +44,7 @@ def test_train_audits_by_default_and_a_deeper_audit_changes_only_the_internal_fo
     with pytest.raises(InputError, match="isn't the table"):
         hushfit.audit_run(tmp_path / "a", TABLE[1:])
     deeper = hushfit.audit_run(tmp_path / "a", TABLE.reverse(), sensitive="WARD", references=2, canaries=1000)
-    assert list(deeper["attribute"]) == ["ward"] and looks() == [(2, 1)]
+    assert list(deeper["attribute"]) == ["sex", "ward"] and looks() == [(2, 1)]
     assert release_bytes(tmp_path / "a/release") == release
     assert np.array_equal(
         splits[0].source[~splits[0].trained_on], np.sort(3999 - splits[1].source[~splits[1].trained_on])
@@ -74,6 +75,17 @@ def test_a_sabotaged_run_exits_with_4_and_is_marked(too_little_noise, tmp_path, 
         hushfit.load(tmp_path / "a/release")
 
 
+def test_a_run_whose_own_plan_had_too_little_noise_is_failed(monkeypatch):
+    def quieter(plan):
+        object.__setattr__(plan := copy.copy(plan), "noise_multiplier", plan.noise_multiplier / 2)
+        return step.NoisyStep(plan)
+
+    monkeypatch.setattr("hushfit.tables.descent.NoisyStep", quieter)
+    monkeypatch.setattr("hushfit.workflows.table_audit._LEAST_UNITS", 10**9)
+    with pytest.raises(VerificationError, match="less noise"):
+        hushfit.train(TABLE, "readmitted")
+
+
 def test_a_sabotaged_pytorch_run_is_marked(too_little_noise, tmp_path):
     list(run := training())
     with pytest.raises(VerificationError):
@@ -89,6 +101,10 @@ def test_a_pytorch_models_audit_joins_its_report_with_pictures(tmp_path, browser
     run.save(tmp_path / "a")
     audit = hushfit.audit_model(model, (images[:900], labels[:900]), (images[900:], labels[900:]), run=tmp_path / "a")
     assert {"membership", "empirical_epsilon", "clipping", "inversion", "gradient_leakage"} <= audit.document.keys()
+    with pytest.raises(InputError, match="isn't the one"):
+        hushfit.audit_model(
+            nn.Sequential(nn.Flatten(), nn.Linear(64, 2)), (images, labels), (images, labels), run=tmp_path / "a"
+        )
     page = browser.new_page()
     page.goto((tmp_path / "a/internal/report.html").as_uri())
     widths = page.eval_on_selector_all("img.picture", "images => images.map(image => image.naturalWidth)")

@@ -36,7 +36,7 @@ def compare(model: TableModel, twin: TableModel, held_out: Rows, columns: list[i
         return Finding(
             "No group had enough held-out people to measure it by itself.", {"measure": measure, "groups": []}
         )
-    worst = max(lines, key=lambda line: line["low"]) if regression else min(lines, key=lambda line: line["high"])
+    worst = (max if regression else min)(lines, key=lambda line: line["value"])
     style = ",.4g" if regression else ".1%"
     its_own, overall, baseline = (
         format(each, style) for each in (worst["value"], results[0].mean(), worst["baseline"])

@@ -12,6 +12,7 @@ TESTS = {
     "gradient_leakage": "Gradient leakage",
     "memorised_text": "Memorised text",
 }
+_CAN_FAIL = ("membership", "empirical_epsilon", "clipping", "attribute")
 _ALSO = {"subgroups": "Quality by subgroup", "minimisation": "Data minimisation"}
 _MODELS = {"private": "", "model": "", "baseline": "unprotected twin", "forest": "ordinary random forest"}
 
@@ -38,8 +39,16 @@ def untested(audit: Document) -> list[str]:
 def headline(audit: Document) -> str:
     if audit["failed"]:
         return "The evidence contradicts the label."
-    tried = len(TESTS) - len(untested(audit))
-    return f"None of {tried} tests contradicts ε. That is evidence, not proof."
+    tried = sum(test in audit and _is_trusted(audit[test]) for test in _CAN_FAIL)
+    if not tried:
+        return "No test that could contradict ε has been run."
+    return f"{tried} test{'s' * (tried > 1)} could have contradicted ε, and none did. That is evidence, not proof."
+
+
+def _is_trusted(node: Document) -> bool:
+    if isinstance(node.get("verdict"), str):
+        return bool(node.get("split", {}).get("alike", True))
+    return any(_is_trusted(child) for child in node.values())
 
 
 def rate(estimate: Mapping[str, float | None] | None) -> str:

@@ -52,8 +52,8 @@ def engine_for(network: Network, feed: TableFeed) -> Engine:
 
 def descend(
     network: Network, places: Places, targets: Floats, units: Units, plan: Plan, on_step: Callable[[], None]
-) -> None:
-    """Trains `network` in place on the rows of `units`, at the cost of `plan.allowance`.
+) -> Plan:
+    """Trains `network` in place on the rows of `units`, at the cost of `plan.allowance`. Returns the plan that ran.
 
     All that is done between the engine's steps (the learning rate, refocusing, decay, averaging) reads only noisy
     gradients.
@@ -79,6 +79,7 @@ def descend(
                 averages[name] += parameter.detach() / len(averaged_steps)
         on_step()
     network.load_state_dict(averages, strict=False)
+    return noisy_step.plan
 
 
 def _learning_rate(network: Network, plan: Plan, strength: float) -> float:

@@ -75,7 +75,7 @@ def fit(
     for_calibration = training_purse.take(_calibration_share(schema, training_count, allowance), "calibration")
     plan = plan_for(training_purse.take_rest("training"), training_count)
     network = Network(schema, training_count * allowance.mu, prior_scores(schema))
-    descend(network, places, targets, training, plan, lambda: on_step(plan.steps))
+    ran = descend(network, places, targets, training, plan, lambda: on_step(plan.steps))
     model = network.released()
 
     seen = Part(training, model.scores(places[training.rows]), targets[training.rows], training_count)
@@ -83,7 +83,7 @@ def fit(
     model = calibrate(model, seen, for_calibration, unseen, held_out_purse.take(_SLOPE_SHARE, "calibration"))
     unseen = replace(unseen, scores=model.scores(places[held_out.rows]))
     metrics = measure(model, unseen, held_out_purse.take_rest("metrics"))
-    return Fit(model, metrics, plan, CLIP[schema.task.kind], training_purse.taken, held_out_purse.taken)
+    return Fit(model, metrics, ran, CLIP[schema.task.kind], training_purse.taken, held_out_purse.taken)
 
 
 def _calibration_share(schema: Schema, count: float, allowance: Allowance) -> float:

@@ -23,7 +23,10 @@ def train_twin(schema: Schema, places: Places, targets: Floats) -> Network:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
     for batch in torch.from_numpy(generator.integers(len(rows), size=(_STEPS, _BATCH))):
         optimiser.zero_grad()
-        network.losses((data[0][batch], data[1][batch], data[2][batch])).mean().backward()
+        # The penalty stands for the private model's decay. Without it a small table's twin is the worse model.
+        penalty = (network.additive.square().sum() / 12 + network.factors.square().sum() * 1.5) / len(rows)
+        loss = network.losses((data[0][batch], data[1][batch], data[2][batch])).mean()
+        (loss + penalty * (3 if network.kind == "regression" else 1)).backward()
         optimiser.step()
         schedule.step()
     return network

@@ -26,10 +26,10 @@ class Audit:
 
     @classmethod
     def of(cls, findings: Findings, earlier: Mapping[str, Any] | None = None, mu: float | None = None) -> "Audit":
-        """Later findings replace earlier ones of the same test, but a failure is never forgotten."""
+        """Later findings replace earlier ones of the same test and model, but a failure is never forgotten."""
         earlier = earlier or {}
         reasons = [finding.verdict for finding in _leaves(findings) if finding.contradicts]
-        document = {**earlier, "format": FORMAT, "time": now(), **encoded(findings)}
+        document = _merged(earlier, encoded(findings)) | {"format": FORMAT, "time": now()}
         document["failures"] = list(dict.fromkeys([*earlier.get("failures", ()), *reasons]))
         document["failed"], document["mu"] = bool(document["failures"]), mu
         # Of several bounds, the largest would be wrong more often than 5%, so one test speaks for the audit.
@@ -70,6 +70,12 @@ def record_look(action: str, run_id: str, budget: str) -> None:
 
 def record_audit_of(label: Label) -> None:
     record_look("audit", label.run, label.budget)
+
+
+def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(later.get("verdict"), str):
+        return dict(later)
+    return {**earlier, **{name: _merged(earlier.get(name, {}), node) for name, node in later.items()}}
 
 
 def _leaves(node: Any) -> Iterator[Finding]:

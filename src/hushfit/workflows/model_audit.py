@@ -7,8 +7,9 @@ from typing import Any
 
 from hushfit.audit.black_box import audit_predictions
 from hushfit.audit.findings import Claim
-from hushfit.errors import InputError
+from hushfit.errors import InputError, VerificationError
 from hushfit.evidence.label import Label
+from hushfit.io.run_folder import RELEASE
 from hushfit.ledger.records import check_name, check_terms
 from hushfit.privacy.gdp import DEFAULT_DELTA, mu_for
 from hushfit.workflows.findings import Audit, Findings, record_look
@@ -27,10 +28,11 @@ def audit_model(
     *,
     fit: Any = None,
     references: int = 16,
-    sensitive: str | int | None = None,
+    sensitive: str | int | Sequence[str | int] | None = None,
     units: tuple[Any, Any] | None = None,
     loss: Any = None,
     run: Run = None,
+    random_split: bool = False,
     epsilon: float | None = None,
     delta: float = DEFAULT_DELTA,
     budget: str | None = None,
@@ -39,7 +41,8 @@ def audit_model(
 
     `members` is the (X, y) that it was trained on, and `non_members` one from the same random split that it never
     saw. With `run`, the folder that the model was saved to, its label is the claim under test and the results join
-    its report. If they contradict that label, the run is marked as failed and `VerificationError` is raised.
+    its report. If they contradict that label, `VerificationError` is raised. The run is then marked as failed for
+    good only if you vouch for a `random_split`, since sides that merely differ look just like a leak.
     """
     saved = None if run is None else SavedRun(run)
     own = getattr(getattr(model, "run_", model), "label", None)
@@ -50,33 +53,57 @@ def audit_model(
             raise InputError("The run's label is the claim under test, so leave out `epsilon`.")
         check_terms(epsilon, delta, None)
         claim = Claim(epsilon, delta, mu_for(epsilon, delta))
+    if saved is not None and not _is_released_by(model, own, saved):
+        raise InputError(f"This model isn't the one that {run} released. Audit that one, or leave out `run`.")
+    if label and label.unit != "row" and units is None:
+        raise InputError(f"The run protects each {label.unit!r}, so give each row's person in `units`.")
     _record(label, budget)
 
-    options = {"fit": fit, "references": references, "sensitive": sensitive, "units": units, "claim": claim}
+    first, *others = list(sensitive) or [None] if isinstance(sensitive, list | tuple) else [sensitive]
+    options: dict[str, Any] = {"fit": fit, "references": references, "sensitive": first, "units": units, "claim": claim}
     found, name = audit_predictions(model, members, non_members, **options), "private" if claim else "model"
     findings: Findings = {"membership": {name: found["membership"]}}
     if "attribute" in found:
-        findings["attribute"] = {str(sensitive): {name: found["attribute"]}}
+        findings["attribute"] = {str(first): {name: found["attribute"]}}
+    for column in others:
+        found = audit_predictions(model, members, non_members, **options | {"references": 0, "sensitive": column})
+        findings["attribute"][str(column)] = {name: found["attribute"]}
     torch = sys.modules.get("torch")
     if torch and isinstance(model, torch.nn.Module) and torch.is_tensor(members[0]) and members[0].is_floating_point():
         findings |= _inside(model, members, non_members, loss, label, name)
+    if saved is not None and not random_split and (audit := Audit.of(findings)).failed:
+        raise VerificationError(
+            f"{' '.join(audit['failures'])} That contradicts the label, unless the two sides differ in time, place or "
+            "kind. If they come from one random split, pass random_split=True to mark the run as failed."
+        )
     return conclude(findings, saved, claim.mu if claim else None)
 
 
 def audit_text(
-    build: Any, tokenizer: Any, texts: Sequence[str], *, run: Run = None, budget: str | None = None, **options: Any
+    build: Any,
+    tokenizer: Any,
+    texts: Sequence[str],
+    *,
+    epsilon: float,
+    steps: int,
+    batch_size: int,
+    run: Run = None,
+    budget: str | None = None,
+    **options: Any,
 ) -> Audit:
     """Plant secrets in a copy of `texts`, train throw-away language models with and without DP, and look for them.
 
-    `build()` returns a new causal language model and its optimizer. `options` are `epsilon`, `steps` and
-    `batch_size`, and if you like `delta`, `clip`, `repeats`, `canaries` and `max_length`. No model is kept.
+    `build()` returns a new causal language model and its optimizer. `options` are
+    `delta`, `clip`, `repeats`, `canaries` and `max_length`. No model is kept.
     """
     from hushfit.audit import memorisation
 
     saved = None if run is None else SavedRun(run)
     _record(saved.label if saved else None, budget)
-    with Journal().progress("Training with and without privacy", 2 * options.get("steps", 0)) as advance:
-        finding = memorisation.attack(build, tokenizer, texts, on_step=advance, **options)
+    with Journal().progress("Training with and without privacy", 2 * steps) as advance:
+        finding = memorisation.attack(
+            build, tokenizer, texts, epsilon=epsilon, steps=steps, batch_size=batch_size, on_step=advance, **options
+        )
     return conclude({"memorised_text": finding}, saved, None)
 
 
@@ -89,6 +116,15 @@ def audit_secrets(
     saved = None if run is None else SavedRun(run)
     _record(saved.label if saved else None, budget)
     return conclude({"memorised_text": exposure.measure(model, tokenizer, secrets, prefix=prefix)}, saved, None)
+
+
+def _is_released_by(model: Any, own_label: Any, saved: SavedRun) -> bool:
+    if saved.label.model == "table" or not hasattr(model, "state_dict"):
+        return isinstance(own_label, Label) and own_label.run == saved.label.run
+    from safetensors.torch import load_file
+
+    state, released = model.state_dict(), load_file(saved.internal.parent / RELEASE / "model.safetensors")
+    return all(name in state and state[name].cpu().to(value.dtype).equal(value) for name, value in released.items())
 
 
 def _record(label: Label | None, budget: str | None) -> None:

@@ -28,6 +28,7 @@ from hushfit.training.team import Team
 from hushfit.workflows import torch_job
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.release import Draft, cost_of, label_epsilon
+from hushfit.workflows.step_audit import audit_saved_step
 from hushfit.workflows.weights import Weights, costs_of, remember_costs
 
 Build = Callable[[Mapping[str, Any]], Sequence[Any]]
@@ -51,10 +52,14 @@ class SearchResult:
     best: Trial
     trials: list[Trial]
     _draft: Draft = field(repr=False)
+    _engine: Engine = field(repr=False)
 
-    def save(self, out: str | os.PathLike[str]) -> Path:
+    def save(self, out: str | os.PathLike[str], *, audit: bool = True) -> Path:
+        """Writes the run folder and audits the training step, as `Training.save` does."""
         with Destination(out) as destination:
             self._draft.publish(destination)
+        if audit:
+            audit_saved_step(self._engine, destination.path)
         return destination.path
 
 
@@ -188,7 +193,7 @@ class Search:
         )
         remember_costs(engine.model, [*self._reused, cost_of(self._request, charge)])
         draft = Draft(label, None, tensors_to_bytes(weights.state()), charge, plan, journal)
-        self._result = SearchResult(engine.model, best, trials, draft)
+        self._result = SearchResult(engine.model, best, trials, draft, engine)
         return self._result
 
     def _prepare(self, candidate: Mapping[str, Any]) -> tuple[Engine, torch_job.Length, Sequence[Any]]:

@@ -1,5 +1,8 @@
 """The tests of the training step itself, which every kind of run gets."""
 
+from dataclasses import replace
+from pathlib import Path
+
 from hushfit.audit import canaries, clipping
 from hushfit.audit.findings import Claim
 from hushfit.evidence.label import Label
@@ -7,7 +10,8 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.units import Units
 from hushfit.training.engine import Engine
-from hushfit.workflows.findings import Findings
+from hushfit.workflows.findings import Findings, record_audit_of
+from hushfit.workflows.internal import SavedRun, conclude
 
 USUAL_CANARIES = 20_000
 
@@ -17,7 +21,15 @@ def audit_step(engine: Engine, units: Units, label: Label, canary_count: int = U
     record = label.plan
     allowance = Allowance(record.mu_squared, record.slack)
     plan = Plan(allowance, record.divisor / record.sampling_rate, record.sampling_rate, record.steps)
-    return {
-        "empirical_epsilon": canaries.attack(plan, Claim(label.epsilon, label.delta, label.mu), canary_count),
-        "clipping": clipping.attack(engine, units),
-    }
+    found = canaries.attack(plan, Claim(label.epsilon, label.delta, label.mu), canary_count)
+    # The canaries get the noise that the charge needs. That says nothing of a run which had less.
+    if not record.noise_multiplier >= 0.99 * plan.noise_multiplier:
+        found = replace(found, contradicts=True, verdict="The run added less noise than its ε requires.")
+    return {"empirical_epsilon": found, "clipping": clipping.attack(engine, units)}
+
+
+def audit_saved_step(engine: Engine, run: Path) -> None:
+    """Adds those tests to a saved run. Raises if they contradict its label."""
+    saved = SavedRun(run)
+    record_audit_of(saved.label)
+    conclude(audit_step(engine, engine.summer.source.units, saved.label), saved, saved.label.mu)

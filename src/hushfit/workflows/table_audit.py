@@ -13,6 +13,7 @@ from hushfit.audit.signals import log_likelihoods
 from hushfit.audit.table_membership import Attacker, forest_learner, twin_learner
 from hushfit.audit.table_rows import Rows, expectations, groups_of, quality, quality_name
 from hushfit.evidence.label import Label
+from hushfit.io.terminal import say
 from hushfit.privacy.units import Units
 from hushfit.tables.descent import TableFeed, engine_for
 from hushfit.tables.model import TableModel
@@ -44,7 +45,8 @@ def audit_table(
     """Exact and uncharged, so for the operator alone. `model` is left as it is, and no other model is kept."""
     schema, kind = model.schema, model.task.kind
     training, held_out = rows.where(rows.trained_on), rows.where(~rows.trained_on)
-    columns = sensitive_terms(model, sensitive)
+    named = sensitive_terms(model, sensitive) if sensitive else []
+    columns = named or sensitive_terms(model, ())
     with journal.progress("Auditing", 2 * depth.references + 5) as advance:
         network = train_twin(schema, training.places, training.targets)
         models = {"private": model, "baseline": network.released()}
@@ -53,9 +55,7 @@ def audit_table(
         feed = TableFeed(network, rows.places, rows.targets, Units.of_sizes(np.bincount(rows.owners)))
         findings = audit_step(engine_for(network, feed), feed.units, label, depth.canaries)
         if not model.terms or min(rows.members.sum(), (~rows.members).sum()) < _LEAST_UNITS:
-            journal.note(
-                "Only the training step was audited: the other attacks need more held-out units, and a column."
-            )
+            say("Only the training step was audited: the other attacks need more held-out units, and a column.")
             return findings
         protection = {"clip": label.plan.clip, "noise_multiplier": label.plan.noise_multiplier}
         # One row of each unit, so that a person with many doesn't count as many.
@@ -78,7 +78,7 @@ def audit_table(
             finding.figures.update(quality=scores[name], measure=quality_name(kind))
         findings["membership"] = found
 
-        guessable = [index for index in columns if not model.terms[index].ordered or sensitive][: len(sensitive) or 1]
+        guessable = [index for index in columns if not model.terms[index].ordered or named][: len(named) or 1]
         if guessable:
             findings["attribute"] = {
                 model.terms[index].column.name: {
@@ -86,6 +86,9 @@ def audit_table(
                 }
                 for index in guessable
             }
+        for name in sorted(set(sensitive) - {column.name for column in schema.features}):
+            dropped = Finding("The model doesn't use this column, so it couldn't be asked about it.", {})
+            findings.setdefault("attribute", {})[name] = {"private": dropped}
         advance()
         sides = first.places[first.trained_on], first.places[~first.trained_on]
         findings["inversion"] = {name: table_inversion.attack(each, *sides) for name, each in models.items()}

@@ -26,11 +26,9 @@ from hushfit.training.states import state_from_bytes, state_to_bytes, tensors_to
 from hushfit.training.step import NoisyStep
 from hushfit.training.team import Team
 from hushfit.workflows import torch_job
-from hushfit.workflows.findings import record_audit_of
-from hushfit.workflows.internal import SavedRun, conclude
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.release import Draft, cost_of, label_epsilon
-from hushfit.workflows.step_audit import audit_step
+from hushfit.workflows.step_audit import audit_saved_step
 from hushfit.workflows.step_permits import StepPermits
 from hushfit.workflows.weights import Weights, costs_of, costs_of_runs, load_state, remember_costs
 
@@ -236,8 +234,7 @@ class Training:
             with Destination(out) as destination:
                 Draft(label, None, weights, terms.charge, self.plan, self._journal, warnings).publish(destination)
             if audit:
-                record_audit_of(label)
-                conclude(audit_step(self._engine, self._units, label), SavedRun(destination.path), label.mu)
+                audit_saved_step(self._engine, destination.path)
             return str(destination.path)
 
         return Path(self._team.leader_does(write))
