@@ -7,15 +7,23 @@ from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, V
 
 if TYPE_CHECKING:
     from hushfit import training
+    from hushfit.privacy import local
+    from hushfit.workflows import stats
     from hushfit.workflows.advise import advise
+    from hushfit.workflows.assessment import report
     from hushfit.workflows.audit import audit_run
+    from hushfit.workflows.calculator import calculate
     from hushfit.workflows.curve import curve
+    from hushfit.workflows.erasure import erase
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
+    from hushfit.workflows.inventory import inventory, set_inventory, wipe
     from hushfit.workflows.model_audit import audit_model, audit_secrets, audit_text
     from hushfit.workflows.run import Run, load
+    from hushfit.workflows.sealing import seal, unseal
     from hushfit.workflows.search import Search
     from hushfit.workflows.train import explore, train
     from hushfit.workflows.training import Training
+    from hushfit.workflows.verify import verify_run
 
 __all__ = [
     "BudgetError",
@@ -33,14 +41,26 @@ __all__ = [
     "audit_run",
     "audit_secrets",
     "audit_text",
+    "calculate",
     "curve",
+    "erase",
     "explore",
+    "inventory",
     "load",
+    "local",
+    "report",
+    "seal",
+    "set_inventory",
+    "stats",
     "train",
     "training",
+    "unseal",
+    "verify_run",
+    "wipe",
 ]
 
 # Imported on first use, so that the command line starts at once and prediction needs no torch.
+_MODULES = {"local": "privacy.local", "stats": "workflows.stats", "training": "training"}
 _WORKFLOWS = {
     "PrivateClassifier": "estimators",
     "PrivateRegressor": "estimators",
@@ -52,18 +72,27 @@ _WORKFLOWS = {
     "audit_run": "audit",
     "audit_secrets": "model_audit",
     "audit_text": "model_audit",
+    "calculate": "calculator",
     "curve": "curve",
+    "erase": "erasure",
     "explore": "train",
+    "inventory": "inventory",
     "load": "run",
+    "report": "assessment",
+    "seal": "sealing",
+    "set_inventory": "inventory",
     "train": "train",
+    "unseal": "sealing",
+    "verify_run": "verify",
+    "wipe": "inventory",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _WORKFLOWS:
         return getattr(import_module(f"hushfit.workflows.{_WORKFLOWS[name]}"), name)
-    if name in __all__:
-        return import_module(f"hushfit.{name}")
+    if name in _MODULES:
+        return import_module(f"hushfit.{_MODULES[name]}")
     if name == "__version__":
         return import_module("importlib.metadata").version("hushfit")
     raise AttributeError(f"module 'hushfit' has no attribute {name!r}")

@@ -8,7 +8,23 @@ from typing import Annotated
 import typer
 
 import hushfit
-from hushfit.cli import advise, audit, budget, curve, inspect, predict, train
+from hushfit.cli import (
+    advise,
+    audit,
+    budget,
+    calculate,
+    curve,
+    erase,
+    inspect,
+    inventory,
+    key,
+    predict,
+    report,
+    seal,
+    stats,
+    train,
+    verify,
+)
 from hushfit.cli.console import out, say
 from hushfit.errors import HushfitError
 
@@ -20,13 +36,25 @@ app = typer.Typer(
     rich_markup_mode=None,
     add_completion=False,
 )
-app.command()(inspect.inspect)
-app.command()(train.train)
-app.command()(predict.predict)
-app.command()(audit.audit)
-app.command()(curve.curve)
-app.command()(advise.advise)
+for command in (
+    advise.advise,
+    inspect.inspect,
+    curve.curve,
+    train.train,
+    predict.predict,
+    audit.audit,
+    report.report,
+    verify.verify,
+    stats.stats,
+    calculate.calculate,
+    erase.erase,
+    seal.seal,
+    seal.unseal,
+    key.key,
+):
+    app.command()(command)
 app.add_typer(budget.app, name="budget")
+app.add_typer(inventory.app, name="inventory")
 
 
 def _show_version(asked: bool) -> None:
