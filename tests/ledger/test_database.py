@@ -14,7 +14,7 @@ from ledger.ledger_helpers import people, request, spend
 
 from hushfit.errors import InputError
 from hushfit.io.keys import secret
-from hushfit.ledger import Ledger, database, schema
+from hushfit.ledger import Ledger, database, life_cycle_schema, schema
 
 
 def sql(home, statement):
@@ -25,7 +25,7 @@ def sql(home, statement):
 def test_migrations_build_the_declared_tables(ledger, home):
     with sa.create_engine(f"sqlite:///{home}/ledger.db", poolclass=sa.NullPool).connect() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.REVISION_TABLE})
-        assert compare_metadata(context, schema.metadata) == []
+        assert compare_metadata(context, life_cycle_schema.metadata) == []
     config = Config()
     config.set_main_option("script_location", "hushfit.ledger:migrations")
     assert ScriptDirectory.from_config(config).get_heads() == [schema.REVISION]

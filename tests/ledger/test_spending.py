@@ -47,10 +47,10 @@ def test_a_run_at_exactly_the_cap_fits_and_uses_it_up(ledger, cap):
 
 @given(st.floats(0.05, 20), st.sampled_from([1e-10, 1e-6, 1e-2]), st.lists(st.floats(0.2, 0.9), min_size=1, max_size=5))
 def test_the_remaining_epsilon_is_the_largest_that_fits_and_keeps_the_cap(cap, delta, shares):
-    account = Account(cap_epsilon=cap, delta=delta)
+    account = Account().with_cap(cap, delta)
     for share in shares:
         if account.fits(share * cap):
-            account = Account(cap_epsilon=cap, delta=delta, charges=(*account.charges, account.cost(share * cap)))
+            account = account.charged(0, account.cost(share * cap))
     left = account.remaining_epsilon
     assert not account.fits(max(0.01, left + 0.0001))
     assert left == 0 or account.fits(left)
@@ -58,7 +58,7 @@ def test_the_remaining_epsilon_is_the_largest_that_fits_and_keeps_the_cap(cap, d
     def curve(epsilon, mu):
         return norm.cdf(mu / 2 - epsilon / mu) - math.exp(epsilon) * norm.cdf(-mu / 2 - epsilon / mu)
 
-    spent, last = sum(account.charges), account.cost(left) if left else 0
+    spent, last = float(account.filters[0].spent), account.cost(left) if left else 0
     assert curve(account.spent_epsilon, math.sqrt(spent)) <= 0.9 * delta * (1 + 1e-6)
     assert curve(cap, math.sqrt(spent + last)) <= 0.9 * delta * (1 + 1e-6)
 

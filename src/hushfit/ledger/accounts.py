@@ -1,58 +1,94 @@
-"""One budget's arithmetic. Decisions are made on μ²; ε is only for showing, and is rounded the safe way."""
+"""A budget as its entries leave it: its allowances, its reserve and its team."""
 
-import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Self
 
-from hushfit.privacy.gdp import DEFAULT_DELTA, MIN_EPSILON, epsilon_for, mu_for
+from hushfit.errors import VerificationError
+from hushfit.ledger.filters import Filter, cost
+from hushfit.ledger.team import Team
 
-DEFAULT_CAP = 3.0
 LOW_SHARE = 0.2
-_STEPS_PER_EPSILON = 10_000
 
 
 @dataclass(frozen=True)
 class Account:
-    """A budget and the μ² of its charges. `id` is None before it is stored, and `name` before one is drawn."""
+    """`id` is None before it is stored, and `name` before one is drawn. `head` is the hash of its last entry.
+
+    Each run lies wholly within one of `filters`, so all runs together are (`cap_epsilon`, `total_delta`)-DP, by basic
+    composition of the filters. With a `fault` in its chain nothing else here can be trusted, and it counts as used up.
+    """
 
     id: int | None = None
     name: str | None = None
     created: str = ""
-    cap_epsilon: float = DEFAULT_CAP
-    delta: float = DEFAULT_DELTA
+    filters: tuple[Filter, ...] = (Filter(),)
     unit: str | None = None
     provisional: bool = True
-    charges: tuple[float, ...] = ()
+    reserve: float = 0.0
+    runs: int = 0
+    team: Team = field(default_factory=Team)
+    head: str = ""
+    fault: str | None = None
 
-    def cost(self, epsilon: float) -> float:
-        return mu_for(epsilon, self.delta) ** 2
+    def check_sound(self) -> None:
+        if self.fault:
+            raise VerificationError(self.fault)
 
-    @cached_property
-    def cap_mu_squared(self) -> float:
-        # Worked out like any cost, so that a run at exactly the cap fits with no tolerance.
-        return self.cost(self.cap_epsilon)
-
-    def fits(self, epsilon: float) -> bool:
-        """Whether the budget stays within (cap, δ) after a run at `epsilon`, however the runs were chosen."""
-        return math.fsum((*self.charges, self.cost(epsilon))) <= self.cap_mu_squared
+    def with_cap(self, epsilon: float, delta: float) -> Self:
+        return replace(self, filters=(Filter(float(epsilon), float(delta)),), provisional=False)
 
     @property
-    def share_left(self) -> float:
-        return max(0.0, 1 - math.fsum(self.charges) / self.cap_mu_squared)
+    def delta(self) -> float:
+        """The δ of every run, whichever allowance pays."""
+        return self.filters[0].delta
+
+    @property
+    def cap_epsilon(self) -> float:
+        return _add(each.cap_epsilon for each in self.filters)
+
+    @property
+    def total_delta(self) -> float:
+        return _add(each.delta for each in self.filters)
 
     @property
     def spent_epsilon(self) -> float:
-        steps = epsilon_for(math.sqrt(math.fsum(self.charges)), self.delta) * _STEPS_PER_EPSILON
-        # The inner rounding removes the conversion's own error, so that one run at 1 shows as 1.
-        return min(self.cap_epsilon, math.ceil(round(steps, 6)) / _STEPS_PER_EPSILON)
+        return self.cap_epsilon if self.fault else _add(each.spent_epsilon for each in self.filters)
 
     @property
     def remaining_epsilon(self) -> float:
-        """The largest run that still fits, or 0 if none does."""
-        if not self.charges:
-            return self.cap_epsilon
-        left = epsilon_for(math.sqrt(self.share_left * self.cap_mu_squared), self.delta)
-        for steps in range(math.ceil(left * _STEPS_PER_EPSILON), round(MIN_EPSILON * _STEPS_PER_EPSILON) - 1, -1):
-            if self.fits(steps / _STEPS_PER_EPSILON):
-                return steps / _STEPS_PER_EPSILON
-        return 0.0
+        return 0.0 if self.fault else max(each.largest_run(self.delta, self.reserve) for each in self.filters)
+
+    @property
+    def room(self) -> float:
+        return sum(each.room(self.reserve) for each in self.filters)
+
+    @property
+    def share_left(self) -> float:
+        return self.room / sum(each.cap_mu_squared for each in self.filters)
+
+    def cost(self, epsilon: float) -> float:
+        return cost(epsilon, self.delta)
+
+    def filter_for(self, epsilon: float) -> int | None:
+        """The oldest allowance with room for the whole run."""
+        return next((i for i, each in enumerate(self.filters) if each.fits(self.cost(epsilon), self.reserve)), None)
+
+    def fits(self, *epsilons: float) -> bool:
+        """Whether there is room for all these runs, made in this order."""
+        account = self
+        for epsilon in epsilons:
+            if self.fault or (index := account.filter_for(epsilon)) is None:
+                return False
+            account = account.charged(index, self.cost(epsilon))
+        return True
+
+    def charged(self, index: int, mu_squared: float) -> Self:
+        filters = tuple(each.charged(mu_squared) if i == index else each for i, each in enumerate(self.filters))
+        return replace(self, filters=filters, runs=self.runs + 1)
+
+
+def _add(numbers: Iterable[float]) -> float:
+    """As they were typed, so that 0.1 and 0.2 make 0.3."""
+    return float(sum(Decimal(repr(number)) for number in numbers))

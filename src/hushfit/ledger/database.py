@@ -12,6 +12,9 @@ from hushfit.io.home import home
 from hushfit.ledger.schema import REVISION, REVISION_TABLE
 
 LOCK_WAIT_SECONDS = 60
+# Without these, a server that has gone silent would hold a run for many minutes.
+_POSTGRESQL_TIMEOUTS = {"connect_timeout": "15", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
+_NO_RIGHT = "42501"
 _POSTGRESQL_LOCK = int.from_bytes(b"hushfit")
 _URL_HELP = "Use sqlite:////path/to/ledger.db or postgresql://user@host/database, or unset it."
 
@@ -27,7 +30,11 @@ class Database:
         try:
             # No pool: a connection is never carried across a fork, or left to go stale during a long run.
             self._engine = sa.create_engine(self._url, poolclass=sa.NullPool, hide_parameters=True)
-        except (ImportError, ValueError, sa.exc.ArgumentError):
+        except (ImportError, ValueError, sa.exc.ArgumentError) as error:
+            if isinstance(error, ImportError) and self._url.drivername == "postgresql+psycopg":
+                raise InputError(
+                    'A PostgreSQL ledger needs psycopg. In Hushfit\'s folder, run: pip install ".[postgres]"'
+                ) from None
             raise InputError(
                 f"HUSHFIT_LEDGER has a bad option, or needs a missing driver ({self._url.drivername}). {_URL_HELP}"
             ) from None
@@ -39,14 +46,16 @@ class Database:
     @contextlib.contextmanager
     def transaction(self, *, write: bool) -> Iterator[sa.Connection]:
         """A reader sees one consistent state. A writer excludes all other writers, and is on disk when it ends."""
+        committing = False
         try:
             with self._engine.connect() as connection:
                 for statement in self._opening_statements(write):
                     connection.exec_driver_sql(statement).close()
                 yield connection
+                committing = write
                 connection.commit()
         except sa.exc.DBAPIError as error:
-            raise InputError(self._explain(error)) from None
+            raise InputError(self._explain(error, committing)) from None
 
     def _opening_statements(self, write: bool) -> list[str]:
         if self._is_sqlite:
@@ -57,17 +66,22 @@ class Database:
                 "PRAGMA fullfsync = ON",
                 "BEGIN IMMEDIATE" if write else "BEGIN",
             ]
+        # Hashes cover every digit of a number, whatever the server prints by default.
+        exact = "SET LOCAL extra_float_digits = 3"
         if not write:
-            return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
+            return ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", exact]
         return [
             # A stricter level would fix the snapshot before the lock is won, and so miss the last holder's charge.
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+            exact,
             "SET LOCAL synchronous_commit = on",
+            # A client that vanishes with the lock mustn't stop the whole team.
+            f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_SECONDS}s'",
             f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'",
             f"SELECT pg_advisory_xact_lock({_POSTGRESQL_LOCK})",
         ]
 
-    def _explain(self, error: sa.exc.DBAPIError) -> str:
+    def _explain(self, error: sa.exc.DBAPIError, committing: bool) -> str:
         cause = str(error.orig).partition("\n")[0]
         if self._is_sqlite:
             return (
@@ -77,6 +91,18 @@ class Database:
         # An unescaped @ spills the rest of a password into the host, which the driver's message then quotes.
         if "@" in (self._url.host or ""):
             return "Can't use the ledger: HUSHFIT_LEDGER holds a second @. In a password, write it as %40."
+        if error.connection_invalidated and committing:
+            return (
+                "The connection to the ledger was lost while committing, so whether the change was recorded is "
+                "unknown. Nothing was released. See `hushfit budget log` before trying again: a recorded charge stays."
+            )
+        if error.connection_invalidated:
+            return "The connection to the ledger was lost before this step was recorded. Check the server, and retry."
+        if getattr(error.orig, "sqlstate", None) == _NO_RIGHT:
+            return (
+                f"Your database role lacks a right: {cause}. Nothing was changed. Only the ledger's administrator can "
+                "set it up, upgrade it, or fix the cap or unit of a budget that has none yet (see docs/teams.md)."
+            )
         return f"Can't use the PostgreSQL ledger: {cause}. Check HUSHFIT_LEDGER and the server."
 
     def _migrate(self) -> None:
@@ -113,6 +139,8 @@ def _configured_url() -> sa.URL:
         raise InputError(f"HUSHFIT_LEDGER isn't an SQLAlchemy URL. {_URL_HELP}") from None
     if url.get_backend_name() not in ("sqlite", "postgresql"):
         raise InputError(f"HUSHFIT_LEDGER must name an SQLite or PostgreSQL database. {_URL_HELP}")
+    if url.drivername in ("postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **url.query})
     return url
 
 

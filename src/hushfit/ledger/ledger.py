@@ -1,5 +1,6 @@
 """The ledger: the one place where a budget is spent."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
@@ -7,12 +8,27 @@ from typing import Any, Self
 import sqlalchemy as sa
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.ledger import steps, store
+from hushfit.ledger import approvals, steps, store, verification
 from hushfit.ledger.accounts import Account
+from hushfit.ledger.chain import CHARGE, LOOK
 from hushfit.ledger.database import Database
+from hushfit.ledger.governance import Governance
 from hushfit.ledger.policy import Placement, place
 from hushfit.ledger.recognition import Tie, remember, uncompared
-from hushfit.ledger.records import BudgetStatus, Charge, Entry, Look, Quote, Request, check_name, check_terms
+from hushfit.ledger.records import (
+    AllowanceStatus,
+    BudgetStatus,
+    Charge,
+    Entry,
+    Look,
+    Quote,
+    Request,
+    SoundLog,
+    check_name,
+    check_terms,
+)
+from hushfit.ledger.store import existing as _existing
+from hushfit.ledger.team import OWNERS
 from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance
 
 
@@ -21,6 +37,7 @@ class Ledger:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.governance = Governance(database)
 
     @classmethod
     def open(cls) -> Self:
@@ -42,10 +59,18 @@ class Ledger:
         with self._database.transaction(write=True) as connection:
             store.append_event(connection, _existing(connection, budget), action, details)
 
+    def verify(self, name: str | None = None, known_hashes: Collection[str] = ()) -> list[SoundLog]:
+        """Raises VerificationError unless the log of this budget, or of each, is whole and was rightfully written.
+
+        A cut tail, or a log rewritten from some point on, shows only as one of `known_hashes` that is missing.
+        """
+        with self._database.transaction(write=False) as connection:
+            return verification.verify(connection, name, known_hashes)
+
     def quote(self, request: Request) -> Quote:
-        """What `charge` would do, or the error that it would raise. Writes nothing."""
+        """What `charge` would do, or the error that it would raise, a missing approval aside. Writes nothing."""
         placement = self._preview(request)
-        placement.check_room()
+        placement.check_spending()
         return placement.quote()
 
     def terms(self, request: Request) -> tuple[float, Allowance]:
@@ -54,7 +79,7 @@ class Ledger:
         return placement.payers[0].delta, placement.allowance
 
     def charge(self, request: Request, planned: Allowance) -> Charge:
-        """Spends the request's allowance for good, or raises and changes nothing.
+        """Spends the request's allowance for good, or raises and changes nothing but to ask for an approval.
 
         All runs charged to a budget are together (cap, δ)-DP for its unit, even if each was chosen after seeing the
         last. The caller owes that the run costs at most `planned`, and that no noisy value is computed before this
@@ -63,20 +88,12 @@ class Ledger:
         self._compare_before_locking(request)
         with self._database.transaction(write=True) as connection:
             placement = place(connection, request)
-            placement.check_room()
-            allowance = placement.allowance
-            if not (planned.mu_squared == allowance.mu_squared and planned.slack <= allowance.slack):
-                raise PolicyError(
-                    "Another run set this budget's cap or δ while this one was being planned. "
-                    "Nothing was charged: run it again."
-                )
-            payers = tuple(store.save(connection, payer) for payer in placement.payers)
-            entry_id = store.append(connection, payers, request, allowance, placement.looks)
-            if request.fingerprint is not None:
-                remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
-        budget_id = payers[0].id
-        assert budget_id is not None
-        return Charge(**vars(replace(placement, payers=payers).quote()), budget_id=budget_id, entry_id=entry_id)
+            placement.check_spending()
+            waiting = [approvals.ask(connection, payer, request) for payer in placement.unapproved]
+            charge = None if waiting else _pay(connection, placement, planned)
+        if charge is None:
+            raise PolicyError(" ".join([*waiting, "Then repeat this command. Nothing was charged."]))
+        return charge
 
     def record_look(self, request: Request) -> Look:
         """Logs a use of the data that releases nothing. It needs no room, and fixes none of a budget's terms."""
@@ -84,7 +101,9 @@ class Ledger:
         with self._database.transaction(write=True) as connection:
             placement = place(connection, request)
             accounts = [store.save(connection, account) for account in placement.accounts]
-            store.append(connection, accounts, request, None, placement.looks)
+            look = approvals.draft(request, LOOK, placement.looks)
+            for account in accounts:
+                store.append(connection, account, look)
             if request.fingerprint is not None:
                 remember(connection, request.fingerprint, accounts, Tie.LOOKED_AT)
         name = str(accounts[0].name)
@@ -99,12 +118,13 @@ class Ledger:
         check_terms(epsilon, delta, unit)
         with self._database.transaction(write=True) as connection:
             account = store.account_named(connection, name) or Account(name=name)
+            account.check_sound()
             if not account.provisional:
                 raise InputError(
                     f"The budget {account.name!r} already exists, with a cap of ε = {account.cap_epsilon:g}, and a cap "
-                    "can't be changed. For other people's data, choose another name."
+                    "can only be added to, with `hushfit budget extend`. For other people's data, choose another name."
                 )
-            account = replace(account, cap_epsilon=float(epsilon), delta=float(delta), unit=unit, provisional=False)
+            account = replace(account.with_cap(epsilon, delta), unit=unit)
             return _status(connection, store.save(connection, account))
 
     def status(self, name: str) -> BudgetStatus:
@@ -150,24 +170,50 @@ class Ledger:
             request.fingerprint.compare(stored)
 
 
-def _existing(connection: sa.Connection, name: str) -> Account:
-    check_name(name)
-    account = store.account_named(connection, name)
-    if account is None:
-        raise InputError(f"No budget is named {name!r}. `hushfit budget list` shows them all.")
-    return account
+def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) -> Charge:
+    request, allowance = placement.request, placement.allowance
+    if not (planned.mu_squared == allowance.mu_squared and planned.slack <= allowance.slack):
+        raise PolicyError(
+            "This budget's cap, δ or allowance in use changed while the run was being planned. "
+            "Nothing was charged: run it again."
+        )
+    payers = tuple(store.save(connection, payer) for payer in placement.payers)
+    draft = approvals.draft(request, CHARGE, placement.looks)
+    draft = replace(draft, mu_squared=allowance.mu_squared, slack=allowance.slack)
+    links = []
+    for payer in payers:
+        link = replace(draft, allowance=placement.filter_of(payer), approval=approvals.granted(payer, request))
+        links.append(store.append(connection, payer, link)[1])
+    if request.fingerprint is not None:
+        remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
+    assert payers[0].id is not None
+    return Charge(
+        **vars(replace(placement, payers=payers).quote()),
+        budget_id=payers[0].id,
+        entry_id=links[0].id,
+        entry_hash=links[0].hash,
+        other_entry_hashes=tuple(link.hash for link in links[1:]),
+    )
 
 
 def _status(connection: sa.Connection, account: Account) -> BudgetStatus:
     return BudgetStatus(
         name=str(account.name),
         cap_epsilon=account.cap_epsilon,
-        delta=account.delta,
+        delta=account.total_delta,
         spent_epsilon=account.spent_epsilon,
         remaining_epsilon=account.remaining_epsilon,
         unit=account.unit,
         provisional=account.provisional,
-        runs=len(account.charges),
+        runs=account.runs,
         looks=store.count_looks(connection, [account.id]),
         created=account.created,
+        owners=account.team.names(OWNERS),
+        allowances=tuple(
+            AllowanceStatus(each.cap_epsilon, each.delta, each.spent_epsilon, each.approver, each.reason)
+            for each in (() if account.fault else account.filters)
+        ),
+        approval_above=account.team.approval_above,
+        reserve=account.reserve,
+        fault=account.fault,
     )

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from hushfit.errors import BudgetError, PolicyError
-from hushfit.ledger import store
-from hushfit.ledger.accounts import DEFAULT_CAP, LOW_SHARE, Account
+from hushfit.io.signing import own_key
+from hushfit.ledger import approvals, store
+from hushfit.ledger.accounts import LOW_SHARE, Account
+from hushfit.ledger.filters import DEFAULT_CAP
 from hushfit.ledger.recognition import Recognition, recognise
 from hushfit.ledger.records import Quote, Request
-from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance, allowance_under_cap
+from hushfit.ledger.team import SPENDERS
+from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance
 
 _FALSE_MATCH = "If these really are other people, say so with --distinct and a --budget of their own; that is recorded."
 _FOREIGN_KEY = "The ledger holds tables that were sketched under another key, and can't recognise those here."
@@ -30,26 +33,31 @@ class Placement:
     @property
     def allowance(self) -> Allowance:
         """The run's μ², with a slack that is within its share of every payer's."""
-        first = self.payers[0]
-        widest_cap = max(payer.cap_mu_squared for payer in self.payers)
-        return allowance_under_cap(first.cost(self.request.epsilon), widest_cap, first.delta)
+        mu_squared = self.payers[0].cost(self.request.epsilon)
+        slacks = (payer.filters[self.filter_of(payer)].slack(mu_squared, payer.delta) for payer in self.payers)
+        return Allowance(mu_squared, min(slacks))
 
-    def check_room(self) -> None:
+    def filter_of(self, payer: Account) -> int:
+        """The allowance that pays. A look needs no room, and takes its terms from the first."""
+        return payer.filter_for(self.request.epsilon) or 0
+
+    @property
+    def unapproved(self) -> list[Account]:
+        return [payer for payer in self.payers if approvals.is_missing(payer, self.request)]
+
+    def check_spending(self) -> None:
+        """Raises unless this user may spend every payer, and each has room."""
+        for payer in self.payers:
+            if payer.team.members:
+                payer.team.require(own_key().hex, SPENDERS, f"spend it ({payer.name!r})")
         epsilon = self.request.epsilon
         short = [payer for payer in self.payers if not payer.fits(epsilon)]
-        if not short:
-            return
-        payer = min(short, key=lambda payer: payer.remaining_epsilon)
-        left = payer.remaining_epsilon
-        raise BudgetError(
-            f"A run at ε = {epsilon:g} doesn't fit in the budget {payer.name!r}, which has spent "
-            f"ε = {payer.spent_epsilon:g} of its cap of {payer.cap_epsilon:g}. The largest ε that fits is {left:.15g}"
-            f"{'' if left else ': the budget is used up'}. Nothing was charged. --explore tries ideas without spending."
-        )
+        if short:
+            raise BudgetError(_no_room(min(short, key=lambda payer: payer.remaining_epsilon), epsilon))
 
     def quote(self) -> Quote:
         allowance = self.allowance
-        after = [replace(payer, charges=(*payer.charges, allowance.mu_squared)) for payer in self.payers]
+        after = [payer.charged(self.filter_of(payer), allowance.mu_squared) for payer in self.payers]
         first, is_new = after[0], self.accounts[0].provisional
         notices = [*self.notices, *([_registration(first)] if is_new else [])]
         notices += [
@@ -57,6 +65,11 @@ class Placement:
             f"The largest ε that then fits is {payer.remaining_epsilon:g}."
             for payer in after
             if payer.share_left < LOW_SHARE
+        ]
+        notices += [_extended(payer) for payer in after if payer.filters[1:]]
+        notices += [
+            f"{approvals.why_needed(payer, self.request)} The run would be refused, and would leave a request."
+            for payer in self.unapproved
         ]
         return Quote(
             budget=first.name,
@@ -69,6 +82,8 @@ class Placement:
             looks=self.looks,
             notices=tuple(notices),
             other_budgets=tuple(str(payer.name) for payer in after[1:]),
+            extension_deltas=tuple(each.delta for each in first.filters[1:]),
+            needs_approval=bool(self.unapproved),
         )
 
 
@@ -83,6 +98,8 @@ def place(connection: sa.Connection, request: Request) -> Placement:
             "keys/sketch.key from the HUSHFIT_HOME that made them."
         )
     accounts = _choose(connection, request, seen)
+    for account in accounts:
+        account.check_sound()
     recognised = [account for account in accounts if account.id in seen.charged | seen.looked_at]
     _check_agreement(accounts)
     for account in accounts:
@@ -105,9 +122,11 @@ def place(connection: sa.Connection, request: Request) -> Placement:
 def _choose(connection: sa.Connection, request: Request, seen: Recognition) -> list[Account]:
     """The named budget comes first, or else the one with the least room."""
     charged = store.accounts(connection, seen.charged)
+    for account in charged:
+        account.check_sound()
     if request.budget is None:
         if charged:
-            return sorted(charged, key=lambda account: account.share_left * account.cap_mu_squared)
+            return sorted(charged, key=lambda account: account.room)
         looked_at = store.accounts(connection, seen.looked_at)
         return [min(looked_at, key=lambda account: account.provisional, default=Account())]
     named = store.account_named(connection, request.budget) or Account(name=request.budget)
@@ -154,9 +173,30 @@ def _is_same_unit(first: str, second: str) -> bool:
 
 def _with_terms(account: Account, request: Request) -> Account:
     if account.provisional:
-        cap, delta = max(DEFAULT_CAP, float(request.epsilon)), float(request.delta or DEFAULT_DELTA)
-        account = replace(account, cap_epsilon=cap, delta=delta, provisional=False)
+        account = account.with_cap(max(DEFAULT_CAP, request.epsilon), request.delta or DEFAULT_DELTA)
     return replace(account, unit=account.unit or request.unit)
+
+
+def _no_room(payer: Account, epsilon: float) -> str:
+    left = payer.remaining_epsilon
+    sentences = [
+        f"A run at ε = {epsilon:g} doesn't fit in the budget {payer.name!r}, which has spent "
+        f"ε = {payer.spent_epsilon:g} of its cap of {payer.cap_epsilon:g}.",
+        f"The largest ε that fits is {left:.15g}{'' if left or payer.reserve else ': the budget is used up'}.",
+    ]
+    if payer.filters[1:]:
+        sentences.append(_extended(payer))
+    if payer.reserve:
+        sentences.append(f"A reserve of {100 * payer.reserve:g}% is held back, until an owner lowers it.")
+    return " ".join([*sentences, "Nothing was charged. --explore tries ideas without spending."])
+
+
+def _extended(account: Account) -> str:
+    caps = " + ".join(f"{each.cap_epsilon:g}" for each in account.filters)
+    return (
+        f"The budget {account.name!r} was extended, so the guarantee for its people is ε = {caps} = "
+        f"{account.cap_epsilon:g} at δ = {account.total_delta:g}. A run must fit within one of those allowances."
+    )
 
 
 def _registration(account: Account) -> str:

@@ -1,7 +1,8 @@
 """What callers hand to the ledger, and what it hands back."""
 
 import json
-from dataclasses import dataclass, field
+import unicodedata
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hushfit.errors import InputError
@@ -48,6 +49,9 @@ class Quote:
 
     A table that joins the people of several budgets is also charged to `other_budgets`, and `remaining_epsilon` is
     then the least of them all. `looks` counts earlier uncharged looks at these people.
+
+    `delta` is the run's. The data set's guarantee is (`cap_epsilon`, `cap_delta`), each summed over the budget's
+    allowances. With `needs_approval`, `charge` would refuse the run and leave a request for approval.
     """
 
     budget: str | None
@@ -60,16 +64,24 @@ class Quote:
     looks: int
     notices: tuple[str, ...]
     other_budgets: tuple[str, ...]
+    _: KW_ONLY
+    extension_deltas: tuple[float, ...] = ()
+    needs_approval: bool = False
+
+    @property
+    def cap_delta(self) -> float:
+        return self.delta + sum(self.extension_deltas)
 
 
 @dataclass(frozen=True)
 class Charge(Quote):
-    """A charge that has been committed."""
+    """A charge that has been committed. The hashes are of its entries in `budget` and in `other_budgets`."""
 
     budget: str
     budget_id: int
     entry_id: int
     entry_hash: str = ""
+    other_entry_hashes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,8 +91,23 @@ class Look:
 
 
 @dataclass(frozen=True)
+class AllowanceStatus:
+    """A budget's first cap, or an extension with its `approver` and `reason`."""
+
+    cap_epsilon: float
+    delta: float
+    spent_epsilon: float
+    approver: str | None
+    reason: str | None
+
+
+@dataclass(frozen=True)
 class BudgetStatus:
-    """A budget as it stands. A provisional one has only been looked at, and shows the default cap and δ."""
+    """A budget as it stands. A provisional one has only been looked at, and shows the default cap and δ.
+
+    `cap_epsilon` and `delta` are the data set's guarantee: the sums over `allowances`. Every run has the first one's δ.
+    A budget with a `fault` in its log shows as used up.
+    """
 
     name: str
     cap_epsilon: float
@@ -93,11 +120,18 @@ class BudgetStatus:
     looks: int
     created: str
     owners: tuple[str, ...] = ()
+    allowances: tuple[AllowanceStatus, ...] = ()
+    approval_above: float | None = None
+    reserve: float = 0.0
+    fault: str | None = None
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One line of a budget's log: a "charge" or a "look". `spent_epsilon` is the running total."""
+    """One line of a budget's log: a "charge", a "look", an "event", or a change of "governance".
+
+    `spent_epsilon` is the running total. `author` and `approver` are members' names.
+    """
 
     id: int
     time: str
@@ -110,6 +144,47 @@ class Entry:
     distinct: bool
     earlier_looks: int
     details: dict[str, Any]
+    hash: str = ""
+    author: str | None = None
+    approver: str | None = None
+
+
+@dataclass(frozen=True)
+class Member:
+    key: str
+    name: str
+    role: str
+
+
+@dataclass(frozen=True)
+class OpenRequest:
+    """A run that waits for approval or, with an `approver`, for its rerun.
+
+    `unapproved_epsilon` is the total of the small runs before it that no approval covers. This one's will.
+    """
+
+    id: int
+    time: str
+    budget: str
+    requester: str
+    epsilon: float
+    delta: float
+    unit: str
+    action: str
+    details: dict[str, Any]
+    distinct: bool
+    unapproved_epsilon: float
+    approver: str | None
+
+
+@dataclass(frozen=True)
+class SoundLog:
+    """A budget's log that passed every check. `head` is its last hash, and `owners` gives each one's fingerprint."""
+
+    budget: str
+    entries: int
+    head: str
+    owners: dict[str, str]
 
 
 def check_terms(epsilon: float, delta: float | None, unit: str | None) -> None:
@@ -120,8 +195,11 @@ def check_terms(epsilon: float, delta: float | None, unit: str | None) -> None:
         raise InputError("The unit is blank. Give `row`, or the name of the column that identifies a person.")
 
 
-def check_name(name: str) -> None:
-    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip()):
-        raise InputError(
-            f"A budget's name has 1 to {MAX_NAME_LENGTH} printable characters, and no space at either end."
-        )
+def check_name(name: str, what: str = "A budget's name", longest: int = MAX_NAME_LENGTH) -> None:
+    if not (0 < len(name) <= longest and name.isprintable() and name == name.strip()):
+        raise InputError(f"{what} has 1 to {longest} printable characters, and no space at either end.")
+
+
+def fold(name: str) -> str:
+    """A slip of the shift key mustn't open a fresh budget."""
+    return unicodedata.normalize("NFKC", name).casefold()

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0003"
+REVISION = "0004"
 REVISION_TABLE = "hushfit_revision"
 
 metadata = sa.MetaData(
@@ -27,7 +27,7 @@ budgets = sa.Table(
     sa.Column("unit", sa.Text),
 )
 
-# Rows are only ever added. A budget's spend is the sum over its entries, so no stored total can disagree with them.
+# Rows are only ever added. Spend, members and rules all follow from them, so nothing stored can disagree with them.
 entries = sa.Table(
     "entries",
     metadata,
@@ -45,6 +45,13 @@ entries = sa.Table(
     sa.Column("declared_distinct", sa.Boolean, nullable=False),
     sa.Column("earlier_looks", sa.Integer, nullable=False),
     sa.Column("details", sa.Text, nullable=False),
+    # `chain.Link` explains these.
+    sa.Column("allowance", sa.Integer, nullable=False),
+    sa.Column("approval", sa.Text, nullable=False),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("previous", sa.Text, nullable=False),
+    sa.Column("hash", sa.Text, nullable=False),
+    sa.Column("signature", sa.Text, nullable=False),
 )
 
 sketches = sa.Table(

@@ -1,74 +1,81 @@
 """Reading and writing budgets and entries. The caller holds the transaction."""
 
-import json
 import secrets
-import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
+from hushfit.errors import InputError, VerificationError
+from hushfit.ledger import chain, rules
 from hushfit.ledger.accounts import Account
-from hushfit.ledger.records import Entry, Request
+from hushfit.ledger.chain import CHARGE, EVENT, GOVERNANCE, LOOK, TERMS, Link
+from hushfit.ledger.records import Entry, check_name, fold
+from hushfit.ledger.replay import replay
 from hushfit.ledger.schema import budgets, entries
-from hushfit.privacy.gdp import Allowance
-
-CHARGE, LOOK = "charge", "look"
 
 
 def accounts(connection: sa.Connection, ids: Collection[int] | None = None) -> list[Account]:
     """The given budgets, or all of them, oldest first."""
-    query = budgets.select().order_by(budgets.c.id)
-    if ids is not None:
-        query = query.where(budgets.c.id.in_(ids))
-    return [_account(connection, row) for row in connection.execute(query).all()]
+    return _accounts(connection, sa.true() if ids is None else budgets.c.id.in_(ids))
 
 
 def account_named(connection: sa.Connection, name: str) -> Account | None:
-    row = connection.execute(budgets.select().where(budgets.c.folded_name == _fold(name))).first()
-    return None if row is None else _account(connection, row)
+    # Either column finds it, so that an edit to one shows as a fault and doesn't free the name.
+    found = _accounts(connection, (budgets.c.folded_name == fold(name)) | (budgets.c.name == name))
+    return found[0] if found else None
 
 
-def save(connection: sa.Connection, account: Account) -> Account:
-    """Registers a budget if it is new, and fixes its terms unless it is provisional."""
-    if account.id is None:
-        name, created = account.name or f"data-{secrets.token_hex(5)}", _now()
-        insert = budgets.insert().values(name=name, folded_name=_fold(name), created=created)
-        account = replace(account, id=connection.scalar(insert.returning(budgets.c.id)), name=name, created=created)
-    if not account.provisional:
-        terms = {"cap_epsilon": account.cap_epsilon, "delta": account.delta, "unit": account.unit}
-        connection.execute(budgets.update().where(budgets.c.id == account.id).values(terms))
+def existing(connection: sa.Connection, name: str) -> Account:
+    check_name(name)
+    account = account_named(connection, name)
+    if account is None:
+        raise InputError(f"No budget is named {name!r}. `hushfit budget list` shows them all.")
     return account
 
 
-def append(
-    connection: sa.Connection, payers: Sequence[Account], request: Request, charged: Allowance | None, looks: int
-) -> int:
-    """Logs one charge, or one look if nothing is `charged`, in each budget. Returns the first one's entry."""
-    insert = entries.insert().values(
-        event=secrets.token_hex(16),
-        time=_now(),
-        kind=CHARGE if charged else LOOK,
-        action=request.action,
-        run_id=request.run_id,
-        epsilon=float(request.epsilon),
-        mu_squared=charged.mu_squared if charged else 0.0,
-        slack=charged.slack if charged else 0.0,
-        declared_distinct=request.distinct,
-        earlier_looks=looks,
-        details=json.dumps(request.details, sort_keys=True, allow_nan=False),
-    )
-    ids = [
-        connection.execute(insert.values(budget_id=payer.id).returning(entries.c.id)).scalar_one() for payer in payers
-    ]
-    return ids[0]
+def save(connection: sa.Connection, account: Account) -> Account:
+    """Registers a budget if it is new, and fixes its terms unless it is provisional. Either goes into its chain."""
+    terms = {"cap_epsilon": account.filters[0].cap_epsilon, "delta": account.delta, "unit": account.unit}
+    if account.provisional:
+        terms = dict.fromkeys(terms)
+    if account.id is None:
+        name, created = account.name or f"data-{secrets.token_hex(5)}", chain.now()
+        insert = budgets.insert().values(name=name, folded_name=fold(name), created=created, **terms)
+        account = replace(account, id=connection.scalar(insert.returning(budgets.c.id)), name=name, created=created)
+    else:
+        row = _row(connection, account)
+        changed = {name: value for name, value in terms.items() if row[name] != value}
+        if not changed:
+            return account
+        connection.execute(budgets.update().where(budgets.c.id == account.id).values(changed))
+    details = chain.to_text({"name": account.name, "created": account.created, **terms})
+    return append(connection, account, Link(TERMS, TERMS, details))[0]
 
 
-def append_event(connection: sa.Connection, account: Account, action: str, details: dict) -> None:
-    nothing = {"run_id": "", "epsilon": 0, "mu_squared": 0, "slack": 0, "declared_distinct": False, "earlier_looks": 0}
-    row = {"budget_id": account.id, "event": secrets.token_hex(16), "time": _now(), "kind": "event", "action": action}
-    connection.execute(entries.insert().values(**row, **nothing, details=json.dumps(details)))
+def append(connection: sa.Connection, account: Account, link: Link) -> tuple[Account, Link]:
+    """Adds an entry to a budget's chain. If the rules forbid it this raises, which undoes the transaction."""
+    account.check_sound()
+    link = link.after(account.head, signed=bool(account.team.members) or link.kind == GOVERNANCE)
+    columns = {name: value for name, value in vars(link).items() if name != "id"} | {"budget_id": account.id}
+    link = replace(link, id=connection.execute(entries.insert().values(columns).returning(entries.c.id)).scalar_one())
+    return rules.apply(account, link), link
+
+
+def append_event(connection: sa.Connection, account: Account, action: str, details: dict[str, Any]) -> None:
+    append(connection, account, Link(EVENT, action, chain.to_text(details)))
+
+
+def links(connection: sa.Connection, budget_id: int | None) -> list[Link]:
+    query = entries.select().where(entries.c.budget_id == budget_id).order_by(entries.c.id)
+    return [Link(**row) for row in connection.execute(query).mappings()]
+
+
+def first_orphan(connection: sa.Connection) -> int | None:
+    """An entry whose budget is gone."""
+    orphaned = entries.c.budget_id.not_in(sa.select(budgets.c.id))
+    return connection.scalar(sa.select(sa.func.min(entries.c.id)).where(orphaned))
 
 
 def count_looks(connection: sa.Connection, budget_ids: Collection[int | None]) -> int:
@@ -77,47 +84,41 @@ def count_looks(connection: sa.Connection, budget_ids: Collection[int | None]) -
 
 
 def history(connection: sa.Connection, account: Account) -> list[Entry]:
-    log = []
-    so_far = replace(account, charges=())
-    for row in connection.execute(entries.select().where(entries.c.budget_id == account.id).order_by(entries.c.id)):
-        so_far = replace(so_far, charges=(*so_far.charges, row.mu_squared))
-        log.append(
-            Entry(
-                id=row.id,
-                time=row.time,
-                kind=row.kind,
-                action=row.action,
-                run_id=row.run_id,
-                epsilon=row.epsilon,
-                mu_squared=row.mu_squared,
-                spent_epsilon=so_far.spent_epsilon,
-                distinct=row.declared_distinct,
-                earlier_looks=row.earlier_looks,
-                details=json.loads(row.details),
-            )
-        )
-    return log
+    chained = links(connection, account.id)
+    states = replay(_row(connection, account), chained)
+    steps = zip(chained, states, states[1:], strict=False)
+    try:
+        return [_entry(link, before, after) for link, before, after in steps if link.kind != TERMS]
+    except (ValueError, TypeError):
+        raise VerificationError(account.fault or f"The log of the budget {account.name!r} is malformed.") from None
 
 
-def _account(connection: sa.Connection, row: sa.Row) -> Account:
-    account = Account(id=row.id, name=row.name, created=row.created)
-    if row.cap_epsilon is None:
-        return account
-    charges = sa.select(entries.c.mu_squared).where(entries.c.budget_id == row.id, entries.c.kind == CHARGE)
-    return replace(
-        account,
-        cap_epsilon=row.cap_epsilon,
-        delta=row.delta,
-        unit=row.unit,
-        provisional=False,
-        charges=tuple(connection.scalars(charges)),
+def _entry(link: Link, before: Account, after: Account) -> Entry:
+    author = before.team.members.get(link.author) or after.team.members.get(link.author)
+    approved = before.team.asks.get(link.approval)
+    approver = before.team.members.get(approved.approver or "") if approved and link.kind == CHARGE else None
+    return Entry(
+        id=link.id,
+        time=link.time,
+        kind=link.kind,
+        action=link.action,
+        run_id=link.run_id,
+        epsilon=link.epsilon,
+        mu_squared=link.mu_squared,
+        spent_epsilon=after.spent_epsilon,
+        distinct=link.declared_distinct,
+        earlier_looks=link.earlier_looks,
+        details=dict(link.facts),
+        hash=link.hash,
+        author=author.name if author else None,
+        approver=approver.name if approver else None,
     )
 
 
-def _fold(name: str) -> str:
-    """A slip of the shift key mustn't open a fresh budget."""
-    return unicodedata.normalize("NFKC", name).casefold()
+def _row(connection: sa.Connection, account: Account) -> sa.RowMapping:
+    return connection.execute(budgets.select().where(budgets.c.id == account.id)).mappings().one()
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+def _accounts(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Account]:
+    rows = connection.execute(budgets.select().where(condition).order_by(budgets.c.id)).mappings().all()
+    return [replay(row, links(connection, row["id"]))[-1] for row in rows]
