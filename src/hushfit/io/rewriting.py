@@ -80,13 +80,15 @@ def _text_without(data: bytes, encoding: str, grid: Grid, records: list[int]) ->
 def _parquet_without(data: bytes, unwanted: NDArray[np.bool_]) -> bytes:
     frame = pl.read_parquet(data)
     kept = frame.filter(~unwanted)
-    for column in frame.select(pl.selectors.enum()):
-        # The file lists an Enum's categories, and one may be the ID itself.
-        theirs = set(column.filter(unwanted)) - set(kept[column.name].unique())
-        categories = [category for category in column.cat.get_categories() if category not in theirs]
-        kept = kept.with_columns(pl.col(column.name).cast(pl.String).cast(pl.Enum(categories)))
+    for name, dtype in frame.schema.items():
+        if isinstance(dtype, pl.Enum):  # The file lists its categories, and one may be the ID itself.
+            theirs = set(frame[name].filter(unwanted)) - set(kept[name].unique())
+            categories = [category for category in dtype.categories if category not in theirs]
+            kept = kept.with_columns(pl.col(name).cast(pl.String).cast(pl.Enum(categories)))
     content = io.BytesIO()
-    pandas_types = {key: value for key, value in pl.read_parquet_metadata(data).items() if key == "pandas"}
+    # pandas keeps its index and its types in these two.
+    stored = pl.read_parquet_metadata(data)
+    pandas_types = {key: stored[key] for key in ("pandas", "ARROW:schema") if key in stored and "pandas" in stored}
     kept.write_parquet(content, metadata=pandas_types)
     return content.getvalue()
 

@@ -7,10 +7,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hushfit.io.signing import own_key
 from hushfit.ledger import store
 from hushfit.ledger.accounts import Account
-from hushfit.ledger.ledger import Ledger, _existing
+from hushfit.ledger.chain import CHARGE
+from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
+from hushfit.ledger.team import OWNERS
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def erasures(ledger: Ledger, budget: str) -> list[Erasure]:
     query = sa.select(requests.request, requests.time, requests.people, requests.runs, requests.marks.is_not(None))
     with ledger.transaction(write=False) as connection:
         rows = connection.execute(
-            query.where(requests.budget_id == _existing(connection, budget).id).order_by(requests.id)
+            query.where(requests.budget_id == store.existing(connection, budget).id).order_by(requests.id)
         )
         return [
             Erasure(request, time, people, tuple(json.loads(runs)), bool(blocks))
@@ -50,13 +53,15 @@ def erasures(ledger: Ledger, budget: str) -> list[Erasure]:
 
 def facts(ledger: Ledger, budget: str) -> Facts:
     with ledger.transaction(write=False) as connection:
-        return _facts(connection, _existing(connection, budget))
+        return _facts(connection, store.existing(connection, budget))
 
 
 def set_facts(ledger: Ledger, budget: str, changes: dict[str, Any]) -> None:
     """Replaces the named fields of `Facts`. The log can't be wiped, so it gets their names and not their values."""
     with ledger.transaction(write=True) as connection:
-        account = _existing(connection, budget)
+        account = store.existing(connection, budget)
+        if account.team.members:
+            account.team.require(own_key().hex, OWNERS, "change its inventory")
         stated = replace(_facts(connection, account), **changes)
         connection.execute(inventory.delete().where(inventory.c.budget_id == account.id))
         connection.execute(
@@ -73,7 +78,7 @@ def set_facts(ledger: Ledger, budget: str, changes: dict[str, Any]) -> None:
 
 def charged_runs(connection: sa.Connection, account: Account) -> dict[str, float]:
     """The ε of each run that the budget has paid for, oldest first."""
-    return {entry.run_id: entry.epsilon for entry in store.history(connection, account) if entry.kind == store.CHARGE}
+    return {entry.run_id: entry.epsilon for entry in store.history(connection, account) if entry.kind == CHARGE}
 
 
 def _facts(connection: sa.Connection, account: Account) -> Facts:

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from typing import Literal, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from hushfit.errors import InputError
@@ -77,7 +76,7 @@ class HashedRows:
         self.header = sorted(self._names.values())
 
     def matching(self, requests: Iterable[Marks]) -> Mask:
-        """The rows that any of the requests covers. Each answer depends on that row, the header and `requests` alone."""
+        """The rows that any request covers. Each answer depends on that row, the header and `requests` alone."""
         wanted = defaultdict(list)
         for marks in requests:
             for view, hashes in marks.hashes.items():
@@ -150,8 +149,7 @@ class HashedRows:
 
     def _values(self, column: str) -> tuple[Hashes, NDArray[np.unsignedinteger]]:
         if column not in self._hashed:
-            cells: pl.Series = self._table.cells[column]
-            values, codes = factorise(category_keys(cells))
+            values, codes = factorise(category_keys(self._table.cells[column]))
             self._hashed[column] = self._hasher.texts(values.to_list()), codes
         return self._hashed[column]
 

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from hushfit.errors import InputError, PolicyError
+from hushfit.errors import PolicyError
 from hushfit.io.home import home
 from hushfit.ledger import store
 from hushfit.ledger.accounts import Account
 from hushfit.ledger.fingerprints import Fingerprint
-from hushfit.ledger.ledger import Ledger, _existing
+from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle import charged_runs
 from hushfit.ledger.life_cycle_marks import Marks
 from hushfit.ledger.life_cycle_schema import erasure_requests
@@ -103,5 +103,5 @@ def _accounts(connection: sa.Connection, fingerprint: Fingerprint, tied: set[int
             "Copy keys/sketch.key from the HUSHFIT_HOME that made them, or name the budget with --budget."
         )
     if budget is not None and (tied or store.accounts(connection)):
-        _existing(connection, budget)  # A misspelt name would hide the runs that touched these people.
+        store.existing(connection, budget)  # A misspelt name would hide the runs that touched these people.
     return store.accounts(connection, tied) or [store.save(connection, Account(name=budget))]

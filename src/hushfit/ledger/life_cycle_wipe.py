@@ -5,7 +5,7 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from hushfit.ledger import store
-from hushfit.ledger.ledger import Ledger, _existing
+from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle import charged_runs
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
 from hushfit.ledger.schema import sketches, step_counts, ties
@@ -14,7 +14,9 @@ from hushfit.ledger.schema import sketches, step_counts, ties
 def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[[str], None]) -> list[str]:
     """Returns the budget's runs, after calling `delete_key` for each. It may be repeated."""
     with ledger.transaction(write=True) as connection:
-        account = _existing(connection, budget)
+        account = store.existing(connection, budget)
+        # First, since it refuses anyone but an owner, and no rollback brings a key back.
+        store.append_event(connection, account, "wipe", {"sketches": "deleted" if with_sketches else "kept"})
         is_sqlite = connection.dialect.name == "sqlite"
         if is_sqlite:
             connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
@@ -27,7 +29,6 @@ def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[
         if with_sketches:
             connection.execute(ties.delete().where(ties.c.budget_id == account.id))
             connection.execute(sketches.delete().where(sketches.c.digest.not_in(sa.select(ties.c.digest))))
-        store.append_event(connection, account, "wipe", {"sketches": "deleted" if with_sketches else "kept"})
         if is_sqlite:
             # Earlier changes left old copies in the file's free space. VACUUM can't run inside a transaction.
             connection.commit()

@@ -2,23 +2,29 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from hushfit.audit.table_rows import Rows
 from hushfit.errors import InputError
 from hushfit.io.keys import has_secret, secret
-from hushfit.io.table import ReadOptions, read_table
+from hushfit.io.table import ReadOptions, Table, read_table
+from hushfit.io.terminal import say
+from hushfit.ledger import row_identities
 from hushfit.tables.checks import find_units
 from hushfit.tables.encoding import encode, outcomes_of
 from hushfit.tables.fitting import held_out_share, split
 from hushfit.tables.model import as_targets
+from hushfit.workflows.erasure import binding_requests
 from hushfit.workflows.findings import Audit, record_audit_of
 from hushfit.workflows.internal import SavedRun, conclude
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.predict import matched_columns
 from hushfit.workflows.run import load_table_run
 from hushfit.workflows.table_audit import DEEP, Depth, audit_table
-from hushfit.workflows.table_job import data_digest, identities_of, names_of, split_key_name
+from hushfit.workflows.table_job import digest_of_sum, identities_of, names_of, split_key_name
 
 
 def audit_run(
@@ -51,12 +57,9 @@ def audit_run(
     used = {table.column(column.name): column.name for column in model.schema.features}
     if unused := [name for name in chosen if name not in used]:
         raise InputError(f"The model doesn't use {unused[0]!r}. With --sensitive, name one of its inputs.")
+    table = _trained_on(table, label.budget, key, saved.record.data_digest)
     unit_column, units = find_units(table, label.unit, model.task.target)
     identities = identities_of(table, unit_column)
-    if data_digest(table, key) != saved.record.data_digest:
-        raise InputError(
-            "This isn't the table that the run was trained on. Give that one; its rows may be in any order."
-        )
 
     record_audit_of(label)
     cells = matched_columns(table, names)
@@ -66,3 +69,26 @@ def audit_run(
         model, label, rows, [used[name] for name in chosen], Depth(references, canaries), Journal(progress)
     )
     return conclude(findings, saved, label.mu)
+
+
+def _trained_on(table: Table, budget: str, key: bytes, digest: str | None) -> Table:
+    """The rows that the run had and that haven't been erased since. The table may or may not still hold the erased."""
+    identities = row_identities(table)
+    kept = np.ones(len(identities), dtype=bool)
+    totals = [identities.sum(axis=0)]
+    if binding := binding_requests(table, budget, distinct=False, even_if_absent=True):
+        rows, requests = binding
+        # The run saw the table after some of the requests, and before the rest.
+        for marks in requests:
+            kept &= ~rows.matching([marks])
+            totals.append(identities[kept].sum(axis=0))
+        # A clean copy lacks the rows of the later requests, but those say what the rows added to the digest.
+        sums = [tuple(marks.identity_sum) for marks in reversed(requests) if marks.header == rows.header]
+        totals += list(totals[-1] + np.array(list(dict.fromkeys(sums)), dtype=np.uint64).reshape(-1, 2).cumsum(axis=0))
+    if digest not in {digest_of_sum(total, key) for total in totals}:
+        raise InputError(
+            "This isn't the table that the run was trained on. Give that one; its rows may be in any order."
+        )
+    if not kept.all():
+        say("The audit leaves out some rows, because their people were erased.")
+    return replace(table, cells=table.cells.filter(kept))

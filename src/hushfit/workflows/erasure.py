@@ -119,10 +119,10 @@ def without_erased(table: Table, budget: str | None = None, distinct: bool = Fal
     that row alone, so neighbouring tables stay neighbours. The ties are recognised from sketches, as the budget that
     pays is. That rows were left out is told to the operator's terminal only.
     """
-    requests = binding_requests(table, budget, distinct)
-    if not requests:
+    binding = binding_requests(table, budget, distinct)
+    if binding is None:
         return table
-    rows, marks = requests
+    rows, marks = binding
     erased = rows.matching(marks)
     if erased.all():
         raise InputError("Every row of this table belongs to someone who was erased. Nothing was charged.")
@@ -158,7 +158,9 @@ def _rows_of(table: Table, column: str, ids: Any) -> tuple[Mask, int]:
     unmatched = (~wanted.is_in(keys.implode()).fill_null(False)).arg_true() + 1
     if len(unmatched):
         places = ", ".join(map(str, unmatched[:10])) + (", ..." if len(unmatched) > 10 else "")
-        which = "the ID" if len(given) == 1 else f"{len(unmatched):,} of the {len(given):,} IDs (given in place {places})"
+        which = (
+            "the ID" if len(given) == 1 else f"{len(unmatched):,} of the {len(given):,} IDs (given in place {places})"
+        )
         raise InputError(
             f"No row's {column!r} matches {which}. Check the spelling, the column, and that this copy of the table "
             "still holds them. Nothing was recorded or written."
@@ -179,11 +181,9 @@ def _frame_without(frame: Any, erased: Mask) -> Any:
 
 
 def _retraining(account: Account, runs: dict[str, float]) -> Retraining:
-    epsilons = list(runs.values())
-    after_others = replace(account, charges=(*account.charges, *map(account.cost, epsilons[1:])))
     return Retraining(
         budget=str(account.name),
         runs=tuple(TouchedRun(run, epsilon, account.fits(epsilon)) for run, epsilon in runs.items()),
-        all_fit=not runs or after_others.fits(epsilons[0]),
+        all_fit=account.fits(*runs.values()),
         largest_epsilon=account.remaining_epsilon,
     )

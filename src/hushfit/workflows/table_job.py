@@ -22,6 +22,7 @@ from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_size, check_target, find_units
 from hushfit.tables.declaration import TaskKind, declare
 from hushfit.tables.schema import Schema, read_schema
+from hushfit.workflows.erasure import without_erased
 from hushfit.workflows.release import new_run_id
 
 SchemaSource = str | Path | dict[str, Any] | Schema
@@ -67,6 +68,7 @@ class TableJob:
         table = read_declared(data, schema, ReadOptions(**{name: getattr(options, name) for name in _READING}))
         for note in table.notes:
             say(note)
+        table = without_erased(table, options.budget, options.distinct)
         target, keep = table.column(str(options.target)), names_of(options.keep)
         unit_column, units = find_units(table, options.unit, target)
         declared = declare(
@@ -119,7 +121,10 @@ def split_key_name(run_id: str) -> str:
 
 def data_digest(table: Table, key: bytes) -> str:
     """The same for the same rows in any order. Without the key it tells nothing."""
-    total = row_identities(table).sum(axis=0, dtype=np.uint64)
+    return digest_of_sum(row_identities(table).sum(axis=0, dtype=np.uint64), key)
+
+
+def digest_of_sum(total: NDArray[np.uint64], key: bytes) -> str:
     return hmac.new(key, b"data digest" + total.astype("<u8").tobytes(), "sha256").hexdigest()
 
 

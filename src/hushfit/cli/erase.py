@@ -1,0 +1,121 @@
+"""`hushfit erase`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushfit.cli.console import out, print_json, say
+from hushfit.cli.options import BudgetOption, DistinctOption, JsonOption, option
+from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
+from hushfit.errors import InputError
+
+if TYPE_CHECKING:
+    from hushfit.workflows.erasure import Retraining
+
+
+def erase(
+    data: Annotated[Path | None, typer.Argument(metavar="DATA", help="A table that holds these people.")] = None,
+    more_ids: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    column: Annotated[str | None, option("--column", "COL", "The column of IDs.")] = None,
+    ids: Annotated[list[str] | None, option("--id", "VALUE...", "The IDs of the people to erase.")] = None,
+    id_file: Annotated[
+        Path | None, option("--ids", "FILE", "IDs, one a line. Keeps them out of the shell's history.")
+    ] = None,
+    destination: Annotated[Path | None, option("--out", "FILE", "A new file, for the table without them.")] = None,
+    budget: BudgetOption = None,
+    distinct: DistinctOption = False,
+    wipe: Annotated[bool, option("--wipe", None, "Delete what is kept about --budget, apart from its spend.")] = False,
+    sketches: Annotated[
+        bool, option("--sketches", None, "Wipe its sketches too. A copy would then get a fresh budget.")
+    ] = False,
+    yes: Annotated[bool, option("--yes", None, "Wipe without asking.")] = False,
+    as_json: JsonOption = False,
+    encoding: EncodingOption = None,
+    separator: SeparatorOption = None,
+    header_line: HeaderLineOption = None,
+    sheet: SheetOption = None,
+) -> None:
+    """Erase people from a table and keep them out of later runs, or wipe a data set's local state."""
+    if wipe:
+        if budget is None or any((data, column, ids, id_file, destination)):
+            raise InputError("--wipe takes --budget NAME, and no table or IDs: it wipes a whole data set.")
+        _wipe(budget, sketches, yes, as_json)
+        return
+    if sketches:
+        raise InputError("--sketches goes with --wipe.")
+    if data is None or column is None or destination is None or (more_ids and not ids):
+        raise InputError("Use `hushfit erase DATA --column COL --id VALUE... --out FILE`, or `--wipe --budget NAME`.")
+    from hushfit.workflows import erasure
+
+    people = [*(ids or ()), *(more_ids or ()), *(_read_ids(id_file) if id_file else ())]
+    reading = {"encoding": encoding, "separator": separator, "header_line": header_line, "sheet": sheet}
+    done = erasure.erase(data, column, people, out=destination, budget=budget, distinct=distinct, **reading)
+    for note in done.notes:
+        say(note)
+    if as_json:
+        print_json({name: value for name, value in asdict(done).items() if name != "table"})
+    else:
+        out(f"Request {done.request} is recorded. People erased: {done.people:,}. Later runs leave them out.")
+        out(f"Wrote {done.out}. Rows removed: {done.rows_removed:,}. Rows left: {done.rows_left:,}.")
+        for retraining in done.budgets:
+            _print_runs(retraining)
+    say(f"{data} still holds them: delete it and its copies.")
+    if ids:
+        say("Your shell's history may hold the IDs. --ids FILE keeps them out of it.")
+
+
+def _read_ids(path: Path) -> list[str]:
+    from hushfit.io.decoding import decode
+    from hushfit.io.text import PADDING
+
+    try:
+        text, _ = decode(path.expanduser().read_bytes(), None)
+    except OSError as error:
+        raise InputError(f"Can't read the file of IDs: {error.strerror}. Give --ids a text file.") from None
+    return [line for line in text.splitlines() if line.strip(PADDING)]
+
+
+def _print_runs(retraining: "Retraining") -> None:
+    name, largest = retraining.budget, retraining.largest_epsilon
+    if not retraining.runs:
+        out(f"No run has been charged to the budget {name!r}.")
+        return
+    out(f"These runs of the budget {name!r} may have used their rows:")
+    for run in retraining.runs:
+        out(f"  {run.run}  a retrain at ε = {run.epsilon:g} {'fits' if run.retrain_fits else 'does not fit'}")
+    if not retraining.all_fit:
+        room = f"The largest ε that fits is {largest:.15g}." if largest else "The budget is used up."
+        out(f"They can't all be retrained. {room}" if retraining.runs[1:] else room)
+    elif retraining.runs[1:]:
+        out("There is room to retrain them all.")
+
+
+def _wipe(budget: str, sketches: bool, yes: bool, as_json: bool) -> None:
+    from hushfit.ledger import Ledger
+    from hushfit.workflows.inventory import wipe
+
+    if not yes:
+        with Ledger.open() as ledger:
+            name = ledger.status(budget).name
+        say(
+            f"This deletes the hold-out keys, step counts, erasure hashes and inventory facts of {name!r}"
+            f"{', and its sketches' if sketches else ''}. Its runs can then be neither audited nor resumed, and erased "
+            "people are no longer blocked. It can't be undone.\nType yes to go on:"
+        )
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise InputError("Nothing was wiped. Answer yes, or add --yes.")
+    done = wipe(budget, sketches=sketches)
+    if as_json:
+        print_json(asdict(done))
+    else:
+        out(f"Wiped {done.budget!r}. Its spend and its log remain.")
+        if done.runs:
+            out("\n  ".join(["Delete the folders and checkpoints of these runs:", *done.runs]))
+    if done.sketches_kept:
+        say("Its sketches remain, so that a surviving copy can't get a fresh budget. --sketches deletes them too.")
+    else:
+        say("The ledger no longer recognises this table. If a copy turns up, name this budget with --budget.")
+    say("Delete the table and all its copies: nothing keeps erased people out of them now.")

@@ -1,0 +1,210 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from clinic import clinic, train
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.io.table import read_table
+from hushfit.ledger import Ledger, Request, fingerprint, life_cycle
+from hushfit.ledger.life_cycle_marks import HashedRows, Marks
+from hushfit.workflows.audit import audit_run
+from hushfit.workflows.erasure import erase, without_erased
+from hushfit.workflows.table_job import TableJob, TableOptions
+
+STORED = Path(__file__).parents[1] / "stored" / "erasure-1"
+
+
+def patients(rows=600, seed=0):
+    return clinic(rows, seed)[0].with_row_index("patient_id", offset=1)
+
+
+def charge(frame, run_id, epsilon=1, budget="clinic", unit="row", distinct=False):
+    sketched = fingerprint(read_table(frame), None if unit == "row" else unit)
+    request = Request(epsilon, None, unit, budget, sketched, "train", run_id, distinct=distinct)
+    with Ledger.open() as ledger:
+        ledger.charge(request, ledger.quote(request).allowance)
+
+
+def left_out(frame, **options):
+    """The places of the rows that are blocked. They must differ from the rows that stay."""
+    table = read_table(frame)
+    kept = set(without_erased(table, **options).cells.rows())
+    return [place for place, row in enumerate(table.cells.rows()) if row not in kept]
+
+
+def test_lists_earlier_runs_and_what_still_fits():
+    table = patients()
+    charge(table, "small", 1)
+    charge(table, "large", 2.2)
+    done = erase(table, "patient_id", [17, "017", 30])
+    assert (done.people, done.rows_removed) == (2, 2)
+    assert done.table.equals(table.filter(~pl.col("patient_id").is_in([17, 30])))
+    (found,) = done.budgets
+    assert [(run.run, run.retrain_fits) for run in found.runs] == [("small", True), ("large", False)]
+    assert not found.all_fit
+    charge(done.table, "retrained", found.largest_epsilon)
+    with Ledger.open() as ledger:
+        assert ledger.status("clinic").remaining_epsilon < 0.03
+        assert [erasure.runs for erasure in life_cycle.erasures(ledger, "clinic")] == [("small", "large")]
+        assert [entry.action for entry in ledger.history("clinic")] == ["train", "train", "erase", "train"]
+
+
+def test_runs_that_each_fit_may_not_fit_together():
+    for run in "abcd":
+        charge(patients(), run)
+    (found,) = erase(patients(), "patient_id", 17).budgets
+    assert all(run.retrain_fits for run in found.runs)
+    assert not found.all_fit  # Seven runs at 1 fit under a cap of 3.
+
+
+EDITS = {
+    "same": lambda table: table,
+    "name respelt": lambda table: table.rename({"patient_id": "Patient ID"}).with_columns(pl.col("age", "dose") + 1),
+    "padded": lambda table: table.with_columns(pl.col("patient_id").cast(pl.String).str.zfill(6), pl.col("age") + 1),
+    "floats": lambda table: table.with_columns(pl.format("{}.0", "patient_id"), pl.col("age", "dose") + 1),
+    "no ID": lambda table: table.drop("patient_id"),
+    "no ID, reordered": lambda table: table.select(reversed(table.columns[1:])),
+    "no ID, one column less": lambda table: table.drop("patient_id", "ward"),
+    "no ID, one column more": lambda table: table.drop("patient_id").with_columns(extra=1),
+    "no ID, no names": lambda table: table.drop("patient_id").rename(lambda name: name[::-1]),
+    "ID renamed": lambda table: table.rename({"patient_id": "key"}),
+    "renumbered": lambda table: table.with_columns(pl.col("patient_id") + 1000),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_blocks_them_in_edited_copies(edit):
+    erase(patients(), "patient_id", 17, budget="clinic")
+    assert left_out(EDITS[edit](patients()), budget="clinic") == [16]
+
+
+def test_blocks_them_without_a_named_budget_and_before_any_run(capsys):
+    done = erase(patients(), "patient_id", 17)
+    assert left_out(done.table) == []
+    assert capsys.readouterr().err == ""
+    assert left_out(patients().drop("patient_id")) == [16]
+    assert TableJob.read(patients(), TableOptions(target="readmitted")).table.cells.height == 599
+    assert "left out" in capsys.readouterr().err
+
+
+def test_names_and_the_id_can_go_together():
+    table = patients().with_columns(name=pl.format("N{}x", "patient_id"), mail=pl.format("{}@x.org", "patient_id"))
+    erase(table, "patient_id", 17)
+    assert left_out(table.select("age", "ward", "weight", "dose", "readmitted")) == [16]
+
+
+def test_another_table_of_the_same_people_is_tied_by_distinctive_ids():
+    mails = pl.format("{}@example.org", "patient_id")
+    erase(patients().with_columns(mail=mails).drop("patient_id"), "mail", "17@Example.org")
+    assert left_out(patients(seed=5).select(mails.alias("mail"), bill="dose")) == [16]
+
+
+@pytest.mark.parametrize("unit", ["row", "patient_id"])
+def test_a_stranger_with_the_same_number_stays(unit):
+    ours, theirs = patients(), patients(seed=1)
+    charge(ours, "a", unit=unit)
+    charge(theirs, "b", budget="other", unit=unit, distinct=True)
+    assert [found.budget for found in erase(ours, "patient_id", 17).budgets] == ["clinic"]
+    assert left_out(ours) == [16]
+    assert left_out(theirs) == left_out(theirs, budget="other") == []
+
+
+def test_serial_ids_tie_a_new_table_only_if_its_run_would_be_charged_there():
+    erase(patients(), "patient_id", 17, budget="clinic")
+    assert left_out(patients(seed=1)) == []
+    charge(patients(), "a", unit="patient_id")
+    assert left_out(patients(seed=1)) == [16]
+    assert left_out(patients(seed=1), budget="other", distinct=True) == []
+
+
+def test_a_twin_stays_as_long_as_the_id_tells_them_apart():
+    table = pl.concat([patients(), patients()[16].with_columns(pl.col("patient_id") + 900)])
+    erase(table, "patient_id", 17)
+    assert left_out(table) == [16]
+    assert left_out(table.drop("patient_id")) == [16, 600]
+
+
+def test_a_common_row_does_not_block_its_whole_group():
+    table = patients().select("patient_id", "ward", "readmitted")
+    assert "Keep that column" in erase(table, "patient_id", 17, budget="clinic").notes[0]
+    assert left_out(table, budget="clinic") == [16]
+    assert left_out(table.drop("patient_id"), budget="clinic") == []
+
+
+def test_each_row_is_judged_alone():
+    erase(patients(), "patient_id", [3, 17, 40], budget="clinic")
+    table, rng = patients().drop("patient_id"), np.random.default_rng(0)
+    for size in (2, 10, 300):
+        places = [16, *rng.choice(np.arange(17, 600), size, replace=False).tolist()]
+        assert {places[at] for at in left_out(table[places], budget="clinic")} == {16, 39} & set(places)
+
+
+def test_no_request_no_state(home):
+    table = read_table(patients())
+    assert without_erased(table) is table
+    assert not list(home.rglob("*"))
+
+
+def test_an_unknown_id_or_budget_records_and_writes_nothing(tmp_path):
+    patients().write_csv(source := tmp_path / "in.csv")
+    charge(patients(), "a")
+    with pytest.raises(InputError, match="place 2") as refusal:
+        erase(source, "patient_id", ["17", "secret-99"], out=tmp_path / "out.csv")
+    assert "secret" not in str(refusal.value)
+    with pytest.raises(InputError, match="No budget is named"):
+        erase(source, "patient_id", 17, out=tmp_path / "out.csv", budget="clinik")
+    with pytest.raises(InputError, match="already exists"):
+        erase(source, "patient_id", 17, out=source)
+    assert list(tmp_path.iterdir()) == [source]
+    assert left_out(patients()) == []
+
+
+def test_a_missing_id_is_nobody():
+    with pytest.raises(InputError, match="matches the ID"):
+        erase(patients().with_columns(patient_id=pl.when(pl.col("age") > 30).then("patient_id")), "patient_id", "NA")
+
+
+def test_another_key_is_refused_rather_than_blind(home):
+    erase(patients(), "patient_id", 17, budget="clinic")
+    (home / "keys" / "sketch.key").unlink()
+    with pytest.raises(PolicyError, match="another key"):
+        left_out(patients(), budget="clinic")
+    with pytest.raises(PolicyError, match="another key"):
+        erase(patients(), "patient_id", 18, budget="clinic")
+
+
+def test_runs_before_and_after_can_be_audited_with_either_copy(tmp_path, monkeypatch):
+    table = patients(1500)
+    train(table, "readmitted", out=tmp_path / "before")
+    clean = erase(table, "patient_id", 17).table
+    train(table, "readmitted", out=tmp_path / "after")
+    cleaner = erase(clean, "patient_id", 18).table
+    assert "erased" not in "".join(path.read_text() for path in (tmp_path / "after").glob("*/*.[lj][os]*"))
+
+    class Reached(Exception):
+        pass
+
+    def count_rows(cells, schema):
+        raise Reached(cells.height)
+
+    monkeypatch.setattr("hushfit.workflows.audit.encode", count_rows)
+    for run in ("before", "after"):
+        for copy in (table, clean, cleaner):
+            with pytest.raises(Reached, match="1498"):
+                audit_run(tmp_path / run, copy)
+        with pytest.raises(InputError, match="isn't the table"):
+            audit_run(tmp_path / run, cleaner[1:])
+
+
+def test_stored_marks_still_match(home):
+    shutil.copytree(STORED / "keys", home / "keys")
+    text = (STORED / "marks.json").read_text()
+    table = read_table(STORED / "table.csv")
+    for cells in (table.cells, table.cells.drop("patient_id")):
+        assert HashedRows(read_table(cells)).matching([Marks.from_json(text)]).nonzero()[0].tolist() == [2]
+    with pytest.raises(InputError, match="newer release"):
+        Marks.from_json(json.dumps(json.loads(text) | {"format": 2}))
