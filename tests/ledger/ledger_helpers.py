@@ -1,6 +1,12 @@
+import contextlib
+import os
+
 import numpy as np
 import polars as pl
+import pytest
+import sqlalchemy as sa
 
+from hushfit.io.signing import own_key
 from hushfit.io.table import read_table
 from hushfit.ledger import Request, fingerprint
 
@@ -35,3 +41,29 @@ def request(frame=None, epsilon=1, *, unit="row", budget=None, delta=None, disti
 def spend(ledger, *arguments, **options):
     asked = request(*arguments, **options)
     return ledger.charge(asked, ledger.quote(asked).allowance)
+
+
+class Person:
+    def __init__(self, name, folder):
+        self.name, self.home, self.key_file = name, folder / name, folder / f"{name}.pem"
+        with self.acting():
+            self.key = own_key()
+        self.key_file.write_text(self.key.to_pem())
+
+    @contextlib.contextmanager
+    def acting(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("HUSHFIT_HOME", str(self.home))
+            patch.setenv("HUSHFIT_USER", self.name)
+            yield
+
+
+def raw_connection():
+    """To the database in HUSHFIT_LEDGER, past all of the ledger's checks."""
+    url = os.environ["HUSHFIT_LEDGER"].replace("postgresql:", "postgresql+psycopg:")
+    return sa.create_engine(url, poolclass=sa.NullPool).begin()
+
+
+def by_hand(statement):
+    with raw_connection() as connection:
+        connection.exec_driver_sql(statement)

@@ -1,17 +1,18 @@
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
-from ledger.ledger_helpers import request, spend
+from ledger.ledger_helpers import by_hand, request, spend
 from typer.testing import CliRunner
 
 from hushfit.cli.budget import app
-from hushfit.errors import InputError
+from hushfit.errors import InputError, PolicyError, VerificationError
 
 
 def budget(*arguments):
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0
     return result.stdout
 
@@ -56,3 +57,56 @@ def test_the_commands_load_nothing_heavy(ledger):
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert ledger.status("a").cap_epsilon == 1
+
+
+def test_a_team_works_through_the_commands(shared, staff):
+    owner, trainer, approver, _ = staff
+    with owner.acting():
+        budget("create", "wards", "--epsilon", "3")
+        for person, role in ((trainer, "trainer"), (approver, "approver")):
+            budget("member", "add", "wards", "--key", person.key_file, "--name", person.name, "--role", role)
+        budget("rules", "wards", "--approval-above", "1")
+        shown = json.loads(budget("rules", "wards", "--reserve", "20%", "--json"))
+        assert (shown["approval_above"], shown["reserve"], shown["owners"]) == (1, 0.2, ["olga"])
+        with pytest.raises(InputError, match="such as 20%"):
+            budget("rules", "wards", "--reserve", "a fifth")
+    with trainer.acting(), pytest.raises(PolicyError, match="waits for ada or olga"):
+        spend(shared, epsilon=2, budget="wards")
+    with approver.acting():
+        (waiting,) = json.loads(budget("requests", "--json"))
+        assert "(waiting)" in budget("requests", "wards")
+        assert "ada" in budget("approve", waiting["id"])
+        shown = budget("extend", "wards", "--epsilon", "1", "--reason", "[red]new law")
+        assert all(fact in shown for fact in ("4 (extended)", "2e-06", "added by ada: [red]new law"))
+    with trainer.acting():
+        spend(shared, epsilon=2, budget="wards")
+    assert budget("log", "wards").endswith("by=tom, approver=ada\n")
+    with owner.acting():
+        assert json.loads(budget("rules", "wards", "--no-approval", "--json"))["approval_above"] is None
+        left = json.loads(budget("member", "remove", "wards", "--key", trainer.key_file, "--json"))
+    assert [(member["name"], member["role"]) for member in left] == [("olga", "owner"), ("ada", "approver")]
+    assert owner.key.fingerprint in budget("verify")
+
+
+def test_verify_finds_a_cut_tail_given_a_run(shared, tmp_path):
+    charge = spend(shared, budget="census")
+    shared.create("other", 1)
+    (tmp_path / "internal").mkdir()
+    record = tmp_path / "internal/run.json"
+    record.write_text(json.dumps({"charge": asdict(charge)}))
+    assert charge.entry_hash in budget("verify", "Census", "--run", tmp_path)
+    with pytest.raises(InputError, match="wasn't charged to 'other'"):
+        budget("verify", "other", "--run", tmp_path)
+    by_hand(f"DELETE FROM entries WHERE id = {charge.entry_id}")
+    with pytest.raises(VerificationError, match="cut short"):
+        budget("verify", "--run", tmp_path)
+    for content in ("[]", json.dumps({"charge": asdict(charge) | {"entry_hash": ""}})):
+        record.write_text(content)
+        with pytest.raises(InputError, match="doesn't hold the hash"):
+            budget("verify", "--run", tmp_path)
+
+    by_hand("UPDATE budgets SET cap_epsilon = 9 WHERE name = 'other'")
+    assert ["BROKEN" in line for line in budget("list").splitlines()] == [False, False, True]
+    for command in ("show", "log", "verify"):
+        with pytest.raises(VerificationError, match="since edited"):
+            budget(command, "other")

@@ -18,10 +18,11 @@ def run_racer(*arguments):
     return result.stdout.split()
 
 
-def test_twenty_processes_on_a_new_home_register_one_budget_and_never_overspend():
+def test_twenty_processes_on_a_new_home_register_one_budget_and_never_overspend(either_database):
     assert sorted(run_racer("race")) == ["0"] * 7 + ["3"] * 13
     with Ledger.open() as ledger:
         assert [(budget.runs, budget.cap_epsilon) for budget in ledger.budgets()] == [(7, 3)]
+        assert ledger.verify()[0].entries == 8
 
 
 def test_a_kill_at_any_write_leaves_all_of_the_charge_or_none(tmp_path, monkeypatch):

@@ -10,30 +10,30 @@ from hushfit.errors import BudgetError, InputError, PolicyError
 from hushfit.ledger.accounts import Account
 
 
-def test_seven_runs_at_one_fit_under_three_and_the_eighth_is_refused(ledger):
-    charges = [spend(ledger, budget="census") for _ in range(7)]
+def test_seven_runs_at_one_fit_under_three_and_the_eighth_is_refused(shared):
+    charges = [spend(shared, budget="census") for _ in range(7)]
     assert charges[0].allowance.mu == pytest.approx(0.2355, abs=5e-5)
     assert (charges[0].cap_epsilon, charges[0].delta, charges[0].spent_epsilon) == (3, 1e-6, 1)
     assert [charge.is_new for charge in charges] == [True] + [False] * 6
     # Each run takes 13.3% of the cap's μ², so six leave a hair under a fifth.
     assert [any("Under 20%" in notice for notice in charge.notices) for charge in charges] == [False] * 5 + [True] * 2
 
-    before = ledger.status("census")
+    before = shared.status("census")
     eighth = request(budget="census")
     with pytest.raises(BudgetError) as quoted:
-        ledger.quote(eighth)
+        shared.quote(eighth)
     with pytest.raises(BudgetError) as charged:
-        ledger.charge(eighth, charges[0].allowance)
+        shared.charge(eighth, charges[0].allowance)
     assert str(quoted.value) == str(charged.value)
     for fact in ("ε = 1 ", f"ε = {before.spent_epsilon} ", "cap of 3", f"fits is {before.remaining_epsilon}"):
         assert fact in str(charged.value)
-    assert ledger.status("census") == before
+    assert shared.status("census") == before
 
 
-def test_runs_add_in_mu_squared(ledger):
-    spend(ledger, epsilon=1.5, budget="census")
-    spend(ledger, epsilon=1.0, budget="census")
-    assert [entry.spent_epsilon for entry in ledger.history("census")] == [1.5, pytest.approx(1.851, abs=5e-4)]
+def test_runs_add_in_mu_squared(shared):
+    spend(shared, epsilon=1.5, budget="census")
+    spend(shared, epsilon=1.0, budget="census")
+    assert [entry.spent_epsilon for entry in shared.history("census")] == [1.5, pytest.approx(1.851, abs=5e-4)]
 
 
 @pytest.mark.parametrize("cap", [0.01, 0.3, 1, 2.71828, 100])
@@ -63,9 +63,9 @@ def test_the_remaining_epsilon_is_the_largest_that_fits_and_keeps_the_cap(cap, d
     assert curve(cap, math.sqrt(spent + last)) <= 0.9 * delta * (1 + 1e-6)
 
 
-def test_the_slack_of_all_runs_stays_within_a_tenth_of_delta(ledger):
-    charges = [spend(ledger, epsilon=epsilon, budget="census") for epsilon in (1, 2, 0.5)]
-    charges.append(spend(ledger, epsilon=charges[-1].remaining_epsilon, budget="census"))
+def test_the_slack_of_all_runs_stays_within_a_tenth_of_delta(shared):
+    charges = [spend(shared, epsilon=epsilon, budget="census") for epsilon in (1, 2, 0.5)]
+    charges.append(spend(shared, epsilon=charges[-1].remaining_epsilon, budget="census"))
     assert 0.99e-7 < sum(charge.allowance.slack for charge in charges) <= 1e-7
 
 
@@ -73,13 +73,12 @@ def test_a_first_run_above_three_sets_the_cap(ledger):
     assert spend(ledger, epsilon=8, budget="mnist").cap_epsilon == 8
 
 
-def test_quotes_write_nothing_and_foretell_the_charge(ledger, home):
-    before = (home / "ledger.db").read_bytes()
+def test_quotes_write_nothing_and_foretell_the_charge(shared):
     asked = request(epsilon=2, budget="census")
-    quote = ledger.quote(asked)
-    assert ledger.terms(asked) == (quote.delta, quote.allowance)
-    assert (home / "ledger.db").read_bytes() == before
-    assert vars(quote).items() <= vars(ledger.charge(asked, quote.allowance)).items()
+    quote = shared.quote(asked)
+    assert shared.terms(asked) == (quote.delta, quote.allowance)
+    assert shared.budgets() == []
+    assert vars(quote).items() <= vars(shared.charge(asked, quote.allowance)).items()
 
 
 @pytest.mark.parametrize("terms", [{"epsilon": 10}, {"epsilon": 3, "delta": 1e-7}, {"epsilon": 2, "delta": 1e-5}])
@@ -92,30 +91,30 @@ def test_a_plan_made_before_the_terms_changed_is_not_charged(ledger, terms):
     assert ledger.history("census") == []
 
 
-def test_the_first_charge_fixes_the_unit_and_the_budget_supplies_delta(ledger):
-    assert ledger.create("wards", 3, 1e-7).unit is None
-    assert spend(ledger, budget="wards", unit="Patient").delta == 1e-7
-    spend(ledger, budget="wards", unit=" patient", delta=1e-7)
+def test_the_first_charge_fixes_the_unit_and_the_budget_supplies_delta(shared):
+    assert shared.create("wards", 3, 1e-7).unit is None
+    assert spend(shared, budget="wards", unit="Patient").delta == 1e-7
+    spend(shared, budget="wards", unit=" patient", delta=1e-7)
     with pytest.raises(PolicyError, match="--unit Patient"):
-        spend(ledger, budget="wards")
+        spend(shared, budget="wards")
     with pytest.raises(PolicyError, match="δ = 1e-07"):
-        spend(ledger, budget="wards", unit="Patient", delta=1e-6)
-    assert ledger.status("wards").runs == 2
+        spend(shared, budget="wards", unit="Patient", delta=1e-6)
+    assert shared.status("wards").runs == 2
 
 
-def test_a_budget_cannot_be_made_again_even_in_another_case(ledger):
-    ledger.create("Census", 1)
+def test_a_budget_cannot_be_made_again_even_in_another_case(shared):
+    shared.create("Census", 1)
     with pytest.raises(InputError, match="already exists"):
-        ledger.create("census", 10)
-    assert spend(ledger, budget="CENSUS").budget == "Census"
+        shared.create("census", 10)
+    assert spend(shared, budget="CENSUS").budget == "Census"
 
 
-def test_looks_are_free_and_allowed_when_the_budget_is_used_up(ledger):
-    charge = spend(ledger, epsilon=3, budget="census")
+def test_looks_are_free_and_allowed_when_the_budget_is_used_up(shared):
+    charge = spend(shared, epsilon=3, budget="census")
     asked = request(epsilon=3, budget="census")
-    assert ledger.terms(asked) == (1e-6, charge.allowance)
-    assert ledger.record_look(asked).budget == "census"
-    log = ledger.history("census")
+    assert shared.terms(asked) == (1e-6, charge.allowance)
+    assert shared.record_look(asked).budget == "census"
+    log = shared.history("census")
     assert [(entry.kind, entry.spent_epsilon) for entry in log] == [("charge", 3), ("look", 3)]
     assert (log[0].id, log[1].mu_squared) == (charge.entry_id, 0)
 

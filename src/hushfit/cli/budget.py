@@ -1,27 +1,28 @@
-"""`hushfit budget`: create budgets, and see what has been spent."""
+"""`hushfit budget`: create budgets, see what has been spent, and verify the log."""
 
-from collections.abc import Sequence
+import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.cells import cell_len
 
-from hushfit.cli.console import out, plain, print_json, say
+from hushfit.cli import budget_team
+from hushfit.cli.budget_output import AnyName, AsJson, Name, open_ledger, pairs, print_columns, print_status, summary
+from hushfit.cli.console import out, print_json, say
+from hushfit.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
-    from hushfit.ledger import BudgetStatus, Entry, Ledger
+    from hushfit.ledger import Entry
 
-app = typer.Typer(help="Create privacy budgets, and see what has been spent.", no_args_is_help=True)
-
-Name = Annotated[str, typer.Argument(help="The budget's name.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+app = typer.Typer(help="Create privacy budgets, see what has been spent, and share them.", no_args_is_help=True)
+app.add_typer(budget_team.app)
 
 
 @app.command()
 def create(
     name: Name,
-    epsilon: Annotated[float, typer.Option(help="The cap on all runs together. It can't be changed later.")],
+    epsilon: Annotated[float, typer.Option(help="The cap on all runs together. Only a recorded extension adds to it.")],
     delta: Annotated[float, typer.Option(help="The δ of the cap, and of every run.")] = 1e-6,
     unit: Annotated[
         str | None, typer.Option(help="'row', or the column that identifies a person. By default, the first run's.")
@@ -29,20 +30,20 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Register a budget, for runs to name with --budget."""
-    with _open_ledger() as ledger:
-        _print_status(ledger.create(name, epsilon, delta, unit), as_json)
+    with open_ledger() as ledger:
+        print_status(ledger.create(name, epsilon, delta, unit), as_json)
 
 
 @app.command("list")
 def list_budgets(as_json: AsJson = False) -> None:
     """List every budget."""
-    with _open_ledger() as ledger:
+    with open_ledger() as ledger:
         budgets = ledger.budgets()
     if as_json:
         print_json([asdict(budget) for budget in budgets])
     elif budgets:
-        described = [_describe(budget) for budget in budgets]
-        _print_columns([list(described[0]), *(list(fields.values()) for fields in described)])
+        described = [summary(budget) for budget in budgets]
+        print_columns([list(described[0]), *(list(fields.values()) for fields in described)])
     else:
         say("No budgets yet. The first run on a table registers one, and so does `hushfit budget create`.")
 
@@ -50,60 +51,77 @@ def list_budgets(as_json: AsJson = False) -> None:
 @app.command()
 def show(name: Name, as_json: AsJson = False) -> None:
     """Show a budget's cap, its spend, and the largest run that still fits."""
-    with _open_ledger() as ledger:
-        _print_status(ledger.status(name), as_json)
+    with open_ledger() as ledger:
+        status = ledger.status(name)
+    if status.fault:
+        raise VerificationError(status.fault)
+    print_status(status, as_json)
 
 
 @app.command()
 def log(name: Name, as_json: AsJson = False) -> None:
-    """List a budget's charges and uncharged looks, oldest first."""
-    with _open_ledger() as ledger:
-        entries = ledger.history(name)
+    """List a budget's charges, uncharged looks and changes, oldest first."""
+    with open_ledger() as ledger:
+        entries, fault = ledger.history(name), ledger.status(name).fault
     if as_json:
         print_json([asdict(entry) for entry in entries])
     elif entries:
-        _print_columns([["Time", "Action", "Run", "Charged ε", "Total ε", "Details"], *map(_log_line, entries)])
-    else:
+        lines = [_log_line(entry) for entry in entries]
+        print_columns([["Entry", "Time", "Action", "Run", "Charged ε", "Total ε", "Details"], *lines])
+    elif not fault:
         say("Nothing has used this budget yet.")
+    if fault:
+        raise VerificationError(fault)
 
 
-def _open_ledger() -> "Ledger":
-    from hushfit.ledger import Ledger
-
-    return Ledger.open()
-
-
-def _print_status(budget: "BudgetStatus", as_json: bool) -> None:
+@app.command()
+def verify(
+    name: AnyName = None,
+    runs: Annotated[
+        list[Path] | None, typer.Option("--run", help="A run whose charge must still be in the log. Repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that no entry was edited, deleted or written without the right to."""
+    known = [entry_hash for run in runs or () for entry_hash in _entry_hashes(run, name)]
+    with open_ledger() as ledger:
+        logs = ledger.verify(name, known)
     if as_json:
-        print_json(asdict(budget))
-    else:
-        _print_columns(list(_describe(budget).items()))
+        print_json([asdict(sound) for sound in logs])
+        return
+    for sound in logs:
+        out(f"{sound.budget}: sound up to entry {sound.head} ({sound.entries} in all).")
+        for owner, fingerprint in sound.owners.items():
+            out(f"  Owner {owner}, key {fingerprint}")
+    if not logs:
+        say("The ledger holds no budget.")
+    elif not known:
+        say("Entries cut off the end leave no trace. To check for that, add --run with your latest run.")
 
 
-def _describe(budget: "BudgetStatus") -> dict[str, str]:
-    return {
-        "Budget": budget.name,
-        "Cap ε": f"{budget.cap_epsilon:g}" + (" (provisional)" if budget.provisional else ""),
-        "δ": f"{budget.delta:g}",
-        "Unit": budget.unit or "(not yet fixed)",
-        "Spent ε": f"{budget.spent_epsilon:g}",
-        "Largest ε that fits": f"{budget.remaining_epsilon:.15g}",
-        "Runs": str(budget.runs),
-        "Looks": str(budget.looks),
-    }
+def _entry_hashes(run: Path, budget: str | None) -> list[str]:
+    """The hashes of a run's charge, in one budget or in all that paid."""
+    from hushfit.ledger.records import fold
+
+    path = run / "internal" / "run.json"
+    try:
+        charge = json.loads(path.read_bytes())["charge"]
+        names, hashes = charge["other_budgets"], charge["other_entry_hashes"]
+        paid = zip([charge["budget"], *names], [charge["entry_hash"], *hashes], strict=True)
+        found = [bytes.fromhex(each).hex() for name, each in paid if budget is None or fold(name) == fold(budget)]
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Give a whole run folder, unsealed.") from None
+    except (ValueError, LookupError, TypeError):
+        found = [""]
+    if not all(found):
+        raise InputError(f"{path} doesn't hold the hash of its charge. Restore it from a copy, or give another run.")
+    if not found:
+        raise InputError(f"{run} wasn't charged to {budget!r}. Leave out the budget's name, or give another run.")
+    return found
 
 
 def _log_line(entry: "Entry") -> list[str]:
-    details = [f"{key}={value}" for key, value in entry.details.items()]
-    if entry.distinct:
-        details.append("declared distinct")
+    people = {role: who for role, who in (("by", entry.author), ("approver", entry.approver)) if who}
+    details = "; ".join(filter(None, [pairs(people, False), pairs(entry.details, entry.distinct)]))
     charged = f"{entry.epsilon:g}" if entry.mu_squared else "none"
-    return [entry.time, entry.action, entry.run_id, charged, f"{entry.spent_epsilon:g}", ", ".join(details)]
-
-
-def _print_columns(rows: Sequence[Sequence[str]]) -> None:
-    """One line a row, never wrapped or cut, so that a name can be copied or searched for."""
-    cells = [[plain(cell).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        out("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip())
+    return [str(entry.id), entry.time, entry.action, entry.run_id, charged, f"{entry.spent_epsilon:g}", details]

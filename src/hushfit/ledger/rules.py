@@ -118,8 +118,9 @@ def _request(account: Account, link: Link) -> Account:
     terms = link.facts
     check_epsilon(terms["epsilon"])
     run = Link(CHARGE, terms["action"], epsilon=terms["epsilon"], declared_distinct=terms["distinct"])
-    expected = run_terms(replace(account, unit=account.unit or terms["unit"]), link.author, run)
-    if not account.team.members or terms != expected | {"details": dict(terms["details"])}:
+    # Another run may since have fixed another unit. That makes the request useless, not wrong.
+    expected = run_terms(account, link.author, run) | {"details": dict(terms["details"]), "unit": terms["unit"]}
+    if not account.team.members or terms != expected:
         raise PolicyError("It asks in the name of another member, or of another budget.")
     ask = Ask(link.id, link.hash, link.time, terms, account.team.unapproved)
     return replace(account, team=account.team.with_ask(ask))

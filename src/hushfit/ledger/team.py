@@ -1,5 +1,6 @@
 """Who may use a budget, and which runs need a second person's approval."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -62,6 +63,8 @@ class Team:
     def with_member(self, member: Member) -> Self:
         """Adds a member, or changes the name and role of one."""
         check_name(member.name, "A member's name")
+        if not re.fullmatch("[0-9a-f]{64}", member.key):
+            raise InputError("A member's key is an Ed25519 public key, as 64 hexadecimal digits in lower case.")
         if member.role not in ROLES:
             raise InputError(f"A role is one of {', '.join(ROLES)}.")
         others = (each for each in self.members.values() if each.key != member.key)

@@ -1,0 +1,73 @@
+"""What the `hushfit budget` commands share: their arguments, and how they print."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.cells import cell_len
+
+from hushfit.cli.console import out, plain, print_json
+
+if TYPE_CHECKING:
+    from hushfit.ledger import BudgetStatus, Ledger
+
+Name = Annotated[str, typer.Argument(help="The budget's name.")]
+AnyName = Annotated[str | None, typer.Argument(help="The budget's name. By default, all budgets.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def open_ledger() -> "Ledger":
+    from hushfit.ledger import Ledger
+
+    return Ledger.open()
+
+
+def print_status(budget: "BudgetStatus", as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(budget))
+    else:
+        print_columns([*summary(budget).items(), *_team_lines(budget)])
+
+
+def summary(budget: "BudgetStatus") -> dict[str, str]:
+    note = " (BROKEN LOG)" if budget.fault else " (provisional)" if budget.provisional else ""
+    return {
+        "Budget": budget.name,
+        "Cap ε": f"{budget.cap_epsilon:g}{note}" + (" (extended)" if budget.allowances[1:] else ""),
+        "δ": f"{budget.delta:g}",
+        "Unit": budget.unit or "(not yet fixed)",
+        "Spent ε": f"{budget.spent_epsilon:g}",
+        "Largest ε that fits": f"{budget.remaining_epsilon:.15g}",
+        "Runs": str(budget.runs),
+        "Looks": str(budget.looks),
+    }
+
+
+def _team_lines(budget: "BudgetStatus") -> list[tuple[str, str]]:
+    lines = []
+    if budget.allowances[1:]:
+        lines.append(("Guarantee", "The cap and δ are the sums over these allowances. A run must fit within one."))
+        for number, each in enumerate(budget.allowances, 1):
+            origin = f"; added by {each.approver}: {each.reason}" if each.reason else ""
+            terms = f"ε = {each.cap_epsilon:g} at δ = {each.delta:g}, spent {each.spent_epsilon:g}"
+            lines.append((f"Allowance {number}", terms + origin))
+    if budget.owners:
+        lines.append(("Owners", ", ".join(budget.owners)))
+    if budget.approval_above is not None:
+        lines.append(("Approval above ε", f"{budget.approval_above:g}"))
+    if budget.reserve:
+        lines.append(("Reserve", f"{100 * budget.reserve:g}%"))
+    return lines
+
+
+def pairs(details: dict[str, Any], distinct: bool) -> str:
+    return ", ".join([*(f"{key}={value}" for key, value in details.items()), *["declared distinct"] * distinct])
+
+
+def print_columns(rows: Sequence[Sequence[str]]) -> None:
+    """One line a row, never wrapped or cut, so that a name can be copied or searched for."""
+    cells = [[plain(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        out("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip())
