@@ -1,12 +1,12 @@
-"""Reading and writing a run's statements by hand, from the DSSE and in-toto specifications and without Hushfit."""
+"""A run's statements, read and written by hand from the DSSE and in-toto specifications; and the commands on them."""
 
 import base64
 import hashlib
 import json
 
-import pytest
 import typer
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from typer.testing import CliRunner
 
 from hushfit import HushfitError
 from hushfit.cli import key, predict, seal, verify
@@ -50,19 +50,12 @@ def forge(folder, label=None, statement=None, text=lambda payload: payload, priv
     (folder / STATEMENT).write_text(json.dumps(envelope, indent=1) + "\n")
 
 
-@pytest.fixture
-def command(capfd):
+def command(*words):
     """Runs a command, and returns its exit status, its output, and its messages."""
     app = typer.Typer()
     for function in (key.key, predict.predict, seal.seal, seal.unseal, verify.verify):
         app.command()(function)
-
-    def run(*words):
-        capfd.readouterr()
-        try:
-            app([str(word) for word in words], standalone_mode=False)
-        except HushfitError as error:
-            return error.exit_status, capfd.readouterr().out, str(error)
-        return 0, *capfd.readouterr()
-
-    return run
+    result = CliRunner().invoke(app, [str(word) for word in words])
+    if isinstance(result.exception, HushfitError):
+        return result.exception.exit_status, result.stdout, str(result.exception)
+    return result.exit_code, result.stdout, result.stderr

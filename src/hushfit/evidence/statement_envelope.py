@@ -67,7 +67,7 @@ class _Subject(Record):
 
 
 class _Statement(Record):
-    type: Literal["https://in-toto.io/Statement/v1"] = Field("https://in-toto.io/Statement/v1", alias="_type")
+    type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
     subject: Annotated[tuple[_Subject, ...], Field(min_length=1, max_length=1000)]
     predicate_type: Text = Field(alias="predicateType")
     predicate: dict[str, Any]
@@ -79,6 +79,7 @@ P = TypeVar("P", bound=Predicate)
 def sign(digests: Mapping[str, str], predicate: Predicate, key: Ed25519PrivateKey) -> bytes:
     statement = _Statement.model_validate(
         {
+            "_type": "https://in-toto.io/Statement/v1",
             "subject": [{"name": name, "digest": {"sha256": digests[name]}} for name in sorted(digests)],
             "predicateType": predicate.TYPE,
             "predicate": predicate.model_dump(mode="json"),

@@ -9,6 +9,8 @@ from hushfit.privacy import gdp
 from hushfit.privacy.plan import _LEAST_NOISE, _Curve
 
 MAX_STEPS = 10_000_000
+# Training takes at most this many steps, or else this many epochs. Past both, a PLD takes minutes.
+_MOST_STEPS_ASKED, _MOST_EPOCHS = 1_000_000, 10_001
 # Another version of dp-accounting may find a plan a hair short. This is a fifth of calibration's own finest step.
 _NOISE_DRIFT = 1e-4
 _ROUNDING = 1e-9
@@ -38,6 +40,10 @@ def _check_ranges(label: Label) -> None:
     _require(gdp.MIN_EPSILON <= label.charged_epsilon <= gdp.MAX_EPSILON, "the charged ε is out of range")
     _require(1 <= plan.steps <= MAX_STEPS, f"the number of steps isn't between 1 and {MAX_STEPS:,}")
     _require(1e-12 <= plan.sampling_rate <= 1, "the sampling rate is out of range")
+    _require(
+        plan.steps <= _MOST_STEPS_ASKED or plan.steps * plan.sampling_rate <= _MOST_EPOCHS,
+        "the number of steps is more than a run can take",
+    )
     _require(min(plan.noise_multiplier, plan.clip, plan.divisor) > 0, "the noise, clip or divisor isn't positive")
     _require(
         all(1e-15 < cost.mu_squared < 1e4 and 0 < cost.slack < 1 for cost in (plan, label.charged, *label.reused)),
