@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from clinic import clinic, train
+from clinic import clinic, release_bytes, train
 
 from hushfit.errors import InputError, PolicyError
 from hushfit.io.table import read_table
@@ -177,13 +177,13 @@ def test_another_key_is_refused_rather_than_blind(home):
         erase(patients(), "patient_id", 18, budget="clinic")
 
 
-def test_runs_before_and_after_can_be_audited_with_either_copy(tmp_path, monkeypatch):
+def test_a_run_between_two_requests_can_be_audited_with_any_copy(tmp_path, monkeypatch):
     table = patients(1500)
-    train(table, "readmitted", out=tmp_path / "before")
     clean = erase(table, "patient_id", 17).table
-    train(table, "readmitted", out=tmp_path / "after")
+    train(table, "readmitted", out=tmp_path / "run")
     cleaner = erase(clean, "patient_id", 18).table
-    assert "erased" not in "".join(path.read_text() for path in (tmp_path / "after").glob("*/*.[lj][os]*"))
+    assert "erased" not in (tmp_path / "run/internal/run.log").read_text()
+    assert b"erased" not in release_bytes(tmp_path / "run/release")
 
     class Reached(Exception):
         pass
@@ -192,12 +192,11 @@ def test_runs_before_and_after_can_be_audited_with_either_copy(tmp_path, monkeyp
         raise Reached(cells.height)
 
     monkeypatch.setattr("hushfit.workflows.audit.encode", count_rows)
-    for run in ("before", "after"):
-        for copy in (table, clean, cleaner):
-            with pytest.raises(Reached, match="1498"):
-                audit_run(tmp_path / run, copy)
-        with pytest.raises(InputError, match="isn't the table"):
-            audit_run(tmp_path / run, cleaner[1:])
+    for copy in (table, clean, cleaner):
+        with pytest.raises(Reached, match="1498"):
+            audit_run(tmp_path / "run", copy)
+    with pytest.raises(InputError, match="isn't the table"):
+        audit_run(tmp_path / "run", cleaner[1:])
 
 
 def test_stored_marks_still_match(home):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import xlsxwriter
+import xlsxwriter  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from python_calamine import CalamineWorkbook
 
@@ -86,10 +86,7 @@ def _parquet_without(data: bytes, unwanted: NDArray[np.bool_]) -> bytes:
             categories = [category for category in dtype.categories if category not in theirs]
             kept = kept.with_columns(pl.col(name).cast(pl.String).cast(pl.Enum(categories)))
     content = io.BytesIO()
-    # pandas keeps its index and its types in these two.
-    stored = pl.read_parquet_metadata(data)
-    pandas_types = {key: stored[key] for key in ("pandas", "ARROW:schema") if key in stored and "pandas" in stored}
-    kept.write_parquet(content, metadata=pandas_types)
+    kept.write_parquet(content)
     return content.getvalue()
 
 

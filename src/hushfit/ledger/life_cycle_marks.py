@@ -77,7 +77,7 @@ class HashedRows:
 
     def matching(self, requests: Iterable[Marks]) -> Mask:
         """The rows that any request covers. Each answer depends on that row, the header and `requests` alone."""
-        wanted = defaultdict(list)
+        wanted: dict[View, list[int]] = defaultdict(list)
         for marks in requests:
             for view, hashes in marks.hashes.items():
                 wanted[view] += hashes
