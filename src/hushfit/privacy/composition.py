@@ -1,0 +1,106 @@
+"""What Poisson-sampled Gaussian steps cost under each way of composing them. For planning: nothing here is charged.
+
+Each figure is an upper bound on ε for adding or removing one unit, for a plan that is fixed in advance.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_epsilon_gaussian
+from dp_accounting.pld import privacy_loss_distribution
+from dp_accounting.rdp import RdpAccountant
+from scipy.optimize import brentq
+
+from hushfit.privacy.gdp import MAX_EPSILON, MIN_EPSILON, Allowance, allowance_under_cap, epsilon_for, mu_for
+from hushfit.privacy.plan import _LEAST_NOISE, _Curve, noise_for
+
+LEAST_NOISE, MOST_NOISE = _LEAST_NOISE, 1e9
+_PRECISION = 2e-4
+
+
+@dataclass(frozen=True)
+class Steps:
+    """`count` steps that each sample a unit with probability `rate`. Each method gives ε at `delta` for a noise."""
+
+    rate: float
+    count: int
+    delta: float
+
+    def basic(self, noise: float) -> float:
+        return self.count * self._one_step(noise, self.delta / self.count)
+
+    def advanced(self, noise: float) -> float:
+        """Dwork, Rothblum and Vadhan's theorem, with half of δ for the steps and half for their composition."""
+        each = self._one_step(noise, self.delta / (2 * self.count))
+        return each * math.sqrt(2 * self.count * math.log(2 / self.delta)) + self.count * each * math.expm1(each)
+
+    def zcdp(self, noise: float) -> float:
+        """Bun and Steinke's conversion. zCDP gains nothing from sampling, so the rate is ignored."""
+        rho = self.count / (2 * noise**2)
+        return rho + 2 * math.sqrt(rho * math.log(1 / self.delta))
+
+    def rdp(self, noise: float) -> float:
+        step = PoissonSampledDpEvent(self.rate, GaussianDpEvent(noise))
+        return float(RdpAccountant().compose(step, self.count).get_epsilon(self.delta))
+
+    def pld(self, noise: float) -> float:
+        if self.rate == 1:
+            return float(get_epsilon_gaussian(noise / math.sqrt(self.count), self.delta))
+        # The grid follows the spread of one step's loss. Losses are rounded up, so it costs only tightness.
+        spread = min(self.rate * math.sqrt(math.expm1(noise**-2)), 1 / noise)
+        largest_loss = math.log1p(self.rate * math.expm1((0.5 / noise + 10) / noise))
+        step = privacy_loss_distribution.from_gaussian_mechanism(
+            noise, sampling_prob=self.rate, value_discretization_interval=max(0.05 * spread, largest_loss / 8000)
+        )
+        return float(step.self_compose(self.count).get_epsilon_for_delta(self.delta))
+
+    def ledger(self, noise: float, cap: float) -> float | None:
+        """The least ε that the ledger could charge under this cap, or None if that is over the largest it takes."""
+
+        def fits(epsilon: float) -> bool:
+            allowance = self._allowance(epsilon, cap)
+            curve = _Curve(noise, self.rate, self.count, allowance)
+            return curve.lies_under(allowance.mu, allowance.slack)
+
+        unsampled = max(epsilon_for(math.sqrt(self.count) / noise, self.delta), MIN_EPSILON)
+        low, high = max(0.99 * self.pld(noise), MIN_EPSILON), min(unsampled, 1.01 * MAX_EPSILON)
+        while self.rate < 1 and high > 1.001 * low:
+            middle = min(math.sqrt(low * high), 1.5 * low)
+            low, high = (low, middle) if fits(middle) else (middle, high)
+        return high if high <= MAX_EPSILON else None
+
+    def ledger_noise(self, epsilon: float, cap: float) -> float:
+        """The noise that a run would get if all of its ε went on these steps."""
+        return noise_for(self._allowance(epsilon, cap), self.rate, self.count)
+
+    def _allowance(self, epsilon: float, cap: float) -> Allowance:
+        return allowance_under_cap(mu_for(epsilon, self.delta) ** 2, mu_for(cap, self.delta) ** 2, self.delta)
+
+    def _one_step(self, noise: float, delta: float) -> float:
+        """The Gaussian mechanism's exact ε, amplified by sampling."""
+        with np.errstate(divide="ignore"):  # Under huge noise a δ that it tries rounds to zero.
+            unsampled = get_epsilon_gaussian(noise, min(delta / self.rate, 1))
+        return math.log1p(self.rate * math.expm1(unsampled))
+
+
+def least_noise(epsilon_of: Callable[[float], float], epsilon: float, start: float) -> float | None:
+    """The least noise from `LEAST_NOISE` up that reaches `epsilon`, searching from `start`. None if there is none."""
+
+    @functools.cache
+    def excess(log_noise: float) -> float:
+        return math.log1p(epsilon_of(math.exp(log_noise))) - math.log1p(epsilon)
+
+    floor, ceiling, stride = math.log(LEAST_NOISE), math.log(MOST_NOISE), 0.1
+    low = high = max(math.log(start), floor)
+    while excess(high) > 0:
+        if high >= ceiling:
+            return None
+        low, high, stride = high, min(high + stride, ceiling), 2 * stride
+    while excess(low) <= 0:
+        if low == floor:
+            return LEAST_NOISE
+        low, high, stride = max(low - stride, floor), low, 2 * stride
+    return math.exp(brentq(excess, low, high, xtol=_PRECISION) + _PRECISION)
