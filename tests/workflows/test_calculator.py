@@ -53,6 +53,12 @@ def test_the_two_directions_agree_and_the_ledger_s_noise_is_that_of_a_real_plan(
         assert method.uses_sampling == (name != "zcdp")
 
 
+def test_the_search_says_when_it_ran_into_its_limits():
+    assert calculate(epsilon=0.01, rate=1, steps=10, delta=1e-10).methods["rdp"].noise is None
+    floored = calculate(epsilon=100, rate=1, steps=1).methods["pld"]
+    assert floored.noise == 0.4 and "Less noise may do" in floored.note
+
+
 def test_the_command_prints_every_method():
     app = typer.Typer()
     app.command()(command)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import subprocess
 import sys
@@ -133,6 +134,13 @@ def test_declarations_save_budget_and_a_learned_schema_is_counted():
     assert (reused.epsilon, reused.charged_epsilon) == (pytest.approx(1.851, abs=2e-3), 1)
     with pytest.raises(PolicyError):
         workflow.mean(TABLE, "age", schema={"learned_by": [source | {"unit": "person"}]}, epsilon=1)
+
+
+def test_rows_of_erased_people_are_left_out(monkeypatch):
+    monkeypatch.setattr(
+        workflow, "without_erased", lambda table, *_: dataclasses.replace(table, cells=table.cells[500:])
+    )
+    assert workflow.count(TABLE, epsilon=1).value == pytest.approx(2500, abs=30)
 
 
 def test_the_command_prints_json_or_a_table(tmp_path):
