@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def erase(
     data: Annotated[Path | None, typer.Argument(metavar="DATA", help="A table that holds these people.")] = None,
-    more_ids: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_ids: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="[VALUE]...")] = None,
     column: Annotated[str | None, option("--column", "COL", "The column of IDs.")] = None,
     ids: Annotated[list[str] | None, option("--id", "VALUE...", "The IDs of the people to erase.")] = None,
     id_file: Annotated[

@@ -15,20 +15,20 @@ def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[
     """Returns the budget's runs, after calling `delete_key` for each. It may be repeated."""
     with ledger.transaction(write=True) as connection:
         account = store.existing(connection, budget)
-        # First, since it refuses anyone but an owner, and no rollback brings a key back.
+        # This refuses anyone but an owner.
         store.append_event(connection, account, "wipe", {"sketches": "deleted" if with_sketches else "kept"})
         is_sqlite = connection.dialect.name == "sqlite"
         if is_sqlite:
             connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
         runs = list(charged_runs(connection, account))
-        for run in runs:
-            delete_key(run)
-            connection.execute(step_counts.delete().where(step_counts.c.run_id == run))
+        connection.execute(step_counts.delete().where(step_counts.c.run_id.in_(runs)))
         connection.execute(inventory.delete().where(inventory.c.budget_id == account.id))
         connection.execute(erasure_requests.update().filter_by(budget_id=account.id).values(marks=None))
         if with_sketches:
             connection.execute(ties.delete().where(ties.c.budget_id == account.id))
             connection.execute(sketches.delete().where(sketches.c.digest.not_in(sa.select(ties.c.digest))))
+        for run in runs:  # Last, since no rollback brings a key back.
+            delete_key(run)
         if is_sqlite:
             # Earlier changes left old copies in the file's free space. VACUUM can't run inside a transaction.
             connection.commit()
