@@ -8,7 +8,7 @@ from opacus.accountants import PRVAccountant
 
 from hushfit.errors import InputError
 from hushfit.privacy.gdp import Allowance, allowance_under_cap, check_epsilon, epsilon_for, gaussian_delta, mu_for
-from hushfit.privacy.plan import Plan, _Curve
+from hushfit.privacy.plan import Curve, Plan
 from hushfit.privacy.purse import Purse
 
 
@@ -57,12 +57,12 @@ def test_a_plan_meets_its_epsilon_by_opacus_accountant():
 def test_the_central_limit_formula_is_found_wanting():
     allowance = run_at(3)
     noise = math.log1p(allowance.mu_squared / (0.01**2 * 300)) ** -0.5
-    assert not _Curve(noise, 0.01, 300, allowance).lies_under(allowance.mu, allowance.slack)
+    assert not Curve(noise, 0.01, 300, allowance).lies_under(allowance.mu, allowance.slack)
 
 
 def test_a_bump_between_checked_points_is_not_missed():
     allowance = run_at(1)
-    curve = _Curve(10, 0.1, 10, allowance)
+    curve = Curve(10, 0.1, 10, allowance)
     # Convex curves through these three points can lie over the Gaussian's between them.
     curve.epsilons = np.array([0, 0.5, 3])
     curve.deltas = gaussian_delta(allowance.mu, curve.epsilons)

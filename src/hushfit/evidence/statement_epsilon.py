@@ -6,11 +6,9 @@ from hushfit.errors import PolicyError, VerificationError
 from hushfit.evidence.label import Label, PlanRecord, total_epsilon
 from hushfit.io.text import fold_name
 from hushfit.privacy import gdp
-from hushfit.privacy.plan import _LEAST_NOISE, _Curve
+from hushfit.privacy.plan import LEAST_NOISE, Curve
 
-MAX_STEPS = 10_000_000
-# Training takes at most this many steps, or else this many epochs. Past both, a PLD takes minutes.
-_MOST_STEPS_ASKED, _MOST_EPOCHS = 1_000_000, 10_001
+MAX_STEPS = 1_000_000  # At ten times this, one PLD takes minutes.
 # Another version of dp-accounting may find a plan a hair short. This is a fifth of calibration's own finest step.
 _NOISE_DRIFT = 1e-4
 _ROUNDING = 1e-9
@@ -38,12 +36,8 @@ def _check_ranges(label: Label) -> None:
     plan = label.plan
     _require(gdp.MIN_DELTA <= label.delta <= gdp.MAX_DELTA, "δ is out of range")
     _require(gdp.MIN_EPSILON <= label.charged_epsilon <= gdp.MAX_EPSILON, "the charged ε is out of range")
-    _require(1 <= plan.steps <= MAX_STEPS, f"the number of steps isn't between 1 and {MAX_STEPS:,}")
+    _require(1 <= plan.steps <= MAX_STEPS, f"the number of steps isn't between 1 and {MAX_STEPS:,}, the most checked")
     _require(1e-12 <= plan.sampling_rate <= 1, "the sampling rate is out of range")
-    _require(
-        plan.steps <= _MOST_STEPS_ASKED or plan.steps * plan.sampling_rate <= _MOST_EPOCHS,
-        "the number of steps is more than a run can take",
-    )
     _require(min(plan.noise_multiplier, plan.clip, plan.divisor) > 0, "the noise, clip or divisor isn't positive")
     _require(
         all(1e-15 < cost.mu_squared < 1e4 and 0 < cost.slack < 1 for cost in (plan, label.charged, *label.reused)),
@@ -95,10 +89,10 @@ def _noise_suffices(plan: PlanRecord) -> bool:
         return True
     # Calibration never goes below these, and that is where a PLD could take hours.
     central_limit = math.log1p(plan.mu_squared / (rate**2 * steps)) ** -0.5
-    if rate == 1 or plan.slack < 1e-13 or not _within(max(_LEAST_NOISE, central_limit), noise):
+    if rate == 1 or plan.slack < 1e-13 or not _within(max(LEAST_NOISE, central_limit), noise):
         return False
     return any(
-        _Curve(each, rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
+        Curve(each, rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
         for each in (noise, noise * (1 + _NOISE_DRIFT))
     )
 

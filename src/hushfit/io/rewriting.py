@@ -17,8 +17,8 @@ from hushfit.errors import InputError
 from hushfit.io.delimited import split_text
 from hushfit.io.grid import Grid
 from hushfit.io.layout import lay_out
-from hushfit.io.table import _GZIP, _ZIP, ReadOptions, Table, _read_bytes, fold_name
-from hushfit.io.workbook import _choose_sheet, read_sheet
+from hushfit.io.table import GZIP, ZIP, ReadOptions, Table, fold_name, read_bytes
+from hushfit.io.workbook import choose_sheet, read_sheet
 
 _DATE_FORMATS = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
@@ -32,7 +32,7 @@ def without_rows(
     path: Path, options: ReadOptions, expected: str, table: Table, unwanted: NDArray[np.bool_]
 ) -> tuple[bytes, list[str]]:
     """The new file's content, and notes. `table` is the file as read with `options` and the column `expected`."""
-    data, names = _read_bytes(path), {fold_name(expected)}
+    data, names = read_bytes(path), {fold_name(expected)}
     notes = []
     if table.notes:
         notes.append("Lines that aren't rows were copied as they were. Check that no title or total tells of them.")
@@ -40,14 +40,14 @@ def without_rows(
         grid, _ = split_text(data.decode(table.encoding), options.separator, options.header_line, names)
         records = _records(grid, options, names, table, unwanted)
         content = _text_without(data, table.encoding, grid, records)
-    elif data.startswith(_ZIP):
+    elif data.startswith(ZIP):
         grid = read_sheet(data, options.sheet, options.header_line)
         content = _sheet_without(data, options.sheet, set(grid.lines[_records(grid, options, names, table, unwanted)]))
         notes.append("The new workbook holds this sheet's values alone: no other sheet, formula, comment or style.")
     else:
         content = _parquet_without(data, unwanted)
     with path.open("rb") as file:
-        is_gzipped = file.read(len(_GZIP)) == _GZIP
+        is_gzipped = file.read(len(GZIP)) == GZIP
     return gzip.compress(content, compresslevel=6) if is_gzipped else content, notes
 
 
@@ -99,7 +99,7 @@ class _AllDigits(float):
 
 def _sheet_without(data: bytes, name: str | None, unwanted_lines: set[int]) -> bytes:
     """A fresh workbook, since an edited one would keep the person in its caches and other sheets."""
-    source = _choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), name)
+    source = choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), name)
     rows = [row for line, row in enumerate(source.to_python(skip_empty_area=False), 1) if line not in unwanted_lines]
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:

@@ -24,7 +24,7 @@ from hushfit.io.workbook import read_sheet
 
 __all__ = ["ReadOptions", "Table", "fold_name", "read_table"]
 
-_GZIP, _ZIP, _PARQUET, _OLD_OFFICE = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
+GZIP, ZIP, _PARQUET, _OLD_OFFICE = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
 
 
 @dataclass(frozen=True)
@@ -91,15 +91,15 @@ def read_table(
 
 def _read_file(path: Path, options: ReadOptions, expected: Collection[str], keep_empty_rows: bool) -> Table:
     """The content says what a file is, since names often lie."""
-    data = _read_bytes(path)
-    if options.sheet is not None and not data.startswith(_ZIP):
+    data = read_bytes(path)
+    if options.sheet is not None and not data.startswith(ZIP):
         raise InputError("The file is no xlsx workbook, so it has no sheets. Leave out --sheet.")
     if data.startswith(_PARQUET) and (data.endswith(_PARQUET) or b"\0" in data[:100]):
         return Table(_named(*polars_cells(_read_parquet(data))))
     if data.startswith(_OLD_OFFICE):
         raise InputError("The file is an old .xls workbook, or has a password. Save it as plain xlsx or CSV.")
     separator = encoding = None
-    if data.startswith(_ZIP):
+    if data.startswith(ZIP):
         grid = read_sheet(data, options.sheet, options.header_line)
     else:
         text, encoding = decode(limits.check_lines(data), options.encoding)
@@ -108,12 +108,12 @@ def _read_file(path: Path, options: ReadOptions, expected: Collection[str], keep
     return Table(_named(names, cells.get_columns()), separator, encoding, tuple(notes))
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         limits.check_bytes(path.stat().st_size)
         with path.open("rb") as file:
             data = b"".join(limits.bounded_chunks(file))
-        if data.startswith(_GZIP):
+        if data.startswith(GZIP):
             data = b"".join(map(limits.check_lines, limits.bounded_chunks(gzip.GzipFile(fileobj=io.BytesIO(data)))))
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise InputError(f"{str(path)!r} is a damaged or unfinished gzip file. Copy or compress it again.") from None

@@ -21,7 +21,7 @@ def read_sheet(data: bytes, name: str | None, header_line: int | None) -> Grid:
     """The sheet's rows from `header_line` on, numbered as the spreadsheet shows them."""
     try:
         _check_size(data)
-        sheet = _choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), name)
+        sheet = choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), name)
         rows = sheet.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise InputError(
@@ -55,7 +55,7 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters.upper())))
 
 
-def _choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
+def choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
     load = partial(book.get_sheet_by_name, load_merged_cells=False)
     worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if name is not None:

@@ -15,9 +15,9 @@ from dp_accounting.rdp import RdpAccountant
 from scipy.optimize import brentq
 
 from hushfit.privacy.gdp import MAX_EPSILON, MIN_EPSILON, Allowance, allowance_under_cap, epsilon_for, mu_for
-from hushfit.privacy.plan import _LEAST_NOISE, _Curve, noise_for
+from hushfit.privacy.plan import LEAST_NOISE, Curve, noise_for
 
-LEAST_NOISE, MOST_NOISE = _LEAST_NOISE, 1e9
+LEAST_NOISE, MOST_NOISE = LEAST_NOISE, 1e9
 _PRECISION = 2e-4
 
 
@@ -62,7 +62,7 @@ class Steps:
 
         def fits(epsilon: float) -> bool:
             allowance = self._allowance(epsilon, cap)
-            curve = _Curve(noise, self.rate, self.count, allowance)
+            curve = Curve(noise, self.rate, self.count, allowance)
             return curve.lies_under(allowance.mu, allowance.slack)
 
         unsampled = max(epsilon_for(math.sqrt(self.count) / noise, self.delta), MIN_EPSILON)

@@ -13,7 +13,7 @@ from hushfit.privacy.gdp import Allowance, gaussian_delta
 _CHECKED_POINTS = 3000
 _FFT_ERROR = 1e-13  # Kept back from the slack, for the rounding of the PLD's convolution.
 _MOST_LOSSES = 8000
-_LEAST_NOISE = 0.4  # Below this a PLD takes minutes, and less noise would hardly improve a model.
+LEAST_NOISE = 0.4  # Below this a PLD takes minutes, and less noise would hardly improve a model.
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Plan:
         """The least μ² that covers the first `steps` steps, for plotting. The charge is always the whole allowance."""
         if steps == 0:
             return 0.0
-        curve = _Curve(self.noise_multiplier, self.sampling_rate, steps, self.allowance)
+        curve = Curve(self.noise_multiplier, self.sampling_rate, steps, self.allowance)
         low, high = 0.0, self.allowance.mu
         for _ in range(14):
             middle = (low + high) / 2
@@ -63,10 +63,10 @@ def noise_for(allowance: Allowance, sampling_rate: float, steps: int) -> float:
         return unsampled
 
     def fits(noise: float) -> bool:
-        return _Curve(noise, sampling_rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
+        return Curve(noise, sampling_rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
 
     # The central-limit formula asks for too little noise, which makes it a place to start and nothing more.
-    low = max(_LEAST_NOISE, math.log1p(allowance.mu_squared / (sampling_rate**2 * steps)) ** -0.5)
+    low = max(LEAST_NOISE, math.log1p(allowance.mu_squared / (sampling_rate**2 * steps)) ** -0.5)
     stride = 1.02
     while (high := low * stride) < unsampled and not fits(high):
         low, stride = high, stride**2
@@ -78,7 +78,7 @@ def noise_for(allowance: Allowance, sampling_rate: float, steps: int) -> float:
     return high
 
 
-class _Curve:
+class Curve:
     """An upper bound on δ(ε) of the composed steps, the worse of adding and removing, on a grid of ε ≥ 0."""
 
     def __init__(self, noise: float, sampling_rate: float, steps: int, near: Allowance) -> None:
