@@ -27,7 +27,6 @@ from hushfit.ledger.records import (
     check_name,
     check_terms,
 )
-from hushfit.ledger.store import existing as _existing
 from hushfit.ledger.team import OWNERS
 from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance
 
@@ -57,7 +56,7 @@ class Ledger:
     def record_event(self, budget: str, action: str, details: dict[str, Any]) -> None:
         """Logs something that is neither a charge nor a look. `details` must hold public facts only."""
         with self._database.transaction(write=True) as connection:
-            store.append_event(connection, _existing(connection, budget), action, details)
+            store.append_event(connection, store.existing(connection, budget), action, details)
 
     def verify(self, name: str | None = None, known_hashes: Collection[str] = ()) -> list[SoundLog]:
         """Raises VerificationError unless the log of this budget, or of each, is whole and was rightfully written.
@@ -129,7 +128,7 @@ class Ledger:
 
     def status(self, name: str) -> BudgetStatus:
         with self._database.transaction(write=False) as connection:
-            return _status(connection, _existing(connection, name))
+            return _status(connection, store.existing(connection, name))
 
     def budgets(self) -> list[BudgetStatus]:
         with self._database.transaction(write=False) as connection:
@@ -137,7 +136,7 @@ class Ledger:
 
     def history(self, name: str) -> list[Entry]:
         with self._database.transaction(write=False) as connection:
-            return store.history(connection, _existing(connection, name))
+            return store.history(connection, store.existing(connection, name))
 
     def start_counting_steps(self, run_id: str, left: int, terms: dict[str, Any]) -> None:
         """Takes over the steps that a charged run hasn't taken. `terms` must be public or noisy."""

@@ -43,7 +43,7 @@ class Team:
     reviewed: Fraction = Fraction(0)
 
     def has(self, key: str | None, roles: Collection[str]) -> bool:
-        return key in self.members and self.members[key].role in roles
+        return key is not None and key in self.members and self.members[key].role in roles
 
     def names(self, roles: Collection[str]) -> tuple[str, ...]:
         return tuple(member.name for member in self.members.values() if member.role in roles)
