@@ -16,6 +16,7 @@ def curve(
     target: options.TargetOption,
     epsilons: Annotated[list[float] | None, option("--epsilon", "E", "May be repeated. Default: 0.1 to 10.")] = None,
     out: Annotated[Path | None, option("--out", "FILE", "A new page for the plots. Default: curve.html.")] = None,
+    run: Annotated[Path | None, option("--run", "RUN", "Keep the curve in this run, for its assessment.")] = None,
     delta: options.DeltaOption = None,
     budget: options.BudgetOption = None,
     unit: options.UnitOption = None,
@@ -40,9 +41,9 @@ def curve(
     from hushfit.workflows import curve as workflow
     from hushfit.workflows.table_job import TableOptions
 
-    page = out or _unused_page()
+    page = out if out or run else _unused_page()
     chosen = {field.name: given[field.name] for field in dataclasses.fields(TableOptions) if field.name in given}
-    document = workflow.curve(data, epsilons=epsilons or workflow.EPSILONS, out=page, **chosen)
+    document = workflow.curve(data, epsilons=epsilons or workflow.EPSILONS, out=page, run=run, **chosen)
     if as_json:
         print_json(document)
     else:
@@ -50,7 +51,11 @@ def curve(
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         for line in lines:
             show("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
-    say(f"The plots are in {page}. These figures weren't charged, so they are for you alone: don't publish them.")
+    if run:
+        say(f"`hushfit report` now shows this curve for {run}.")
+    if page:
+        say(f"The plots are in {page}.")
+    say("These figures weren't charged, so they are for you alone: don't publish them.")
 
 
 def _unused_page() -> Path:

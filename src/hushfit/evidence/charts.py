@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -22,6 +23,7 @@ MODELS = {
     "baseline": ("Its unprotected twin", "#c98a12"),
     "forest": ("An ordinary random forest", "#6b4c9a"),
 }
+Translate = Callable[[str], str]
 
 
 def epsilon_over_steps(points: Sequence[Point]) -> str:
@@ -47,7 +49,7 @@ def best_attack(mu: float) -> str:
     return to_svg(axes)
 
 
-def membership_roc(attacks: Mapping[str, Mapping[str, Any]], mu: float | None) -> str:
+def membership_roc(attacks: Mapping[str, Mapping[str, Any]], mu: float | None, translate: Translate = str) -> str:
     """On logarithmic axes, since an attack matters if it's sure of even a few people."""
     axes = new_axes("Outsiders wrongly accused", "Members found")
     rates = np.geomspace(1e-4, 1, 100)
@@ -62,10 +64,10 @@ def membership_roc(attacks: Mapping[str, Mapping[str, Any]], mu: float | None) -
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     axes.legend(frameon=False, loc="lower right", fontsize=8)
-    return to_svg(axes)
+    return to_svg(axes, translate)
 
 
-def against_epsilon(points: Sequence[Mapping[str, Any]], figure: str, name: str) -> str:
+def against_epsilon(points: Sequence[Mapping[str, Any]], figure: str, name: str, translate: Translate = str) -> str:
     """`points` end with the model that has no privacy, which is drawn as a level line."""
     axes, (*private, plain) = new_axes("ε", name), points
     epsilons = [point["epsilon"] for point in private]
@@ -90,7 +92,7 @@ def against_epsilon(points: Sequence[Mapping[str, Any]], figure: str, name: str)
     axes.set_xticks(epsilons, [f"{epsilon:g}" for epsilon in epsilons])
     axes.minorticks_off()
     axes.legend(frameon=False)
-    return to_svg(axes)
+    return to_svg(axes, translate)
 
 
 def picture_row(images: np.ndarray) -> str:
@@ -110,11 +112,16 @@ def new_axes(across: str, up: str) -> Axes:
     return axes
 
 
-def to_svg(axes: Axes) -> str:
+def to_svg(axes: Axes, translate: Translate = str) -> str:
     text = io.StringIO()
     figure = axes.get_figure(root=True)
     assert figure is not None
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
+    legend = axes.get_legend()
+    for label in (axes.xaxis.label, axes.yaxis.label, *(legend.get_texts() if legend else ())):
+        label.set_text(translate(label.get_text()))
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        # The browser draws the text with its own fonts, so matplotlib's needn't have Chinese.
+        warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from", UserWarning)
         figure.savefig(
             text, format="svg", transparent=True, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )

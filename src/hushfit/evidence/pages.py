@@ -17,14 +17,14 @@ from hushfit.tables.schema import Schema
 
 def model_card(label: Label, schema: Schema | None) -> str:
     """Made from released facts alone, so the label covers it."""
-    return _render("card.md.j2", **_run_facts(label, schema))
+    return render("card.md.j2", **_run_facts(label, schema))
 
 
 def report(label: Label, schema: Schema | None, charge: Charge, accounting: Sequence[Point], **more: Any) -> str:
     """One page that needs no other file and no network."""
     cap = mu_for(charge.cap_epsilon, charge.delta) ** 2
     this_run = charge.allowance.mu_squared / cap
-    return _render(
+    return render(
         "report.html.j2",
         **_run_facts(label, schema),
         charge=charge,
@@ -37,21 +37,23 @@ def report(label: Label, schema: Schema | None, charge: Charge, accounting: Sequ
 
 
 def audit_page(audit: dict[str, Any]) -> str:
-    return _render("audit.html.j2", audit=audit)
+    return render("audit.html.j2", audit=audit)
 
 
 def curve_page(curve: dict[str, Any]) -> str:
-    return _render("curve.html.j2", curve=curve)
+    return render("curve.html.j2", curve=curve)
 
 
 def _run_facts(label: Label, schema: Schema | None) -> dict[str, Any]:
     return {"label": label, "schema": schema, "metrics": wording.metric_lines(label.metrics, schema)}
 
 
-def _render(template: str, **facts: Any) -> str:
+def render(template: str, **facts: Any) -> str:
     is_html = ".html" in template
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("hushfit.evidence"),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader("hushfit.evidence"), jinja2.PackageLoader("hushfit.evidence.assessment")]
+        ),
         autoescape=is_html,
         finalize=None if is_html else _as_markdown_text,
         undefined=jinja2.StrictUndefined,

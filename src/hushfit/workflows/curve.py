@@ -1,5 +1,6 @@
 """Quality, attack success and time against ε: the table that ε is picked from."""
 
+import json
 import os
 import secrets
 import time
@@ -17,12 +18,14 @@ from hushfit.audit.table_rows import Rows, expectations, quality, quality_name
 from hushfit.errors import InputError
 from hushfit.evidence import pages
 from hushfit.io.run_folder import check_new_file, create_file
+from hushfit.io.text import fold_name
 from hushfit.ledger import Ledger
 from hushfit.privacy.gdp import best_detection_rate, check_epsilon
 from hushfit.tables.encoding import encode, outcomes_of
 from hushfit.tables.model import TableModel, as_targets
 from hushfit.tables.twin import train_twin
 from hushfit.workflows.findings import encoded
+from hushfit.workflows.internal import SavedRun
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_audit import QUICK, sensitive_terms
 from hushfit.workflows.table_fit import fit_table
@@ -38,12 +41,14 @@ def curve(
     *,
     epsilons: Sequence[float] = EPSILONS,
     out: str | os.PathLike[str] | None = None,
+    run: str | os.PathLike[str] | None = None,
     progress: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
     """Train at each ε and without privacy, on one split, and attack each model. `out` gets a page with the plots.
 
     Keeps no model and spends nothing, and is recorded as a look. Its figures are exact: don't publish them.
+    With `run`, a run on the same people and target, they are kept for its impact assessment.
     """
     epsilons = sorted(set(epsilons))
     if not 1 <= len(epsilons) <= 20:
@@ -52,9 +57,11 @@ def curve(
         check_epsilon(epsilon)
     if out is not None:
         check_new_file(Path(out))
-    journal = Journal(progress)
+    saved, journal = None if run is None else SavedRun(run), Journal(progress)
     job = TableJob.read(data, TableOptions(target=target, epsilon=epsilons[-1], **options))
     request = job.request("curve")
+    if saved is not None:
+        _check_same_task(saved, job)
     with Ledger.open() as ledger:
         terms = {epsilon: ledger.terms(replace(request, epsilon=epsilon)) for epsilon in epsilons}
         delta = terms[epsilons[-1]][0]
@@ -62,6 +69,11 @@ def curve(
         look = ledger.record_look(request)
     for notice in look.notices:
         journal.note(notice)
+    if saved is not None and look.budget != saved.label.budget:
+        raise InputError(
+            f"This table belongs to the budget {look.budget!r}, and the run to {saved.label.budget!r}. "
+            "Give the table that the run was trained on."
+        )
 
     # One generous hold-out for all, so that the models differ by ε and not by the luck of the split.
     key, fitted = secrets.token_bytes(32), {}
@@ -130,4 +142,16 @@ def curve(
     }
     if out is not None:
         create_file(Path(out), pages.curve_page(document).encode())
+    if saved is not None:
+        saved.put("curve.json", json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode())
     return document
+
+
+def _check_same_task(saved: SavedRun, job: TableJob) -> None:
+    task, asked = saved.schema.task if saved.schema else None, job.declared.task
+    if task is None or asked is None:
+        raise InputError("A curve can only be kept with a table's run. Leave out --run.")
+    if fold_name(task.target) != fold_name(asked.target):
+        raise InputError(f"The run predicts {task.target!r}. Give that as --target, or leave out --run.")
+    if fold_name(saved.label.unit) != fold_name(job.unit_column or "row"):
+        raise InputError(f"The run protects the unit {saved.label.unit!r}. Give that as --unit, or leave out --run.")

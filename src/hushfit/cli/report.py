@@ -1,0 +1,34 @@
+"""`hushfit report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushfit.cli.console import out as show
+from hushfit.cli.console import print_json, say
+from hushfit.cli.options import JsonOption, option
+
+
+def report(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A whole run folder.")],
+    answers: Annotated[
+        Path | None, option("--answers", "FILE", "What people state. Default: a template in the run's internal folder.")
+    ] = None,
+    lang: Annotated[str, option("--lang", "en|zh", "English or Chinese. Default: en.")] = "en",
+    out: Annotated[
+        Path | None, option("--out", "FILE", "A new .html, .md or .csv file. Default: a page in the internal folder.")
+    ] = None,
+    keys: Annotated[list[Path] | None, option("--key", "FILE", "A signer's public key that you trust.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a run's impact assessment for the GDPR and China's PIPL. Exits with 4 if a computed item fails."""
+    from hushfit.workflows import assessment as workflow
+
+    assessment = workflow.report(run, answers=answers, lang=lang, out=out, keys=keys or ())
+    if as_json:
+        print_json(assessment.to_dict())
+    else:
+        show(assessment)
+    say(f"The assessment is in {assessment.path}. It quotes exact results, so keep it internal.")
+    assessment.raise_if_failed()

@@ -1,0 +1,124 @@
+"""What an assessment is computed from, and what a computation gives."""
+
+import datetime
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from hushfit.evidence.label import Label
+from hushfit.ledger import BudgetStatus, Entry
+from hushfit.tables.schema import Schema
+
+Document = Mapping[str, Any]
+
+
+class State(enum.StrEnum):
+    """Gravest first. Hushfit can't judge what a person states, so that is "answered" and never "met"."""
+
+    FAILED = "failed"
+    UNCHECKED = "unchecked"
+    OPEN = "open"
+    UNTESTED = "untested"
+    MET = "met"
+    ANSWERED = "answered"
+    NOT_APPLICABLE = "not_applicable"
+
+
+def gravest(states: Sequence[State]) -> State:
+    return min(states, key=list(State).index)
+
+
+@dataclass(frozen=True)
+class Check:
+    """What the records show. `asks` are questions that need an answer only because of that."""
+
+    state: State
+    lines: Sequence[str]
+    asks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Signature:
+    signer: str
+    fingerprint: str
+    trusted: bool
+    epsilon: float
+    participants: Sequence[str]
+    versions: Mapping[str, str]
+    covers_internal: bool
+
+
+@dataclass(frozen=True)
+class LedgerView:
+    """The run's budget as it stands today. `erasures` has the time of each request that touches the run."""
+
+    status: BudgetStatus
+    entries: Sequence[Entry]
+    chain_error: str | None
+    erasures: Sequence[str]
+    owner: str | None
+    sensitive: Sequence[str]
+    recipients: Sequence[str]
+    keep_until: datetime.date | None
+
+
+class _Threats(BaseModel):
+    attackers: list[str]
+    techniques: list[str]
+    unprotected: list[str]
+    warnings: list[str]
+
+
+class ThreatModel(BaseModel):
+    """What the assessment reads of `threat_model.json`."""
+
+    format: Literal[1]
+    epsilon_range: tuple[float, float]
+    text: Annotated[dict[Literal["en", "zh"], _Threats], Field(min_length=2)]
+
+
+class _Rate(BaseModel):
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class _Point(BaseModel):
+    epsilon: float | None
+    quality: float | None
+    attack_auc: float
+    attack_tpr: _Rate
+    best_possible_tpr: float
+
+
+class Curve(BaseModel):
+    """What the assessment reads of `curve.json`."""
+
+    format: Literal[1]
+    measure: str
+    points: Annotated[list[_Point], Field(min_length=2)]
+
+
+@dataclass(frozen=True)
+class Records:
+    """`signature` is None if verification failed, and `ledger` if no ledger at hand has the run's budget."""
+
+    path: str
+    today: datetime.date
+    label: Label
+    schema: Schema | None
+    has_data_digest: bool
+    signature: Signature | None
+    signature_error: str | None
+    ledger: LedgerView | None
+    audit: Document | None
+    audit_failed: bool
+    curve: Document | None
+    threat_model: Document | None
+    answers: Mapping[str, str]
+
+    def date(self, question: str) -> datetime.date | None:
+        return datetime.date.fromisoformat(self.answers[question]) if question in self.answers else None
