@@ -24,7 +24,7 @@ from hushfit.cli.options import (
     option,
 )
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
-from hushfit.errors import InputError
+from hushfit.errors import InputError, PolicyError
 
 if TYPE_CHECKING:
     from hushfit.tables.schema import Schema
@@ -69,7 +69,10 @@ def train(
 
     options = {field.name: given[field.name] for field in dataclasses.fields(TableOptions)}
     if dry_run:
-        _show_preview(workflow.dry_run(data, out=out, **options), as_json)
+        preview = workflow.dry_run(data, out=out, **options)
+        _show_preview(preview, as_json)
+        if preview.quote.needs_approval:
+            raise PolicyError("The run needs a second person's approval. Run it without --dry-run to ask for that.")
     elif explore:
         _show_exploration(workflow.explore(data, **options), as_json)
     else:
