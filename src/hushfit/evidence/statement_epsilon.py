@@ -3,7 +3,7 @@
 import math
 
 from hushfit.errors import PolicyError, VerificationError
-from hushfit.evidence.label import Label, PlanRecord, total_epsilon
+from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon
 from hushfit.io.text import fold_name
 from hushfit.privacy import gdp
 from hushfit.privacy.plan import LEAST_NOISE, Curve
@@ -39,8 +39,9 @@ def _check_ranges(label: Label) -> None:
     _require(1 <= plan.steps <= MAX_STEPS, f"the number of steps isn't between 1 and {MAX_STEPS:,}, the most checked")
     _require(1e-12 <= plan.sampling_rate <= 1, "the sampling rate is out of range")
     _require(min(plan.noise_multiplier, plan.clip, plan.divisor) > 0, "the noise, clip or divisor isn't positive")
+    costs: list[Cost | PlanRecord] = [plan, label.charged, *label.reused]
     _require(
-        all(1e-15 < cost.mu_squared < 1e4 and 0 < cost.slack < 1 for cost in (plan, label.charged, *label.reused)),
+        all(1e-15 < cost.mu_squared < 1e4 and 0 < cost.slack < 1 for cost in costs),
         "a μ² or a slack is out of range",
     )
 

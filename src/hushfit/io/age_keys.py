@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyrage
 
@@ -10,7 +10,9 @@ from hushfit.errors import InputError
 from hushfit.io.keys import has_secret, secret
 
 Source = str | os.PathLike[str]
-Recipient = Identity = Any  # pyrage's classes share no base.
+# pyrage's classes share no base.
+Recipient: TypeAlias = Any
+Identity: TypeAlias = Any
 
 _OWN = "sealing"
 _SECRET_PREFIX = "AGE-SECRET-KEY-"

@@ -76,7 +76,7 @@ class Destination:
             for name, content in files.items():
                 (self._draft / name).touch(mode_of(name, 0o666), exist_ok=False)
                 (self._draft / name).write_bytes(content)
-            for each in (*files, *folders):
+            for each in (*map(Path, files), *folders):
                 _sync(self._draft / each)
             try:
                 self._draft.rename(self._target)
