@@ -8,10 +8,15 @@ import platformdirs
 from hushfit.errors import InputError
 
 
+def home_path() -> Path:
+    """Where the home folder is, or would be."""
+    folder = os.environ.get("HUSHFIT_HOME") or platformdirs.user_data_dir("hushfit", appauthor=False)
+    return Path(folder).expanduser().absolute()
+
+
 def home() -> Path:
     """$HUSHFIT_HOME, or the user's data folder. It is made on first use, for its owner alone."""
-    folder = Path(os.environ.get("HUSHFIT_HOME") or platformdirs.user_data_dir("hushfit", appauthor=False))
-    folder = folder.expanduser().absolute()
+    folder = home_path()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A folder that already holds other things isn't ours to lock; what we put in it is private anyway.

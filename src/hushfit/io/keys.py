@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from hushfit.errors import InputError
-from hushfit.io.home import home
+from hushfit.io.home import home, home_path
 
 _HEADER = b"hushfit-secret-1 "
 _CONTENT = re.compile(re.escape(_HEADER) + rb"([0-9a-f]{64})\s*")
@@ -20,7 +20,7 @@ def secret(name: str) -> bytes:
     if not _NAME.fullmatch(name):
         raise ValueError("A key's name is words of letters, digits, dots and dashes, joined by slashes.")
     root = home()
-    relative = Path("keys", f"{name}.key")
+    relative = key_file(name)
     path = root / relative
     try:
         if not path.exists():
@@ -34,7 +34,13 @@ def secret(name: str) -> bytes:
 
 
 def has_secret(name: str) -> bool:
-    return bool(_NAME.fullmatch(name)) and (home() / "keys" / f"{name}.key").exists()
+    """Creates nothing, not even the home folder."""
+    return bool(_NAME.fullmatch(name)) and os.access(home_path() / key_file(name), os.R_OK)
+
+
+def key_file(name: str) -> Path:
+    """Where a key is, from the home folder."""
+    return Path("keys", f"{name}.key")
 
 
 def _create(path: Path, folders: list[Path]) -> None:

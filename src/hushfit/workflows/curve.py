@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,8 @@ def curve(
 
     # One generous hold-out for all, so that the models differ by ε and not by the luck of the split.
     key, fitted = secrets.token_bytes(32), {}
+    # Torch imports its compiler with the first optimizer, which would count against the first ε.
+    import_module("torch._dynamo")
     with journal.progress("Training at each ε", len(epsilons)) as advance:
         for epsilon, (_, allowance) in terms.items():
             try:

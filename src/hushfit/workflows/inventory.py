@@ -9,7 +9,7 @@ from typing import Any
 
 from hushfit.errors import InputError
 from hushfit.io.home import home
-from hushfit.io.keys import has_secret
+from hushfit.io.keys import has_secret, key_file
 from hushfit.io.terminal import plain
 from hushfit.ledger import BudgetStatus, Ledger, life_cycle, life_cycle_wipe
 
@@ -138,7 +138,7 @@ def _delete_split_key(run_id: str) -> None:
     from hushfit.workflows.table_job import split_key_name  # Listing the inventory does without its imports.
 
     if has_secret(name := split_key_name(run_id)):
-        path = home() / "keys" / f"{name}.key"
+        path = home() / key_file(name)
         try:
             path.unlink(missing_ok=True)
         except OSError as error:

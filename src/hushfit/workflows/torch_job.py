@@ -25,6 +25,7 @@ from hushfit.training.team import Team
 from hushfit.workflows.release import label_epsilon, make_label, new_run_id
 
 COUNT_SHARE = 0.002
+MOST_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,17 @@ class Length:
         if (self.steps is None) == (self.epochs is None):
             raise InputError("Give either `steps` or `epochs`.")
         check_whole("batch_size", self.batch_size)
-        check_whole("steps", self.steps, most=1_000_000)
+        check_whole("steps", self.steps, most=MOST_STEPS)
         if self.epochs is not None and not 0 < self.epochs <= 10_000:
             raise InputError("`epochs` must lie above 0 and at most at 10,000.")
 
     def plan(self, allowance: Allowance, count: float) -> Plan:
         # Three digits are plenty, and make the plan easy to quote and to check.
         rate = float(f"{min(1.0, self.batch_size / count):.3g}")
-        return Plan(allowance, count, rate, int(self.steps or max(1, round((self.epochs or 0) / rate))))
+        return Plan(allowance, count, rate, min(self._steps_at(rate), MOST_STEPS))
+
+    def _steps_at(self, rate: float) -> int:
+        return int(self.steps or max(1, round((self.epochs or 0) / rate)))
 
 
 def check_whole(name: str, value: Any, most: float = 1e12) -> None:
@@ -89,6 +93,8 @@ def advise(engine: Engine, length: Length, allowance: Allowance, units: float, t
     """Advice for the operator, from a plan that rests on the exact count and is then thrown away."""
     if length.batch_size > 1.5 * units:
         raise InputError("`batch_size` is larger than the number of units. Make it at most that.")
+    if (length.epochs or 0) * units / length.batch_size > MOST_STEPS:
+        raise InputError(f"That many `epochs` would take over {MOST_STEPS:,} steps. Raise `batch_size`.")
     names = [name for names, _ in engine.norms.groups() for name in names]
     advice = advice_on(length.plan(allowance, units), sum(engine.model.get_parameter(name).numel() for name in names))
     for text in advice if team.leads else ():

@@ -3,9 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-
-import platformdirs
 
 from hushfit.errors import VerificationError
 from hushfit.evidence.statement import InternalFacts
@@ -13,6 +10,7 @@ from hushfit.evidence.statement_envelope import Participant
 from hushfit.evidence.statement_epsilon import recompute_epsilon
 from hushfit.evidence.statement_files import Files, Release, check_internal
 from hushfit.io import run_folder
+from hushfit.io.keys import has_secret
 from hushfit.io.run_folder import LABEL, RELEASE, STATEMENT
 from hushfit.io.signing import PublicKey, own_key
 
@@ -103,5 +101,4 @@ def _internal(
 
 def _own_keys() -> list[PublicKey]:
     """This user's key, if they have one. Asking for it outright would make a home folder and a key."""
-    home = Path(os.environ.get("HUSHFIT_HOME") or platformdirs.user_data_dir("hushfit", appauthor=False))
-    return [own_key()] if os.access(home.expanduser() / "keys/signing.key", os.R_OK) else []
+    return [own_key()] if has_secret("signing") else []

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from hushfit.evidence.label import Cost, read_label
+from hushfit.evidence.label import Cost
+from hushfit.evidence.statement_files import Files, Release
 from hushfit.io.run_folder import find_release
 
 # Plain data on each module, so that it follows the weights into copies, wrappers and other models.
@@ -23,7 +24,7 @@ def costs_of(model: nn.Module, named: Iterable[Cost] = (), only_budget: str | No
 
 def costs_of_runs(runs: Iterable[str | os.PathLike[str]]) -> list[Cost]:
     paths = [runs] if isinstance(runs, str | os.PathLike) else runs
-    labels = [read_label(find_release(path) / "label.json") for path in paths]
+    labels = [Release(Files(find_release(path))).label for path in paths]
     return [cost for label in labels for cost in (*label.reused, label.charged)]
 
 
