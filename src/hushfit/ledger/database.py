@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from hushfit.errors import InputError
-from hushfit.io.home import home
+from hushfit.io.home import home, home_path
 from hushfit.ledger.schema import REVISION, REVISION_TABLE
 
 LOCK_WAIT_SECONDS = 60
@@ -17,6 +17,8 @@ _POSTGRESQL_TIMEOUTS = {"connect_timeout": "15", "keepalives_idle": "30", "tcp_u
 _NO_RIGHT = "42501"
 _POSTGRESQL_LOCK = int.from_bytes(b"hushfit")
 _URL_HELP = "Use sqlite:////path/to/ledger.db or postgresql://user@host/database, or unset it."
+
+_FILE = "ledger.db"
 
 
 class Database:
@@ -128,10 +130,14 @@ def _is_current(connection: sa.Connection) -> bool:
     return revision == REVISION
 
 
+def may_exist() -> bool:
+    return bool(os.environ.get("HUSHFIT_LEDGER")) or (home_path() / _FILE).exists()
+
+
 def _configured_url() -> sa.URL:
     address = os.environ.get("HUSHFIT_LEDGER")
     if not address:
-        return sa.URL.create("sqlite", database=str(home() / "ledger.db"))
+        return sa.URL.create("sqlite", database=str(home() / _FILE))
     try:
         url = sa.make_url(address)
     except (ValueError, sa.exc.ArgumentError):

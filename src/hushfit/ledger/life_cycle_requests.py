@@ -1,7 +1,6 @@
 """Recording erasure requests, and finding those that bind a table."""
 
 import json
-import os
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,9 +8,9 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from hushfit.errors import PolicyError
-from hushfit.io.home import home
 from hushfit.ledger import store
 from hushfit.ledger.accounts import Account
+from hushfit.ledger.database import may_exist
 from hushfit.ledger.fingerprints import Fingerprint
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle import charged_runs
@@ -32,7 +31,7 @@ class Standing:
 
 def standing_requests() -> list[Standing]:
     """Those of all budgets, oldest first. Where there is no ledger yet, none is made."""
-    if not (os.environ.get("HUSHFIT_LEDGER") or (home() / "ledger.db").exists()):
+    if not may_exist():
         return []
     with Ledger.open() as ledger, ledger.transaction(write=False) as connection:
         return _standing(connection)

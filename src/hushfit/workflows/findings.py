@@ -29,7 +29,7 @@ class Audit:
         """Later findings replace earlier ones of the same test and model, but a failure is never forgotten."""
         earlier = earlier or {}
         reasons = [finding.verdict for finding in _leaves(findings) if finding.contradicts]
-        document = _merged(earlier, encoded(findings)) | {"format": FORMAT, "time": now()}
+        document: dict[str, Any] = _merged(earlier, encoded(findings)) | {"format": FORMAT, "time": now()}
         document["failures"] = list(dict.fromkeys([*earlier.get("failures", ()), *reasons]))
         document["failed"], document["mu"] = bool(document["failures"]), mu
         # Of several bounds, the largest would be wrong more often than 5%, so one test speaks for the audit.

@@ -59,7 +59,8 @@ def audit_model(
         raise InputError(f"The run protects each {label.unit!r}, so give each row's person in `units`.")
     _record(label, budget)
 
-    first, *others = list(sensitive) or [None] if isinstance(sensitive, list | tuple) else [sensitive]
+    columns: list[Any] = list(sensitive) if isinstance(sensitive, list | tuple) else [sensitive]
+    first, *others = columns or [None]
     options: dict[str, Any] = {"fit": fit, "references": references, "sensitive": first, "units": units, "claim": claim}
     found, name = audit_predictions(model, members, non_members, **options), "private" if claim else "model"
     findings: Findings = {"membership": {name: found["membership"]}}
