@@ -67,7 +67,8 @@ def audit_model(
     if "attribute" in found:
         findings["attribute"] = {str(first): {name: found["attribute"]}}
     for column in others:
-        found = audit_predictions(model, members, non_members, **options | {"references": 0, "sensitive": column})
+        options.update(references=0, sensitive=column)
+        found = audit_predictions(model, members, non_members, **options)
         findings["attribute"][str(column)] = {name: found["attribute"]}
     torch = sys.modules.get("torch")
     if torch and isinstance(model, torch.nn.Module) and torch.is_tensor(members[0]) and members[0].is_floating_point():
