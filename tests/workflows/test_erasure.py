@@ -110,12 +110,16 @@ def test_a_stranger_with_the_same_number_stays(unit):
     charge(theirs, "b", budget="other", unit=unit, distinct=True)
     assert [found.budget for found in erase(ours, "patient_id", 17).budgets] == ["clinic"]
     assert left_out(ours) == [16]
-    assert left_out(theirs) == left_out(theirs, budget="other") == []
+    # Were they silently kept, the rows that decide a tie would decide whether number 17 is used.
+    with pytest.raises(PolicyError, match="--distinct"):
+        left_out(theirs, budget="other")
+    assert left_out(theirs, budget="other", distinct=True) == []
 
 
 def test_serial_ids_tie_a_new_table_only_if_its_run_would_be_charged_there():
     erase(patients(), "patient_id", 17, budget="clinic")
-    assert left_out(patients(seed=1)) == []
+    with pytest.raises(PolicyError, match="another data set"):
+        left_out(patients(seed=1))
     charge(patients(), "a", unit="patient_id")
     assert left_out(patients(seed=1)) == [16]
     assert left_out(patients(seed=1), budget="other", distinct=True) == []

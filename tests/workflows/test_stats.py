@@ -156,3 +156,9 @@ def test_the_command_prints_json_or_a_table(tmp_path):
 def test_statistics_need_no_torch():
     code = "import sys, hushfit.workflows.stats; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_common_codes_that_are_the_same_number_stay_apart():
+    table = TABLE.with_columns(code=pl.Series(["250.1", "250.10", "Flu", "FLU", "FLU", "250.10"] * 500))
+    counts = {figure.key: figure.value for figure in workflow.histogram(table, "code", epsilon=3).figures}
+    assert [counts[key] for key in ("250.1", "250.10", "FLU")] == pytest.approx([500, 1000, 1500], abs=40)

@@ -56,7 +56,7 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
         else "Key:       NOT TRUSTED. Anyone could have signed this run, under any name. "
         "Get the author's `hushfit key` from them, and give it with --key.",
         f"Files:     {len(verified.files)} unchanged, none added or removed",
-        f"Guarantee: ε = {verified.epsilon:g}, δ = {verified.delta:g} per {verified.unit!r}, recomputed from the plan",
+        f"Guarantee: ε = {verified.epsilon:g}, δ = {verified.delta:g} per {verified.unit!r}, recomputed from the label",
         f"Made with: Hushfit {verified.versions.get('hushfit')}, source {verified.source_sha256[:16]}",
     ]
     if others := verified.participants[1:]:

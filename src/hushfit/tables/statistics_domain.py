@@ -78,7 +78,8 @@ def learn_keys(cells: pl.Series, units: Units, most: int, allowance: Allowance) 
     common = list(noisy_common_keys(_key_tally(cells, units), allowance))
     if not common:
         raise NothingFound(f"No value of {cells.name!r} stood out from the noise. List its categories in a --schema.")
-    spelt = dict(zip(_keys(common)[::-1], common[::-1], strict=True))
+    # Codes such as 250.1 and 250.10 are one number but two codes, so where both are common they stay apart.
+    spelt = dict(zip(_folded(pl.Series(common))[::-1], common[::-1], strict=True))
     kept = set(spelt.values()) - {spelt.get(OTHER)}
     return sorted([name for name in common if name in kept][:most], key=_natural_order)
 
@@ -93,7 +94,15 @@ def places_among(cells: pl.Series, names: list[str]) -> Indices:
     """Each cell's place in `names`, or one past their end. It depends on that cell alone."""
     places = dict(zip(_keys(names), range(len(names)), strict=True))
     keys = category_keys(cells).fill_null(MISSING)
-    return keys.replace_strict(places, default=len(names), return_dtype=pl.Int64).to_numpy()
+    by_key = keys.replace_strict(places, default=len(names), return_dtype=pl.Int64)
+    as_spelt = dict(zip(_folded(pl.Series(names, dtype=pl.String)), range(len(names)), strict=True))
+    return _folded(cells).replace_strict(as_spelt, default=by_key, return_dtype=pl.Int64).to_numpy()
+
+
+def _folded(texts: pl.Series) -> pl.Series:
+    """Like `category_keys`, but a number keeps its digits as they were written."""
+    is_number = texts.str.contains(r"^[0-9]+(\.[0-9]+)?$").fill_null(False)
+    return texts.zip_with(is_number, category_keys(texts).fill_null(MISSING))
 
 
 def learn_bounds(values: Floats, owners: Indices, column: Column, purse: Purse, padded: bool) -> tuple[float, float]:

@@ -50,7 +50,7 @@ def report(
         has_data_digest=saved.record.data_digest is not None,
         signature=signature,
         signature_error=signature_error,
-        ledger=_ledger_view(saved.record.charge, saved.label.run),
+        ledger=_ledger_view(saved.record.charge, {saved.label.run, *(cost.run for cost in saved.label.reused)}),
         audit=audit,
         audit_failed=(saved.internal / FAILED).exists() or bool(audit and audit["failed"]),
         curve=_kept(saved, "curve.json", Curve, "curve"),
@@ -99,7 +99,7 @@ def _signature(run: str | os.PathLike[str], keys: Any) -> tuple[Signature | None
     return signature, None
 
 
-def _ledger_view(charge: Charge, run_id: str) -> LedgerView | None:
+def _ledger_view(charge: Charge, run_ids: set[str]) -> LedgerView | None:
     """A table that joins several budgets' people answers to the chain, the erasures and the dates of each."""
     names = (charge.budget, *charge.other_budgets)
     try:
@@ -121,7 +121,8 @@ def _ledger_view(charge: Charge, run_id: str) -> LedgerView | None:
         status=status,
         entries=entries,
         chain_error=chain_error,
-        erasures=[each.time for each in requests.values() if run_id in each.runs],
+        erasures=[each.time for each in requests.values() if run_ids & set(each.runs)],
+        has_other_erasures=any(not run_ids & set(each.runs) for each in requests.values()),
         owner=facts[0].owner,
         sensitive=facts[0].sensitive_columns,
         recipients=facts[0].recipients,

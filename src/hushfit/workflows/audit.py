@@ -76,7 +76,7 @@ def _trained_on(table: Table, budget: str, key: bytes, digest: str | None) -> Ta
     identities = row_identities(table)
     kept = np.ones(len(identities), dtype=bool)
     totals = [identities.sum(axis=0)]
-    if binding := binding_requests(table, budget, distinct=False, even_if_absent=True):
+    if binding := binding_requests(table, budget):
         rows, requests = binding
         # The run saw the table after some of the requests, and before the rest.
         for marks in requests:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hushfit.errors import InputError
+from hushfit.errors import InputError, PolicyError
 from hushfit.io.cells import category_keys
 from hushfit.io.run_folder import check_new_file, create_file
 from hushfit.io.table import ReadOptions, Table, read_table
@@ -18,7 +18,7 @@ from hushfit.io.typed import objects_text
 from hushfit.ledger import Ledger, fingerprint
 from hushfit.ledger.accounts import Account
 from hushfit.ledger.life_cycle_marks import HashedRows, Marks, Mask
-from hushfit.ledger.life_cycle_requests import check_key, record, standing_requests, tied_budgets
+from hushfit.ledger.life_cycle_requests import Standing, check_key, record, standing_requests, tied_budgets
 
 
 @dataclass(frozen=True)
@@ -115,15 +115,25 @@ def erase(
 def without_erased(table: Table, budget: str | None = None, distinct: bool = False) -> Table:
     """The table less the rows of erased people. `budget` and `distinct` are the run's.
 
-    Privacy claim: given the ledger, the header and the budgets that the table is tied to, a row's fate depends on
-    that row alone, so neighbouring tables stay neighbours. The ties are recognised from sketches, as the budget that
-    pays is. That rows were left out is told to the operator's terminal only.
+    Privacy claim: a table that isn't refused loses exactly the rows that match any request in the ledger (with
+    `distinct`, any of the named budget's). So a row's fate depends on that row alone, and neighbouring tables stay
+    neighbours. Whether the table is tied to a request's budget, which other rows decide, only chooses between
+    leaving a row out and refusing. That rows were left out is told to the operator's terminal only.
     """
-    binding = binding_requests(table, budget, distinct)
-    if binding is None:
+    standing = standing_requests()
+    if not standing:
         return table
-    rows, marks = binding
-    erased = rows.matching(marks)
+    rows = HashedRows(table)
+    matched = rows.matching(request.marks for request in standing)
+    if not matched.any() and all(request.marks.key_id == rows.key_id for request in standing):
+        return table
+    erased = rows.matching(_binding(standing, rows, table, budget, distinct))
+    if not distinct and (matched & ~erased).any():
+        raise PolicyError(
+            "Some rows match people who were erased from another data set. If they are those people, remove them "
+            "with `hushfit erase`. If these are other people who merely share an ID, say so with --distinct and a "
+            "--budget of their own. Nothing was charged."
+        )
     if erased.all():
         raise InputError("Every row of this table belongs to someone who was erased. Nothing was charged.")
     if erased.any():
@@ -131,22 +141,22 @@ def without_erased(table: Table, budget: str | None = None, distinct: bool = Fal
     return replace(table, cells=table.cells.filter(~erased))
 
 
-def binding_requests(
-    table: Table, budget: str | None, distinct: bool, *, even_if_absent: bool = False
-) -> tuple[HashedRows, list[Marks]] | None:
-    """The requests of the table's budgets, oldest first. None if there are none, or if none can cover any row."""
-    standing = standing_requests()
-    if not standing:
+def binding_requests(table: Table, budget: str) -> tuple[HashedRows, list[Marks]] | None:
+    """The requests of the table's budgets, oldest first, or None if there are none."""
+    if not (standing := standing_requests()):
         return None
     rows = HashedRows(table)
-    foreign = any(request.marks.key_id != rows.key_id for request in standing)
-    if not (even_if_absent or foreign or rows.matching(request.marks for request in standing).any()):
-        return None
+    marks = _binding(standing, rows, table, budget, distinct=False)
+    return (rows, marks) if marks else None
+
+
+def _binding(
+    standing: list[Standing], rows: HashedRows, table: Table, budget: str | None, distinct: bool
+) -> list[Marks]:
     with Ledger.open() as ledger:
         tied = tied_budgets(ledger, None if distinct else fingerprint(table, None), budget)
     check_key(standing, tied, rows.key_id)
-    marks = [request.marks for request in standing if request.budget_id in tied]
-    return (rows, marks) if marks else None
+    return [request.marks for request in standing if request.budget_id in tied]
 
 
 def _rows_of(table: Table, column: str, ids: Any) -> tuple[Mask, int]:

@@ -40,6 +40,8 @@ def cap(records: Records, words: Words) -> Check:
 def erasure(records: Records, words: Words) -> Check:
     if records.ledger and (times := records.ledger.erasures):
         return Check(State.FAILED, [words("ledger.erasures", count=len(times), first=min(times)[:10])])
+    if records.ledger and records.ledger.has_other_erasures and records.label.model == "torch":
+        return Check(State.UNCHECKED, [words("ledger.unblocked")])
     return _unless_in_doubt(records, words, Check(State.MET, [words("ledger.no_erasures")] if records.ledger else []))
 
 

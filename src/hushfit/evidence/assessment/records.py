@@ -53,7 +53,9 @@ class Signature:
 
 @dataclass(frozen=True)
 class LedgerView:
-    """The run's budget as it stands today. `erasures` has the time of each request that touches the run."""
+    """The run's budget as it stands today. `erasures` has the time of each request that touches the run,
+    or a run that it builds on.
+    """
 
     status: BudgetStatus
     entries: Sequence[Entry]
@@ -63,6 +65,7 @@ class LedgerView:
     sensitive: Sequence[str]
     recipients: Sequence[str]
     keep_until: datetime.date | None
+    has_other_erasures: bool = False
 
 
 class _Threats(BaseModel):
