@@ -161,7 +161,7 @@ class Profiler:
         noisy = noisy_counts(tally, allowance)
         counts, named = noisy.values, len(column.categories or column.bins or ())
         counts[:named] = np.maximum(counts[:named], noisy.deviation / 4)
-        counts[named:] *= counts[named:] > 3.5 * noisy.deviation
+        counts[named:] *= counts[named:] > 4 * noisy.deviation
         return column.knowing(shares=_shares(counts))
 
     def _with_categories(self, column: Column, common: dict[str, float], most: int, allowance: Allowance) -> Column:
@@ -199,7 +199,7 @@ def _is_one_of_a_few(column: Column) -> bool:
 def _mostly_whole(counts: Floats, noise: float, decimal: str) -> bool:
     ambiguous = Shape.AMBIGUOUS_POINT if decimal == "." else Shape.AMBIGUOUS_COMMA
     fractions = counts[[Shape.DECIMAL_POINT, Shape.DECIMAL_COMMA, ambiguous]]
-    return bool(fractions.max() < max(3 * noise, 0.005 * counts[Shape.INTEGER]))
+    return bool(fractions.max() < max(4 * noise, 0.005 * counts[Shape.INTEGER]))
 
 
 def _tally(texts: pl.Series) -> dict[str, int]:

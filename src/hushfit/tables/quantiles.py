@@ -134,7 +134,8 @@ def _locate(
     noisy = noisy_counts(tally(values, edges[1:-1]), allowance)
     counts = noisy.values[:-1]
     heights = counts / noisy.deviation
-    found = heights > 3.8
+    # Of some two hundred empty cells, one in a hundred runs would pass the lower bar, so that is only a last resort.
+    found = heights >= np.clip(heights.max(), 3.8, 4.6)
     if not found.any():
         return None if bounds is None else Distribution(edges[[0, -1]], np.array([units]), whole_numbers)
     # Beside a cell that is surely occupied, weaker evidence is enough.
