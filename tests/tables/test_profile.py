@@ -51,6 +51,12 @@ def test_quantiles_are_found_at_any_scale(values):
     assert np.abs((values[:, None] < distribution.quantiles(levels)).mean(axis=0) - levels).max() < 0.06
 
 
+def test_a_thin_tail_over_many_octaves_is_found():
+    values = np.where(np.arange(16_000) % 12, 0, np.random.default_rng(1).lognormal(8.5, 0.9, 16_000).round())
+    found = [learn_distribution(values, len(values), True, None, Allowance(2.7e-4, 1e-9)) for _ in range(12)]
+    assert sum(each.knots(24, 170).max() > 4000 for each in found) >= 10
+
+
 def test_loose_bounds_do_no_harm():
     values = RNG.lognormal(10, 0.5, 20_000)
     distribution = learn_distribution(values, len(values), False, (0, 1e12), Allowance(0.01, 1e-9))

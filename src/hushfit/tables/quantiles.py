@@ -124,7 +124,7 @@ def _locate(
 ) -> Distribution | None:
     # Wider cells hold more units, which they need to stand out when the table is small.
     clarity = units * allowance.mu / (5 if wide_cells else 1)
-    octaves = 1 if clarity > 120 else 2 if clarity > 30 else 4
+    octaves = 1 if clarity > 300 else 2 if clarity > 30 else 4
     padding = 0.5 if whole_numbers else 0
     positive = 2.0 ** np.arange(0 if whole_numbers else _SMALLEST_EXPONENT, _LARGEST_EXPONENT + 1, octaves) - padding
     edges = np.concatenate([-positive[::-1], positive], dtype=np.float64)
@@ -134,8 +134,11 @@ def _locate(
     noisy = noisy_counts(tally(values, edges[1:-1]), allowance)
     counts = noisy.values[:-1]
     heights = counts / noisy.deviation
-    # Of some two hundred empty cells, one in a hundred runs would pass the lower bar, so that is only a last resort.
-    found = heights >= np.clip(heights.max(), 3.8, 4.6)
+    # Most cells are empty, so unusual sizes need stronger evidence. A thin tail may show only in three cells together.
+    sizes = np.maximum(np.abs(edges[:-1]), np.abs(edges[1:]))
+    bar = np.where((sizes > 2.0**-8) & (sizes < 2.0**24), 3.8, np.clip(heights.max(), 3.8, 4.7))
+    together = np.convolve(np.minimum(heights, 3), [1, 1, 1])[1:-1] / math.sqrt(3)
+    found = (heights >= bar) | ((together >= bar) & (heights > 1))
     if not found.any():
         return None if bounds is None else Distribution(edges[[0, -1]], np.array([units]), whole_numbers)
     # Beside a cell that is surely occupied, weaker evidence is enough.
