@@ -89,7 +89,7 @@ def test_kinds_formats_and_identifiers():
         reach=pl.format("user{}@example.org", pl.int_range(ROWS)),
         visit_id=pl.Series(RNG.permutation(10 * ROWS)[:ROWS]),
         telephone=pl.Series(RNG.choice(["yes", "none"], ROWS)),
-        mobile=pl.Series(RNG.integers(10**7, 10**8, ROWS)),
+        mobile=pl.Series(10**7 + 9973 * RNG.permutation(ROWS)),
         position=pl.int_range(ROWS),
         comment=pl.format("remark number {} here", pl.int_range(ROWS)),
     )

@@ -110,7 +110,12 @@ def test_a_wipe_removes_the_bytes_and_keeps_the_spend(home):
 def test_sketches_go_only_on_request(home):
     run("erase", "--wipe", "--budget", "clinic", "--sketches", "--yes")
     stored = (home / "ledger.db").read_bytes()
-    assert not any(each.sample.tobytes()[:16] in stored for each in request(TABLE, "x", None).fingerprint.sketches)
+    # On a few columns the two tables share rows, so a sample can start as one of the other table's does.
+    ours, theirs = (
+        {each.sample.tobytes()[:16] for each in request(table, "x", None).fingerprint.sketches}
+        for table in (TABLE, clinic(400, seed=1)[0])
+    )
+    assert len(ours - theirs) > 3 and not any(start in stored for start in ours - theirs)
     with Ledger.open() as ledger:
         assert ledger.quote(request(TABLE, "next", None)).is_new
         assert ledger.quote(request(clinic(400, seed=1)[0], "next", None)).budget == "other"

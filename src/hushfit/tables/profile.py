@@ -183,8 +183,11 @@ class Profiler:
         """Whole numbers that are nearly all different although there's hardly room for that."""
         if column.kind != "number" or not column.whole_numbers or not column.bins:
             return False
-        room = (column.bins[-1] - column.bins[0]) / self.units
-        return 0.6 < room < 2 and self._distinct_share(column) > 0.9
+        # The middle half's span, since the outermost bins can lie far past the last value.
+        shares = np.array(column.shares)[:-1]
+        low, high = np.interp([0.25, 0.75], np.cumsum(shares) - shares / 2, column.bins)
+        room = 2 * (high - low) / self.units
+        return 0.5 < room < 2 and self._distinct_share(column) > 0.9
 
 
 def _format_is_open(column: Column) -> bool:
