@@ -186,7 +186,7 @@ class Profiler:
         # The middle half's span, since the outermost bins can lie far past the last value.
         shares = np.array(column.shares)[:-1]
         low, high = np.interp([0.25, 0.75], np.cumsum(shares) - shares / 2, column.bins)
-        room = 2 * (high - low) / self.units
+        room = 2 * float(high - low) / self.units
         return 0.5 < room < 2 and self._distinct_share(column) > 0.9
 
 
