@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, VerificationError
 
 if TYPE_CHECKING:
-    from hushfit import training
+    from hushfit import federated, training
     from hushfit.privacy import local
     from hushfit.workflows import stats
     from hushfit.workflows.advise import advise
@@ -45,6 +45,7 @@ __all__ = [
     "curve",
     "erase",
     "explore",
+    "federated",
     "inventory",
     "load",
     "local",
@@ -60,7 +61,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts at once and prediction needs no torch.
-_MODULES = {"local": "privacy.local", "stats": "workflows.stats", "training": "training"}
+_MODULES = {"federated": "federated", "local": "privacy.local", "stats": "workflows.stats", "training": "training"}
 _WORKFLOWS = {
     "PrivateClassifier": "estimators",
     "PrivateRegressor": "estimators",

@@ -29,3 +29,11 @@ class VerificationError(HushfitError):
     """A check of a run or of the ledger failed."""
 
     exit_status = 4
+
+
+class ProtocolError(VerificationError):
+    """A peer's message is malformed, out of turn, or fails a check of the protocol."""
+
+
+class PeerError(HushfitError):
+    """A peer can't be reached, stalled, or went away."""
