@@ -12,10 +12,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from numpy.typing import ArrayLike, NDArray
 
 from hushfit.errors import InputError
-from hushfit.federated.masking import Masking
+from hushfit.federated.masking import Masking, neighbours_for
+from hushfit.federated.masking.sizing import check_threshold
 from hushfit.federated.scheme import Cohort, Exchange, Integers, Replies, Scheme, Subject, Total
 
 _BITS = 32
+# One process does the work of every site, which on the dense graph grows with the square of their number.
+_MOST_DENSE = 100
 
 
 class LocalRound:
@@ -33,7 +36,7 @@ class LocalRound:
         self.collector_seconds = 0.0
 
     def run(self, vectors: Mapping[int, Integers], bits: int, drops: Mapping[int, int] | None = None) -> Total:
-        """`drops` has the first exchange that a site misses: 0 is the one that carries vectors, −1 the one before."""
+        """`drops` has the first exchange that a site misses: the set-up starts at −2, and 0 carries the vectors."""
         self._vectors, self._drops = vectors, drops or {}
         self._subject = Subject(b"local sum", len(next(iter(vectors.values()))), bits)
         self._drive(self.collector.set_up(), stage=-2)
@@ -83,7 +86,9 @@ def secure_sum(
 
     The sites in `dropped`, by their place in `arrays`, vanish after sharing keys and are left out. At least
     `threshold` must remain, by default more than half. Values lie in ±`bound`, and each is rounded to a grid of at
-    most bound · sites / 2^29, which is as fine as lets the sum fit in 32 bits. `neighbours` selects a sparse graph.
+    most bound · sites / 2^29, which is as fine as lets the sum fit in 32 bits.
+    Each site masks with `neighbours` others: by default all of them up to 100 sites, and beyond that the fewest that
+    will do without colluders.
     """
     if not 1e-290 < bound < 1e290:
         raise InputError(f"`bound` must be a positive, finite number, not {bound}.")
@@ -91,6 +96,11 @@ def secure_sum(
     if not gone <= set(sites):
         raise InputError(f"`dropped` takes places in the list of arrays, from 0 to {len(sites) - 1}.")
     needed = len(sites) // 2 + 1 if threshold is None else threshold
+    check_threshold(len(sites), needed)
+    if len(sites) - len(gone) < needed:
+        raise InputError(f"{len(gone)} of {len(sites)} sites can't drop out: no sum of fewer than {needed} is opened.")
+    if neighbours is None and len(sites) > _MOST_DENSE:
+        neighbours = neighbours_for(len(sites), needed, colluders=0)
     local = LocalRound(Masking(neighbours), sites, needed)
     # A power of two, so that scaling is exact and whole numbers come back whole.
     scale = 2.0 ** math.floor(math.log2((2 ** (_BITS - 1) - 1) // len(sites) / bound))

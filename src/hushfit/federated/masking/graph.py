@@ -6,7 +6,6 @@ import hashlib
 from hushfit.errors import InputError
 from hushfit.federated.masking.keys import digest
 from hushfit.federated.masking.sizing import check_threshold, neighbours_for, shares_needed, suffices
-from hushfit.federated.roster import MOST_SITES
 from hushfit.federated.scheme import Cohort
 
 
@@ -17,8 +16,6 @@ class Graph:
         members = tuple(sorted(cohort.keys))
         sites, threshold = len(members), cohort.threshold
         check_threshold(sites, threshold)
-        if sites > MOST_SITES:
-            raise InputError(f"A secure sum takes at most {MOST_SITES} sites, not {sites}.")
         self.neighbours = sites - 1 if neighbours is None else min(neighbours, sites - 1)
         self.dense = self.neighbours == sites - 1
         if not self.dense and (

@@ -5,15 +5,16 @@ import math
 from fractions import Fraction
 
 from hushfit.errors import InputError
+from hushfit.federated.roster import MOST_SITES
 
 PRIVACY_FAILURE = Fraction(1, 2**40)
 RECOVERY_FAILURE = Fraction(1, 2**20)
 
 
 def check_threshold(sites: int, threshold: int) -> None:
-    if sites < 2 or not sites / 2 < threshold <= sites:
+    if not 2 <= sites <= MOST_SITES or not sites / 2 < threshold <= sites:
         raise InputError(
-            f"A secure sum needs at least 2 sites, and a threshold of more than half of them and at most all. "
+            f"A secure sum needs 2 to {MOST_SITES} sites, and a threshold of more than half of them and at most all. "
             f"This one has {sites} and a threshold of {threshold}."
         )
 
