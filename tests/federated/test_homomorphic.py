@@ -35,9 +35,10 @@ def test_the_parameters_hold_the_largest_rosters_sum():
     context = tenseal.context(
         tenseal.SCHEME_TYPE.BFV, homomorphic._SLOTS, homomorphic._PLAIN_MODULUS, homomorphic._PRIME_BITS, n_threads=1
     )
-    # Eight sums of the same 250 ciphertexts are noisier than one of 2,000 fresh ones, so this errs on the safe side.
-    part = sum(tenseal.bfv_vector(context, [2**32 - 1, 1]) for _ in range(MOST_SITES // 8))
-    assert sum([part] * 8).decrypt() == [MOST_SITES * (2**32 - 1), MOST_SITES]
+    # Eight times one sum is noisier than a sum of eight times as many fresh ciphertexts, so this is the harder case.
+    count = MOST_SITES // 8 + 1
+    part = sum(tenseal.bfv_vector(context, [2**32 - 1, 1]) for _ in range(count))
+    assert sum([part] * 8).decrypt() == [8 * count * (2**32 - 1), 8 * count]
 
 
 @pytest.mark.parametrize("drops", [{HOLDER: -2}, {HOLDER: 0}, {HOLDER: 1}, {1: 0, 4: 0, 9: -2}])
@@ -93,7 +94,9 @@ def test_only_the_declared_sum_comes_out():
 
 
 def test_the_key_holder_sees_no_sum():
-    words = Coordinator(vectors=dict.fromkeys(SITES, np.zeros(4096, np.int64))).decrypted(SITES, SITES)
+    play = Coordinator(vectors=dict.fromkeys(SITES, np.zeros(4096, np.int64)))
+    assert len({sent.blind for sent in play.sent.values()}) == len(SITES)
+    words = play.decrypted(SITES, SITES)
     assert stats.chisquare(np.bincount(words.view(np.uint8), minlength=256)).pvalue > 1e-9
 
 

@@ -83,6 +83,7 @@ def test_a_site_that_signs_a_low_order_key_is_a_dropout(field):
 
     local = Tampered(Masking(), SITES, 3, reply=at(-2, 1, edit(messages.Keys, low_order)))
     assert_exact(local.run(VECTORS, 32), VECTORS, SITES[1:])
+    assert 1 not in decode(local.requests[-1, 4], messages.KeyList).keys
 
 
 @pytest.mark.parametrize("drops", [{}, {1: 0}])

@@ -29,7 +29,7 @@ class Coordinator:
         local = LocalRound(Masking(), SITES, 3)
         self.cohort, self.identities, self.sites = local.cohort, local.keys, local.contributors
         self.keys = {site: decode(self.sites[site].answer(START), m.Keys) for site in SITES}
-        self.deals, self.masked, self.signatures = {}, {}, {}
+        self.deals, self.masked, self.signatures, self.told = {}, {}, {}, {}
 
     def restart(self, site, **terms):
         self.sites[site] = Masking().contributor(replace(self.cohort, **terms), site, self.identities[site])
@@ -49,7 +49,7 @@ class Coordinator:
         for site in to:
             delivery = m.Delivery(sealed=sealed or {d: self.deals[d].sealed[site] for d in dealers if d != site})
             reply = self.sites[site].contribute(encode(delivery), subject, VECTORS[site])
-            self.masked[site] = decode(reply, m.Masked)
+            self.masked[site], self.told[site] = decode(reply, m.Masked), subject
         return self
 
     def endorse(self, to=SITES, survivors=SITES):
@@ -62,14 +62,16 @@ class Coordinator:
         request = m.Endorsements(signatures={signer: self.signatures[signer] for signer in signers})
         return decode(self.sites[site].answer(encode(request)), m.Release).shares
 
+    def topic(self, subject=SUBJECT):
+        return bind_subject(m.bind_keys(bind_cohort(self.cohort, "masking", 4), self.keys), subject)
+
     def unmasked_sum(self, survivors):
         """The survivors' vectors less their self masks, which is the sum if the pairwise masks cancel."""
         released = {site: self.release(site, (0, 1, 2)) for site in (0, 1, 2)}
-        topic = bind_subject(m.bind_keys(bind_cohort(self.cohort, "masking", 4), self.keys), SUBJECT)
         total = sum(np.frombuffer(self.masked[site].vector, "<u4") for site in survivors)
         for site in survivors:
             seed = shamir.combine({holder + 1: shares[site] for holder, shares in released.items()})
-            masks.apply(total, [masks.self_mask(seed, topic, site).undone()])
+            masks.apply(total, [masks.self_mask(seed, self.topic(self.told[site]), site).undone()])
         return total
 
 
@@ -97,7 +99,7 @@ def test_calling_a_live_site_dropped_leaves_its_vector_hidden(play):
     play.deal().mask().endorse(alive, alive)
     private = masks.pair_key(shamir.combine({site + 1: play.release(site, alive)[4] for site in alive}))
     assert private.public_key().public_bytes_raw() == play.keys[4].pair
-    topic = bind_subject(m.bind_keys(bind_cohort(play.cohort, "masking", 4), play.keys), SUBJECT)
+    topic = play.topic()
     words = np.frombuffer(play.masked[4].vector, "<u4").copy()
     masks.apply(words, [masks.pair_mask(private, play.keys[peer].pair, topic, 4, peer).undone() for peer in alive])
     assert (ring.to_signed(words, 32) != VECTORS[4]).all()
@@ -131,7 +133,7 @@ def test_withheld_shares_cannot_thin_a_sites_masks(play):
 
 def test_only_survivors_signatures_count(play):
     play.deal().mask().endorse((0, 1), (0, 1, 2))
-    topic = bind_subject(m.bind_keys(bind_cohort(play.cohort, "masking", 4), play.keys), SUBJECT)
+    topic = play.topic()
     play.signatures |= {site: play.identities[site].sign(m.survivors_statement(topic, (0, 1, 2))) for site in (2, 4)}
     assert play.release(0, (0, 1, 2))
     with refused("isn't a surviving"):

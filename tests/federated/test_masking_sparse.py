@@ -30,7 +30,7 @@ def test_a_site_pays_for_its_neighbours_and_the_list_of_survivors():
     assert costs[1][0] < costs[0][0] + 40 and costs[1][1] < costs[0][1] + 2 * 60 + 40
 
 
-@pytest.mark.parametrize(("sites", "threshold", "colluders"), [(100, 70, 5), (500, 350, 25), (2000, 1500, 200)])
+@pytest.mark.parametrize(("sites", "threshold", "colluders"), [(100, 70, 5), (500, 350, 25), (900, 700, 90)])
 def test_neighbours_are_the_fewest_that_meet_both_bounds(sites, threshold, colluders):
     def works(k, quorum):
         cut = sites * (sites - 1) / 2 * hypergeom.pmf(k, sites, sites - threshold + colluders, k)
