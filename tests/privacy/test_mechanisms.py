@@ -15,7 +15,7 @@ from hushfit.privacy.mechanisms import (
     key_threshold,
     noisy_common_keys,
     noisy_counts,
-    noisy_sum,
+    noisy_total,
 )
 from hushfit.privacy.randomness import keyed_coins, pick_below, poisson_sample
 
@@ -31,7 +31,7 @@ def has_scale(draws, scale):
     ("draw", "scale"),
     [
         (lambda: noisy_counts(np.full(12_000, 7), ALLOWANCE).values - 7, 20),
-        (lambda: noisy_sum(np.zeros((1, 12_000)), 3.0, ALLOWANCE).values, 60),
+        (lambda: noisy_total(np.zeros(12_000), 3.0, ALLOWANCE).values, 60),
     ],
 )
 def test_noise_has_the_charged_scale_and_not_one_that_is_a_tenth_off(draw, scale):

@@ -7,10 +7,12 @@ from clinic import clinic
 
 from hushfit.errors import InputError
 from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.mechanisms import noisy_counts
 from hushfit.privacy.purse import Purse
+from hushfit.tables.central import CentralSurvey
 from hushfit.tables.identifiers import Hint, hint_for
 from hushfit.tables.preparation import LARGEST_SHARE, prepare
-from hushfit.tables.quantiles import learn_distribution
+from hushfit.tables.quantiles import learn_distribution, tally
 from hushfit.tables.schema import read_schema
 from hushfit.workflows.table_job import TableJob, TableOptions
 
@@ -18,17 +20,16 @@ RNG = np.random.default_rng(0)
 ROWS = 5000
 
 
+def histogram_of(values):
+    return lambda cuts, allowance: noisy_counts(tally(values, cuts), allowance)
+
+
 def profiled(table, target="readmitted", **options):
     job, purse = TableJob.read(table, TableOptions(target=target, **options)), Purse(Allowance(1.0, 1e-8))
     by_person = job.unit_column is not None
+    survey = CentralSurvey(job.holding(bytes(32)))
     schema = prepare(
-        job.table,
-        job.units,
-        job.declared,
-        by_person=by_person,
-        keep=job.keep,
-        purse=purse,
-        on_column=lambda: None,
+        survey, job.declared, by_person=by_person, keep=job.brief.keep, purse=purse, on_column=lambda: None
     )
     assert [column.name for column in schema.columns] == table.columns
     return schema, 1 - purse.left
@@ -46,20 +47,24 @@ def profiled(table, target="readmitted", **options):
     ],
 )
 def test_quantiles_are_found_at_any_scale(values):
-    distribution = learn_distribution(values, len(values), bool(np.all(values % 1 == 0)), None, Allowance(0.01, 1e-9))
+    distribution = learn_distribution(
+        histogram_of(values), len(values), bool(np.all(values % 1 == 0)), None, Allowance(0.01, 1e-9)
+    )
     levels = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
     assert np.abs((values[:, None] < distribution.quantiles(levels)).mean(axis=0) - levels).max() < 0.06
 
 
 def test_a_thin_tail_over_many_octaves_is_found():
     values = np.where(np.arange(16_000) % 12, 0, np.random.default_rng(1).lognormal(8.5, 0.9, 16_000).round())
-    found = [learn_distribution(values, len(values), True, None, Allowance(2.7e-4, 1e-9)) for _ in range(12)]
+    found = [
+        learn_distribution(histogram_of(values), len(values), True, None, Allowance(2.7e-4, 1e-9)) for _ in range(12)
+    ]
     assert sum(each.knots(24, 170).max() > 4000 for each in found) >= 10
 
 
 def test_loose_bounds_do_no_harm():
     values = RNG.lognormal(10, 0.5, 20_000)
-    distribution = learn_distribution(values, len(values), False, (0, 1e12), Allowance(0.01, 1e-9))
+    distribution = learn_distribution(histogram_of(values), len(values), False, (0, 1e12), Allowance(0.01, 1e-9))
     assert distribution.quantiles(np.array([0.5]))[0] == pytest.approx(np.median(values), rel=0.1)
 
 
@@ -68,14 +73,19 @@ def test_a_small_table_of_zeros_and_ones_is_always_two_classes():
     for _ in range(8):
         purse = Purse(Allowance(0.2355**2, 1e-8))
         schema = prepare(
-            job.table, job.units, job.declared, by_person=False, keep=(), purse=purse, on_column=lambda: None
+            CentralSurvey(job.holding(bytes(32))),
+            job.declared,
+            by_person=False,
+            keep=(),
+            purse=purse,
+            on_column=lambda: None,
         )
         assert schema.task.classes == ("0", "1")
 
 
 def test_a_mostly_zero_column_gets_bins_for_the_rest():
     values = np.where(RNG.random(30_000) < 0.9, 0, RNG.integers(1000, 9000, 30_000)).astype(float)
-    knots = learn_distribution(values, len(values), True, None, Allowance(0.01, 1e-9)).knots(24, 150)
+    knots = learn_distribution(histogram_of(values), len(values), True, None, Allowance(0.01, 1e-9)).knots(24, 150)
     assert 0 in knots and np.sum((knots > 1000) & (knots < 9000)) >= 8
 
 

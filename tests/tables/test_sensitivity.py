@@ -20,7 +20,8 @@ from hushfit.privacy import mechanisms
 from hushfit.privacy import units as units_module
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
-from hushfit.tables import calibration, descent, fitting, preparation, profile, quantiles
+from hushfit.privacy.purse import Purse
+from hushfit.tables import central, fitting, holding
 from hushfit.training.step import NoisyStep
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_fit import fit_table
@@ -59,9 +60,8 @@ def run(table, target, newcomer_held_out, recorded=None):
     def keys(tally, allowance):
         return ask("keys", dict(tally), allowance.mu_squared, lambda: mechanisms.noisy_common_keys(tally, allowance))
 
-    def sums(rows, bound, allowance):
-        total = mechanisms.clipped_total(rows, bound) / bound
-        return ask("sum", total, allowance.mu_squared, lambda: mechanisms.noisy_sum(rows, bound, allowance))
+    def sums(total, bound, allowance):
+        return ask("sum", total / bound, allowance.mu_squared, lambda: mechanisms.noisy_total(total, bound, allowance))
 
     class Step(NoisyStep):
         def sample(self, units):
@@ -80,16 +80,16 @@ def run(table, target, newcomer_held_out, recorded=None):
         return held_out
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in (calibration, preparation, profile, quantiles):
-            patch.setattr(module, "noisy_counts", counts)
-        patch.setattr(profile, "noisy_common_keys", keys)
-        patch.setattr(calibration, "noisy_sum", sums)
-        patch.setattr(descent, "NoisyStep", Step)
+        patch.setattr(central, "noisy_counts", counts)
+        patch.setattr(central, "noisy_common_keys", keys)
+        patch.setattr(central, "noisy_total", sums)
+        patch.setattr(central, "NoisyStep", Step)
         patch.setattr(fitting, "plan_for", lambda allowance, count: Plan(allowance, count, 1.0, 6))
-        patch.setattr(fitting, "keyed_coins", coins)
+        patch.setattr(holding, "keyed_coins", coins)
         patch.setattr(units_module, "pick_below", lambda limits: limits - 1)
         job = TableJob.read(table, TableOptions(target=target, unit="person"))
-        return queries, fit_table(job, ALLOWANCE, bytes(32), Journal(False)).fit
+        survey = central.CentralSurvey(job.holding(bytes(32)))
+        return queries, fit_table(survey, job.brief, Purse(ALLOWANCE), Journal(False)).fit
 
 
 @functools.cache

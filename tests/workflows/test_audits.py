@@ -80,7 +80,7 @@ def test_a_run_whose_own_plan_had_too_little_noise_is_failed(monkeypatch):
         object.__setattr__(plan := copy.copy(plan), "noise_multiplier", plan.noise_multiplier / 2)
         return step.NoisyStep(plan)
 
-    monkeypatch.setattr("hushfit.tables.descent.NoisyStep", quieter)
+    monkeypatch.setattr("hushfit.tables.central.NoisyStep", quieter)
     monkeypatch.setattr("hushfit.workflows.table_audit._LEAST_UNITS", 10**9)
     with pytest.raises(VerificationError, match="less noise"):
         hushfit.train(TABLE, "readmitted")

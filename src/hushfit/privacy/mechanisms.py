@@ -57,14 +57,6 @@ def key_threshold(allowance: Allowance) -> int:
     return _RAREST_KEY + 1 + math.ceil(-ndtri(allowance.slack) * count_scale(allowance.mu))
 
 
-def noisy_sum(contributions: NDArray[np.floating], bound: float, allowance: Allowance) -> Noisy:
-    """The sum of one vector per unit, each clipped to L2 norm `bound`, with Gaussian noise.
-
-    Owed by the caller: `bound` and the width are public, and each row depends on its own unit alone.
-    """
-    return noisy_total(clipped_total(contributions, bound), bound, allowance)
-
-
 def noisy_total(total: NDArray[np.float64], bound: float, allowance: Allowance) -> Noisy:
     """Gaussian noise on a sum that is already made. Owed by the caller: a unit moves it by at most `bound`."""
     deviation = bound / allowance.mu
@@ -72,7 +64,7 @@ def noisy_total(total: NDArray[np.float64], bound: float, allowance: Allowance) 
 
 
 def clipped_total(contributions: NDArray[np.floating], bound: float) -> NDArray[np.float64]:
-    """What `noisy_sum` adds noise to. One more row moves it by at most `bound`; a non-finite row counts as zero."""
+    """The sum of one row a unit, each clipped to L2 norm `bound`. A non-finite row counts as zero."""
     if not 0 < bound < math.inf:
         raise ValueError("The bound must be positive and finite.")
     rows = np.asarray(contributions, dtype=np.float64)

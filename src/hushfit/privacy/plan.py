@@ -10,6 +10,7 @@ from scipy.special import log_ndtr, ndtri
 
 from hushfit.privacy.gdp import Allowance, gaussian_delta
 
+MOST_STEPS = 1_000_000  # At ten times this, one PLD takes minutes.
 _CHECKED_POINTS = 3000
 _FFT_ERROR = 1e-13  # Kept back from the slack, for the rounding of the PLD's convolution.
 _MOST_LOSSES = 8000
@@ -65,8 +66,7 @@ def noise_for(allowance: Allowance, sampling_rate: float, steps: int) -> float:
     def fits(noise: float) -> bool:
         return Curve(noise, sampling_rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
 
-    # The central-limit formula asks for too little noise, which makes it a place to start and nothing more.
-    low = max(LEAST_NOISE, math.log1p(allowance.mu_squared / (sampling_rate**2 * steps)) ** -0.5)
+    low = _least_noise(allowance, sampling_rate, steps)
     stride = 1.02
     while (high := low * stride) < unsampled and not fits(high):
         low, stride = high, stride**2
@@ -76,6 +76,21 @@ def noise_for(allowance: Allowance, sampling_rate: float, steps: int) -> float:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if fits(middle) else (middle, high)
     return high
+
+
+def noise_suffices(allowance: Allowance, sampling_rate: float, steps: int, noise: float) -> bool:
+    """Whether steps with this noise multiplier cost no more than `allowance`. It checks a plan that others made."""
+    if math.sqrt(steps) / allowance.mu <= noise * (1 + 1e-12):
+        return True
+    # Calibration never goes below these, and that is where a PLD could take hours.
+    if sampling_rate == 1 or allowance.slack < _FFT_ERROR or noise < _least_noise(allowance, sampling_rate, steps):
+        return False
+    return Curve(noise, sampling_rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
+
+
+def _least_noise(allowance: Allowance, sampling_rate: float, steps: int) -> float:
+    """The central-limit formula asks for too little noise, which makes it a place to start and nothing more."""
+    return max(LEAST_NOISE, math.log1p(allowance.mu_squared / (sampling_rate**2 * steps)) ** -0.5)
 
 
 class Curve:

@@ -14,7 +14,6 @@ from hushfit.tables.levels import Floats
 from hushfit.tables.network import Network
 from hushfit.training.batches import Batch
 from hushfit.training.engine import Engine
-from hushfit.training.step import NoisyStep
 from hushfit.training.team import Team
 
 CLIP = {"binary": 0.4, "multiclass": 0.55, "regression": 0.7}
@@ -44,22 +43,29 @@ class TableFeed:
             yield Batch((*features, torch.from_numpy(self._targets[part.rows]).float()), part.sizes)
 
 
+def optimiser_for(network: Network) -> torch.optim.Optimizer:
+    return torch.optim.SGD(network.parameters(), 0, _MOMENTUM, nesterov=True)
+
+
 def engine_for(network: Network, feed: TableFeed) -> Engine:
-    optimiser = torch.optim.SGD(network.parameters(), 0, _MOMENTUM, nesterov=True)
     team, clip = Team(alone=True), CLIP[network.kind]
-    return Engine(network, optimiser, Network.losses, feed, team, clip=clip, chunk_size=None, autocast=None)
+    return Engine(
+        network, optimiser_for(network), Network.losses, feed, team, clip=clip, chunk_size=None, autocast=None
+    )
 
 
 def descend(
-    network: Network, places: Places, targets: Floats, units: Units, plan: Plan, on_step: Callable[[], None]
-) -> Plan:
-    """Trains `network` in place on the rows of `units`, at the cost of `plan.allowance`. Returns the plan that ran.
+    network: Network,
+    plan: Plan,
+    optimiser: torch.optim.Optimizer,
+    update: Callable[[], object],
+    on_step: Callable[[], None],
+) -> None:
+    """Trains `network` in place. `update` steps `optimiser` with one of the plan's noisy gradients.
 
-    All that is done between the engine's steps (the learning rate, refocusing, decay, averaging) reads only noisy
-    gradients.
+    All that is done between updates (the learning rate, refocusing, decay, averaging) reads only noisy gradients.
     """
-    engine, noisy_step = engine_for(network, TableFeed(network, places, targets, units)), NoisyStep(plan)
-    optimiser, parameters = engine.optimizer, dict(network.named_parameters())
+    parameters = dict(network.named_parameters())
     optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, 1)
     refocus_at = {int(fraction * plan.steps) for fraction in _REFOCUS_AT}
     averaged_steps = range(int(_AVERAGE_FROM * plan.steps), plan.steps)
@@ -67,11 +73,13 @@ def descend(
 
     for step in range(plan.steps):
         if step in refocus_at:
-            optimiser.state[network.additive]["momentum_buffer"].mul_(network.refocus())
+            ratio = network.refocus()
+            if (momentum := optimiser.state[network.additive].get("momentum_buffer")) is not None:
+                momentum.mul_(ratio)
             strength = math.sqrt(network.effect_variances().sum()) * (3 if network.kind == "regression" else 1)
             optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, strength)
 
-        engine.update(noisy_step, units)
+        update()
         for name, parameter in parameters.items():
             # Decay keeps noise from piling up in directions that the data hardly holds in place.
             parameter.data.mul_(1 - 1 / plan.steps)
@@ -79,7 +87,6 @@ def descend(
                 averages[name] += parameter.detach() / len(averaged_steps)
         on_step()
     network.load_state_dict(averages, strict=False)
-    return noisy_step.plan
 
 
 def _learning_rate(network: Network, plan: Plan, strength: float) -> float:

@@ -1,24 +1,21 @@
 """From a prepared table to a calibrated model and its noisy quality."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.purse import Purse
-from hushfit.privacy.randomness import keyed_coins
-from hushfit.privacy.units import Units
-from hushfit.tables.calibration import Part, calibrate
-from hushfit.tables.descent import CLIP, descend, plan_for
-from hushfit.tables.encoding import Places
-from hushfit.tables.levels import Floats
+from hushfit.tables.calibration import calibrate
+from hushfit.tables.descent import CLIP, plan_for
+from hushfit.tables.holding import Side
 from hushfit.tables.metrics import Estimate, measure
-from hushfit.tables.model import TableModel, as_targets, class_shares
+from hushfit.tables.model import TableModel, class_shares
 from hushfit.tables.network import Network, prior_scores
 from hushfit.tables.schema import Schema
+from hushfit.tables.survey import Part, Survey
 
 _SLOPE_SHARE = 0.3
 
@@ -33,6 +30,8 @@ class Fit:
     clip: float
     training_shares: dict[str, float]
     held_out_shares: dict[str, float]
+    training: Side
+    held_out: Side
 
 
 def held_out_share(schema: Schema) -> float:
@@ -44,22 +43,7 @@ def held_out_share(schema: Schema) -> float:
     return round(float(np.clip(wanted / schema.count, 0.05, 0.15)), 3)
 
 
-def split(units: Units, identities: NDArray[np.uint64], key: bytes, share: float) -> tuple[Units, Units]:
-    """The training units and the held-out ones, by a secret coin for each. `identities` has one line a row."""
-    held_out = keyed_coins(key, identities[units.first_rows()], share)
-    return units.select(~held_out), units.select(held_out)
-
-
-def fit(
-    schema: Schema,
-    places: Places,
-    outcomes: Floats,
-    training: Units,
-    held_out: Units,
-    share: float,
-    allowance: Allowance,
-    on_step: Callable[[int], None],
-) -> Fit:
+def fit(schema: Schema, survey: Survey, share: float, allowance: Allowance, on_step: Callable[[int], None]) -> Fit:
     """Costs `allowance`, although the training units and the held-out ones each spend all of it.
 
     That holds because each unit is on one side only, by a coin of its own that ignores the other units, and because
@@ -67,23 +51,20 @@ def fit(
     `on_step` is called with the number of steps in all.
     """
     assert schema.count is not None and schema.task is not None
-    targets = as_targets(outcomes, schema)
-    held_out_count = schema.count * share
-    training_count = schema.count - held_out_count
+    training = Part(survey, Side(name="training", share=share), schema.count * (1 - share))
+    held_out = Part(survey, Side(name="held out", share=share), schema.count * share)
     training_purse, held_out_purse = Purse(allowance), Purse(allowance)
 
-    for_calibration = training_purse.take(_calibration_share(schema, training_count, allowance), "calibration")
-    plan = plan_for(training_purse.take_rest("training"), training_count)
-    network = Network(schema, training_count * allowance.mu, prior_scores(schema))
-    ran = descend(network, places, targets, training, plan, lambda: on_step(plan.steps))
-    model = network.released()
+    for_calibration = training_purse.take(_calibration_share(schema, training.count, allowance), "calibration")
+    plan = plan_for(training_purse.take_rest("training"), training.count)
+    network = Network(schema, training.count * allowance.mu, prior_scores(schema))
+    ran = survey.descend(network, plan, training.side, lambda: on_step(plan.steps))
 
-    seen = Part(training, model.scores(places[training.rows]), targets[training.rows], training_count)
-    unseen = Part(held_out, model.scores(places[held_out.rows]), targets[held_out.rows], held_out_count)
-    model = calibrate(model, seen, for_calibration, unseen, held_out_purse.take(_SLOPE_SHARE, "calibration"))
-    unseen = replace(unseen, scores=model.scores(places[held_out.rows]))
-    metrics = measure(model, unseen, held_out_purse.take_rest("metrics"))
-    return Fit(model, metrics, ran, CLIP[schema.task.kind], training_purse.taken, held_out_purse.taken)
+    for_slope = held_out_purse.take(_SLOPE_SHARE, "calibration")
+    model = calibrate(network.released(), training, for_calibration, held_out, for_slope)
+    metrics = measure(model, held_out, held_out_purse.take_rest("metrics"))
+    shares = training_purse.taken, held_out_purse.taken
+    return Fit(model, metrics, ran, CLIP[schema.task.kind], *shares, training.side, held_out.side)
 
 
 def _calibration_share(schema: Schema, count: float, allowance: Allowance) -> float:

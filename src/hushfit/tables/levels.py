@@ -27,7 +27,7 @@ def places_of(cells: pl.Series, column: Column) -> Floats:
 
 
 def places_between(values: Floats, bins: Floats) -> Floats:
-    return np.where(np.isnan(values), len(bins), np.interp(values, bins, np.arange(len(bins))))
+    return np.where(np.isnan(values), len(bins), np.interp(values, bins, np.arange(len(bins))).clip(0, len(bins) - 1))
 
 
 def level_weights(places: Floats, levels: int) -> Floats:

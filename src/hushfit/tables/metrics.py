@@ -1,19 +1,29 @@
 """A model's quality on the held-out units, with noise, and with intervals for both the noise and the sampling."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.special import expit
 
 from hushfit.privacy.gdp import Allowance
-from hushfit.tables.calibration import Part
+from hushfit.privacy.mechanisms import Noisy
 from hushfit.tables.encoding import typical_places
+from hushfit.tables.holding import Scored
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel
-from hushfit.tables.quantiles import Distribution, refine
+from hushfit.tables.quantiles import Distribution, refine, tally
+from hushfit.tables.questions import Cuts, ScoreQuestion, ScoreSum, Size
+from hushfit.tables.survey import Part
 
+# Each kind of task's figures, with their weights in the one sum that carries them all and the count of rows.
+_FIGURES = {
+    "binary": {"error": 0.4, "brier": 0.4, "mean_prediction": 0.4, "observed_rate": 0.4},
+    "multiclass": {"accuracy": 1.0, "brier": 1.0},
+    "regression": {"error": 0.4, "square": 1.0, "level": 0.4, "level_square": 1.0},
+}
+_COUNT_WEIGHT = 0.4
 _DRAWS = 2000
 
 
@@ -26,42 +36,77 @@ class Estimate:
     high: float
 
 
+class Figures(ScoreSum):
+    """Figures in [0, 1] for each row, which the bound never clips. A regression's are cut off at `largest`."""
+
+    kind: Literal["figures"] = "figures"
+    largest: Size
+
+    @property
+    def scales(self) -> Floats:
+        assert self.described.task is not None
+        return np.array([*_FIGURES[self.described.task.kind].values(), _COUNT_WEIGHT])
+
+    @property
+    def bound(self) -> float:
+        return float(np.linalg.norm(self.scales)) * self.rows_per_unit
+
+    def values(self, scored: Scored) -> Floats:
+        expected, targets = scored.model.expectations(scored.scores), np.nan_to_num(scored.targets)
+        squares = ((expected - targets) ** 2).sum(axis=1)
+        if scored.model.task.kind == "multiclass":
+            figures = [expected.argmax(axis=1) == targets.argmax(axis=1), squares / 2]
+        elif scored.model.task.kind == "binary":
+            figures = [(expected[:, 0] > 0.5) != targets[:, 0], squares, expected[:, 0], targets[:, 0]]
+        else:
+            guess, level = (np.clip(each[:, 0] / self.largest, -1, 1) for each in (expected, targets))
+            error = np.minimum(np.abs(guess - level), 1)
+            figures = [error, error**2, (level + 1) / 2, level**2]
+        return np.column_stack([*figures, np.ones(len(targets))]) * self.scales
+
+
+class ScoreRanges(ScoreQuestion):
+    kind: Literal["score ranges"] = "score ranges"
+    cuts: Cuts
+
+    def of(self, scored: Scored) -> np.ndarray:
+        return tally(scored.scores[scored.units.starts, 0], np.sort(self.cuts))
+
+
+class ScoresByClass(ScoreSum):
+    kind: Literal["scores by class"] = "scores by class"
+    cuts: Cuts
+
+    @property
+    def bound(self) -> float:
+        # A person's rows spread over the cells, so their norm is nearer the root of their number than the number.
+        return math.sqrt(self.rows_per_unit)
+
+    def values(self, scored: Scored) -> Floats:
+        bins = len(self.cuts) + 1
+        cells = np.searchsorted(np.sort(self.cuts), scored.scores[:, 0]) + bins * (scored.targets[:, 0] > 0.5)
+        return np.eye(2 * bins)[cells]
+
+
 def measure(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Estimate]:
-    """Costs each unit of `part` the allowance. `part.scores` are `model`'s."""
-    expected, targets = model.expectations(part.scores), np.nan_to_num(part.targets)
-    rows = model.schema.rows_per_unit or 1
+    """Costs each unit of `part` the allowance."""
     if model.task.kind == "regression":
-        return _regression(model, expected[:, 0], targets[:, 0], part, allowance)
+        return _regression(model, part, allowance)
     if model.task.kind == "multiclass":
-        figures = {
-            "accuracy": expected.argmax(axis=1) == targets.argmax(axis=1),
-            "brier": ((expected - targets) ** 2).sum(axis=1) / 2,
-        }
-        return {name: _estimate(draws) for name, draws in _means(figures, figures, part, rows, allowance).items()}
-    figures = {
-        "error": (expected[:, 0] > 0.5) != targets[:, 0],
-        "brier": (expected - targets)[:, 0] ** 2,
-        "mean_prediction": expected[:, 0],
-        "observed_rate": targets[:, 0],
-    }
-    means = _means(figures, (), part, rows, allowance.share(0.3))
+        return {name: _estimate(draws) for name, draws in _means(model, part, allowance).items()}
+    means = _means(model, part, allowance.share(0.3))
     # The error rate is the smaller of the two, so the noise in the count of rows moves it less.
     means = {"accuracy": 1 - means.pop("error")} | means
-    return {"auc": _auc(model, part, rows, allowance.share(0.7))} | {name: _estimate(means[name]) for name in means}
+    return {"auc": _auc(model, part, allowance.share(0.7))} | {name: _estimate(means[name]) for name in means}
 
 
-def _regression(
-    model: TableModel, expected: Floats, actual: Floats, part: Part, allowance: Allowance
-) -> dict[str, Estimate]:
+def _regression(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Estimate]:
     rows, task, column = model.schema.rows_per_unit or 1, model.task, model.schema.column(model.task.target)
     # Values and errors are cut off at this many standard deviations, as few as will do: noise grows with the square.
     sizes = np.abs(np.array(column.bins) - task.centre) / task.spread
     long_tail = np.quantile(sizes, 0.98, weights=np.array(column.shares)[:-1] + 1e-6, method="inverted_cdf")
     largest = max(3 if part.count * allowance.mu / rows > 300 else 2, 0.7 * float(long_tail))
-    error = np.minimum(np.abs(np.clip(expected, -largest, largest) - np.clip(actual, -largest, largest)) / largest, 1)
-    centred = np.clip(actual / largest, -1, 1)
-    figures = {"error": error, "square": error**2, "level": (centred + 1) / 2, "level_square": centred**2}
-    means = _means(figures, ("square", "level_square"), part, rows, allowance)
+    means = _means(model, part, allowance, largest)
     variance = means["level_square"] - (2 * means["level"] - 1) ** 2
     return {
         "r2": _estimate(_ratio(variance - means["square"], variance, (-1, 1))),
@@ -70,16 +115,10 @@ def _regression(
     }
 
 
-def _means(
-    figures: dict[str, np.ndarray], main: Collection[str], part: Part, rows: int, allowance: Allowance
-) -> dict[str, Floats]:
-    """For each figure in [0, 1], its noisy mean per row, followed by draws of what the true mean might be.
-
-    The `main` figures get most of the allowance. The bound never clips a single row, so the means are unbiased.
-    """
-    weights = np.array([1 if name in main else 0.4 for name in figures] + [0.4])
-    values = np.column_stack([*figures.values(), np.ones(len(part.targets))]) * weights
-    noisy = part.release(values, float(np.linalg.norm(weights)) * rows, allowance)
+def _means(model: TableModel, part: Part, allowance: Allowance, largest: float = 1) -> dict[str, Floats]:
+    """For each of the task's figures, its noisy mean per row, followed by draws of what the true mean might be."""
+    figures = _FIGURES[model.task.kind]
+    weights, noisy = np.array([*figures.values(), _COUNT_WEIGHT]), part.ask(Figures, model, allowance, largest=largest)
     totals, noise = noisy.values / weights, noisy.deviation / weights
     count = max(totals[-1], noise[-1])
     means = np.clip(totals[:-1] / count, 0, 1)
@@ -88,18 +127,19 @@ def _means(
     return dict(zip(figures, np.clip(_around(totals[:-1] / count, np.sqrt(doubt)), 0, 1).T, strict=True))
 
 
-def _auc(model: TableModel, part: Part, rows: int, allowance: Allowance) -> Estimate:
+def _auc(model: TableModel, part: Part, allowance: Allowance) -> Estimate:
     """From one noisy histogram of scores by class."""
-    typical = model.scores(typical_places(model.terms))
+
+    def histogram(cuts: Floats, spent: Allowance) -> Noisy:
+        return part.ask(ScoreRanges, model, spent, cuts=tuple(cuts))
+
+    rows, typical = model.schema.rows_per_unit or 1, model.scores(typical_places(model.terms))
     reach = np.array([typical.min() - 0.1, typical.max() + 0.1])
-    one_each = part.scores[part.units.starts, 0]
-    distribution = refine(one_each, Distribution(reach, np.array([part.count]), False), allowance.share(0.15))
+    distribution = refine(histogram, Distribution(reach, np.array([part.count]), False), allowance.share(0.15))
     for_counts = allowance.share(0.85)
     bins = int(np.clip(math.sqrt(part.count * for_counts.mu / rows) / 2, 4, 32))
     cuts, tie_wins = _score_bins(distribution.sample(), bins)
-    cells = np.searchsorted(cuts, part.scores[:, 0]) + bins * np.nan_to_num(part.targets[:, 0]).astype(int)
-    # A person's rows spread over the cells, so their norm is nearer the root of their number than the number.
-    noisy = part.release(np.eye(2 * bins, dtype=np.float32)[cells], math.sqrt(rows), for_counts)
+    noisy = part.ask(ScoresByClass, model, for_counts, cuts=tuple(cuts))
     doubt = np.sqrt(noisy.deviation**2 + np.maximum(noisy.values, 0) * math.sqrt(rows))
     negatives, positives = np.split(_around(noisy.values, doubt), 2, axis=1)
     wins = (positives * (np.cumsum(negatives, axis=1) - negatives * (1 - tie_wins))).sum(axis=1)

@@ -99,6 +99,13 @@ class Network(nn.Module):
         self.emphasis.copy_(emphasis)
         return ratio
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that the loss depends on, as views. Machines can differ in the bases that they work out."""
+        tensors = {name: tensor.numpy() for name, tensor in self.state_dict().items()}
+        return (
+            tensors | {f"basis {index}": basis for index, basis in enumerate(self.bases)} | {"broad": self.broad_scales}
+        )
+
     def released(self) -> TableModel:
         additive = (self.additive.detach() * self.emphasis).numpy().T
         factors = np.zeros((self.width, len(self.factors)), dtype=np.float32)

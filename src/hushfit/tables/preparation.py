@@ -8,13 +8,12 @@ import polars as pl
 
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
-from hushfit.io.table import Table
 from hushfit.privacy.gdp import Allowance
-from hushfit.privacy.mechanisms import noisy_counts
 from hushfit.privacy.purse import Purse
-from hushfit.privacy.units import Units
 from hushfit.tables.profile import Profiler
+from hushfit.tables.questions import UnitCount, UnitSizes
 from hushfit.tables.schema import Column, Schema, Task
+from hushfit.tables.survey import Survey
 
 PURPOSE = "profile"
 _COUNT_SHARE, _RECOUNT_SHARE = 0.005, 0.02
@@ -26,8 +25,7 @@ LARGEST_SHARE = _COUNT_SHARE + _RECOUNT_SHARE + _SIZES_SHARE + _COLUMNS_SHARE_RA
 
 
 def prepare(
-    table: Table,
-    units: Units,
+    survey: Survey,
     declared: Schema,
     *,
     by_person: bool,
@@ -37,15 +35,14 @@ def prepare(
 ) -> Schema:
     """A schema with nothing left open. All that it adds to `declared` is paid for from `purse`."""
     assert declared.task is not None
-    count, doubt = (declared.count, 0.1 * declared.count) if declared.count else _noisy_count(units, purse)
+    count, doubt = (declared.count, 0.1 * declared.count) if declared.count else _noisy_count(survey, purse)
     rows_per_unit = None
     if by_person:
-        rows_per_unit = declared.rows_per_unit or _many_rows(units, purse.take(_SIZES_SHARE, PURPOSE))
+        rows_per_unit = declared.rows_per_unit or _many_rows(survey, purse.take(_SIZES_SHARE, PURPOSE))
 
-    share_per_weight = _share_per_weight(declared, count, purse.whole)
+    share_per_weight = _share_per_weight(declared, count, purse.whole, survey.overhead)
     profiler = Profiler(
-        table.cells[units.one_row_each()] if by_person else table.cells,
-        table.separator,
+        survey,
         count,
         doubt,
         lambda weight: purse.take(weight * share_per_weight, PURPOSE),
@@ -66,36 +63,36 @@ def label_allowance(declared: Schema, count: float, whole: Allowance) -> Allowan
     return whole.share(_share_per_weight(declared, count, whole) * _label_weight(declared))
 
 
-def open_weight(declared: Schema) -> float:
+def open_weight(declared: Schema, overhead: float = 1) -> float:
     """How much is still to be learned. A column of which nothing is known weighs a little over 1."""
     assert declared.task is not None
-    target = Profiler.weight(declared.column(declared.task.target), _label_weight(declared))
-    return target + sum(Profiler.weight(column) for column in declared.features)
+    target = Profiler.weight(declared.column(declared.task.target), overhead, _label_weight(declared))
+    return target + sum(Profiler.weight(column, overhead) for column in declared.features)
 
 
 def _label_weight(declared: Schema) -> float:
     return max(3, len(declared.features) / 4)
 
 
-def _share_per_weight(declared: Schema, count: float, whole: Allowance) -> float:
+def _share_per_weight(declared: Schema, count: float, whole: Allowance, overhead: float = 1) -> float:
     """Small and wide tables need more of the run for their profile; what it doesn't take goes to training."""
     weight = max(open_weight(declared), 1)
-    return float(np.clip(1.9 * math.sqrt(weight / (count * whole.mu)), *_COLUMNS_SHARE_RANGE)) / weight
+    usual = float(np.clip(1.9 * math.sqrt(weight / (count * whole.mu)), *_COLUMNS_SHARE_RANGE)) / weight
+    return min(usual, _COLUMNS_SHARE_RANGE[1] / max(open_weight(declared, overhead), 1))
 
 
-def _noisy_count(units: Units, purse: Purse) -> tuple[float, float]:
+def _noisy_count(survey: Survey, purse: Purse) -> tuple[float, float]:
     """The count and its standard deviation. A small table is counted again, with less noise."""
-    noisy = noisy_counts(np.array([len(units)]), purse.take(_COUNT_SHARE, PURPOSE))
+    noisy = survey.ask(UnitCount(), purse.take(_COUNT_SHARE, PURPOSE))
     if noisy.values[0] < 40 * noisy.deviation:
-        noisy = noisy_counts(np.array([len(units)]), purse.take(_RECOUNT_SHARE, PURPOSE))
+        noisy = survey.ask(UnitCount(), purse.take(_RECOUNT_SHARE, PURPOSE))
     # Smaller tables are refused beforehand, so the floor only keeps a wild draw from breaking the plan.
     return max(float(noisy.values[0]), math.ceil(20 / purse.whole.mu)), noisy.deviation
 
 
-def _many_rows(units: Units, allowance: Allowance) -> int:
+def _many_rows(survey: Survey, allowance: Allowance) -> int:
     """A power of two that few units have more rows than."""
-    octaves = np.minimum(np.ceil(np.log2(units.sizes)).astype(int), 20)
-    noisy = noisy_counts(np.bincount(octaves, minlength=21), allowance)
+    noisy = survey.ask(UnitSizes(), allowance)
     return 2 ** int(max(np.flatnonzero(noisy.values > 4 * noisy.deviation), default=noisy.values.argmax()))
 
 

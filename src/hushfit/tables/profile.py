@@ -8,33 +8,31 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hushfit.io.cells import Shape, category_keys, count_shapes, guess_format, spellings
+from hushfit.io.cells import Shape, category_keys, guess_format
 from hushfit.privacy.gdp import Allowance
-from hushfit.privacy.mechanisms import count_scale, noisy_common_keys, noisy_counts
+from hushfit.privacy.mechanisms import Noisy, count_scale
 from hushfit.tables.identifiers import Hint, hint_for
-from hushfit.tables.levels import Floats, level_weights, numbers_of, places_between, places_of
+from hushfit.tables.levels import Floats, level_weights, places_between
 from hushfit.tables.quantiles import learn_distribution
+from hushfit.tables.questions import MISSING, DistinctValues, Keys, Levels, Ranges, Shapes
 from hushfit.tables.schema import DAYS, Column
+from hushfit.tables.survey import Survey
 
 MOST_CLASSES = 100
 MOST_NUMERIC_CLASSES = 10
 _MOST_BINS = 24
 _MOST_CATEGORIES = 100
-_LONGEST_CATEGORY = 200
-_MISSING = ""
 
 
 @dataclass(frozen=True)
 class Profiler:
-    """Completes columns from `cells`, which hold exactly one row of each unit.
+    """Completes columns by asking `survey` about one row of each unit.
 
-    Every fact comes from a noisy histogram in which that row fills one cell, or from a noisy count of distinct
-    values, which the row moves by at most one. Each gets its allowance from `spend(weight)`. All else is
-    post-processing of those, of the header and of `units`, the noisy or declared count.
+    Each question gets its allowance from `spend(weight)`. All else is post-processing of the answers, of the header
+    and of `units`, the noisy or declared count.
     """
 
-    cells: pl.DataFrame
-    separator: str | None
+    survey: Survey
     units: float
     units_doubt: float
     spend: Callable[[float], Allowance]
@@ -48,20 +46,24 @@ class Profiler:
     SHARES = 0.3
 
     @classmethod
-    def weight(cls, column: Column, label_weight: float | None = None) -> float:
+    def weight(cls, column: Column, overhead: float, label_weight: float | None = None) -> float:
         """The most that completing this column can spend. `label_weight` is given for the target."""
         if column.kind == "dropped":
             return 0
-        weight = cls.FORMAT if _format_is_open(column) else 0
+        weight = cls.FORMAT * overhead if _format_is_open(column) else 0
         if column.bins is not None or column.categories is not None:
             return weight + (cls.SHARES if column.shares is None else 0)
         if label_weight is not None:
             return (
                 weight
-                + (label_weight + cls.VALUES) * (column.kind != "number")
+                + (label_weight * overhead + cls.VALUES) * (column.kind != "number")
                 + label_weight * (column.kind != "category")
             )
-        return weight + cls.VALUES + (cls.DISTINCT if column.kind is None else 0)
+        return (
+            weight
+            + cls.VALUES * (overhead if column.kind in (None, "category") else 1)
+            + (cls.DISTINCT if column.kind is None else 0)
+        )
 
     def feature(self, declared: Column, keep: bool) -> Column:
         """The column ready for use, or dropped. With `keep`, or a declared kind, it isn't taken for an identifier."""
@@ -90,9 +92,9 @@ class Profiler:
         if column.bins is not None or column.categories is not None:
             return self._with_levels(column)
         if column.kind != "number":
-            return self._with_labels(column, spellings(self.cells[column.name]))
+            return self._with_labels(column, spelt=True)
         if declared.kind is None:
-            labels = self._with_labels(column, category_keys(self.cells[column.name]))
+            labels = self._with_labels(column, spelt=False)
             names, shares = labels.categories or (), labels.shares or ()
             whole = all(name.lstrip("-").isdigit() for name in names)
             if whole and 2 <= len(names) <= MOST_NUMERIC_CLASSES and shares[-2] < 0.02:
@@ -102,8 +104,8 @@ class Profiler:
     def _with_format(self, column: Column, may_identify: bool) -> Column:
         if not _format_is_open(column):
             return column
-        noisy = noisy_counts(count_shapes(self.cells[column.name]), self.spend(self.FORMAT))
-        found = guess_format(noisy.values, noisy.deviation, separator=self.separator)
+        noisy = self.survey.ask(Shapes(column=column.name), self.spend(self.FORMAT * self.survey.overhead))
+        found = guess_format(noisy.values, noisy.deviation, separator=self.survey.separator)
         kind = column.kind or found.kind
         if kind == "identifier" and may_identify:
             return column.dropped("a direct identifier: it holds email addresses, phone numbers or ID numbers")
@@ -117,23 +119,24 @@ class Profiler:
         return column.knowing(kind="category")
 
     def _with_levels(self, column: Column) -> Column:
-        cells = self.cells[column.name]
         if column.shares is not None:
             return column
         if column.bins is not None or column.categories is not None:
             return self._with_shares(column, self.spend(self.SHARES))
         if column.kind == "category":
-            allowance = self.spend(self.VALUES)
-            common = noisy_common_keys(_tally(category_keys(cells)), allowance)
+            allowance = self.spend(self.VALUES * self.survey.overhead)
+            common = self.survey.common_keys(Keys(column=column.name, spelt=False), allowance)
             column = self._with_categories(column, common, _MOST_CATEGORIES, allowance)
             return column if column.categories else column.dropped("no value is shared by enough units at this ε")
         return self._with_bins(column, self.spend(self.VALUES), is_target=False)
 
     def _with_bins(self, column: Column, allowance: Allowance, is_target: bool) -> Column:
-        values = numbers_of(self.cells[column.name], column)
+        def histogram(cuts: Floats, part: Allowance) -> Noisy:
+            return self.survey.ask(Ranges(column=column, cuts=tuple(cuts)), part)
+
         whole = bool(column.whole_numbers) or column.kind == "date"
         bounds = column.bounds or (DAYS if column.kind == "date" else None)
-        distribution = learn_distribution(values, self.units, whole, bounds, allowance, wide_cells=is_target)
+        distribution = learn_distribution(histogram, self.units, whole, bounds, allowance, wide_cells=is_target)
         if distribution is None:
             return column.dropped("too few units have a value to learn from it at this ε")
         bins = distribution.knots(_MOST_BINS, self.least_in_bin / (4 if is_target else 1))
@@ -144,39 +147,37 @@ class Profiler:
         bounds = column.bounds or ((math.ceil(reach[0]), math.ceil(reach[1])) if whole else reach)
         return column.knowing(bins=bins.tolist(), bounds=bounds, shares=shares)
 
-    def _with_labels(self, column: Column, written: pl.Series) -> Column:
+    def _with_labels(self, column: Column, spelt: bool) -> Column:
         """Like a feature's categories, but each keeps its commonest spelling, since predictions will show it."""
-        allowance = self.spend(self.label_weight)
-        common = noisy_common_keys(_tally(written), allowance)
-        spelt: dict[str | None, str] = {}
+        allowance = self.spend(self.label_weight * self.survey.overhead)
+        common = self.survey.common_keys(Keys(column=column.name, spelt=spelt), allowance)
+        commonest: dict[str | None, str] = {}
         merged: dict[str, float] = defaultdict(float)
         for key, (spelling, count) in zip(_keys(list(common)), common.items(), strict=True):
-            merged[spelt.setdefault(key, spelling)] += count
+            merged[commonest.setdefault(key, spelling)] += count
         column = self._with_categories(column, merged, MOST_CLASSES, allowance)
         # Whether any other class is left decides the task, so that is measured, not inferred from the count.
         return self._with_shares(column, self.spend(self.VALUES))
 
     def _with_shares(self, column: Column, allowance: Allowance) -> Column:
-        tally = np.bincount(places_of(self.cells[column.name], column).round().astype(int), minlength=column.levels)
-        noisy = noisy_counts(tally, allowance)
+        noisy = self.survey.ask(Levels(column=column), allowance)
         counts, named = noisy.values, len(column.categories or column.bins or ())
         counts[:named] = np.maximum(counts[:named], noisy.deviation / 4)
         counts[named:] *= counts[named:] > 4 * noisy.deviation
         return column.knowing(shares=_shares(counts))
 
     def _with_categories(self, column: Column, common: dict[str, float], most: int, allowance: Allowance) -> Column:
-        names = [name for name in common if name != _MISSING][:most]
+        names = [name for name in common if name != MISSING][:most]
         keys = _keys(names)
         names = sorted(name for name, key in zip(names, keys, strict=True) if key and name == names[keys.index(key)])
         counts = [common[name] for name in names]
-        other = self.units - sum(counts) - common.get(_MISSING, 0)
+        other = self.units - sum(counts) - common.get(MISSING, 0)
         doubt = math.hypot(count_scale(allowance.mu) * math.sqrt(len(names) + 1), self.units_doubt)
-        counts += [other if other > 2 * doubt or not names else 0, common.get(_MISSING, 0)]
+        counts += [other if other > 2 * doubt or not names else 0, common.get(MISSING, 0)]
         return Column(name=column.name, kind="category", categories=tuple(names), shares=_shares(np.array(counts)))
 
     def _distinct_share(self, column: Column) -> float:
-        distinct = category_keys(self.cells[column.name]).n_unique()
-        noisy = noisy_counts(np.array([distinct]), self.spend(self.DISTINCT))
+        noisy = self.survey.ask(DistinctValues(column=column.name), self.spend(self.DISTINCT))
         return float(noisy.values[0]) / self.units
 
     def _is_counter(self, column: Column) -> bool:
@@ -203,11 +204,6 @@ def _mostly_whole(counts: Floats, noise: float, decimal: str) -> bool:
     ambiguous = Shape.AMBIGUOUS_POINT if decimal == "." else Shape.AMBIGUOUS_COMMA
     fractions = counts[[Shape.DECIMAL_POINT, Shape.DECIMAL_COMMA, ambiguous]]
     return bool(fractions.max() < max(4 * noise, 0.005 * counts[Shape.INTEGER]))
-
-
-def _tally(texts: pl.Series) -> dict[str, int]:
-    short = texts.fill_null(_MISSING).alias("text")
-    return dict(short.filter(short.str.len_chars() <= _LONGEST_CATEGORY).value_counts().iter_rows())
 
 
 def _keys(texts: list[str]) -> list[str | None]:

@@ -1,16 +1,19 @@
 """Where a column's numbers lie, learned privately with no bounds given."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.privacy.gdp import Allowance
-from hushfit.privacy.mechanisms import noisy_counts
+from hushfit.privacy.mechanisms import Noisy
 from hushfit.privacy.purse import Purse
 
 Floats = NDArray[np.float64]
+Histogram = Callable[[Floats, Allowance], Noisy]
+"""Given cuts and what to spend, the noisy `tally` of one value for each unit."""
 
 _SMALLEST_EXPONENT, _LARGEST_EXPONENT = -32, 64
 LOCATING_SHARE = 0.32
@@ -66,7 +69,7 @@ class Distribution:
 
 
 def learn_distribution(
-    values: Floats,
+    histogram: Histogram,
     units: float,
     whole_numbers: bool,
     bounds: tuple[float, float] | None,
@@ -76,25 +79,24 @@ def learn_distribution(
 ) -> Distribution | None:
     """Find the values on a fixed logarithmic grid, and then zoom in on them with more noisy histograms.
 
-    Costs `allowance`, provided that `values` has one entry a unit (NaN if missing) and that the other arguments,
-    the count of `units` included, are public or noisy. `wide_cells` helps a thin tail to stand out. Returns None if
-    nothing stands out from the noise.
+    Costs `allowance`, provided that the other arguments, the count of `units` included, are public or noisy.
+    `wide_cells` helps a thin tail to stand out. Returns None if nothing stands out from the noise.
     """
     purse = Purse(allowance)
-    distribution = _locate(values, units, whole_numbers, bounds, wide_cells, purse.take(LOCATING_SHARE, "locate"))
+    distribution = _locate(histogram, units, whole_numbers, bounds, wide_cells, purse.take(LOCATING_SHARE, "locate"))
     if distribution is None:
         return None
-    return refine(values, _narrow(values, distribution, purse), purse.take_rest("refine"))
+    return refine(histogram, _narrow(histogram, distribution, purse), purse.take_rest("refine"))
 
 
-def refine(values: Floats, distribution: Distribution, allowance: Allowance) -> Distribution:
+def refine(histogram: Histogram, distribution: Distribution, allowance: Allowance) -> Distribution:
     """Two noisy histograms, each on the quantiles of what was known before it. Costs `allowance`."""
     each_round = allowance.share(0.5)
     for _ in range(2):
         cells = int(np.clip(distribution.counts.sum() * each_round.mu / 3, 5, _MOST_CELLS))
         edges = _finer_edges(distribution, cells)
         # Values past the ends are counted in the outermost cells.
-        noisy = noisy_counts(tally(values, edges[1:-1]), each_round)
+        noisy = histogram(edges[1:-1], each_round)
         counts = to_total(noisy.values[:-1], max(noisy.values[:-1].sum(), noisy.deviation))
         missing = noisy.values[-1] if noisy.values[-1] > 2.5 * noisy.deviation else 0
         distribution = replace(distribution.refitted(edges, counts), missing=float(missing))
@@ -115,7 +117,7 @@ def to_total(counts: Floats, total: float) -> Floats:
 
 
 def _locate(
-    values: Floats,
+    histogram: Histogram,
     units: float,
     whole_numbers: bool,
     bounds: tuple[float, float] | None,
@@ -131,7 +133,7 @@ def _locate(
     if bounds is not None:
         low, high = bounds[0] - padding, bounds[1] + padding
         edges = np.concatenate([[low], edges[(edges > low) & (edges < high)], [high]])
-    noisy = noisy_counts(tally(values, edges[1:-1]), allowance)
+    noisy = histogram(edges[1:-1], allowance)
     counts = noisy.values[:-1]
     heights = counts / noisy.deviation
     # Most cells are empty, so unusual sizes need stronger evidence. A thin tail may show only in three cells together.
@@ -148,7 +150,7 @@ def _locate(
     return Distribution(edges[first : last + 2], np.where(found, counts, 0)[first : last + 1], whole_numbers)
 
 
-def _narrow(values: Floats, distribution: Distribution, purse: Purse) -> Distribution:
+def _narrow(histogram: Histogram, distribution: Distribution, purse: Purse) -> Distribution:
     """Close in cheaply while nearly all values share one cell, as years, coordinates and timestamps do."""
     for _ in range(4):
         edges, counts = distribution.edges, distribution.counts
@@ -159,7 +161,7 @@ def _narrow(values: Floats, distribution: Distribution, purse: Purse) -> Distrib
             break
         cuts = np.linspace(low, high, 17)
         cuts = np.floor(cuts) + 0.5 if distribution.whole_numbers else cuts
-        noisy = noisy_counts(tally(values, cuts), purse.take(0.06, "narrow"))
+        noisy = histogram(cuts, purse.take(0.06, "narrow"))
         pairs = noisy.values[1:-3] + noisy.values[2:-2]
         best = int(pairs.argmax())
         if pairs[best] < max(0.9 * counts[top] - 2 * noisy.deviation, 0.5 * counts[top], 5 * noisy.deviation):

@@ -93,6 +93,10 @@ class Column(_Strict):
     def levels(self) -> int:
         return len(self.categories) + 2 if self.categories is not None else len(self.bins or ()) + 1
 
+    @property
+    def has_levels(self) -> bool:
+        return {"category": self.categories, "number": self.bins, "date": self.bins}.get(str(self.kind)) is not None
+
     def knowing(self, **fields: Any) -> "Column":
         return Column(**(self.model_dump() | fields))
 
@@ -176,6 +180,16 @@ class Schema(_Strict):
     def features(self) -> list[Column]:
         target = self.task.target if self.task else None
         return [column for column in self.columns if column.kind != "dropped" and column.name != target]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether a model can be built on it."""
+        used = [column for column in self.columns if column.kind != "dropped"]
+        return (
+            self.task is not None
+            and self.task.target in (column.name for column in used)
+            and all(column.has_levels and column.shares is not None for column in used)
+        )
 
     def to_json(self) -> str:
         document = self.model_dump(mode="json", exclude_none=True)
