@@ -8,7 +8,7 @@ from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, V
 if TYPE_CHECKING:
     from hushfit import federated, training
     from hushfit.privacy import local
-    from hushfit.workflows import stats
+    from hushfit.workflows import federate, stats
     from hushfit.workflows.advise import advise
     from hushfit.workflows.assessment import report
     from hushfit.workflows.audit import audit_run
@@ -45,6 +45,7 @@ __all__ = [
     "curve",
     "erase",
     "explore",
+    "federate",
     "federated",
     "inventory",
     "load",
@@ -61,7 +62,13 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts at once and prediction needs no torch.
-_MODULES = {"federated": "federated", "local": "privacy.local", "stats": "workflows.stats", "training": "training"}
+_MODULES = {
+    "federate": "workflows.federate",
+    "federated": "federated",
+    "local": "privacy.local",
+    "stats": "workflows.stats",
+    "training": "training",
+}
 _WORKFLOWS = {
     "PrivateClassifier": "estimators",
     "PrivateRegressor": "estimators",

@@ -15,6 +15,7 @@ from hushfit.cli import (
     calculate,
     curve,
     erase,
+    federate,
     inspect,
     inventory,
     key,
@@ -54,6 +55,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(budget.app, name="budget")
+app.add_typer(federate.app, name="federate")
 app.add_typer(inventory.app, name="inventory")
 
 

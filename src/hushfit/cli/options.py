@@ -14,6 +14,8 @@ DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="A CSV or TSV (also gzipped), Parquet or xlsx file.")
 ]
 TargetOption = Annotated[str, option("--target", "COL", "The column to predict.")]
+EpsilonOption = Annotated[float, option("--epsilon", "E", "What the run may spend; smaller is safer. Default: 1.")]
+NoAuditOption = Annotated[bool, option("--no-audit", None, "Don't attack the model after training.")]
 DeltaOption = Annotated[float | None, option("--delta", "D", "Default: the budget's, or 1e-6.")]
 BudgetOption = Annotated[str | None, option("--budget", "NAME", "Default: the one that knows these people.")]
 UnitOption = Annotated[str | None, option("--unit", "COL", "The column that says whose a row is, or 'row'.")]

@@ -13,8 +13,10 @@ from hushfit.cli.options import (
     DeltaOption,
     DistinctOption,
     DropOption,
+    EpsilonOption,
     JsonOption,
     KeepOption,
+    NoAuditOption,
     PositiveOption,
     SchemaOption,
     SensitiveOption,
@@ -36,7 +38,7 @@ def train(
     data: DataArgument,
     target: TargetOption,
     out: Annotated[Path | None, option("--out", "RUN", "A new folder for the model and the report.")] = None,
-    epsilon: Annotated[float, option("--epsilon", "E", "What the run may spend; smaller is safer. Default: 1.")] = 1.0,
+    epsilon: EpsilonOption = 1.0,
     delta: DeltaOption = None,
     budget: BudgetOption = None,
     unit: UnitOption = None,
@@ -50,7 +52,7 @@ def train(
     distinct: DistinctOption = False,
     dry_run: Annotated[bool, option("--dry-run", None, "Check everything and show the cost; spend nothing.")] = False,
     explore: Annotated[bool, option("--explore", None, "Show the quality; keep no model, spend nothing.")] = False,
-    no_audit: Annotated[bool, option("--no-audit", None, "Don't attack the model after training.")] = False,
+    no_audit: NoAuditOption = False,
     as_json: JsonOption = False,
     encoding: EncodingOption = None,
     separator: SeparatorOption = None,
@@ -76,10 +78,10 @@ def train(
     elif explore:
         _show_exploration(workflow.explore(data, **options), as_json)
     else:
-        _show_run(workflow.train(data, out=out, audit=not no_audit, **options), as_json)
+        show_run(workflow.train(data, out=out, audit=not no_audit, **options), as_json)
 
 
-def _show_run(run: "Run", as_json: bool) -> None:
+def show_run(run: "Run", as_json: bool) -> None:
     from hushfit.evidence.audit_wording import headline
     from hushfit.evidence.wording import task_sentence, who
 
@@ -94,7 +96,10 @@ def _show_run(run: "Run", as_json: bool) -> None:
     _show_metrics(label.metrics, run.schema, "Quality on held-out data, with noise")
     if run.audit is not None:
         show(f"Audit: {headline(run.audit.document)}")
-    show(f"Budget: {label.budget} (see `hushfit budget show {label.budget}`)")
+    if label.federation is not None:
+        show(f"Sites:  {', '.join(site.name for site in label.federation.sites)}")
+    if label.federation is None or label.federation.simulated:
+        show(f"Budget: {label.budget} (see `hushfit budget show {label.budget}`)")
     show(f"Model:  {run.path}/release")
     show(f"Report: {run.path}/internal/report.html")
 

@@ -55,6 +55,27 @@ class Metric(_Record):
     high: float
 
 
+class SiteRecord(_Record):
+    name: str
+    public_key: str
+    full_noise: bool
+
+
+class FederationRecord(_Record):
+    """Any `noise_shared_among` sites' shares of the noise add up to the plan's."""
+
+    sites: tuple[SiteRecord, ...]
+    simulated: bool
+    algorithm: str
+    aggregation: str
+    key_holder: str | None
+    most_in_a_sum: int
+    least_in_a_sum: int
+    colluders: int
+    noise_shared_among: int
+    lost_rounds: int
+
+
 class Label(_Record):
     format: int = FORMAT
     run: str
@@ -81,6 +102,7 @@ class Label(_Record):
     variant_name: str = "Approximate differential privacy, accounted as Gaussian differential privacy"
     neighbours: str = "Two data sets that differ by adding or removing one unit"
     model_type: str = "Central"
+    federation: FederationRecord | None = None
     composition: str = "μ² adds up over stages and runs; steps are calibrated by their privacy-loss distribution"
     randomness: str = (
         "AES-256 keyed by the operating system, and OpenDP's exact samplers. "

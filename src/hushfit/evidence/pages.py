@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from hushfit.evidence import audit_wording, charts, wording
+from hushfit.evidence import audit_wording, charts, federation_wording, wording
 from hushfit.evidence.accounting import Point
 from hushfit.evidence.label import Label
 from hushfit.io.terminal import plain
@@ -20,16 +20,16 @@ def model_card(label: Label, schema: Schema | None) -> str:
     return render("card.md.j2", **_run_facts(label, schema))
 
 
-def report(label: Label, schema: Schema | None, charge: Charge, accounting: Sequence[Point], **more: Any) -> str:
+def report(label: Label, schema: Schema | None, charge: Charge | None, accounting: Sequence[Point], **more: Any) -> str:
     """One page that needs no other file and no network."""
-    cap = mu_for(charge.cap_epsilon, charge.delta) ** 2
-    this_run = charge.allowance.mu_squared / cap
+    if charge is not None:
+        cap = mu_for(charge.cap_epsilon, charge.delta) ** 2
+        more["this_run"] = this_run = charge.allowance.mu_squared / cap
+        more["earlier_runs"] = max(0, mu_for(charge.spent_epsilon, charge.delta) ** 2 / cap - this_run)
     return render(
         "report.html.j2",
         **_run_facts(label, schema),
         charge=charge,
-        this_run=this_run,
-        earlier_runs=max(0, mu_for(charge.spent_epsilon, charge.delta) ** 2 / cap - this_run),
         steps_chart=charts.epsilon_over_steps(accounting),
         attack_chart=charts.best_attack(label.mu),
         **more,
@@ -45,7 +45,9 @@ def curve_page(curve: dict[str, Any]) -> str:
 
 
 def _run_facts(label: Label, schema: Schema | None) -> dict[str, Any]:
-    return {"label": label, "schema": schema, "metrics": wording.metric_lines(label.metrics, schema)}
+    metrics = wording.metric_lines(label.metrics, schema)
+    federation = label.federation and federation_wording.how_summed(label.federation)
+    return {"label": label, "schema": schema, "metrics": metrics, "federation": federation}
 
 
 def render(template: str, **facts: Any) -> str:

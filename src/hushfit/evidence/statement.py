@@ -50,8 +50,9 @@ class InternalFacts(Predicate):
 
 
 def sign_release(files: Mapping[str, bytes], label: Label, commitment: str, key: Ed25519PrivateKey) -> bytes:
+    sites = label.federation.sites if label.federation else ()
     facts = ReleaseFacts(
-        participants=(participant(key),),
+        participants=(participant(key), *(Participant(name=site.name, public_key=site.public_key) for site in sites)),
         run=label.run,
         plan=label.plan,
         source_sha256=source_digest(),

@@ -6,9 +6,8 @@ from hushfit.errors import PolicyError, VerificationError
 from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon
 from hushfit.io.text import fold_name
 from hushfit.privacy import gdp
-from hushfit.privacy.plan import LEAST_NOISE, Curve
+from hushfit.privacy.plan import MOST_STEPS, noise_suffices
 
-MAX_STEPS = 1_000_000  # At ten times this, one PLD takes minutes.
 # Another version of dp-accounting may find a plan a hair short. This is a fifth of calibration's own finest step.
 _NOISE_DRIFT = 1e-4
 _ROUNDING = 1e-9
@@ -36,7 +35,7 @@ def _check_ranges(label: Label) -> None:
     plan = label.plan
     _require(gdp.MIN_DELTA <= label.delta <= gdp.MAX_DELTA, "δ is out of range")
     _require(gdp.MIN_EPSILON <= label.charged_epsilon <= gdp.MAX_EPSILON, "the charged ε is out of range")
-    _require(1 <= plan.steps <= MAX_STEPS, f"the number of steps isn't between 1 and {MAX_STEPS:,}, the most checked")
+    _require(1 <= plan.steps <= MOST_STEPS, f"the number of steps isn't between 1 and {MOST_STEPS:,}, the most checked")
     _require(1e-12 <= plan.sampling_rate <= 1, "the sampling rate is out of range")
     _require(min(plan.noise_multiplier, plan.clip, plan.divisor) > 0, "the noise, clip or divisor isn't positive")
     costs: list[Cost | PlanRecord] = [plan, label.charged, *label.reused]
@@ -85,16 +84,9 @@ def _check_stages(label: Label) -> None:
 
 def _noise_suffices(plan: PlanRecord) -> bool:
     allowance = gdp.Allowance(plan.mu_squared, plan.slack)
-    noise, rate, steps = plan.noise_multiplier, plan.sampling_rate, plan.steps
-    if _within(math.sqrt(steps) / allowance.mu, noise):
-        return True
-    # Calibration never goes below these, and that is where a PLD could take hours.
-    central_limit = math.log1p(plan.mu_squared / (rate**2 * steps)) ** -0.5
-    if rate == 1 or plan.slack < 1e-13 or not _within(max(LEAST_NOISE, central_limit), noise):
-        return False
     return any(
-        Curve(each, rate, steps, allowance).lies_under(allowance.mu, allowance.slack)
-        for each in (noise, noise * (1 + _NOISE_DRIFT))
+        noise_suffices(allowance, plan.sampling_rate, plan.steps, plan.noise_multiplier * drift)
+        for drift in (1, 1 + _NOISE_DRIFT)
     )
 
 

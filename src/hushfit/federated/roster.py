@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from hushfit.io.text import fold_name
 from hushfit.io.wire import Message, encode
 
-MOST_SITES = 2000
+MOST_SITES = 999
 
 
 class Member(Message):

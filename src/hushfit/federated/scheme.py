@@ -27,7 +27,7 @@ class Cohort:
     """The public terms of one round, which each party works out for itself.
 
     `context` is a digest of the roster, the run's plan and a fresh nonce from every site. `keys` has the Ed25519 public
-    key of each site that may take part, by its number on the roster. No total of fewer than `threshold` sites is opened.
+    key of each site that may take part, by its number on the roster. A total needs `threshold` sites.
     """
 
     context: bytes

@@ -99,8 +99,11 @@ def _signature(run: str | os.PathLike[str], keys: Any) -> tuple[Signature | None
     return signature, None
 
 
-def _ledger_view(charge: Charge, run_ids: set[str]) -> LedgerView | None:
+def _ledger_view(charge: Charge | None, run_ids: set[str]) -> LedgerView | None:
     """A table that joins several budgets' people answers to the chain, the erasures and the dates of each."""
+    if charge is None:
+        say("This run was charged to its sites' ledgers, so the items that need one are for each site to check.")
+        return None
     names = (charge.budget, *charge.other_budgets)
     try:
         with Ledger.open() as ledger:

@@ -15,7 +15,8 @@ from hushfit.io.terminal import say
 from hushfit.ledger import row_identities
 from hushfit.tables.checks import find_units
 from hushfit.tables.encoding import encode, outcomes_of
-from hushfit.tables.fitting import held_out_share, split
+from hushfit.tables.fitting import held_out_share
+from hushfit.tables.holding import split
 from hushfit.tables.model import as_targets
 from hushfit.workflows.erasure import binding_requests
 from hushfit.workflows.findings import Audit, record_audit_of

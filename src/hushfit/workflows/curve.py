@@ -22,8 +22,9 @@ from hushfit.io.run_folder import check_new_file, create_file
 from hushfit.io.text import fold_name
 from hushfit.ledger import Ledger
 from hushfit.privacy.gdp import best_detection_rate, check_epsilon
-from hushfit.tables.encoding import encode, outcomes_of
-from hushfit.tables.model import TableModel, as_targets
+from hushfit.privacy.purse import Purse
+from hushfit.tables.central import CentralSurvey
+from hushfit.tables.model import TableModel
 from hushfit.tables.twin import train_twin
 from hushfit.workflows.findings import encoded
 from hushfit.workflows.internal import SavedRun
@@ -77,7 +78,7 @@ def curve(
         )
 
     # One generous hold-out for all, so that the models differ by ε and not by the luck of the split.
-    key, fitted = secrets.token_bytes(32), {}
+    holding, fitted = job.holding(secrets.token_bytes(32)), {}
     # Torch imports its compiler with the first optimizer, which would count against the first ε.
     import_module("torch._dynamo")
     with journal.progress("Training at each ε", len(epsilons)) as advance:
@@ -85,7 +86,7 @@ def curve(
             try:
                 job.check(allowance, delta)
                 start = time.perf_counter()
-                result = fit_table(job, allowance, key, Journal(silent=True), _HELD_OUT)
+                result = fit_table(CentralSurvey(holding), job.brief, Purse(allowance), Journal(silent=True), _HELD_OUT)
                 fitted[epsilon] = (result.fit.model, time.perf_counter() - start)
             except InputError:
                 journal.note(f"The table is too small for ε = {epsilon:g}.")
@@ -94,11 +95,11 @@ def curve(
         raise InputError("No model could be trained at any of these ε. Try larger ones.")
 
     def rows_for(model: TableModel) -> Rows:
-        targets = as_targets(outcomes_of(job.table.cells, model.schema), model.schema)
-        return replace(rows, places=encode(job.table.cells, model.schema)[rows.source], targets=targets[rows.source])
+        own = holding.encoded(model.schema)
+        return replace(rows, places=own.places[rows.source], targets=own.targets[rows.source])
 
     schema = result.fit.model.schema
-    rows = Rows.of(result.places, as_targets(result.outcomes, schema), result.training, result.held_out)
+    rows = result.rows_for_audit(holding)
     start = time.perf_counter()
     twin = train_twin(schema, rows.places[rows.trained_on], rows.targets[rows.trained_on]).released()
     seconds = time.perf_counter() - start

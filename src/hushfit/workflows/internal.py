@@ -39,7 +39,7 @@ FORMAT = 1
 class RunRecord:
     """`run.json`. `data_digest` is keyed with the run's secret, and tells whether a table is the one it trained on."""
 
-    charge: Charge
+    charge: Charge | None
     warnings: list[str]
     data_digest: str | None
     format: int = FORMAT

@@ -6,24 +6,38 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.evidence import accounting, pages
-from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon
+from hushfit.evidence import accounting, federation_wording, pages
+from hushfit.evidence.label import Cost, FederationRecord, Label, PlanRecord, total_epsilon
 from hushfit.evidence.statement import InternalFacts, commitment_to, digest_of, participant, sign_release
 from hushfit.evidence.statement_envelope import sign
 from hushfit.io.run_folder import LABEL, STATEMENT, WEIGHTS, Destination
 from hushfit.io.signing import private_key
 from hushfit.io.text import fold_name
-from hushfit.ledger import Charge, Quote, Request
+from hushfit.ledger import Charge, Request
+from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
 from hushfit.tables.schema import Schema
 from hushfit.workflows.findings import Audit
 from hushfit.workflows.internal import RunRecord, internal_files, record_to_json, signed_digests
 from hushfit.workflows.journal import Journal
+
+
+class Paid(Protocol):
+    """What a label needs to know of a charge, made or quoted."""
+
+    @property
+    def budget(self) -> str | None: ...
+    @property
+    def delta(self) -> float: ...
+    @property
+    def allowance(self) -> Allowance: ...
+    @property
+    def looks(self) -> int: ...
 
 
 def new_run_id() -> str:
@@ -32,7 +46,7 @@ def new_run_id() -> str:
     return f"{datetime.datetime.now(datetime.UTC):%Y%m%d}-{secrets.token_hex(5)}"
 
 
-def label_epsilon(request: Request, quote: Quote, reused: Sequence[Cost]) -> float:
+def label_epsilon(request: Request, quote: Paid, reused: Sequence[Cost]) -> float:
     """The ε of the run together with the earlier releases that it builds on. Call it before charging: it may refuse."""
     for cost in reused:
         if fold_name(cost.unit) != fold_name(request.unit):
@@ -45,7 +59,13 @@ def label_epsilon(request: Request, quote: Quote, reused: Sequence[Cost]) -> flo
 
 
 def make_label(
-    request: Request, charge: Charge, reused: Sequence[Cost], plan: Plan, clip: float, **facts: Any
+    request: Request,
+    charge: Paid,
+    reused: Sequence[Cost],
+    plan: Plan,
+    clip: float,
+    federation: FederationRecord | None = None,
+    **facts: Any,
 ) -> Label:
     """`facts` are the label's remaining fields. Each must be public, or noisy and paid for by `charge`."""
     limits = [
@@ -59,6 +79,12 @@ def make_label(
             f"Choices made after the {charge.looks} earlier uncharged look{'s' * (charge.looks > 1)} at this data, "
             "such as which columns or settings to use. They are outside ε."
         )
+    if federation is not None:
+        limits += federation_wording.limits_of(federation)
+        facts |= {
+            "federation": federation,
+            "model_type": "Local" if federation_wording.is_local(federation) else "Distributed",
+        }
     return Label(
         run=request.run_id,
         hushfit=version("hushfit"),
@@ -66,7 +92,7 @@ def make_label(
         delta=charge.delta,
         mu=math.sqrt(charge.allowance.mu_squared + sum(cost.mu_squared for cost in reused)),
         unit=request.unit,
-        budget=charge.budget,
+        budget=str(charge.budget),
         charged_epsilon=request.epsilon,
         charged=cost_of(request, charge),
         reused=tuple(reused),
@@ -92,12 +118,15 @@ def make_label(
 
 @dataclass
 class Draft:
-    """A finished run that isn't on disk yet. Only the label, the schema and the weights go into `release/`."""
+    """A finished run that isn't on disk yet. Only the label, the schema and the weights go into `release/`.
+
+    A federation's coordinator has no `charge`: those are in the sites' ledgers.
+    """
 
     label: Label
     schema: Schema | None
     weights: bytes
-    charge: Charge
+    charge: Charge | None
     plan: Plan
     journal: Journal
     warnings: Sequence[str] = ()
@@ -106,7 +135,11 @@ class Draft:
 
     def publish(self, destination: Destination) -> None:
         points = accounting.accounting_of(self.label, self.plan)
-        key, salt, entry_hash = self._signing_key(), secrets.token_hex(32), self.charge.entry_hash
+        key, salt, entry_hash = (
+            self._signing_key(),
+            secrets.token_hex(32),
+            self.charge.entry_hash if self.charge else "",
+        )
         texts = {LABEL: self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
         if self.schema is not None:
             texts["schema.json"] = self.schema.to_json()
@@ -139,7 +172,7 @@ class Draft:
             return Ed25519PrivateKey.generate()
 
 
-def cost_of(request: Request, quote: Quote) -> Cost:
+def cost_of(request: Request, quote: Paid) -> Cost:
     allowance = quote.allowance
     return Cost(
         run=request.run_id,

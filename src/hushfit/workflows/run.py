@@ -29,7 +29,7 @@ class Run:
     def __init__(
         self, label: Label, model: TableModel, *, path: Path | None = None, draft: "Draft | None" = None
     ) -> None:
-        self.label, self.model, self.path, self._draft = label, model, path, draft
+        self.label, self.model, self.path, self.draft = label, model, path, draft
 
     @property
     def epsilon(self) -> float:
@@ -47,7 +47,7 @@ class Run:
     @property
     def audit(self) -> "Audit | None":
         """What the audit in `train` found. It is exact, so it isn't for publishing. A saved run has `audit.json`."""
-        return self._draft.audit if self._draft else None
+        return self.draft.audit if self.draft else None
 
     def predict(self, data: Any, date_order: str | None = None, **reading: Any) -> Any:
         """One row for each row of `data`: `prediction`, and for a classifier `p_<class>`.
@@ -64,15 +64,15 @@ class Run:
             return self.publish(destination)
 
     def publish(self, destination: Destination) -> Path:
-        if self._draft is None:
+        if self.draft is None:
             raise InputError("A run that was loaded or unpickled can't be saved again. Copy its folder instead.")
-        self._draft.publish(destination)
+        self.draft.publish(destination)
         self.path = destination.path
         return self.path
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds only what the label covers."""
-        return vars(self) | {"_draft": None}
+        return vars(self) | {"draft": None}
 
     def __repr__(self) -> str:
         return f"Run({self.label.run}, ε={self.epsilon:g}, δ={self.label.delta:g}, budget={self.label.budget!r})"
@@ -134,7 +134,7 @@ def _table_run(release: Release, path: str | os.PathLike[str]) -> Run:
     damaged = InputError(f"The model in {path} is damaged, or doesn't belong with its schema. Copy the run again.")
     try:
         schema = read_schema(dict(json.loads(release.read("schema.json"))))
-        if schema.task is None or any(column.shares is None for column in schema.columns if column.kind != "dropped"):
+        if not schema.is_complete:
             raise damaged
         model = TableModel(schema, **safetensors.numpy.load(release.read(WEIGHTS)))
     except InputError:

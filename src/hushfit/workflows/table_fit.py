@@ -1,53 +1,50 @@
 """The noisy part of a table's run, which `train` pays for and `explore` keeps to the operator."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from hushfit.privacy.gdp import Allowance
+from hushfit.audit.table_rows import Rows
+from hushfit.evidence.label import Cost
 from hushfit.privacy.purse import Purse
-from hushfit.privacy.units import Units
-from hushfit.tables.calibration import Part
-from hushfit.tables.encoding import Places, encode, outcomes_of
-from hushfit.tables.fitting import Fit, fit, held_out_share, split
-from hushfit.tables.levels import Floats
-from hushfit.tables.model import as_targets
+from hushfit.tables.fitting import Fit, fit, held_out_share
+from hushfit.tables.holding import Holding
 from hushfit.tables.preparation import PURPOSE, prepare
+from hushfit.tables.schema import Schema
+from hushfit.tables.survey import Survey
 from hushfit.workflows.journal import Journal
-from hushfit.workflows.table_job import TableJob, identities_of
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the user said of the table and the task. It is public."""
+
+    declared: Schema
+    by_person: bool
+    keep: Collection[str]
+    has_schema: bool
+
+    @property
+    def reused(self) -> list[Cost]:
+        return [Cost.model_validate(source) for source in self.declared.learned_by]
 
 
 @dataclass(frozen=True)
 class TableFit:
-    """`fit` and `profile_share` are covered by the allowance. The rest is the data itself, and never leaves memory."""
+    """All of it is covered by the purse."""
 
     fit: Fit
     profile_share: float
-    places: Places
-    outcomes: Floats
-    training: Units
-    held_out: Units
 
-    def held_out_part(self) -> Part:
-        model, rows = self.fit.model, self.held_out.rows
-        count = (model.schema.count or 0) * held_out_share(model.schema)
-        return Part(
-            self.held_out, model.scores(self.places[rows]), as_targets(self.outcomes[rows], model.schema), count
-        )
+    def rows_for_audit(self, rows: Holding) -> Rows:
+        encoded = rows.encoded(self.fit.model.schema)
+        return Rows.of(encoded.places, encoded.targets, rows.side(self.fit.training), rows.side(self.fit.held_out))
 
 
-def fit_table(
-    job: TableJob, allowance: Allowance, split_key: bytes, journal: Journal, share: float | None = None
-) -> TableFit:
-    """Profile, train, calibrate and measure, at the cost of `allowance`. `split_key` is secret and this run's own."""
-    purse, cells = Purse(allowance), job.table.cells
-    with journal.progress("Profiling the columns", cells.width) as advance:
+def fit_table(survey: Survey, brief: Brief, purse: Purse, journal: Journal, share: float | None = None) -> TableFit:
+    """Profile, train, calibrate and measure, with all that is left in `purse`."""
+    with journal.progress("Profiling the columns", len(brief.declared.columns)) as advance:
         schema = prepare(
-            job.table,
-            job.units,
-            job.declared,
-            by_person=job.unit_column is not None,
-            keep=job.keep,
-            purse=purse,
-            on_column=advance,
+            survey, brief.declared, by_person=brief.by_person, keep=brief.keep, purse=purse, on_column=advance
         )
     dropped: dict[str, list[str]] = {}
     for column in schema.columns:
@@ -57,8 +54,5 @@ def fit_table(
         journal.note(f"Dropped {', '.join(names)} ({reason}).")
 
     with journal.progress("Training") as advance:
-        share = share or held_out_share(schema)
-        training, held_out = split(job.units, identities_of(job.table, job.unit_column), split_key, share)
-        places, outcomes = encode(cells, schema), outcomes_of(cells, schema)
-        fitted = fit(schema, places, outcomes, training, held_out, share, purse.take_rest("fit"), advance)
-    return TableFit(fitted, purse.taken[PURPOSE], places, outcomes, training, held_out)
+        fitted = fit(schema, survey, share or held_out_share(schema), purse.take_rest("fit"), advance)
+    return TableFit(fitted, purse.taken[PURPOSE])

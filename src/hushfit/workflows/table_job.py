@@ -11,19 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import InputError
-from hushfit.evidence.label import Cost
 from hushfit.io.cells import category_keys
 from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.terminal import say
-from hushfit.ledger import Request, fingerprint, row_identities, unit_identities
+from hushfit.ledger import Ledger, Quote, Request, fingerprint, row_identities, unit_identities
 from hushfit.ledger.records import check_terms
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_size, check_target, find_units
 from hushfit.tables.declaration import TaskKind, declare
+from hushfit.tables.holding import Holding
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.erasure import without_erased
-from hushfit.workflows.release import new_run_id
+from hushfit.workflows.release import label_epsilon, new_run_id
+from hushfit.workflows.table_fit import Brief
 
 SchemaSource = str | Path | dict[str, Any] | Schema
 
@@ -50,6 +51,13 @@ class TableOptions:
     header_line: int | None = None
     sheet: str | None = None
 
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**{field.name: getattr(self, field.name) for field in dataclasses.fields(ReadOptions)})
+
+    def read_schema(self) -> Schema:
+        return Schema() if self.schema is None else read_schema(self.schema)
+
 
 @dataclass(frozen=True)
 class TableJob:
@@ -57,39 +65,33 @@ class TableJob:
     table: Table
     unit_column: str | None
     units: Units
-    declared: Schema
-    keep: frozenset[str]
+    brief: Brief
     sensitive: list[str]
 
     @classmethod
     def read(cls, data: Any, options: TableOptions) -> "TableJob":
         check_terms(options.epsilon, options.delta, options.unit)
-        schema = Schema() if options.schema is None else read_schema(options.schema)
-        table = read_declared(data, schema, ReadOptions(**{name: getattr(options, name) for name in _READING}))
-        for note in table.notes:
-            say(note)
-        table = without_erased(table, options.budget, options.distinct)
-        target, keep = table.column(str(options.target)), names_of(options.keep)
-        unit_column, units = find_units(table, options.unit, target)
-        declared = declare(
-            table,
-            schema,
-            target=target,
-            unit=unit_column,
-            positive=None if options.positive is None else str(options.positive),
-            task=options.task,
-            drop=names_of(options.drop),
-            keep=keep,
-            categorical=names_of(options.categorical),
+        schema = options.read_schema()
+        return cls.of(
+            read_for_training(data, schema, options.reading, options.budget, options.distinct), schema, options
         )
+
+    @classmethod
+    def of(cls, table: Table, schema: Schema, options: TableOptions) -> "TableJob":
+        unit_column, units = find_units(table, options.unit, table.column(str(options.target)))
+        brief = brief_for(table, schema, options, unit_column)
         sensitive = [table.column(name) for name in names_of(options.sensitive)]
-        if unused := [name for name in sensitive if declared.column(name) not in declared.features]:
+        if unused := [name for name in sensitive if brief.declared.column(name) not in brief.declared.features]:
             raise InputError(f"The model won't use {unused[0]!r}. With --sensitive, name one of its inputs.")
-        return cls(options, table, unit_column, units, declared, frozenset(map(table.column, keep)), sensitive)
+        return cls(options, table, unit_column, units, brief, sensitive)
 
     @property
-    def reused(self) -> list[Cost]:
-        return [Cost.model_validate(source) for source in self.declared.learned_by]
+    def declared(self) -> Schema:
+        return self.brief.declared
+
+    def holding(self, split_key: bytes) -> Holding:
+        """`split_key` is secret, and this run's own."""
+        return Holding(self.table, self.units, lambda: identities_of(self.table, self.unit_column), split_key)
 
     def request(self, action: str) -> Request:
         assert self.declared.task is not None
@@ -108,6 +110,13 @@ class TableJob:
     def check(self, allowance: Allowance, delta: float) -> None:
         check_size(self.units, self.declared, allowance, delta)
         check_target(self.table, self.units, self.declared, allowance, delta)
+
+    def quote(self, request: Request, ledger: Ledger) -> Quote:
+        """Raises whatever would stop the run, while that still costs nothing."""
+        quote = ledger.quote(request)
+        self.check(quote.allowance, quote.delta)
+        label_epsilon(request, quote, self.brief.reused)
+        return quote
 
 
 def identities_of(table: Table, unit_column: str | None) -> NDArray[np.uint64]:
@@ -128,7 +137,28 @@ def digest_of_sum(total: NDArray[np.uint64], key: bytes) -> str:
     return hmac.new(key, b"data digest" + total.astype("<u8").tobytes(), "sha256").hexdigest()
 
 
-_READING = [field.name for field in dataclasses.fields(ReadOptions)]
+def brief_for(header: Table, schema: Schema, options: TableOptions, unit_column: str | None) -> Brief:
+    """Reads no cell."""
+    keep = names_of(options.keep)
+    declared = declare(
+        header,
+        schema,
+        target=header.column(str(options.target)),
+        unit=unit_column,
+        positive=None if options.positive is None else str(options.positive),
+        task=options.task,
+        drop=names_of(options.drop),
+        keep=keep,
+        categorical=names_of(options.categorical),
+    )
+    return Brief(declared, unit_column is not None, frozenset(map(header.column, keep)), options.schema is not None)
+
+
+def read_for_training(data: Any, schema: Schema, options: ReadOptions, budget: str | None, distinct: bool) -> Table:
+    table = read_declared(data, schema, options)
+    for note in table.notes:
+        say(note)
+    return without_erased(table, budget, distinct)
 
 
 def read_declared(data: Any, schema: Schema, options: ReadOptions) -> Table:

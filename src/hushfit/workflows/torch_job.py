@@ -15,7 +15,7 @@ from hushfit.evidence.label import Cost, Label
 from hushfit.ledger import Charge, Ledger, Quote, Request
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import noisy_counts
-from hushfit.privacy.plan import Plan
+from hushfit.privacy.plan import MOST_STEPS, Plan
 from hushfit.privacy.purse import Purse
 from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_delta_suits
@@ -25,7 +25,6 @@ from hushfit.training.team import Team
 from hushfit.workflows.release import label_epsilon, make_label, new_run_id
 
 COUNT_SHARE = 0.002
-MOST_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ def torch_label(
         *(["The number of units, which was declared."] if declared else []),
     ]
     tracked = " The clipping norm followed a noisy vote inside each step." if engine.norms.adaptive.any() else ""
-    defaults = {
+    defaults: dict[str, Any] = {
         "metrics": {},
         "mechanisms": "a discrete Gaussian count; DP-SGD.",
         "pre_processing_eda_hyperparameter_tuning": "The user chose the settings; how isn't covered." + tracked,

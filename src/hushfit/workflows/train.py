@@ -3,29 +3,24 @@
 import contextlib
 import os
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import safetensors.numpy
-
-from hushfit.audit.table_rows import Rows
-from hushfit.evidence.label import Label, Metric, Stage
 from hushfit.io.keys import secret
 from hushfit.io.run_folder import Destination
-from hushfit.ledger import Charge, Ledger, Quote, Request
+from hushfit.ledger import Ledger, Quote
 from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.purse import Purse
+from hushfit.tables.central import CentralSurvey
 from hushfit.tables.metrics import Estimate, measure
-from hushfit.tables.model import as_targets
-from hushfit.tables.preparation import LARGEST_SHARE
-from hushfit.tables.schema import Column, Schema, Source
-from hushfit.workflows.findings import Audit, record_audit_of
-from hushfit.workflows.internal import SavedRun
+from hushfit.tables.schema import Column, Schema
+from hushfit.tables.survey import Part
 from hushfit.workflows.journal import Journal, now
-from hushfit.workflows.release import Draft, label_epsilon, make_label
+from hushfit.workflows.release import label_epsilon
 from hushfit.workflows.run import Run
-from hushfit.workflows.table_audit import QUICK, audit_table
-from hushfit.workflows.table_fit import TableFit, fit_table
+from hushfit.workflows.table_fit import fit_table
 from hushfit.workflows.table_job import TableJob, TableOptions, data_digest, split_key_name
+from hushfit.workflows.table_run import audit_new_run, table_run
 
 # So large that the noise is nothing beside the sampling error. Only for figures that aren't released.
 _NEARLY_EXACT = Allowance(mu_squared=25, slack=0.5)
@@ -56,31 +51,20 @@ def train(
         job = TableJob.read(data, settings)
         request = job.request("train")
         with Ledger.open() as ledger:
-            quote = _validate(job, request, ledger)
+            quote = job.quote(request, ledger)
             split_key = secret(split_key_name(request.run_id))
             charge = ledger.charge(request, quote.allowance)
         for notice in charge.notices:
             journal.note(notice)
 
-        result = fit_table(job, quote.allowance, split_key, journal)
-        model = replace(result.fit.model, schema=_with_sources(job, result, request, charge))
-        label = _label(job, result, request, charge, started)
-        warnings = _warnings(model.schema, result.fit.metrics)
-        for warning in warnings:
-            journal.note(warning)
-        weights = safetensors.numpy.save(model.tensors())
-        digest = data_digest(job.table, split_key)
-        draft = Draft(label, model.schema, weights, charge, result.fit.plan, journal, warnings, digest)
-        run = Run(label, model, draft=draft)
+        rows = job.holding(split_key)
+        result = fit_table(CentralSurvey(rows), job.brief, Purse(quote.allowance), journal)
+        run = table_run(result, job.brief, request, charge, journal, started, data_digest(job.table, split_key))
         # The run is paid for, so it is safely on disk before the audit starts.
         if destination is not None:
             run.publish(destination)
     if audit:
-        record_audit_of(label)
-        rows = Rows.of(result.places, as_targets(result.outcomes, model.schema), result.training, result.held_out)
-        findings = audit_table(model, label, rows, job.sensitive, QUICK, journal)
-        draft.audit = SavedRun(run.path).add(findings) if run.path else Audit.of(findings, mu=label.mu)
-        draft.audit.raise_if_failed()
+        audit_new_run(run, result.rows_for_audit(rows), job.sensitive, journal)
     return run
 
 
@@ -101,8 +85,8 @@ def dry_run(data: Any, target: str, *, out: str | os.PathLike[str] | None = None
     job = TableJob.read(data, TableOptions(target=target, **options))
     request = job.request("train")
     with Ledger.open() as ledger:
-        quote = _validate(job, request, ledger)
-    return Preview(quote, label_epsilon(request, quote, job.reused), request.unit, job.declared)
+        quote = job.quote(request, ledger)
+    return Preview(quote, label_epsilon(request, quote, job.brief.reused), request.unit, job.declared)
 
 
 @dataclass(frozen=True)
@@ -125,60 +109,11 @@ def explore(data: Any, target: str, *, progress: bool = True, **options: Any) ->
         look = ledger.record_look(request)
     for notice in look.notices:
         journal.note(notice)
-    result = fit_table(job, allowance, secrets.token_bytes(32), journal)
-    model = result.fit.model
+    survey = CentralSurvey(job.holding(secrets.token_bytes(32)))
+    fit = fit_table(survey, job.brief, Purse(allowance), journal).fit
+    model = fit.model
     # Bins, categories and the count stay behind: given to a later run as a schema, they would pass for public.
     columns = (Column(name=column.name, kind=column.kind, reason=column.reason) for column in model.schema.columns)
     outline = Schema(task=model.task, columns=tuple(columns))
-    return Exploration(measure(model, result.held_out_part(), _NEARLY_EXACT), outline, look.budget)
-
-
-def _validate(job: TableJob, request: Request, ledger: Ledger) -> Quote:
-    quote = ledger.quote(request)
-    job.check(quote.allowance, quote.delta)
-    label_epsilon(request, quote, job.reused)
-    return quote
-
-
-def _with_sources(job: TableJob, result: TableFit, request: Request, charge: Charge) -> Schema:
-    """The learned schema, naming every run that paid for part of it, so that a later label can count them."""
-    sources = job.declared.learned_by
-    if result.profile_share:
-        most = charge.allowance.share(LARGEST_SHARE)
-        sources += (Source(run=request.run_id, unit=request.unit, mu_squared=most.mu_squared, slack=most.slack),)
-    return result.fit.model.schema.model_copy(update={"learned_by": sources})
-
-
-def _label(job: TableJob, result: TableFit, request: Request, charge: Charge, started: str) -> Label:
-    fit, rest = result.fit, 1 - result.profile_share
-    stages = [Stage(name="profile", units="all", share=result.profile_share)]
-    stages += [Stage(name=name, units="training", share=rest * part) for name, part in fit.training_shares.items()]
-    stages += [Stage(name=name, units="held out", share=rest * part) for name, part in fit.held_out_shares.items()]
-    public = ["The table's column names, separator and encoding.", "The options of the run."]
-    if job.options.schema is not None:
-        public.append("Whatever the given schema declares, other than what it says earlier runs learned.")
-    return make_label(
-        request,
-        charge,
-        job.reused,
-        fit.plan,
-        fit.clip,
-        started=started,
-        model="table",
-        stages=tuple(stages),
-        metrics={name: Metric.model_validate(estimate) for name, estimate in fit.metrics.items()},
-        assumed_public=tuple(public),
-        pre_processing_eda_hyperparameter_tuning=(
-            "Kinds, formats, bins, categories, classes and the count were declared, or learned with noise inside ε. "
-            "Training settings follow from ε and from noisy values alone."
-        ),
-        mechanisms="discrete Gaussian histograms, with a threshold for categories; DP-SGD; Gaussian sums.",
-    )
-
-
-def _warnings(schema: Schema, metrics: dict[str, Estimate]) -> list[str]:
-    if not schema.features:
-        return ["No column could be used at this ε, so the model predicts the same for everyone."]
-    if any(name in metrics and metrics[name].low <= chance for name, chance in (("auc", 0.5), ("r2", 0))):
-        return ["The held-out figures are too noisy, or too poor, to show that this model beats guessing. Test it."]
-    return []
+    held_out = Part(survey, fit.held_out, (model.schema.count or 0) * fit.held_out.share)
+    return Exploration(measure(model, held_out, _NEARLY_EXACT), outline, look.budget)

@@ -10,13 +10,7 @@ from hushfit.federated.masking.graph import Graph
 from hushfit.federated.masking.sizing import neighbours_for
 from hushfit.federated.scheme import Cohort, Collector, Contributor
 
-__all__ = ["SPARSE_THREAT_MODEL", "Masking", "neighbours_for"]
-
-SPARSE_THREAT_MODEL = (
-    "Sites mask only with their neighbours on a random graph, so the guarantee assumes that the coordinator follows "
-    "the protocol and that neither the colluding sites nor the dropouts are chosen by looking at that graph, and it "
-    "then fails with probability below 2^-40 a round."
-)
+__all__ = ["Masking", "neighbours_for"]
 
 
 @dataclass(frozen=True)
@@ -29,8 +23,9 @@ class Masking:
     contribution: the claim then holds for each, so none enters two sums. This assumes authentic `Cohort.keys`, the
     security of Ed25519, X25519 and AES, and SHA-256 as a random oracle. It doesn't promise that the sum is correct.
 
-    With fewer `neighbours` than n − 1, the claim is the weaker `SPARSE_THREAT_MODEL`, for as many colluders as were
-    given to `neighbours_for`.
+    With fewer `neighbours` than n − 1, it also assumes that the coordinator follows the protocol, and that neither the
+    colluders (as many as `neighbours_for` was given) nor the dropouts are chosen by looking at the graph. It then fails
+    with probability below 2^-40 a round.
     """
 
     neighbours: int | None = None

@@ -1,0 +1,158 @@
+"""The coordinator's side of a federated run. The sites trust none of it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from hushfit.errors import InputError, PeerError, PolicyError
+from hushfit.federated.encoding import Compression, Encoding, Floats
+from hushfit.federated.memo import Memo, Outcome
+from hushfit.federated.messages import Farewell, Heading, Hello, Offer, Part, Proposal, Question, Refusal
+from hushfit.federated.rounds import Rounds
+from hushfit.federated.switchboard import Switchboard, reasons_of
+from hushfit.federated.tab import Price
+from hushfit.federated.terms import Terms
+from hushfit.io.wire import decode
+
+
+@dataclass(frozen=True)
+class Query:
+    """A question whose answer has `width` values, to which a site adds a vector of norm at most `reach`.
+
+    A unit moves that by at most `sensitivity`. With None, the answers already hold their noise.
+    """
+
+    content: bytes
+    price: Price
+    width: int
+    sensitivity: float | None
+    reach: float
+    compression: Compression = field(default_factory=Compression)
+
+
+@dataclass(frozen=True)
+class Sum:
+    """The total of these sites' answers, and the standard deviation of the noise that they added to the sum."""
+
+    values: Floats
+    deviation: float
+    sites: tuple[int, ...]
+
+
+def gather_offers(board: Switchboard, hello: Hello, needed: int) -> dict[int, Offer]:
+    """Waits for every site, since one that misses this can't join later, and then makes do with `needed`."""
+    everyone = dict.fromkeys(range(len(board.roster.sites)), (hello,))
+    replies = board.exchange(everyone, needed, wanted=len(everyone))
+    if reasons := reasons_of(board, replies):
+        raise PolicyError(f"Not every site agrees, so none was charged. {reasons}")
+    return {site: decode(b"".join(cast(tuple[bytes], answers)), Offer) for site, answers in sorted(replies.items())}
+
+
+class Coordinator:
+    """Puts questions to the sites. With a `memo` of an earlier attempt, the sums already made are read from that."""
+
+    def __init__(self, board: Switchboard, terms: Terms, offers: Mapping[int, Offer], memo: Memo) -> None:
+        self.board, self.terms, self.memo = board, terms, memo
+        self._full_noise = {site for site, offer in offers.items() if offer.full_noise}
+        self._rounds = Rounds(board, terms, memo)
+        self.asked, self.lost = 0, 0
+
+    def propose(self) -> None:
+        """Has every site check the terms. Nothing is charged."""
+        if reasons := self._put(Proposal(terms=self.terms, commit=False), len(self.terms.nonces)):
+            raise PolicyError(f"Not every site agrees, so none was charged. {reasons}")
+
+    def commit(self) -> None:
+        """Each site charges its ledger, unless it already has."""
+        if reasons := self._put(Proposal(terms=self.terms, commit=True), self.terms.protection.threshold):
+            self.board.note(f"Some sites won't take part after all. {reasons}")
+
+    def dismiss(self, release: dict[str, bytes]) -> None:
+        try:
+            self._put(Farewell(release=release), 1)
+        except PeerError:
+            self.board.note("No site heard that the run is over. Their operators can stop them.")
+
+    def total(self, query: Query) -> Sum | None:
+        """None if too many sites vanished after answering: what they gave is spent, and can't be asked for again."""
+        number, self.asked = self.asked, self.asked + 1
+        if (outcome := self.memo.outcome(number)) is None:
+            question = Question(number=number, content=query.content, price=query.price)
+            outcome = self._rounds.together(question, self._heading(query, [question]))
+            self.memo.keep_outcome(number, outcome)
+        return self._read(outcome)
+
+    def buffered(self, next_query: Callable[[], Query], turns: int) -> Iterator[tuple[Sum, list[int]]]:
+        """Sums of whichever sites are ready first, each with the number of sums made since its sites were asked.
+
+        Every site answers up to `turns` questions, each the one that `next_query` gives when the site falls idle. It
+        ends when too few sites have turns left.
+        """
+        size, board, made = self.terms.protection.size, self.board, 0
+        left = dict.fromkeys(self.terms.nonces, turns)
+        busy: dict[int, tuple[bytes, Question, int]] = {}
+        progressed = board.clock()
+        self.asked = self.memo.epoch << 32  # A site may hold a question from before a crash.
+        while len(left) >= size:
+            if idle := left.keys() - busy.keys():
+                query, self.asked = next_query(), self.asked + 1
+                question = Question(number=self.asked, content=query.content, price=query.price)
+                busy |= {site: (board.post({site: (question,)}), question, made) for site in sorted(idle)}
+            board.listen(0)
+            ready = {site: board.replies(busy[site][0])[site] for site in busy if site in board.replies(busy[site][0])}
+            members = [site for site in ready if ready[site] != (b"",)]
+            if members:
+                left = {site: count for site, count in left.items() if site not in members}
+            elif len(ready) >= size:
+                members = sorted(list(ready)[:size])
+                heading = self._heading(query, [busy[site][1] for site in members])
+                if found := self._read(self._rounds.among(members, heading)):
+                    yield found, [made - busy[site][2] for site in found.sites]
+                    made += 1
+                left = {site: count - (site in members) for site, count in left.items() if count > (site in members)}
+                progressed = board.clock()
+            elif board.clock() - progressed > board.waits.patience:
+                board.note("Too few sites are still answering to fill a buffer, so the run ends here.")
+                return
+            else:
+                waited = board.clock()
+                board.listen(board.waits.deadline)
+                if board.clock() - waited >= board.waits.deadline:
+                    for site in busy.keys() - ready.keys():
+                        board.post({site: (busy[site][1],)}, busy[site][0])
+            for site in members:
+                board.close(busy.pop(site)[0])
+
+    def _put(self, part: Part, needed: int) -> str:
+        replies = self.board.exchange(dict.fromkeys(self.terms.nonces, (part,)), needed)
+        agreed = sum(not any(isinstance(each, Refusal) for each in answers) for answers in replies.values())
+        if isinstance(part, Proposal) and part.commit and agreed < needed:
+            raise PolicyError(f"Too few sites agree to the run. {reasons_of(self.board, replies)}")
+        return reasons_of(self.board, replies)
+
+    def _heading(self, query: Query, questions: Sequence[Question]) -> Heading:
+        protection, wish = self.terms.protection, query.compression
+        if wish.top < 1 and protection.aggregation != "unmasked":
+            raise InputError("Each site's `top` values lie in other places, which masks can't add. Use `subset`.")
+        if query.sensitivity is None:
+            encoding = Encoding.noiseless(protection.size, query.reach, query.width, wish)
+        else:
+            deviation = query.price.noise_multiplier * query.sensitivity
+            loudest = sorted(self.terms.nonces, key=lambda site: site not in self._full_noise)[: protection.size]
+            spread = self._spread(deviation, loudest)
+            encoding = Encoding.noisy(deviation, protection.honest, protection.size, spread, query.reach, wish)
+        digests = tuple(sorted({question.digest for question in questions}))
+        return Heading(questions=digests, width=query.width, encoding=encoding)
+
+    def _spread(self, deviation: float, sites: Sequence[int]) -> float:
+        honest = self.terms.protection.honest
+        return deviation * math.sqrt(sum(1 if site in self._full_noise else 1 / honest for site in sites))
+
+    def _read(self, outcome: Outcome) -> Sum | None:
+        if outcome.total is None:
+            self.lost += 1
+            return None
+        encoding = outcome.heading.encoding
+        values = encoding.to_floats(outcome.total, outcome.heading.width)
+        return Sum(values, self._spread(encoding.deviation, outcome.sites), outcome.sites)

@@ -1,0 +1,226 @@
+"""What every federated run does, whatever it trains: agree on terms, be charged, and end with a label."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from hushfit.errors import HushfitError, InputError, PeerError, PolicyError
+from hushfit.evidence.label import FederationRecord, SiteRecord
+from hushfit.federated.coordinator import Coordinator, gather_offers
+from hushfit.federated.deployment import HubFolder
+from hushfit.federated.memo import Memo
+from hushfit.federated.messages import Hello, Offer
+from hushfit.federated.roster import MOST_SITES, Member, Roster
+from hushfit.federated.simulation import LocalLink
+from hushfit.federated.site import Site, Task
+from hushfit.federated.switchboard import Switchboard, Waits
+from hushfit.federated.terms import AGGREGATIONS, Protection, SitePolicy, Terms
+from hushfit.io.text import fold_name
+from hushfit.io.wire import Message
+from hushfit.ledger import Quote, Request
+from hushfit.privacy.gdp import Allowance
+from hushfit.workflows.federate.accounts import SimulatedAccount
+from hushfit.workflows.journal import Journal, now
+from hushfit.workflows.release import new_run_id
+
+_SITES_BUDGETS = "each site's own"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrangement:
+    """How the sums are to be made. docs/federation.md describes each option."""
+
+    min_sites: int | None = None
+    colluders: int | None = None
+    aggregation: str = "masks"
+    key_holder: str | None = None
+    buffer: int | None = None
+
+    def protection(self, roster: Roster, sites: int) -> Protection:
+        numbers = {fold_name(site.name): number for number, site in enumerate(roster.sites)}
+        if self.key_holder is not None and fold_name(self.key_holder) not in numbers:
+            raise InputError(f"The key holder is one of the sites: {', '.join(site.name for site in roster.sites)}.")
+        if self.buffer is not None and (not 2 <= self.buffer <= sites or self.key_holder is not None):
+            raise InputError(f"`buffer` lies between 2 and the {sites} sites, and can't go with a key holder.")
+        holder = None if self.key_holder is None else numbers[fold_name(self.key_holder)]
+        return Protection.chosen(self.buffer or sites, self.min_sites, self.colluders, self.aggregation, holder)
+
+
+class _Agreement(Message):
+    settings: bytes
+    started: str
+    terms: Terms
+    offers: dict[int, Offer]
+
+
+@dataclass(frozen=True)
+class SitesPaid:
+    """What the coordinator knows of the charges, which are in the sites' ledgers."""
+
+    delta: float
+    allowance: Allowance
+    looks: int
+    budget: str = _SITES_BUDGETS
+
+
+class Session:
+    """A run whose terms every site has accepted. Nothing is charged until `start`."""
+
+    def __init__(self, board: Switchboard, agreement: _Agreement, memo: Memo, simulated: bool) -> None:
+        self.terms, self.offers, self.started = agreement.terms, agreement.offers, agreement.started
+        self.coordinator = Coordinator(board, self.terms, self.offers, memo)
+        self.roster, self._agreement, self._simulated = board.roster, agreement, simulated
+        self.is_started = False
+
+    @property
+    def request(self) -> Request:
+        terms = self.terms
+        return Request(terms.epsilon, terms.delta, terms.unit, _SITES_BUDGETS, None, "federate", terms.run)
+
+    @property
+    def paid(self) -> SitesPaid:
+        return SitesPaid(self.terms.delta, self.terms.allowance, sum(each.looks for each in self.offers.values()))
+
+    def start(self) -> None:
+        self.coordinator.memo.write("agreement", self._agreement)
+        self.is_started = True
+        self.coordinator.commit()
+
+    def finish(self, release: dict[str, bytes]) -> None:
+        self.coordinator.dismiss(release)
+        self.coordinator.memo.discard()
+
+    def record(self, algorithm: str) -> FederationRecord:
+        protection, members = self.terms.protection, self.roster.sites
+        sites = [
+            SiteRecord(name=members[site].name, public_key=members[site].signing_key, full_noise=offer.full_noise)
+            for site, offer in self.offers.items()
+        ]
+        return FederationRecord(
+            sites=tuple(sites),
+            simulated=self._simulated,
+            algorithm=algorithm,
+            aggregation=protection.aggregation,
+            key_holder=None if protection.key_holder is None else members[protection.key_holder].name,
+            most_in_a_sum=protection.size,
+            least_in_a_sum=protection.threshold,
+            colluders=protection.colluders,
+            noise_shared_among=protection.honest,
+            lost_rounds=self.coordinator.lost,
+        )
+
+
+def simulated_session(
+    names: Sequence[str],
+    tasks: Sequence[Task],
+    request: Request,
+    quote: Quote,
+    pay: Callable[[], object],
+    arrangement: Arrangement,
+    trust_nobody: bool,
+    journal: Journal,
+) -> Session:
+    """Runs the same site and coordinator as a real federation, over a link inside this process."""
+    keys = [Ed25519PrivateKey.generate() for _ in names]
+    members = (
+        Member(name=name, signing_key=key.public_key().public_bytes_raw().hex())
+        for name, key in zip(names, keys, strict=True)
+    )
+    roster = Roster(sites=tuple(members))
+    policy = SitePolicy(request.epsilon, colluders=0, trust_nobody=trust_nobody, allow=AGGREGATIONS)
+    account = SimulatedAccount(quote, pay)
+    sites = [
+        Site(roster, number, keys[number], policy, task, account, journal.note) for number, task in enumerate(tasks)
+    ]
+    link = LocalLink([site.handle for site in sites])
+    board = Switchboard(link, roster, request.run_id, Waits(), journal.note, link.clock)
+    return _agreed(board, Hello(epsilon=request.epsilon, delta=quote.delta), arrangement, b"", Memo(), simulated=True)
+
+
+def site_names(sites: Sequence[Any]) -> list[str]:
+    """Files' own names, or numbers where those are missing or alike."""
+    if not 2 <= len(sites) <= MOST_SITES:
+        raise InputError(f"A federation has 2 to {MOST_SITES} sites. Give the data of each, or use `hushfit train`.")
+    names = [os.path.basename(site).partition(".")[0] if isinstance(site, str | os.PathLike) else "" for site in sites]  # noqa: PTH119
+    sound = all(0 < len(name) <= 100 and name.isprintable() for name in names)
+    distinct = len(set(map(fold_name, names))) == len(names)
+    return names if sound and distinct else [f"site {number + 1}" for number in range(len(sites))]
+
+
+@contextlib.contextmanager
+def hub_session(
+    hub: str | os.PathLike[str],
+    hello: Hello,
+    arrangement: Arrangement,
+    settings: object,
+    waits: Waits,
+    abandon: bool,
+    journal: Journal,
+) -> Iterator[Session]:
+    """A new run over the hub, or the unfinished one, if `settings` and the rest are what that began with."""
+    from hushfit.federated.flower import FlowerLink
+
+    folder = HubFolder.open(hub)
+    arrangement.protection(folder.roster, len(folder.roster.sites))
+    digest = hashlib.sha256(repr((hello, arrangement, settings)).encode()).digest()
+    with FlowerLink(folder) as link:
+        memo = Memo(folder.path / "unfinished-run")
+        earlier = memo.read("agreement", _Agreement)
+        if earlier is not None and abandon:
+            journal.note(f"Gave up run {earlier.terms.run}. What the sites were charged for it stays spent.")
+            memo.discard()
+            memo, earlier = Memo(folder.path / "unfinished-run"), None
+        if earlier is not None and earlier.settings != digest:
+            raise InputError(
+                f"Run {earlier.terms.run} is unfinished, and had other options. Repeat its command to resume it, or "
+                "add --abandon to give it up and start this one, which charges the sites again."
+            )
+        board = Switchboard(link, folder.roster, earlier.terms.run if earlier else new_run_id(), waits, journal.note)
+        if earlier is None:
+            journal.note(f"Asking {len(folder.roster.sites)} sites to take part.")
+            session = _agreed(board, hello, arrangement, digest, memo, simulated=False)
+        else:
+            journal.note(f"Resuming run {earlier.terms.run}. The sites aren't charged again.")
+            session = Session(board, earlier, memo, simulated=False)
+        try:
+            yield session
+        except PeerError as error:
+            raise PeerError(f"{error} Repeat this command to resume the run, which costs nothing more.") from None
+        except HushfitError as error:
+            if session.is_started:
+                raise type(error)(f"{error} To start another run instead of this one, add --abandon.") from None
+            raise
+
+
+def _agreed(
+    board: Switchboard, hello: Hello, arrangement: Arrangement, settings: bytes, memo: Memo, simulated: bool
+) -> Session:
+    everyone = len(board.roster.sites)
+    offers = gather_offers(board, hello, arrangement.protection(board.roster, everyone).threshold)
+    first = next(iter(offers.values()))
+    for what, stated in (
+        ("--unit", {site: fold_name(offer.unit) for site, offer in offers.items()}),
+        ("δ of their budgets", {site: f"{offer.delta:g}" for site, offer in offers.items()}),
+    ):
+        if len(set(stated.values())) > 1:
+            each = ", ".join(f"{board.name(site)} has {value}" for site, value in stated.items())
+            raise PolicyError(f"The sites differ in the {what}: {each}. They must agree. None was charged.")
+    terms = Terms(
+        run=board.run,
+        roster=board.roster.digest,
+        nonces={site: offer.nonce for site, offer in offers.items()},
+        epsilon=hello.epsilon,
+        delta=first.delta,
+        mu_squared=min(offer.mu_squared for offer in offers.values()),
+        slack=min(offer.slack for offer in offers.values()),
+        unit=first.unit,
+        protection=arrangement.protection(board.roster, len(offers)),
+    )
+    session = Session(board, _Agreement(settings=settings, started=now(), terms=terms, offers=offers), memo, simulated)
+    session.coordinator.propose()
+    return session

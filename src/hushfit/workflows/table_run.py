@@ -1,0 +1,99 @@
+"""From a fitted table model to its run: the label, the warnings and the first audit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import safetensors.numpy
+
+from hushfit.audit.table_rows import Rows
+from hushfit.evidence.label import FederationRecord, Label, Metric, Stage
+from hushfit.ledger import Charge, Request
+from hushfit.tables.metrics import Estimate
+from hushfit.tables.preparation import LARGEST_SHARE
+from hushfit.tables.schema import Schema, Source
+from hushfit.workflows.findings import Audit, record_audit_of
+from hushfit.workflows.internal import SavedRun
+from hushfit.workflows.journal import Journal
+from hushfit.workflows.release import Draft, Paid, make_label
+from hushfit.workflows.run import Run
+from hushfit.workflows.table_audit import QUICK, audit_table
+from hushfit.workflows.table_fit import Brief, TableFit
+
+
+def table_run(
+    result: TableFit,
+    brief: Brief,
+    request: Request,
+    paid: Paid,
+    journal: Journal,
+    started: str,
+    data_digest: str | None,
+    federation: FederationRecord | None = None,
+) -> Run:
+    model = replace(result.fit.model, schema=_with_sources(result, brief, request, paid))
+    label = _label(result, brief, request, paid, started, federation)
+    warnings = _warnings(model.schema, result.fit.metrics)
+    for warning in warnings:
+        journal.note(warning)
+    weights, charge = safetensors.numpy.save(model.tensors()), paid if isinstance(paid, Charge) else None
+    draft = Draft(label, model.schema, weights, charge, result.fit.plan, journal, warnings, data_digest)
+    return Run(label, model, draft=draft)
+
+
+def audit_new_run(run: Run, rows: Rows, sensitive: Sequence[str], journal: Journal) -> None:
+    """If the audit contradicts the label, the run is marked as failed and `VerificationError` is raised."""
+    assert run.draft is not None
+    record_audit_of(run.label)
+    findings = audit_table(run.model, run.label, rows, sensitive, QUICK, journal)
+    run.draft.audit = SavedRun(run.path).add(findings) if run.path else Audit.of(findings, mu=run.label.mu)
+    run.draft.audit.raise_if_failed()
+
+
+def _with_sources(result: TableFit, brief: Brief, request: Request, paid: Paid) -> Schema:
+    """The learned schema, naming every run that paid for part of it, so that a later label can count them."""
+    sources = brief.declared.learned_by
+    if result.profile_share:
+        most = paid.allowance.share(LARGEST_SHARE)
+        sources += (Source(run=request.run_id, unit=request.unit, mu_squared=most.mu_squared, slack=most.slack),)
+    return result.fit.model.schema.model_copy(update={"learned_by": sources})
+
+
+def _label(
+    result: TableFit, brief: Brief, request: Request, paid: Paid, started: str, federation: FederationRecord | None
+) -> Label:
+    fit, rest = result.fit, 1 - result.profile_share
+    stages = [Stage(name="profile", units="all", share=result.profile_share)]
+    stages += [Stage(name=name, units="training", share=rest * part) for name, part in fit.training_shares.items()]
+    stages += [Stage(name=name, units="held out", share=rest * part) for name, part in fit.held_out_shares.items()]
+    public = ["The table's column names, separator and encoding.", "The options of the run."]
+    if brief.has_schema:
+        public.append("Whatever the given schema declares, other than what it says earlier runs learned.")
+    central = "discrete Gaussian histograms, with a threshold for categories; DP-SGD; Gaussian sums."
+    return make_label(
+        request,
+        paid,
+        brief.reused,
+        fit.plan,
+        fit.clip,
+        federation,
+        started=started,
+        model="table",
+        stages=tuple(stages),
+        metrics={name: Metric.model_validate(estimate) for name, estimate in fit.metrics.items()},
+        assumed_public=tuple(public),
+        pre_processing_eda_hyperparameter_tuning=(
+            "Kinds, formats, bins, categories, classes and the count were declared, or learned with noise inside ε. "
+            "Training settings follow from ε and from noisy values alone."
+        ),
+        mechanisms="Gaussian histograms and sums, and DP-SGD, with noise added at the sites."
+        if federation
+        else central,
+    )
+
+
+def _warnings(schema: Schema, metrics: dict[str, Estimate]) -> list[str]:
+    if not schema.features:
+        return ["No column could be used at this ε, so the model predicts the same for everyone."]
+    if any(name in metrics and metrics[name].low <= chance for name, chance in (("auc", 0.5), ("r2", 0))):
+        return ["The held-out figures are too noisy, or too poor, to show that this model beats guessing. Test it."]
+    return []
