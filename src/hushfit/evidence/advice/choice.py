@@ -47,7 +47,13 @@ TECHNIQUES = {
     "local_dp": _technique(
         "recipient coordinator administrator", "high", "devices", 'python -c "import hushfit; help(hushfit.local)"'
     ),
-    "secure_aggregation": _technique("coordinator", "medium", "sites"),
+    "secure_aggregation": _technique(
+        "coordinator",
+        "medium",
+        "sites",
+        "hushfit federate simulate SITE1 SITE2 SITE3 --target COL --epsilon {epsilon:g} --out RUN",
+        "hushfit federate init DIR --site NAME",
+    ),
     "vertical": _technique("partner coordinator", "medium", "columns"),
     "encrypted_prediction": _technique("host", "high"),
     "enclave": _technique("coordinator partner host administrator", "medium", "enclave"),
