@@ -33,11 +33,11 @@ def limits_of(record: FederationRecord) -> list[str]:
     ]
     if not is_local(record):
         limits.append(
-            f"Collusion of more than {record.colluders} site{'s' * (record.colluders != 1)}, with each other or with "
-            "the coordinator: they could take their shares of the noise away."
+            f"Collusion of more than {record.colluders} of the sites, with each other or with the coordinator: "
+            "they could take their shares of the noise away."
         )
         if record.aggregation == "sparse":
             limits.append("A coordinator that departs from the protocol, or that picks who drops out or colludes.")
         if record.aggregation == "homomorphic":
-            limits.append(f"Collusion of the coordinator with {record.key_holder}, which held the decryption key.")
+            limits.append("Collusion of the coordinator with the site that held the decryption key.")
     return [*limits, "How long a site took to answer, which can hint at how much data it holds."]
