@@ -33,6 +33,17 @@ def _schema_from(text: str) -> Schema:
 def _complete(schema: Schema) -> Schema:
     if not schema.is_complete:
         raise ValueError("the schema leaves something open")
+    assert schema.task is not None
+    classes, positive, target = schema.task.classes, schema.task.positive, schema.column(schema.task.target)
+    # Otherwise a model's shapes could clash only once it meets a row, and the failure would tell of the rows.
+    if classes is None:
+        fits = target.kind == "number" and positive is None
+    elif positive is None:
+        fits = len(classes) > 1 and classes == target.categories
+    else:
+        fits = len(classes) == 2 and target.kind == "category"
+    if not fits:
+        raise ValueError("the task doesn't fit its target's column")
     return schema
 
 
