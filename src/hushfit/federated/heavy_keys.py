@@ -42,6 +42,12 @@ def sketch(counts: Mapping[str, int]) -> Floats:
     return total
 
 
+def stands_out(key: str, height: float) -> bool:
+    """Whether `recover` will very likely find a value whose count is `height` times the noise's deviation."""
+    length = len(key.encode())
+    return length <= LONGEST and height >= 3.5 * math.sqrt(length + 1 + _TAIL) + 3
+
+
 def recover(total: Floats, deviation: float) -> dict[str, float]:
     """The values that stand out of a noisy sum of sketches, with their noisy counts, commonest first."""
     heights = total / deviation

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,6 +28,7 @@ from hushfit.tables.checks import check_delta_suits, find_units
 from hushfit.tables.schema import Schema
 from hushfit.workflows.federate.serving import serve_one_run
 from hushfit.workflows.federate.session import Arrangement, Session, hub_session, simulated_session, site_names
+from hushfit.workflows.federate.table_checks import check_classes_show
 from hushfit.workflows.federate.table_messages import Header, without_rows
 from hushfit.workflows.federate.table_site import TableTask
 from hushfit.workflows.federate.table_survey import FederatedSurvey
@@ -86,6 +88,8 @@ def simulate(
             quote = job.quote(request, ledger)
             pay = functools.cache(lambda: ledger.charge(request, quote.allowance))
             session = simulated_session(names, tasks, request, quote, pay, arrangement, trust_nobody, journal)
+            sharing = 1 if trust_nobody else session.terms.protection.honest
+            check_classes_show(job, quote.allowance, math.sqrt(len(tasks) / sharing))
             charge = pay()
         for notice in charge.notices:
             journal.note(notice)
