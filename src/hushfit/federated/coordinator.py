@@ -69,6 +69,7 @@ class Coordinator:
             self.board.note(f"Some sites won't take part after all. {reasons}")
 
     def dismiss(self, release: dict[str, bytes]) -> None:
+        self.board.expect_everyone()  # A site that is slow, or only just back, would otherwise wait for ever.
         try:
             self._put(Farewell(release=release), 1)
         except PeerError:

@@ -85,6 +85,10 @@ class Switchboard:
         finally:
             self.close(ticket)
 
+    def expect_everyone(self) -> None:
+        """The next exchange goes also to the sites that were left out, and waits a deadline for them."""
+        self._pinged_at.clear()
+
     def post(self, parts: Mapping[int, Sequence[Part]], ticket: bytes | None = None) -> bytes:
         """Sends without waiting. Replies gather under the ticket until it is closed."""
         ticket = ticket or secrets.token_bytes(16)
