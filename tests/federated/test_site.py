@@ -1,0 +1,175 @@
+"""Whatever a table's site is asked, one more person moves its answer by no more than it adds noise for."""
+
+import numpy as np
+import polars as pl
+import pytest
+from federations import RUN, TENTH
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from hushfit.errors import ProtocolError
+from hushfit.io.table import Table
+from hushfit.io.wire import encode
+from hushfit.privacy.units import Units
+from hushfit.tables import calibration, metrics, questions
+from hushfit.tables.encoding import terms_of
+from hushfit.tables.holding import Side
+from hushfit.tables.network import Network, prior_scores
+from hushfit.tables.schema import Column, Schema, Task
+from hushfit.workflows.federate.table_messages import Gradient, OwnFormat, TableQuestion
+from hushfit.workflows.federate.table_site import TableTask
+
+COLUMNS = ("id", "a", "b", "y")
+CELLS = [None, "0", "1", "2", "-3.5", "1,234", "1e18", "-1e308", "1e-320", "nan", "inf", "yes", "是", "x" * 300]
+CELLS += ["03/04/2020", "31/12/9999", "0001-01-01", "a@example.org", "\x00"]
+OTHERS = [(f"p{n}", CELLS[n % 19], CELLS[n * 7 % 19], CELLS[n % 4]) for n in range(30) for _ in range(1 + n % 2)]
+
+cells = st.sampled_from(CELLS)
+person = st.tuples(st.lists(st.tuples(cells, cells, cells), min_size=1, max_size=3), st.sampled_from([1, 40]))
+names = st.sampled_from(["a", "b", "y", "id", "absent"])
+reals = st.sampled_from([0.0, 5e-324, 0.5, 1.0, -2.0, 1e5, -1e19, 1e300])
+sizes = st.sampled_from([2e-9, 0.5, 3.0, 9e11])
+cuts = st.lists(reals, max_size=3).map(tuple)
+sides = st.builds(Side, name=st.sampled_from(["training", "held out"]), share=st.sampled_from([1e-9, 0.5, 1 - 1e-9]))
+
+
+@st.composite
+def columns(draw, name):
+    if (kind := draw(st.sampled_from(["number", "date", "category"]))) == "category":
+        fields = {"categories": draw(st.lists(st.sampled_from(["0", "1", "2", "yes", "是"]), unique=True))}
+    else:
+        bins = st.sampled_from([0.0, 5e-324, 1.0, 18000.0, *[-1e19, 1e19] * (kind == "number")])
+        fields = {"bins": sorted(draw(st.sets(bins, min_size=1))), "decimal": draw(st.sampled_from(".,"))}
+    column = Column(name=name, kind=kind, **fields)
+    shares = draw(st.sampled_from([np.full(column.levels, 1 / column.levels), *np.eye(column.levels)[[0, -1]]]))
+    return column.knowing(shares=shares.tolist())
+
+
+@st.composite
+def schemas(draw):
+    used = [draw(columns(name)) for name in draw(st.sampled_from(["aby", "ay", "y"]))]
+    fitting = [(used[-1].categories, None)] * 6
+    others = [
+        (("0", "1"), "1"),
+        (("0", "1"), "2"),
+        (("0", "1"), None),
+        (("0", "1", "2"), "1"),
+        ((), None),
+        (None, None),
+    ]
+    classes, positive = draw(st.sampled_from(fitting + others))
+    task = Task(
+        target="y",
+        classes=classes,
+        positive=positive,
+        centre=draw(reals),
+        spread=draw(st.sampled_from([1.0, 1e-300, 1e300])),
+    )
+    return Schema(columns=used, task=task, rows_per_unit=draw(st.sampled_from([None, 4, 10**12])))
+
+
+def weights(draw, shapes):
+    rng, scales = np.random.default_rng(draw(st.integers(0, 99))), st.sampled_from([1, 0, 1e-30, 1e-12, 1e4, 1e11])
+    scale = draw(scales | st.none())
+    return {
+        name: (rng.uniform(-1, 1, shape) * (draw(scales) if scale is None else scale)).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+@st.composite
+def about_scores(draw):
+    schema = draw(schemas())
+    levels, outputs = sum(len(term.shares) for term in terms_of(schema)), schema.task.outputs
+    shapes = {"bias": outputs, "effects": (levels, outputs), "factor_bias": 2, "factors": (levels, 2)}
+    adjusted = {"slope": reals, "shift": cuts}
+    kind, fields = draw(
+        st.sampled_from(
+            [
+                (calibration.ErrorSizes, {}),
+                (calibration.ShiftErrors, adjusted | {"largest_error": sizes, "curvature_weight": sizes}),
+                (calibration.SlopeErrors, adjusted | {"pivot": cuts, "reach": sizes, "largest_error": sizes}),
+                (metrics.Figures, {"largest": sizes}),
+                (metrics.ScoreRanges, {"cuts": cuts}),
+                (metrics.ScoresByClass, {"cuts": cuts}),
+            ]
+        )
+    )
+    tensors, fields = weights(draw, shapes | {"mix": (2, outputs)}), draw(st.fixed_dictionaries(fields))
+    return kind.model_construct(described=schema, weights=tensors, side=draw(sides), **fields)
+
+
+@st.composite
+def gradients(draw):
+    schema = draw(schemas())
+    try:
+        shapes = {name: each.shape for name, each in Network(schema, 1, prior_scores(schema)).arrays().items()}
+    except (ValueError, IndexError):
+        shapes = {}
+    return Gradient.model_construct(described=schema, weights=weights(draw, shapes), side=draw(sides))
+
+
+about_cells = st.one_of(
+    st.just(questions.UnitCount()),
+    st.just(questions.UnitSizes()),
+    st.builds(questions.Shapes, column=names),
+    st.builds(questions.DistinctValues, column=names),
+    st.builds(questions.Keys, column=names),
+    st.builds(OwnFormat, column=names),
+    st.builds(questions.Levels, column=names.flatmap(columns)),
+    st.builds(questions.Ranges, column=names.flatmap(columns), cuts=cuts),
+)
+
+
+def task_on(rows, withheld=()):
+    table = Table(pl.DataFrame(rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row"))
+    task = TableTask(table, "id", Units.of_keys(table.cells["id"]), withheld, lambda run: bytes(32))
+    task.begin(RUN, {})
+    return task
+
+
+def answer(rows, question):
+    """The job and its answer, or None if the question is refused."""
+    try:
+        job = task_on(rows).read(encode(TableQuestion.model_construct(columns=COLUMNS, question=question)))
+    except ProtocolError:
+        return None
+    values = job.compute(TENTH)
+    assert values.shape == (job.width,) and np.isfinite(values).all()
+    return job, values
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("asked", [about_cells, about_scores(), gradients()], ids=["cells", "scores", "gradients"])
+def test_one_more_person_moves_any_answer_by_at_most_its_sensitivity(asked):
+    reached = []
+
+    @settings(max_examples=50, phases=[Phase.generate])
+    @given(asked, person)
+    def check(question, person):
+        newcomer = [("new", *row) for row in person[0]] * person[1]
+        found = [answer(rows, question) for rows in ([], newcomer, OTHERS, [*OTHERS[:9], *newcomer, *OTHERS[9:]])]
+        assert len({each and (each[0].width, each[0].sensitivity) for each in found}) == 1
+        if found[0]:
+            for (job, without), (_, with_) in (found[:2], found[2:]):
+                reached.append(np.linalg.norm(with_ - without) / job.sensitivity)
+                assert reached[-1] <= 1 + 1e-4
+
+    check()
+    assert max(reached) > 0.99
+
+
+def test_a_task_that_clashes_with_its_target_is_refused_before_any_row_is_read():
+    target = Column(name="y", kind="number", bins=(0,), shares=(0.5, 0.5))
+    schema = Schema(columns=[target], task=Task(target="y", classes=("0", "1")))
+    arrays = Network(schema, 1, prior_scores(schema)).arrays()
+    question = Gradient.model_construct(described=schema, weights=arrays, side=Side(name="training", share=0.1))
+    assert answer(OTHERS, question) is None
+
+
+def test_a_withheld_column_is_neither_named_nor_read():
+    task = task_on(OTHERS, withheld=["y"])
+    assert b"\x61b" in task.description and b"\x61y" not in task.description
+    for named in (COLUMNS, COLUMNS[:3]):
+        with pytest.raises(ProtocolError):
+            task.read(encode(TableQuestion(columns=named, question=questions.Shapes(column="y"))))

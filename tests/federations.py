@@ -1,0 +1,131 @@
+"""Real sites and a real coordinator in one process, around a task that only adds up fixed vectors."""
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from hushfit.federated import messages
+from hushfit.federated.coordinator import Coordinator, Query, gather_offers
+from hushfit.federated.memo import Memo
+from hushfit.federated.roster import Member, Roster
+from hushfit.federated.simulation import LocalLink
+from hushfit.federated.site import Job, Room, Site
+from hushfit.federated.switchboard import Switchboard, Waits
+from hushfit.federated.tab import Price, Tab
+from hushfit.federated.terms import Protection, SitePolicy, Terms
+from hushfit.io.wire import Message, decode, encode
+from hushfit.privacy.gdp import Allowance
+
+RUN = "20300101-0123456789"
+WHOLE = Allowance(1.0, 1e-7)
+TENTH = Price.once(WHOLE.share(0.099))
+
+
+class Toy(Message):
+    """A question, which says what job to make of it."""
+
+    model: int = 0
+    width: int = 4
+    samples: bool = False
+    noisy_steps: int = 0
+    payers: str = "all"
+    share: float | None = None
+
+
+def value_of(sites):
+    """Far above the noise, and different for every set of sites."""
+    return sum(1000.0 * 2**site for site in sites)
+
+
+class ToyTask:
+    description, unit = b"toy", "row"
+
+    def __init__(self, number):
+        self._value = value_of([number])
+
+    def begin(self, run, memory):
+        self.memory = memory
+
+    def read(self, question):
+        toy = decode(question, Toy)
+        return Job(lambda _: np.full(toy.width, self._value), **toy.model_dump(exclude={"model"}))
+
+
+class Books:
+    """An account that outlives its site's restarts, and holds tabs as bytes."""
+
+    def __init__(self):
+        self.charges, self._tabs = [], {}
+
+    def quote(self, run, epsilon, delta):
+        return Room(1e-6, WHOLE, 0)
+
+    def charge(self, terms):
+        self.charges.append(terms.run)
+
+    def save(self, tab):
+        self._tabs[tab.terms.run] = encode(tab)
+
+    def recall(self, run):
+        return decode(self._tabs[run], Tab) if run in self._tabs else None
+
+
+def query(price=TENTH, **toy):
+    return Query(encode(question := Toy(**toy)), price, question.width, 1.0, 1e7)
+
+
+class Federation:
+    """`between(site, request, deliver)` stands on the wire. It returns the reply, or None to lose it."""
+
+    def __init__(self, size=5, policies=None, delays=None, folder=None, **protection):
+        self.keys = [Ed25519PrivateKey.generate() for _ in range(size)]
+        public = [key.public_key().public_bytes_raw().hex() for key in self.keys]
+        self.roster = Roster(sites=tuple(Member(name=f"site {n}", signing_key=key) for n, key in enumerate(public)))
+        self.policies = dict.fromkeys(range(size), SitePolicy()) | (policies or {})
+        self.books, self.sites, self.notes, self.folder = [Books() for _ in range(size)], {}, [], folder
+        self.refusals, self.between = [], lambda site, request, deliver: deliver(request)
+        for number in range(size):
+            self.restart(number)
+        self.delays = delays or {}
+        self._connect()
+        self.offers = gather_offers(self.board, messages.Hello(epsilon=1, delta=None), size)
+        defaults = {"threshold": None, "colluders": None, "aggregation": "masks", "key_holder": None}
+        self.terms = Terms(
+            run=RUN,
+            roster=self.roster.digest,
+            nonces={site: offer.nonce for site, offer in self.offers.items()},
+            epsilon=1,
+            delta=1e-6,
+            mu_squared=WHOLE.mu_squared,
+            slack=WHOLE.slack,
+            unit="row",
+            protection=Protection.chosen(size, **defaults | protection),
+        )
+
+    def restart(self, site):
+        task, books = ToyTask(site), self.books[site]
+        self.sites[site] = Site(self.roster, site, self.keys[site], self.policies[site], task, books, self.notes.append)
+
+    def start(self):
+        """A new coordinator, which knows only what is in `folder`."""
+        self._connect()
+        self.coordinator = Coordinator(self.board, self.terms, self.offers, Memo(self.folder))
+        self.coordinator.commit()
+        return self.coordinator
+
+    def tell(self, site, *parts, run=RUN):
+        """The site's replies to these parts, sent straight to it."""
+        return decode(self._deliver(site, messages.Request(ticket=b"", run=run, parts=parts)), messages.Reply).parts
+
+    def _connect(self):
+        def handler(site):
+            return lambda content: self.between(
+                site, decode(content, messages.Request), lambda request: self._deliver(site, request)
+            )
+
+        self.link = LocalLink([handler(site) for site in self.sites], self.delays)
+        self.board = Switchboard(self.link, self.roster, RUN, Waits(), self.notes.append, self.link.clock)
+
+    def _deliver(self, site, request):
+        reply = self.sites[site].handle(encode(request))
+        self.refusals += [part.reason for part in decode(reply, messages.Reply).parts if not isinstance(part, bytes)]
+        return reply

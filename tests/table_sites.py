@@ -1,0 +1,92 @@
+"""`federate.join` and `federate.train` in one process: each site has its own home, and only the hub is left out."""
+
+import contextlib
+import os
+
+import pytest
+from clinic import clinic
+
+from hushfit.federated.deployment import create_trial
+from hushfit.federated.simulation import LocalLink
+from hushfit.ledger import Ledger
+from hushfit.privacy.plan import Plan
+from hushfit.workflows import federate
+
+SCHEMA = {
+    "columns": {
+        "age": {"bins": [18, 35, 55, 75, 95], "decimal": "."},
+        "dose": "dropped",
+        "weight": "dropped",
+        "ward": {"categories": ["Bone", "Heart", "Lung"]},
+        "readmitted": {"categories": ["No", "Yes"]},
+    }
+}
+
+
+def short_plan(allowance, units):
+    return Plan(allowance, units, 1.0, 25)
+
+
+def clinics(rows=2000):
+    return [clinic(rows, seed)[0] for seed in range(3)]
+
+
+@contextlib.contextmanager
+def at_home(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HUSHFIT_HOME", os.fspath(folder))
+        yield
+
+
+def charges():
+    with Ledger.open() as ledger:
+        entries = [entry for budget in ledger.budgets() for entry in ledger.history(budget.name)]
+    return [entry.run_id for entry in entries if entry.kind == "charge"]
+
+
+class _Ready(Exception):
+    pass
+
+
+class Trial:
+    """`sent` has all that the sites said. `watch(site, request)` sees each request before its site does."""
+
+    def __init__(self, path, size=3):
+        self.path, self.sent, self.watch = path, [], lambda site, request: None
+        self.hub, self.folders = create_trial(path / "federation", [f"site-{n}" for n in range(size)], "127.0.0.1:1")
+        self._handlers = {}
+
+    def home(self, site):
+        return at_home(self.path / f"home-{site}")
+
+    def join(self, site, data, **options):
+        def serve(folder, handle, done, note):
+            self._handlers[site] = handle
+            raise _Ready
+
+        with self.home(site), pytest.MonkeyPatch.context() as patch, contextlib.suppress(_Ready):
+            patch.setattr("hushfit.federated.flower.serve", serve)
+            federate.join(self.folders[site].path, data, **options)
+
+    def join_all(self, tables, **options):
+        for site, table in enumerate(tables):
+            self.join(site, table, **options)
+
+    def train(self, target="readmitted", out="run", **options):
+        link = LocalLink([lambda request, site=site: self._deliver(site, request) for site in sorted(self._handlers)])
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("hushfit.federated.flower.FlowerLink", lambda _: contextlib.nullcontext(link))
+            return federate.train(self.hub.path, target, out=self.path / out, progress=False, **options)
+
+    def charges(self):
+        found = []
+        for site in range(len(self.folders)):
+            with self.home(site):
+                found.append(charges())
+        return found
+
+    def _deliver(self, site, request):
+        self.watch(site, request)
+        with self.home(site):
+            self.sent.append(self._handlers[site](request))
+        return self.sent[-1]
