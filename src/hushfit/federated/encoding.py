@@ -3,7 +3,7 @@
 import math
 import secrets
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,9 +66,12 @@ class Encoding(Message):
 
     @classmethod
     def noiseless(cls, sites: int, reach: float, width: int, wish: Compression) -> Self:
-        """For vectors of norm up to `reach` that already hold their noise."""
+        """For vectors of norm up to `reach` that already hold their noise. Nothing wraps.
+
+        The sum is unbiased, but for values that `top` drops and those that few `bits` cut off.
+        """
         bits = wish.bits or 32
-        limit = reach * (min(1, _TYPICAL_REACH / math.sqrt(width)) if wish.bits and wish.top == 1 else 1)
+        limit = reach * (min(1, _TYPICAL_REACH / math.sqrt(wish.top * width)) if wish.bits else 1)
         if not (levels := (2 ** (bits - 1) - 1) // sites):
             raise InputError(f"A sum of {sites} sites needs at least bits={sites.bit_length() + 1}.")
         return cls._of(wish, deviation=0, grid=limit / levels, limit=limit, bits=bits)
@@ -95,13 +98,17 @@ class Encoding(Message):
             values = fft.dct(values * signs, norm="ortho")[chosen]
         values = np.nan_to_num(values).clip(-self.limit, self.limit)
         if own_deviation:
-            integers = noisy_integers(values, own_deviation, self.grid)
-        else:
-            # Rounding at random keeps the sum unbiased. It protects nothing, so any generator will do.
-            integers = np.floor(values / self.grid + np.random.default_rng().random(len(values))).astype(np.int64)
-        if dropped := len(integers) - math.ceil(self.top * len(integers)):
-            integers[np.argpartition(np.abs(integers), dropped - 1)[:dropped]] = 0
-        return integers
+            return self._largest(noisy_integers(values, own_deviation, self.grid))
+        # Rounding at random keeps the sum unbiased. It protects nothing, so any generator will do.
+        steps = self._largest(values) / self.grid + np.random.default_rng().random(len(values))
+        # Float error can take a value at the limit one step further, and the sum would then wrap.
+        most = round(self.limit / self.grid)
+        return np.floor(steps).clip(-most, most).astype(np.int64)
+
+    def _largest(self, values: NDArray[Any]) -> NDArray[Any]:
+        if dropped := len(values) - math.ceil(self.top * len(values)):
+            values[np.argpartition(np.abs(values), dropped - 1)[:dropped]] = 0
+        return values
 
     def to_floats(self, total: Integers, width: int) -> Floats:
         """With a subset, the values that didn't travel are zero and the others stand in for them."""
