@@ -1,7 +1,7 @@
 """The coordinator's side of a federated run. The sites trust none of it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -84,46 +84,13 @@ class Coordinator:
             self.memo.keep_outcome(number, outcome)
         return self._read(outcome)
 
-    def buffered(self, next_query: Callable[[], Query], turns: int) -> Iterator[tuple[Sum, list[int]]]:
-        """Sums of whichever sites are ready first, each with the number of sums made since its sites were asked.
+    def among(self, asked: Mapping[int, Question], query: Query) -> Sum | None:
+        """The sum of the answers that these sites hold ready, to questions of the same price and width as `query`."""
+        return self._read(self._rounds.among(list(asked), self._heading(query, list(asked.values()))))
 
-        Every site answers up to `turns` questions, each the one that `next_query` gives when the site falls idle. It
-        ends when too few sites have turns left.
-        """
-        size, board, made = self.terms.protection.size, self.board, 0
-        left = dict.fromkeys(self.terms.nonces, turns)
-        busy: dict[int, tuple[bytes, Question, int]] = {}
-        progressed = board.clock()
-        self.asked = self.memo.epoch << 32  # A site may hold a question from before a crash.
-        while len(left) >= size:
-            if idle := left.keys() - busy.keys():
-                query, self.asked = next_query(), self.asked + 1
-                question = Question(number=self.asked, content=query.content, price=query.price)
-                busy |= {site: (board.post({site: (question,)}), question, made) for site in sorted(idle)}
-            board.listen(0)
-            ready = {site: board.replies(busy[site][0])[site] for site in busy if site in board.replies(busy[site][0])}
-            members = [site for site in ready if ready[site] != (b"",)]
-            if members:
-                left = {site: count for site, count in left.items() if site not in members}
-            elif len(ready) >= size:
-                members = sorted(list(ready)[:size])
-                heading = self._heading(query, [busy[site][1] for site in members])
-                if found := self._read(self._rounds.among(members, heading)):
-                    yield found, [made - busy[site][2] for site in found.sites]
-                    made += 1
-                left = {site: count - (site in members) for site, count in left.items() if count > (site in members)}
-                progressed = board.clock()
-            elif board.clock() - progressed > board.waits.patience:
-                board.note("Too few sites are still answering to fill a buffer, so the run ends here.")
-                return
-            else:
-                waited = board.clock()
-                board.listen(board.waits.deadline)
-                if board.clock() - waited >= board.waits.deadline:
-                    for site in busy.keys() - ready.keys():
-                        board.post({site: (busy[site][1],)}, busy[site][0])
-            for site in members:
-                board.close(busy.pop(site)[0])
+    def check(self, query: Query) -> None:
+        """Raises if the query's compression doesn't suit the terms. Nothing is sent."""
+        self._heading(query, ())
 
     def _put(self, part: Part, needed: int) -> str:
         replies = self.board.exchange(dict.fromkeys(self.terms.nonces, (part,)), needed)

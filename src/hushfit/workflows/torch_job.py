@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -20,9 +20,10 @@ from hushfit.privacy.purse import Purse
 from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_delta_suits
 from hushfit.training.advice import PlanWarning, advice_on
+from hushfit.training.clip_norms import ClipNorms
 from hushfit.training.engine import Engine
 from hushfit.training.team import Team
-from hushfit.workflows.release import label_epsilon, make_label, new_run_id
+from hushfit.workflows.release import Paid, label_epsilon, make_label, new_run_id
 
 COUNT_SHARE = 0.002
 
@@ -44,9 +45,12 @@ class Length:
             raise InputError("`epochs` must lie above 0 and at most at 10,000.")
 
     def plan(self, allowance: Allowance, count: float) -> Plan:
+        return Plan(allowance, count, *self.rate_and_steps(count))
+
+    def rate_and_steps(self, count: float) -> tuple[float, int]:
         # Three digits are plenty, and make the plan easy to quote and to check.
         rate = float(f"{min(1.0, self.batch_size / count):.3g}")
-        return Plan(allowance, count, rate, min(self._steps_at(rate), MOST_STEPS))
+        return rate, min(self._steps_at(rate), MOST_STEPS)
 
     def _steps_at(self, rate: float) -> int:
         return int(self.steps or max(1, round((self.epochs or 0) / rate)))
@@ -122,8 +126,13 @@ def count_of(units: Units, declared: float | None, purse: Purse, team: Team) -> 
     return max(noisy, 1 / allowance.mu, 1.0)
 
 
+class Clipping(Protocol):
+    @property
+    def norms(self) -> ClipNorms: ...
+
+
 def torch_label(
-    request: Request, charge: Charge, reused: Sequence[Cost], plan: Plan, engine: Engine, declared: bool, **facts: Any
+    request: Request, charge: Paid, reused: Sequence[Cost], plan: Plan, engine: Clipping, declared: bool, **facts: Any
 ) -> Label:
     public = [
         "The model's design and starting weights, the loss, and the settings of the run.",

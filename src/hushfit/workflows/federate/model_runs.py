@@ -1,0 +1,210 @@
+"""Federated training of any PyTorch model: at the coordinator, or with all parties in this process."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import ConcatDataset, Subset
+
+from hushfit.errors import InputError, ProtocolError
+from hushfit.evidence.label import Cost, Stage
+from hushfit.federated.messages import Hello
+from hushfit.federated.switchboard import Waits
+from hushfit.io.run_folder import RELEASE, WEIGHTS, Destination
+from hushfit.io.wire import decode, encode
+from hushfit.ledger import Charge, Request
+from hushfit.ledger.records import check_terms
+from hushfit.privacy.units import Units
+from hushfit.training.batches import Collate, Source
+from hushfit.training.clipping import Loss
+from hushfit.training.engine import Step, unwrapped
+from hushfit.training.states import tensors_to_bytes
+from hushfit.training.team import Team
+from hushfit.workflows import torch_job
+from hushfit.workflows.federate.model_fit import Fit
+from hushfit.workflows.federate.model_messages import TRAINED, Design, Point
+from hushfit.workflows.federate.model_options import ModelOptions
+from hushfit.workflows.federate.model_site import ModelTask
+from hushfit.workflows.federate.model_vector import Vector
+from hushfit.workflows.federate.session import Session, hub_session, simulated_session, site_names
+from hushfit.workflows.journal import Journal
+from hushfit.workflows.release import Draft, Paid, cost_of, label_epsilon
+from hushfit.workflows.run import Run, TorchRun, load
+from hushfit.workflows.weights import Weights, costs_of, costs_of_runs, remember_costs
+
+Place = str | os.PathLike[str]
+
+
+def simulate_model(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loss: Loss,
+    datasets: Sequence[Any],
+    *,
+    epsilon: float,
+    budget: str,
+    out: Place,
+    delta: float | None = None,
+    unit: str | Sequence[Sequence[Any]] | None = None,
+    collate_fn: Collate | None = None,
+    chunk_size: int | None = None,
+    trust_nobody: bool = False,
+    builds_on: Iterable[Place] | None = None,
+    scheduler: Any = None,
+    on_step: Callable[[Step], object] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Run | TorchRun:
+    """Train `model` as a federation would, on one data set for each site, all in this process.
+
+    `options` are those of `ModelOptions`. The run is charged once, to the budget of all the data sets together. Its
+    release has the guarantee of `hushfit.Training`, under the same assumptions, if no unit is in two of them.
+    """
+    if not isinstance(datasets, list | tuple):
+        raise InputError("Give a list with one data set for each site.")
+    settings, names, team = ModelOptions(**options), site_names(datasets), Team(alone=True)
+    torch_job.check_whole("chunk_size", chunk_size)
+    request = torch_job.request_for("federate", epsilon, delta, budget, unit, team)
+    fit = Fit(Vector(unwrapped(model)), optimizer, settings, scheduler, on_step, Journal(progress))
+    sources, everyone = _sources(datasets, collate_fn, unit)
+    if settings.batch_size > 1.5 * len(everyone):
+        raise InputError("`batch_size` is larger than the number of units at all sites. Make it at most that.")
+    reused = costs_of(fit.vector.model, costs_of_runs(builds_on or ()), None if builds_on is None else budget)
+    quote, design = (
+        torch_job.quote_for(request, everyone, settings.count, reused, team),
+        fit.vector.design(settings.protect),
+    )
+    tasks = [ModelTask(fit.vector, design, loss, source, request.unit, chunk_size) for source in sources]
+    pay = functools.cache(lambda: torch_job.charge_for(request, quote, team))
+    with Destination(out) as destination:
+        session = simulated_session(names, tasks, request, quote, pay, settings, trust_nobody, fit.journal)
+        fit.check(session.coordinator)
+        for notice in pay().notices:
+            fit.journal.note(notice)
+        _trained(fit, session, request, pay(), reused).publish(destination)
+    return load(destination.path)
+
+
+def train_model(
+    hub: Place,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    *,
+    epsilon: float,
+    out: Place,
+    delta: float | None = None,
+    builds_on: Iterable[Place] | None = None,
+    scheduler: Any = None,
+    on_step: Callable[[Step], object] | None = None,
+    deadline: float = Waits.deadline,
+    patience: float = Waits.patience,
+    abandon: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> Run | TorchRun:
+    """Coordinate a run of the sites that have joined this hub. The same call resumes one that was cut short.
+
+    The release, and all that this process sees, is (ε, δ)-differentially private for each site's units, under the
+    assumptions that the label lists. With `builds_on`, the label counts those runs and not what the model remembers.
+    """
+    check_terms(epsilon, delta, None)
+    settings, hello, waits = ModelOptions(**options), Hello(epsilon=epsilon, delta=delta), Waits(deadline, patience)
+    fit = Fit(Vector(unwrapped(model)), optimizer, settings, scheduler, on_step, Journal(progress))
+    design = fit.vector.design(settings.protect)
+    earlier = costs_of(fit.vector.model) if builds_on is None else costs_of(nn.Module(), costs_of_runs(builds_on))
+    with (
+        Destination(out) as destination,
+        hub_session(hub, hello, settings, (design, fit.settings), waits, abandon, fit.journal) as session,
+    ):
+        _check_designs(session, design)
+        reused = [cost for cost in earlier if cost.run != session.terms.run]
+        label_epsilon(session.request, session.paid, reused)
+        fit.check(session.coordinator)
+        _trained(fit, session, session.request, session.paid, reused).publish(destination)
+        files = {
+            file.name: file.read_bytes() for file in (destination.path / RELEASE).iterdir() if file.name != WEIGHTS
+        }
+        session.finish(files | {TRAINED: encode(Point(weights=fit.vector.read()))})
+    return load(destination.path)
+
+
+def _trained(fit: Fit, session: Session, request: Request, paid: Paid, reused: Sequence[Cost]) -> Draft:
+    options, algorithm, weights = fit.options, fit.algorithm, Weights(fit.vector.model)
+    charge = paid if isinstance(paid, Charge) else None
+    session.start()
+    fit.begin(session.coordinator, reused, resumable=charge is None)
+    reused = costs_of(nn.Module(), [*fit.position.reused, *reused])
+    remember_costs(fit.vector.model, [*reused, cost_of(request, paid)])
+    fit.run()
+    buffers = f", in buffers of {options.buffer} sites" if session.terms.buffered else ""
+    record = session.record(algorithm.name + buffers)
+    # A count's noise is shared among the sites even where the steps' isn't.
+    if options.algorithm == "fedavg" and options.protect == "unit" and options.count is not None:
+        record = record.model_copy(update={"noise_shared_among": 1})
+    facts = {"neighbours": "Two data sets that differ in any way at one site"} if options.protect == "site" else {}
+    label = torch_job.torch_label(
+        request,
+        paid,
+        reused,
+        fit.plan,
+        algorithm,
+        options.count is not None,
+        started=session.started,
+        stages=tuple(Stage(name=name, units="all", share=share) for name, share in fit.position.shares.items()),
+        mechanisms=algorithm.mechanisms,
+        federation=record,
+        **facts,
+    )
+    return Draft(label, None, tensors_to_bytes(weights.state()), charge, fit.plan, fit.journal, fit.warnings)
+
+
+def _check_designs(session: Session, own: Design) -> None:
+    for site, offer in session.offers.items():
+        try:
+            design: Design = decode(offer.task, Design)
+        except ProtocolError:
+            fault = "hasn't joined with a PyTorch model"
+        else:
+            if design == own:
+                continue
+            if design.protect != own.protect:
+                fault = f"joined with protect={design.protect!r}, and this run has {own.protect!r}"
+            elif design.trained != own.trained:
+                theirs, ours = next(
+                    pair for pair in itertools.zip_longest(design.trained, own.trained) if pair[0] != pair[1]
+                )
+                fault = f"trains {theirs!r} where this model trains {ours!r}"
+            else:
+                fault = "has other frozen weights or buffers. Load the same ones, or build them from the same seed"
+        raise InputError(f"{session.roster.sites[site].name} {fault}. No site was charged.")
+
+
+def _sources(datasets: Sequence[Any], collate: Collate | None, unit: Any) -> tuple[list[Source], Units]:
+    """Each site's, and all their units. Real sites can't check that nobody is at two of them. A simulation can try."""
+    named = unit is None or isinstance(unit, str)
+    if not named and len(unit) != len(datasets):
+        raise InputError("`unit` is the name of a field, or has one list of people for each site.")
+    sources = [Source(each, collate, unit if named else unit[site]) for site, each in enumerate(datasets)]
+    owners = (
+        unit if named else [owner for each in unit for owner in (each.tolist() if hasattr(each, "tolist") else each)]
+    )
+    records = [record for each in datasets for record in set(_origins(each))]
+    if len(set(records)) == len(records):
+        everyone = Source(ConcatDataset(datasets), collate, owners).units
+        if len(everyone) == sum(len(source.units) for source in sources):
+            return sources, everyone
+    raise InputError(
+        "The same record or person is at more than one site, and the guarantee needs each at one. Move them or, if "
+        "the sites number their own people, add the site's name to each ID. Nothing was charged."
+    )
+
+
+def _origins(dataset: Any) -> list[tuple[int, int]]:
+    if not isinstance(dataset, Subset):
+        return [(id(dataset), row) for row in range(len(dataset))]
+    whole = _origins(dataset.dataset)
+    return [whole[row] for row in dataset.indices]

@@ -1,0 +1,102 @@
+"""PyTorch models over a real hub, with each site in a thread."""
+
+import threading
+from concurrent.futures import Future
+
+import pytest
+import torch
+import toy
+from hubs import running_hub
+from torch import nn
+
+import hushfit
+from hushfit.federated.memo import Memo
+from hushfit.federated.site import Site
+from hushfit.ledger import Ledger
+
+
+class Crash(BaseException):
+    pass
+
+
+def network(seed=0, classes=2):
+    """A frozen encoder, which the seed decides, under a head that differs from party to party."""
+    encoder = nn.Linear(5, 5, bias=False).requires_grad_(False)
+    encoder.weight.copy_(torch.linalg.qr(torch.randn(5, 5, generator=torch.Generator().manual_seed(seed))).Q)
+    return nn.Sequential(encoder, nn.Linear(5, classes))
+
+
+def join(hub, number, model, **options):
+    """A site that crashes is started again with the same call."""
+
+    def serve():
+        while not ended.done():
+            try:
+                data, path = toy.points(700, number + 2), hub.sites[number].path
+                ended.set_result(
+                    hushfit.federate.join_model(path, model, toy.loss, data, budget=f"b{number}", epsilon=2, **options)
+                )
+            except Crash:
+                continue
+            except Exception as error:
+                ended.set_exception(error)
+
+    ended = Future()
+    threading.Thread(target=serve, daemon=True).start()
+    return ended
+
+
+def train(hub, model, out, **options):
+    optimizer = torch.optim.SGD(model[1].parameters(), 0.5, momentum=0.5)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+    options = {"epsilon": 2, "steps": 10, "batch_size": 10_000, "deadline": 1, "patience": 30} | options
+    run = hushfit.federate.train_model(hub.folder.path, model, optimizer, scheduler=scheduler, out=out, **options)
+    return run, scheduler.last_epoch
+
+
+@pytest.mark.parametrize("buffer", [None, 2])
+def test_a_run_refuses_other_models_and_survives_crashes(tmp_path, monkeypatch, buffer):
+    requests, steps, handle, write = [], [], Site.handle, Memo.write
+
+    def fragile_site(site, request):
+        requests.append(request)
+        reply = handle(site, request)
+        if steps[-1:] == [6] and site._number == 2 and "site" not in crashed:
+            crashed.add("site")
+            raise Crash
+        return reply
+
+    def fragile_memo(memo, name, record):
+        """Crashes when the sites have paid for a sum that no checkpoint holds."""
+        if name == "checkpoint" and len(steps) == 3 and "coordinator" not in crashed:
+            crashed.add("coordinator")
+            raise Crash
+        write(memo, name, record)
+        assert len(list(memo._folder.glob("sum-*"))) <= 2
+
+    crashed = set()
+    monkeypatch.setattr(Site, "handle", fragile_site)
+    monkeypatch.setattr(Memo, "write", fragile_memo)
+    models, out = [network() for _ in range(3)], tmp_path / "run"
+    with running_hub(tmp_path) as hub:
+        sites = [join(hub, number, model, out=tmp_path / f"copy-{number}") for number, model in enumerate(models)]
+        for other, message in ((network(seed=1), "other frozen weights"), (network(classes=3), "trains")):
+            with pytest.raises(hushfit.InputError, match=message):
+                train(hub, other, out)
+        with Ledger.open() as ledger:
+            assert not ledger.budgets()
+        with pytest.raises(Crash):
+            train(hub, network(), out, on_step=steps.append, buffer=buffer)
+        run, scheduled = train(hub, model := network(), out, on_step=steps.append, buffer=buffer)
+        copies = [site.result(30) for site in sites]
+
+    assert crashed == {"site", "coordinator"}
+    assert run.label.federation.lost_rounds <= 1
+    assert steps == list(range(1, scheduled + 1))
+    assert scheduled == 10 if buffer is None else 9 <= scheduled <= 15
+    assert toy.accuracy(model) > 0.85
+    assert all(torch.equal(each[1].weight, model[1].weight) for each in models)
+    assert {hushfit.verify_run(path).run for path in (out, *copies)} == {run.label.run}
+    assert not any(model[0].weight.numpy().tobytes() in request for request in requests)
+    with Ledger.open() as ledger:
+        assert [budget.spent_epsilon for budget in ledger.budgets()] == pytest.approx([2, 2, 2])
