@@ -151,6 +151,7 @@ def test_slow_sites_do_not_hold_up_buffered_rounds(simulate, monkeypatch, tmp_pa
     simulate(blank(), buffer=3, **options)
     simulate(blank(), budget="other", out=tmp_path / "together", **options)
     buffered, together = np.diff(times[:5]), np.diff(times[-5:])
+    assert 5 <= len(times) - 5 <= 4 * 5 // 3
     assert np.median(buffered) < 10
     assert together.min() >= 25
 

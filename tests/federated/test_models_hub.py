@@ -61,7 +61,7 @@ def test_a_run_refuses_other_models_and_survives_crashes(tmp_path, monkeypatch, 
     def fragile_site(site, request):
         requests.append(request)
         reply = handle(site, request)
-        if steps[-1:] == [6] and site._number == 2 and "site" not in crashed:
+        if len(steps) >= 5 and site._number == 2 and "site" not in crashed:
             crashed.add("site")
             raise Crash
         return reply
