@@ -37,7 +37,7 @@ def value_of(sites):
 
 
 class ToyTask:
-    description, unit = b"toy", "row"
+    description, alike, unit = b"toy", b"", "row"
 
     def __init__(self, number):
         self._value = value_of([number])
@@ -66,7 +66,10 @@ class Books:
         self._tabs[tab.terms.run] = encode(tab)
 
     def recall(self, run):
-        return decode(self._tabs[run], Tab) if run in self._tabs else None
+        return decode(self._tabs[run], Tab)
+
+    def unfinished(self):
+        return next((tab for tab in map(self.recall, self._tabs) if not tab.finished), None)
 
 
 def query(price=TENTH, **toy):
@@ -88,7 +91,7 @@ class Federation:
         self.delays = delays or {}
         self._connect()
         self.offers = gather_offers(self.board, messages.Hello(epsilon=1, delta=None), size)
-        defaults = {"threshold": None, "colluders": None, "aggregation": "masks", "key_holder": None}
+        defaults = {"threshold": None, "colluders": 1, "aggregation": "masks", "key_holder": None}
         self.terms = Terms(
             run=RUN,
             roster=self.roster.digest,

@@ -203,7 +203,7 @@ def test_an_old_runs_commit(federation):
     federation.tell(0, Farewell(release={}))
     assert refused(ask(federation, 0), "already answered")
     federation.restart(0)
-    assert refused(federation.tell(0, commit), "has ended")
+    assert refused(federation.tell(0, commit), "an earlier one")
     renamed = changed(commit, terms=changed(federation.terms, run=RUN[:-1] + "f"))
     assert refused(federation.tell(0, renamed, run=renamed.terms.run), "an earlier one")
     assert federation.books[0].charges == [RUN]
@@ -235,7 +235,8 @@ def protection(**fields):
         ({"min_sites": 5}, {}, "this site needs 5"),
         ({}, protection(aggregation="sparse"), "--allow sparse"),
         ({}, protection(aggregation="unmasked"), "--allow unmasked"),
-        ({}, protection(aggregation="homomorphic", key_holder=1), "--allow homomorphic"),
+        ({}, protection(aggregation="homomorphic", key_holder=1), "--key-holder"),
+        ({"key_holder": "site 2"}, protection(aggregation="homomorphic", key_holder=1), "--key-holder"),
     ],
 )
 def test_terms_weaker_than_the_sites_own_cost_it_nothing(policy, change, why):

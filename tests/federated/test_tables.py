@@ -21,7 +21,7 @@ from hushfit.federated.coordinator import Coordinator
 from hushfit.federated.memo import Memo
 from hushfit.ledger import Ledger
 from hushfit.workflows import federate
-from hushfit.workflows.federate.accounts import LedgerAccount
+from hushfit.workflows.federate.accounts import read_tab
 from hushfit.workflows.federate.session import _Agreement
 
 simulate = functools.partial(federate.simulate, epsilon=3, audit=False, progress=False)
@@ -221,9 +221,6 @@ def test_a_run_with_unlike_budgets_resumes_after_every_part_has_crashed(tmp_path
         trial.train(**options)
     with pytest.raises(InputError, match="--abandon"):
         trial.train(epsilon=2)
-    trial.join(0, tables[0][1:], epsilon=3, budget="patients")
-    with pytest.raises(InputError, match="other data"):
-        trial.train(**options)
     trial.join_all(tables, epsilon=3, budget="patients")
     while not (tmp_path / "run").exists():
         try:
@@ -246,7 +243,5 @@ def test_a_stored_tab_memo_and_run_still_open(command, home):
     assert memo.epoch == 1 and terms.run == run.label.run and memo.tape(1).question.number == 1
     assert first.heading.encoding.to_floats(first.total, 1)[0] == run.schema.count
 
-    shutil.copytree(STORED / "federation", home / "federation")
-    site = run.label.federation.sites[0].public_key
-    tab = LedgerAccount(None, 1, b"", site, print).recall(terms.run)
+    tab = read_tab(STORED / "federation" / f"{terms.run}-{run.label.federation.sites[0].public_key[:16]}.cbor").tab
     assert tab.terms == terms and tab.finished and set(tab.spent) == {"all", "training", "held out"}

@@ -36,6 +36,7 @@ MinSitesOption = Annotated[int | None, option("--min-sites", "N", "The fewest in
 ColludersOption = Annotated[int | None, option("--colluders", "N", "How many may collude. Default: a tenth, or 1.")]
 AggregationOption = Annotated[str, option("--aggregation", "KIND", "masks (default), sparse, homomorphic or unmasked.")]
 KeyHolderOption = Annotated[str | None, option("--key-holder", "SITE", "Who decrypts homomorphic sums.")]
+AbandonOption = Annotated[bool, option("--abandon", None, "Give up an unfinished run instead of resuming it.")]
 TrustNobodyOption = Annotated[bool, option("--trust-nobody", None, "Add the full noise, not a share of it.")]
 
 
@@ -94,7 +95,9 @@ def join(
     min_sites: Annotated[int, option("--min-sites", "N", "Refuse sums of fewer sites. Default: 2.")] = 2,
     colluders: Annotated[int, option("--colluders", "N", "Refuse noise for fewer colluders. Default: 1.")] = 1,
     trust_nobody: TrustNobodyOption = False,
-    allow: Annotated[list[str] | None, option("--allow", "KIND", "Accept sparse, homomorphic or unmasked.")] = None,
+    allow: Annotated[list[str] | None, option("--allow", "KIND", "Accept sparse or unmasked sums.")] = None,
+    key_holder: KeyHolderOption = None,
+    abandon: AbandonOption = False,
     encoding: EncodingOption = None,
     separator: SeparatorOption = None,
     header_line: HeaderLineOption = None,
@@ -127,7 +130,7 @@ def train(
     key_holder: KeyHolderOption = None,
     deadline: Annotated[float, option("--deadline", "SECONDS", "The wait for a straggler. Default: 30.")] = 30,
     patience: Annotated[float, option("--patience", "SECONDS", "The wait when too few answer. Default: 600.")] = 600,
-    abandon: Annotated[bool, option("--abandon", None, "Give up an unfinished run instead of resuming it.")] = False,
+    abandon: AbandonOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """On the hub's machine: coordinate a run of the sites that have joined, or resume the unfinished one."""

@@ -2,6 +2,11 @@
 
 from hushfit.evidence.label import FederationRecord
 
+RANDOMNESS = (
+    "AES-256 keyed by each site's operating system. "
+    "The noise is hardened against floating-point attacks, not proven against them."
+)
+
 
 def how_summed(record: FederationRecord) -> str:
     seen = {
@@ -40,4 +45,7 @@ def limits_of(record: FederationRecord) -> list[str]:
             limits.append("A coordinator that departs from the protocol, or that picks who drops out or colludes.")
         if record.aggregation == "homomorphic":
             limits.append("Collusion of the coordinator with the site that held the decryption key.")
-    return [*limits, "How long a site took to answer, which can hint at how much data it holds."]
+    return [
+        *limits,
+        "How long a site took to answer. That is coarsened, but a coordinator could try to learn of people from it.",
+    ]

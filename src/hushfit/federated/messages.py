@@ -18,6 +18,7 @@ class Hello(Message):
     kind: Literal["hello"] = "hello"
     epsilon: float
     delta: float | None
+    alike: bytes = b""
 
 
 class Offer(Message):

@@ -1,5 +1,6 @@
 """A site's side of a federated run: bytes in, bytes out, and nothing given that its own ledger hasn't paid for."""
 
+import contextlib
 import hashlib
 import math
 import secrets
@@ -30,7 +31,8 @@ class Job:
 
     Adding or removing a unit moves what `compute` gives by at most `sensitivity`. If the job `samples`, it reads each
     unit with the price's sampling rate. A job with `noisy_steps` takes that many of the price's steps by itself, with
-    the full noise, and gives only what follows from them. `share` is the chance of being held out.
+    the full noise, and gives only what follows from them. `share` is the chance of being held out. `kind` is one of
+    a few fixed names.
     """
 
     compute: Callable[[Price], Floats]
@@ -40,12 +42,18 @@ class Job:
     noisy_steps: int = 0
     payers: Payers = "all"
     share: float | None = None
+    kind: str = ""
 
 
 class Task(Protocol):
-    """Code that is installed at the site. Questions only choose among the things that it does."""
+    """Code that is installed at the site. Questions only choose among the things that it does.
+
+    `description` is sent, so it must be public. `alike` is never sent: the site serves only a coordinator whose first
+    word on it is the same.
+    """
 
     description: bytes
+    alike: bytes
     unit: str
     memory: dict[str, Any]
 
@@ -71,7 +79,8 @@ class Account(Protocol):
 
     def save(self, tab: Tab) -> None: ...
 
-    def recall(self, run: str) -> Tab | None: ...
+    def unfinished(self) -> Tab | None:
+        """The run that a crash cut short. The site then serves no other, so that a crash can't bring a new charge."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +114,7 @@ class Site:
         task: Task,
         account: Account,
         note: Callable[[str], None],
+        pace: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> None:
         self._roster, self._number, self._key, self._policy = roster, number, key, policy
         self._task, self._account, self._note = task, account, note
@@ -115,6 +125,11 @@ class Site:
         self._newest_round = -1
         self._asked = b""
         self._answer: _Answer | None = None
+        self._pace, self._is_alike = pace, True
+        if (earlier := account.unfinished()) is not None:
+            self._check(earlier.terms)
+            self._begin(earlier)
+            note(f"Resuming run {earlier.terms.run}, which has already been charged.")
 
     def handle(self, content: bytes) -> bytes:
         """A request that comes again gets the same reply, and costs nothing more."""
@@ -133,10 +148,8 @@ class Site:
         return encode(messages.Reply(ticket=request.ticket, parts=tuple(replies)))
 
     def _reply(self, run: str, part: messages.Part) -> bytes:
-        if self.tab is None and (earlier := self._account.recall(run)) is not None:
-            self._resume(earlier)
         if self.tab is not None and self.tab.terms.run != run:
-            raise PolicyError("This site is serving another run. Its operator must join again for a new one.")
+            raise PolicyError("This site is serving another run. For a new one, its operator joins with --abandon.")
         match part, self.tab:
             case Hello() as hello, _:
                 return encode(self._offer(run, hello))
@@ -155,19 +168,18 @@ class Site:
                 self.release = release
         return b""
 
-    def _resume(self, tab: Tab) -> None:
-        if tab.finished:
-            raise PolicyError("That run has ended at this site.")
-        self._check(tab.terms)
-        self._begin(tab)
-        self._note(f"Resuming run {tab.terms.run}, which has already been charged.")
-
     def _begin(self, tab: Tab) -> None:
         self._task.begin(tab.terms.run, tab.memory)
         self.tab, self._newest_round, self._scheme = tab, tab.round, tab.terms.protection.scheme()
 
     def _offer(self, run: str, hello: Hello) -> Offer:
         self._policy.check_epsilon(hello.epsilon)
+        self._is_alike &= hello.alike == self._task.alike
+        if not self._is_alike:
+            raise PolicyError(
+                "This site has joined with another kind of task, or with other frozen weights or buffers. Its operator "
+                "must join again, with the same ones."
+            )
         room = self._in_private(lambda: self._account.quote(run, hello.epsilon, hello.delta))
         return Offer(
             nonce=self._nonce,
@@ -196,6 +208,7 @@ class Site:
             self._in_private(lambda: self._account.charge(terms))
             self._account.save(tab := Tab(terms=terms))
             self._begin(tab)
+            self._note(_in_words(terms, self._roster))
 
     def _check(self, terms: Terms) -> None:
         if terms.roster != self._roster.digest or not set(terms.nonces) <= set(range(len(self._roster.sites))):
@@ -204,7 +217,9 @@ class Site:
             raise ProtocolError("The terms count on sites that don't take part.")
         if fold_name(terms.unit) != fold_name(self._task.unit):
             raise PolicyError(f"The run protects another unit than this site's, {self._task.unit!r}.")
-        self._policy.check(terms)
+        if terms.buffered and terms.protection.aggregation == "sparse":
+            raise ProtocolError("Whoever picks a buffer's sites would pick their sparse graph too.")
+        self._policy.check(terms, self._roster)
 
     def _in_private(self, use_ledger: Callable[[], Any]) -> Any:
         """The ledger's refusals can depend on the rows, and name other budgets, so only the operator reads them."""
@@ -220,12 +235,14 @@ class Site:
         job, price = self._task.read(question.content), question.price
         if price.sampling_rate < 1 and not job.samples:
             raise ProtocolError("The question's cost counts on sampling, and the question reads every unit.")
-        tab = tab.after(question.number, price, job.noisy_steps or 1, job.payers, job.share)
+        self._keep(tab := tab.after(question.number, price, job.noisy_steps or 1, job.payers, job.share))
         deviation = 0 if job.noisy_steps else price.noise_multiplier * job.sensitivity
-        values = job.compute(price)
+        with self._pace(job.kind):
+            values = job.compute(price)
         if values.shape != (job.width,):
             raise RuntimeError("The task's answer hasn't the width that it announced.")
-        self._keep(tab.model_copy(update={"memory": self._task.memory}))
+        if self._task.memory != tab.memory:
+            self._keep(tab.model_copy(update={"memory": dict(self._task.memory)}))
         self._asked, self._answer = digest, _Answer(digest, values, deviation)
 
     def _take_turn(self, step: Turn | Call, tab: Tab) -> bytes:
@@ -277,3 +294,12 @@ class Site:
     def _keep(self, tab: Tab) -> None:
         self._account.save(tab)
         self.tab = tab
+
+
+def _in_words(terms: Terms, roster: Roster) -> str:
+    protection = terms.protection
+    holder = "" if protection.key_holder is None else f", with the key at {roster.sites[protection.key_holder].name}"
+    return (
+        f"Agreed to a run of {len(terms.nonces)} sites. Sums hold at least {protection.threshold}, the noise allows "
+        f"for {protection.colluders} colluding, and the aggregation is {protection.aggregation}{holder}."
+    )

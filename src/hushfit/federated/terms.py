@@ -14,6 +14,7 @@ from hushfit.federated.masking import Masking, neighbours_for
 from hushfit.federated.roster import Roster
 from hushfit.federated.scheme import Cohort, Scheme
 from hushfit.federated.unmasked import Unmasked
+from hushfit.io.text import fold_name
 from hushfit.io.wire import Message, encode
 from hushfit.privacy.gdp import Allowance
 
@@ -43,12 +44,9 @@ class Protection(Message):
         return self
 
     @classmethod
-    def chosen(
-        cls, size: int, threshold: int | None, colluders: int | None, aggregation: str, key_holder: int | None
-    ) -> Self:
-        """By default a third of the sites may drop out, and a tenth, but at least one, may collude."""
+    def chosen(cls, size: int, threshold: int | None, colluders: int, aggregation: str, key_holder: int | None) -> Self:
+        """By default a third of the sites may drop out."""
         threshold = math.ceil(2 * size / 3) if threshold is None else threshold
-        colluders = max(1, size // 10) if colluders is None else colluders
         if aggregation not in AGGREGATIONS:
             raise InputError(f"--aggregation is one of {', '.join(AGGREGATIONS)}, not {aggregation!r}.")
         if size < 2:
@@ -113,17 +111,21 @@ class Terms(Message):
 
 @dataclass(frozen=True)
 class SitePolicy:
-    """The least that a site accepts, whatever the coordinator asks. `epsilon` is the most that the run may cost."""
+    """The least that a site accepts, whatever the coordinator asks. `epsilon` is the most that the run may cost.
+
+    `key_holder` is the one site that it trusts with the key of homomorphic sums.
+    """
 
     epsilon: float = 1.0
     min_sites: int = 2
     colluders: int = 1
     trust_nobody: bool = False
     allow: Collection[str] = ()
+    key_holder: str | None = None
 
     def __post_init__(self) -> None:
-        if unknown := [name for name in self.allow if name not in AGGREGATIONS]:
-            raise InputError(f"--allow takes one of {', '.join(AGGREGATIONS[1:])}, not {unknown[0]!r}.")
+        if unknown := [name for name in self.allow if name not in ("sparse", "unmasked")]:
+            raise InputError(f"--allow takes sparse or unmasked, not {unknown[0]!r}. See also --key-holder.")
         if self.min_sites < 1 or self.colluders < 0:
             raise InputError("--min-sites is at least 1, and --colluders at least 0.")
 
@@ -131,14 +133,17 @@ class SitePolicy:
         if not epsilon <= self.epsilon:
             raise PolicyError(f"The run asks for ε = {epsilon:g}, and this site allows at most ε = {self.epsilon:g}.")
 
-    def check(self, terms: Terms) -> None:
+    def check(self, terms: Terms, roster: Roster) -> None:
         protection = terms.protection
         self.check_epsilon(terms.epsilon)
         if protection.threshold < self.min_sites:
             raise PolicyError(
                 f"The run would open sums of {protection.threshold} sites, and this site needs {self.min_sites}."
             )
-        if protection.aggregation not in ("masks", *self.allow):
+        if protection.key_holder is not None:
+            if fold_name(holder := roster.sites[protection.key_holder].name) != fold_name(self.key_holder or ""):
+                raise PolicyError(f"This site takes part in such a run only with --key-holder {holder!r}.")
+        elif protection.aggregation not in ("masks", *self.allow):
             raise PolicyError(f"This site takes part in such a run only with --allow {protection.aggregation}.")
         if protection.colluders < self.colluders and protection.honest > 1 and not self.trust_nobody:
             raise PolicyError(

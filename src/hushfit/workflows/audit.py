@@ -47,6 +47,8 @@ def audit_run(
         raise InputError("--references is an even number from 2 to 256, and --canaries from 1,000 to 1,000,000.")
     saved = SavedRun(run)
     model, label = load_table_run(run, failed_too=True).model, saved.label
+    if label.federation is not None and not label.federation.simulated:
+        raise InputError("This run's rows and their hold-out split stayed at its sites, so no table here can audit it.")
     if not has_secret(split_key_name(label.run)):
         raise InputError(
             "The key of this run's hold-out split isn't here, so it's unknown who was trained on. "

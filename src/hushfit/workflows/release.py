@@ -81,6 +81,7 @@ def make_label(
         )
     if federation is not None:
         limits += federation_wording.limits_of(federation)
+        facts["randomness"] = federation_wording.RANDOMNESS
         facts |= {
             "federation": federation,
             "model_type": "Local" if federation_wording.is_local(federation) else "Distributed",

@@ -116,7 +116,8 @@ def randomness(records: Records, words: Words) -> Check:
     lines = [words.stored(label.randomness)]
     lines += [words("randomness.outside", limit=words.stored(limit)) for limit in label.not_covered]
     lines += [words("randomness.public", fact=words.stored(fact)) for fact in label.assumed_public]
-    if label.randomness != wording_of("en")["stored"]["randomness"] or not label.not_covered:
+    known = [wording_of("en")["stored"][name] for name in ("randomness", "sites_randomness")]
+    if label.randomness not in known or not label.not_covered:
         return Check(State.FAILED, [words("randomness.unknown"), *lines])
     return Check(State.MET, lines)
 

@@ -1,19 +1,20 @@
 """How a site pays for a federated run, and where it keeps its tab."""
 
-import contextlib
 import dataclasses
 import hmac
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from hushfit.errors import InputError, PolicyError, ProtocolError
+from hushfit.federated.deployment import sole_user
 from hushfit.federated.site import Room
 from hushfit.federated.tab import Tab
 from hushfit.federated.terms import Terms
 from hushfit.io.home import home
 from hushfit.io.keys import secret
 from hushfit.io.run_folder import replace_file
+from hushfit.io.terminal import say
 from hushfit.io.wire import Message, decode, encode
 from hushfit.ledger import Ledger, Quote, Request
 from hushfit.tables.checks import check_delta_suits
@@ -26,56 +27,74 @@ class _Stored(Message):
 
 
 class LedgerAccount:
-    """A real site's. `request` lacks only what the coordinator proposes, and `contents` identifies the data.
+    """A real site's, to be used in a `with` block. `contents` identifies the data, and `site` is the site's key.
 
-    Owed by the caller: only one process serves a site at a time.
+    All that depends on the rows is settled before the site connects. A coordinator that could try several δ, or
+    several old runs, would learn from the refusals how many units there are, or whether one has left.
     """
 
-    def __init__(self, request: Request, units: int, contents: bytes, site: str, note: Callable[[str], None]) -> None:
-        self._request, self._units, self._site, self._note = request, units, site, note
+    def __init__(self, request: Request, units: int, contents: bytes, site: str, abandon: bool = False) -> None:
+        with Ledger.open() as ledger:
+            self._delta = ledger.terms(request)[0]
+        check_delta_suits(units, self._delta)
+        self._request, self._site, self._abandon = request, site[:16], abandon
         self._data = hmac.digest(secret("federation"), contents, "sha256")
+        self._folder = home() / "federation"
+
+    def __enter__(self) -> Self:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        (lock := self._folder / f"{self._site}.lock").touch(0o600)
+        self._claim = sole_user(lock, "This site has already joined from another process. Stop that one first.")
+        self._claim.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._claim.__exit__(None, None, None)
 
     def quote(self, run: str, epsilon: float, delta: float | None) -> Room:
-        with self._ledger(run, epsilon, delta) as (ledger, request):
-            quote = ledger.quote(request)
-        check_delta_suits(self._units, quote.delta)
-        return room_of(quote)
+        with Ledger.open() as ledger:
+            return room_of(ledger.quote(self._asking(run, epsilon, delta)))
 
     def charge(self, terms: Terms) -> None:
-        with self._ledger(terms.run, terms.epsilon, terms.delta) as (ledger, request):
-            details = {**request.details, "sites": len(terms.nonces), "roster": terms.roster.hex()}
-            charge = ledger.charge(dataclasses.replace(request, details=details), terms.allowance)
+        details = {"sites": len(terms.nonces), "roster": terms.roster.hex()}
+        request = dataclasses.replace(self._asking(terms.run, terms.epsilon, terms.delta), details=details)
+        with Ledger.open() as ledger:
+            charge = ledger.charge(request, terms.allowance)
         for notice in charge.notices:
-            self._note(notice)
-        self._note(f"Charged ε = {terms.epsilon:g} to the budget {charge.budget!r}, for run {terms.run}.")
+            say(notice)
+        say(f"Charged ε = {terms.epsilon:g} to the budget {charge.budget!r}, for run {terms.run}.")
 
     def save(self, tab: Tab) -> None:
-        replace_file(self._path(tab.terms.run), encode(_Stored(data=self._data, tab=tab)))
+        replace_file(self._folder / f"{tab.terms.run}-{self._site}.cbor", encode(_Stored(data=self._data, tab=tab)))
 
-    def recall(self, run: str) -> Tab | None:
-        if not (path := self._path(run)).exists():
-            return None
-        try:
-            stored = decode(path.read_bytes(), _Stored)
-        except (OSError, ProtocolError):
-            raise InputError(
-                f"{path} is damaged, or from a newer Hushfit, so this site can't rejoin its run."
-            ) from None
-        if stored.data != self._data and not stored.tab.finished:
-            raise InputError(f"Run {run} was charged for other data or settings than these. Rejoin it with the same.")
-        return stored.tab
+    def unfinished(self) -> Tab | None:
+        for path in sorted(self._folder.glob(f"*-{self._site}.cbor")):
+            if (stored := read_tab(path)).tab.finished:
+                continue
+            run = stored.tab.terms.run
+            if self._abandon:
+                self.save(stored.tab.model_copy(update={"finished": True}))
+                say(f"Gave up run {run}. What it was charged stays spent.")
+            elif stored.data == self._data:
+                return stored.tab
+            else:
+                raise InputError(
+                    f"Run {run} is unfinished, and was charged for other data or settings than these. Join with the "
+                    "same to resume it, or add --abandon to give it up."
+                )
+        return None
 
-    def _path(self, run: str) -> Path:
-        (folder := home() / "federation").mkdir(mode=0o700, exist_ok=True)
-        return folder / f"{run}-{self._site[:16]}.cbor"
+    def _asking(self, run: str, epsilon: float, delta: float | None) -> Request:
+        if delta not in (None, self._delta):
+            raise PolicyError(f"The run asks for δ = {delta:g}, and this site's is {self._delta:g}.")
+        return dataclasses.replace(self._request, run_id=run, epsilon=epsilon, delta=self._delta)
 
-    @contextlib.contextmanager
-    def _ledger(self, run: str, epsilon: float, delta: float | None) -> Iterator[tuple[Ledger, Request]]:
-        own = self._request.delta
-        if None not in (own, delta) and own != delta:
-            raise PolicyError(f"The run asks for δ = {delta:g}, and this site's is {own:g}.")
-        with Ledger.open() as ledger:
-            yield ledger, dataclasses.replace(self._request, run_id=run, epsilon=epsilon, delta=delta or own)
+
+def read_tab(path: Path) -> _Stored:
+    try:
+        return decode(path.read_bytes(), _Stored)
+    except (OSError, ProtocolError):
+        raise InputError(f"{path} is damaged, or from a newer Hushfit. Remove it to give that run up.") from None
 
 
 class SimulatedAccount:
@@ -93,7 +112,7 @@ class SimulatedAccount:
     def save(self, tab: Tab) -> None:
         pass
 
-    def recall(self, run: str) -> Tab | None:
+    def unfinished(self) -> Tab | None:
         return None
 
 

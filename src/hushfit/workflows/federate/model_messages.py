@@ -18,7 +18,6 @@ class Design(Message):
 
     kind: Literal["model"] = "model"
     trained: tuple[tuple[str, tuple[int, ...], str], ...]
-    frozen_digest: bytes
     protect: Protect
 
 

@@ -112,9 +112,10 @@ def train_model(
     assumptions that the label lists. With `builds_on`, the label counts those runs and not what the model remembers.
     """
     check_terms(epsilon, delta, None)
-    settings, hello, waits = ModelOptions(**options), Hello(epsilon=epsilon, delta=delta), Waits(deadline, patience)
+    settings, waits = ModelOptions(**options), Waits(deadline, patience)
     fit = Fit(Vector(unwrapped(model)), optimizer, settings, scheduler, on_step, Journal(progress))
     design = fit.vector.design(settings.protect)
+    hello = Hello(epsilon=epsilon, delta=delta, alike=fit.vector.frozen_digest)
     earlier = costs_of(fit.vector.model) if builds_on is None else costs_of(nn.Module(), costs_of_runs(builds_on))
     with (
         Destination(out) as destination,
@@ -173,13 +174,11 @@ def _check_designs(session: Session, own: Design) -> None:
                 continue
             if design.protect != own.protect:
                 fault = f"joined with protect={design.protect!r}, and this run has {own.protect!r}"
-            elif design.trained != own.trained:
+            else:
                 theirs, ours = next(
                     pair for pair in itertools.zip_longest(design.trained, own.trained) if pair[0] != pair[1]
                 )
                 fault = f"trains {theirs!r} where this model trains {ours!r}"
-            else:
-                fault = "has other frozen weights or buffers. Load the same ones, or build them from the same seed"
         raise InputError(f"{session.roster.sites[site].name} {fault}. No site was charged.")
 
 

@@ -1,6 +1,7 @@
 """A site that holds a PyTorch model and its data: the questions it answers, and the most that each answer can move."""
 
 import contextlib
+import dataclasses
 import functools
 import secrets
 import warnings
@@ -47,7 +48,7 @@ class ModelTask:
         self, vector: Vector, design: Design, loss: Loss, source: Source, unit: str, chunk_size: int | None = None
     ) -> None:
         self._vector, self._loss, self._source, self._protect = vector, loss, source, design.protect
-        self.description, self.unit = encode(design), unit
+        self.description, self.alike, self.unit = encode(design), vector.frozen_digest, unit
         self.memory: dict[str, Any] = {}
         if design.protect == "site":
             self._plain_update(PlainSteps(weights=vector.read(), clip=1, steps=1, learning_rate=1e-3, batch_size=8))
@@ -60,7 +61,11 @@ class ModelTask:
         """Nothing is carried from one question to the next."""
 
     def read(self, question: bytes) -> Job:
-        asked, width = decode(question, ModelQuestion), self._vector.width
+        asked = decode(question, ModelQuestion)
+        return dataclasses.replace(self._job(asked), kind=asked.kind)
+
+    def _job(self, asked: ModelQuestion) -> Job:
+        width = self._vector.width
         if isinstance(asked, PlainSteps) != (self._protect == "site"):
             raise ProtocolError(f"This site joined with protect={self._protect!r}, and the question isn't for that.")
         if isinstance(asked, Count):

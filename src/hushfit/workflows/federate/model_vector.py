@@ -1,6 +1,7 @@
 """A model's trained parameters as one vector, and the design that all parties must share."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 
@@ -33,14 +34,19 @@ class Vector:
             )
 
     def design(self, protect: Protect) -> Design:
+        listed = tuple((name, tuple(each.shape), str(each.dtype)) for name, each in self.parameters.items())
+        return Design(trained=listed, protect=protect)
+
+    @functools.cached_property
+    def frozen_digest(self) -> bytes:
+        """A site never sends it, since a buffer that was filled from the data could be guessed from it."""
         shared = self.model.named_parameters(remove_duplicate=False)
         trained, digest = {name for name, each in shared if each.requires_grad}, hashlib.sha256()
         for name, value in sorted(self.model.state_dict().items()):
             if name not in trained and isinstance(value, Tensor):
                 digest.update(repr((name, tuple(value.shape), str(value.dtype))).encode())
                 digest.update(value.to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        listed = tuple((name, tuple(each.shape), str(each.dtype)) for name, each in self.parameters.items())
-        return Design(trained=listed, frozen_digest=digest.digest(), protect=protect)
+        return digest.digest()
 
     def read(self) -> np.ndarray:
         return joined(self.parameters.values(), self._type)

@@ -1,17 +1,21 @@
 """A real site's process: it serves one run over the hub, whatever the task, and keeps what was released."""
 
 import contextlib
+import math
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from hushfit.errors import PeerError, VerificationError
+from hushfit.evidence.label import Label
+from hushfit.evidence.statement_epsilon import recompute_epsilon
 from hushfit.evidence.statement_files import Files, Release
 from hushfit.federated.deployment import SiteFolder
+from hushfit.federated.pacing import Pacer
 from hushfit.federated.site import Site, Task
-from hushfit.federated.terms import SitePolicy
+from hushfit.federated.terms import SitePolicy, Terms
 from hushfit.io.run_folder import RELEASE, STATEMENT, Destination
 from hushfit.io.terminal import say
-from hushfit.ledger import Request
 from hushfit.workflows.federate.accounts import LedgerAccount
 
 
@@ -19,29 +23,34 @@ def serve_one_run(
     folder: SiteFolder,
     task: Task,
     policy: SitePolicy,
-    request: Request,
-    units: int,
-    contents: bytes,
+    account: LedgerAccount,
     out: str | os.PathLike[str] | None,
-) -> Path | None:
-    """Returns where the release was written, if `out` asks for that."""
+    complete: Callable[[Mapping[str, bytes]], Mapping[str, bytes]] = dict,
+) -> tuple[Label, Path | None]:
+    """The release's label, and where it was written. `complete` adds the files that the site makes for itself."""
     from hushfit.federated.flower import serve
 
-    own = folder.roster.sites[folder.number]
-    account = LedgerAccount(request, units, contents, own.signing_key, say)
-    site = Site(folder.roster, folder.number, folder.signing_key, policy, task, account, say)
-    with contextlib.ExitStack() as stack:
-        destination = None if out is None else stack.enter_context(Destination(out))
-        say(f"{own.name} is ready for one run of at most ε = {policy.epsilon:g}.")
+    with contextlib.nullcontext() if out is None else Destination(out) as destination, account:
+        site = Site(folder.roster, folder.number, folder.signing_key, policy, task, account, say, Pacer())
+        say(f"{folder.roster.sites[folder.number].name} is ready for one run of at most ε = {policy.epsilon:g}.")
         serve(folder, site.handle, lambda: site.release is not None, say)
         if not site.release or site.tab is None:
             raise PeerError("The coordinator ended the run without a model. What was charged stays spent.")
-        release = Release(Files(Path("the coordinator's release"), site.release))
-        if release.label.run != site.tab.terms.run:
-            raise VerificationError("The coordinator sent another run's release. Ask it for this run's.")
+        files = complete(site.release)
+        release = Release(Files(Path("the coordinator's release"), files))
+        _check_label(release.label, site.tab.terms)
         say(f"Run {release.label.run} has finished.")
-        if destination is None:
-            return None
-        return destination.publish_files(
-            {f"{RELEASE}/{name}": site.release[name] for name in (*release.digests, STATEMENT)}
-        )
+        kept = {f"{RELEASE}/{name}": files[name] for name in (*release.digests, STATEMENT)}
+        return release.label, None if destination is None else destination.publish_files(kept)
+
+
+def _check_label(label: Label, terms: Terms) -> None:
+    record, protection = label.federation, terms.protection
+    stated = record and (record.aggregation, record.least_in_a_sum, record.colluders)
+    if not (
+        (label.run, label.delta, label.unit) == (terms.run, terms.delta, terms.unit)
+        and math.isclose(label.charged.mu_squared, terms.mu_squared)
+        and stated == (protection.aggregation, protection.threshold, protection.colluders)
+    ):
+        raise VerificationError("The label that the coordinator sent isn't that of the terms. Don't use its release.")
+    recompute_epsilon(label)

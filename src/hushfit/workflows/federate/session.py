@@ -19,7 +19,7 @@ from hushfit.federated.roster import MOST_SITES, Member, Roster
 from hushfit.federated.simulation import LocalLink
 from hushfit.federated.site import Site, Task
 from hushfit.federated.switchboard import Switchboard, Waits
-from hushfit.federated.terms import AGGREGATIONS, Protection, SitePolicy, Terms
+from hushfit.federated.terms import Protection, SitePolicy, Terms
 from hushfit.io.text import fold_name
 from hushfit.io.wire import Message
 from hushfit.ledger import Quote, Request
@@ -48,7 +48,10 @@ class Arrangement:
         if self.buffer is not None and (not 2 <= self.buffer <= sites or self.key_holder is not None):
             raise InputError(f"`buffer` lies between 2 and the {sites} sites, and can't go with a key holder.")
         holder = None if self.key_holder is None else numbers[fold_name(self.key_holder)]
-        return Protection.chosen(self.buffer or sites, self.min_sites, self.colluders, self.aggregation, holder)
+        size = self.buffer or sites
+        # The coordinator picks a buffer's sites, so all the colluders could be in one.
+        colluders = min(max(1, sites // 10), size - 1) if self.colluders is None else self.colluders
+        return Protection.chosen(size, self.min_sites, colluders, self.aggregation, holder)
 
 
 class _Agreement(Message):
@@ -132,14 +135,27 @@ def simulated_session(
         for name, key in zip(names, keys, strict=True)
     )
     roster = Roster(sites=tuple(members))
-    policy = SitePolicy(request.epsilon, colluders=0, trust_nobody=trust_nobody, allow=AGGREGATIONS)
+    policy = SitePolicy(
+        request.epsilon,
+        colluders=0,
+        trust_nobody=trust_nobody,
+        allow=("sparse", "unmasked"),
+        key_holder=arrangement.key_holder,
+    )
     account = SimulatedAccount(quote, pay)
     sites = [
-        Site(roster, number, keys[number], policy, task, account, journal.note) for number, task in enumerate(tasks)
+        Site(roster, number, keys[number], policy, task, account, lambda _: None) for number, task in enumerate(tasks)
     ]
     link = LocalLink([site.handle for site in sites])
     board = Switchboard(link, roster, request.run_id, Waits(), journal.note, link.clock)
-    return _agreed(board, Hello(epsilon=request.epsilon, delta=quote.delta), arrangement, b"", Memo(), simulated=True)
+    return _agreed(
+        board,
+        Hello(epsilon=request.epsilon, delta=quote.delta, alike=tasks[0].alike),
+        arrangement,
+        b"",
+        Memo(),
+        simulated=True,
+    )
 
 
 def site_names(sites: Sequence[Any]) -> list[str]:
@@ -172,8 +188,9 @@ def hub_session(
         memo = Memo(folder.path / "unfinished-run")
         earlier = memo.read("agreement", _Agreement)
         if earlier is not None and abandon:
-            journal.note(f"Gave up run {earlier.terms.run}. What the sites were charged for it stays spent.")
-            memo.discard()
+            board = Switchboard(link, folder.roster, earlier.terms.run, Waits(5, 5), lambda _: None)
+            Session(board, earlier, memo, simulated=False).finish({})
+            journal.note(f"Gave up run {earlier.terms.run}, whose charge stays spent. The sites must join again.")
             memo, earlier = Memo(folder.path / "unfinished-run"), None
         if earlier is not None and earlier.settings != digest:
             raise InputError(

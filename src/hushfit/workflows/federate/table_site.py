@@ -47,7 +47,7 @@ class TableTask:
             split_key,
         )
         self.description = encode(Header(columns=tuple(self._table.cells.columns), separator=table.separator))
-        self.unit = unit_column or "row"
+        self.unit, self.alike = unit_column or "row", b""
         self.memory: dict[str, Any] = {}
         self._columns: tuple[str, ...] | None = None
         self._network: Network | None = None
@@ -60,7 +60,7 @@ class TableTask:
         asked: TableQuestion = decode(question, TableQuestion)
         try:
             self._use(asked.columns)
-            return self._job(asked.question)
+            return replace(self._job(asked.question), kind=asked.question.kind)
         except Exception:  # No row has been read, so whatever it was, the question is at fault.
             raise ProtocolError("The question doesn't fit this site's columns, or doesn't make sense.") from None
 

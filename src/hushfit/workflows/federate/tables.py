@@ -24,8 +24,9 @@ from hushfit.io.wire import decode
 from hushfit.ledger import Ledger, Request, fingerprint
 from hushfit.ledger.records import check_terms
 from hushfit.privacy.purse import Purse
-from hushfit.tables.checks import check_delta_suits, find_units
+from hushfit.tables.checks import find_units
 from hushfit.tables.schema import Schema
+from hushfit.workflows.federate.accounts import LedgerAccount
 from hushfit.workflows.federate.serving import serve_one_run
 from hushfit.workflows.federate.session import Arrangement, Session, hub_session, simulated_session, site_names
 from hushfit.workflows.federate.table_checks import check_classes_show
@@ -157,6 +158,8 @@ def join(
     colluders: int = SitePolicy.colluders,
     trust_nobody: bool = False,
     allow: Sequence[str] = (),
+    key_holder: str | None = None,
+    abandon: bool = False,
     out: Place | None = None,
     **reading: Any,
 ) -> Path | None:
@@ -165,19 +168,21 @@ def join(
     The run is charged to this machine's ledger. The same call rejoins a run after a crash, and costs nothing more.
     """
     check_terms(epsilon, delta, unit)
-    folder, policy = SiteFolder.open(site), SitePolicy(epsilon, min_sites, colluders, trust_nobody, names_of(allow))
+    folder, policy = (
+        SiteFolder.open(site),
+        SitePolicy(epsilon, min_sites, colluders, trust_nobody, names_of(allow), key_holder),
+    )
     table = read_for_training(data, Schema(), ReadOptions(**reading), budget, distinct)
     unit_column, units = find_units(table, unit, "")
     if not len(units):
         raise InputError("The table has no rows. Join with one that has.")
-    if delta is not None:
-        check_delta_suits(len(units), delta)
     withheld = sorted({table.column(name) for name in names_of(drop)} - {unit_column})
     task = TableTask(table, unit_column, units, withheld, lambda run: secret(split_key_name(run)))
     known = fingerprint(table, unit_column)
     request = Request(epsilon, delta, task.unit, budget, known, "federate", new_run_id(), distinct=distinct)
     contents = data_digest(table, task.unit.encode()).encode()
-    return serve_one_run(folder, task, policy, request, len(units), contents, out)
+    account = LedgerAccount(request, len(units), contents, folder.roster.sites[folder.number].signing_key, abandon)
+    return serve_one_run(folder, task, policy, account, out)[1]
 
 
 def _split(target: str, options: dict[str, Any]) -> tuple[Arrangement, TableOptions]:

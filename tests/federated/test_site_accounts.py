@@ -1,0 +1,81 @@
+"""What a real site settles before it connects, so that the coordinator can't learn of the rows by asking."""
+
+import pytest
+from federations import RUN, Federation
+from table_sites import SCHEMA, Trial, clinics
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.federated.messages import Hello, Question, Refusal, Request
+from hushfit.federated.pacing import Pacer
+from hushfit.io.wire import decode
+from hushfit.ledger import Request as LedgerRequest
+from hushfit.workflows.federate.accounts import LedgerAccount
+
+
+class Crash(Exception):
+    pass
+
+
+def account(units):
+    return LedgerAccount(LedgerRequest(1, None, "row", "people", None, "federate", RUN), units, b"", "a" * 64)
+
+
+@pytest.mark.parametrize("units", [100, 100_000])
+def test_no_delta_but_the_sites_own_is_entertained(units):
+    assert account(units).quote(RUN, 1, None).delta == 1e-6
+    for delta in (1e-7, 1e-4):
+        with pytest.raises(PolicyError, match="this site's is 1e-06"):
+            account(units).quote(RUN, 1, delta)
+
+
+def test_a_site_joins_from_one_process_at_a_time():
+    with account(100), pytest.raises(InputError, match="another process"), account(100):
+        pass
+
+
+def test_a_site_that_crashed_serves_its_own_run_or_none(tmp_path):
+    trial, tables = Trial(tmp_path), clinics()
+    trial.join_all(tables)
+
+    def crash(site, request):
+        if any(isinstance(part, Question) for part in decode(request, Request).parts):
+            raise Crash
+
+    trial.watch = crash
+    with pytest.raises(Crash):
+        trial.train(schema=SCHEMA)
+    with pytest.raises(InputError, match="other data"):
+        trial.join(0, tables[0][1:])
+
+    trial.join_all(tables)
+    (trial.hub.path / "unfinished-run/agreement.cbor").unlink()
+    with pytest.raises(PolicyError, match="serving another run"):
+        trial.train(schema=SCHEMA)
+    assert [len(runs) for runs in trial.charges()] == [1, 1, 1]
+
+    trial.join_all(tables, abandon=True)
+    with pytest.raises(Crash):
+        trial.train(schema=SCHEMA)
+    assert [len(runs) for runs in trial.charges()] == [2, 2, 2]
+
+
+def test_the_coordinator_gets_one_guess_at_frozen_weights():
+    federation = Federation()
+    for guess in (b"wrong", b""):
+        (reply,) = federation.tell(0, Hello(epsilon=1, delta=None, alike=guess))
+        assert isinstance(reply, Refusal) and "frozen weights" in reply.reason
+
+
+def test_answers_take_a_power_of_two_and_never_get_quicker():
+    now = [0.0]
+
+    def wait(seconds):
+        now[0] += seconds
+
+    pace, lengths = Pacer(lambda: now[0], wait), []
+    for work in (3, 0.1, 0.11, 0.01, 0.2, 0.1):
+        started = now[0]
+        with pace("gradient"):
+            wait(work)
+        lengths.append(now[0] - started)
+    assert lengths == pytest.approx([4, 0.125, 0.125, 0.125, 0.25, 0.25])
