@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, VerificationError
 
 if TYPE_CHECKING:
-    from hushfit import federated, training
+    from hushfit import federated, redact, training
     from hushfit.privacy import local
     from hushfit.workflows import federate, stats
     from hushfit.workflows.advise import advise
@@ -50,6 +50,7 @@ __all__ = [
     "inventory",
     "load",
     "local",
+    "redact",
     "report",
     "seal",
     "set_inventory",
@@ -66,6 +67,7 @@ _MODULES = {
     "federate": "workflows.federate",
     "federated": "federated",
     "local": "privacy.local",
+    "redact": "redact",
     "stats": "workflows.stats",
     "training": "training",
 }
