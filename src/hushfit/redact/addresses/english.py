@@ -1,0 +1,78 @@
+"""Addresses in English text: a street line, then units, the city, and what follows the city."""
+
+import re
+from collections.abc import Iterator
+
+from hushfit.redact.addresses.streets import PROPER, UNIT, WORD, find_streets
+from hushfit.redact.addresses.words import any_of
+from hushfit.redact.spans import KEEP, Span
+
+_GAP = r"[,\s>]{1,6}"
+_POSTCODE = (
+    r"(?:\d{5}(?:-\d{4})?|(?<=[A-Z]{2} )\d{4}|(?i:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d))"
+    r"\b(?![-.]?\d| \d{3})"
+)
+_REGION = rf"(?:(?i:{any_of('countries')}(?<!\bus)|{any_of('states')})|(?!OK\b(?! \d))[A-Z]{{2,3}}(?=[,.\n]| \d|$))\b"
+_TOWN = rf"(?:(?:St|Ft|Mt)\. )?{PROPER}(?: (?:(?:upon|on|de|la|am|del) )?{PROPER}){{0,2}}?"
+_ANY_TOWN = rf"{WORD}(?: {WORD}){{0,2}}?"
+_KNOWN_CITY = rf"(?i:{any_of('cities')})\b(?! {PROPER}\b(?<![A-Z]{{2}})(?<! I))"
+_UNITS = re.compile(rf"(?:\.?{_GAP}(?:{UNIT})){{0,4}}")
+_DISTRICT = rf"(?:{_TOWN}[,\n]\s{{0,2}})??"
+_COUNTRY_NOTE = r"(?: \(\w{1,12}\))?"
+# A KEEP span shields its text from the names models, so a city needs evidence: a region, a postcode or a known name.
+_LOCALITIES = [
+    re.compile(rf"\.?(?:{_GAP}| in )(?:{pattern})")
+    for pattern in (
+        rf"(?P<city>{_TOWN})(?:{_GAP}{_REGION}{_COUNTRY_NOTE}){{1,2}}(?:{_GAP}{_POSTCODE})?(?:{_GAP}{_REGION})?",
+        rf"{_DISTRICT}(?P<city>{_KNOWN_CITY})(?:{_GAP}{_REGION})?{_GAP}{_POSTCODE}(?:{_GAP}{_REGION})?",
+        rf"(?P<city>{_TOWN})(?:[,\n][,\s>]{{0,5}}{_ANY_TOWN}){{0,2}}{_GAP}{_POSTCODE}(?:{_GAP}{_REGION})?",
+        rf"(?P<city>{_ANY_TOWN})[,\n][,\s>]{{0,5}}(?:(?:{_REGION}|[a-z]{{2}}\b){_GAP}){{1,2}}{_POSTCODE}",
+        rf"(?:\d{{4,5}}(?: [A-Z]{{2}})?) (?P<city>{_KNOWN_CITY}|{PROPER})(?:{_GAP}{_REGION})?",
+        rf"{_DISTRICT}(?P<city>{_KNOWN_CITY})",
+        _POSTCODE,
+    )
+]
+_CITY_FIELD = re.compile(rf"(?:^|[,\n] *)({_KNOWN_CITY})(?= *(?:[,\n]|$)| [A-Z]{{1,2}}[\d ])")
+
+
+def find(text: str) -> Iterator[Span]:
+    streets = _joined(find_streets(text))
+    for index, (start, street_end) in enumerate(streets):
+        # Only a street after the units bounds this address: "Suite 4" may also lead into the next one.
+        units = _UNITS.match(text, street_end)
+        end = units.end() if units else street_end
+        limit = streets[index + 1][0] if index + 1 < len(streets) else len(text)
+        yield Span(start, end, "ADDRESS")
+        for pattern in _LOCALITIES:
+            if locality := pattern.match(text, end, limit):
+                yield from _around_city(text, locality)
+                break
+
+
+def known_city(address: str) -> str | None:
+    """A well-known city that fills one of the address's comma-separated fields."""
+    field = _CITY_FIELD.search(address)
+    return field[1] if field else None
+
+
+def _joined(streets: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, end in streets:
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+_CONTENT = re.compile(r"(?!in )\b\w(?:.*[\w)])?", re.DOTALL)
+
+
+def _around_city(text: str, locality: re.Match[str]) -> Iterator[Span]:
+    stretches = [locality.span()]
+    if "city" in locality.re.groupindex:
+        yield Span(*locality.span("city"), KEEP)
+        stretches = [(locality.start(), locality.start("city")), (locality.end("city"), locality.end())]
+    for start, end in stretches:
+        if content := _CONTENT.search(text, start, end):
+            yield Span(*content.span(), "ADDRESS")

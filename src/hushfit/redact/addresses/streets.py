@@ -1,0 +1,106 @@
+"""The street line of an address in English text, in its English and its continental forms."""
+
+import re
+from collections.abc import Iterator
+
+from hushfit.redact.addresses.words import any_of, words
+
+CAPITAL = "[A-ZÀ-ÖØ-ÞĀ-žΆ-ΩА-Я]"
+_REST = r"(?:[^\W\d_一-鿿]|['’-](?=[^\W\d]))"
+WORD = rf"[^\W\d_一-鿿]{_REST}{{0,30}}+"
+PROPER = rf"{CAPITAL}{_REST}{{0,30}}+"
+UNIT = rf"(?:(?i:{any_of('units')})\.? ?#?|#)(?:\d{{1,5}}[A-Za-z]?|[A-Z]\d{{0,4}})\b|\d{{1,2}}(?:st|nd|rd|th) (?i:floor)"
+
+_NUMBER = r"\d{1,6}[A-Za-z]?(?:[-/]\d{1,4})?\b(?![.,:]\d|%)"
+_HOUSE = rf"(?<![0-9A-Za-z$£€.:/-]){_NUMBER}"
+_PART = rf"(?:{CAPITAL}\w{{0,2}}\.|{PROPER}|\d{{1,3}}(?:st|nd|rd|th))"
+_NAME = rf"{_PART}(?: (?:{any_of('small_words')} ){{0,2}}{_PART}){{0,4}}"
+_GLUE = r"(?:the|a|an|of|on|in|to|at|by|for|from|and|or|is|are|was|per|down|up|off|with|my|our|your|\w+(?<=[^s]s)(?= [ou]))"
+_LOWER_WORD = rf"(?!{_GLUE} |(?:min(?:ute)?|hour|mile|km|year|day|lane|way)s? )(?:{WORD}|\d{{1,3}}(?:st|nd|rd|th))"
+_LOWER_NAME = rf"{_LOWER_WORD}\.?(?: {_LOWER_WORD}){{0,3}}"
+_PLAIN_KIND = rf"(?i:{any_of('plain_street_kinds')})\b"
+_KIND = rf"(?:{_PLAIN_KIND}|(?=[A-Z])(?i:{any_of('other_street_kinds')})\b)"
+_LEADING = rf"(?i:{any_of('leading_street_kinds')})\.?"
+_SMALL = rf"(?:{any_of('small_words')} ){{0,2}}(?:[dl]['’])?"
+_BOX = r"(?i:\b(?:p\.? ?o\.? ?box|post office box|postbox|postfach)) #?\d{1,6}"
+_MILITARY = (
+    rf"(?i:\b(?:(?:psc|unit|cmr) \d{{1,5}},? box \d{{1,5}}|(?:uss|usns|usnv|uscgc) {WORD})"
+    r"(?:[,\s]{1,3}[adf]po,? a[aep] \d{5}|(?<=\d))|\b[adf]po,? a[aep] \d{5})"
+)
+_CUE = (
+    r"(?i:\b(?:address(?: is| of [^\n]{1,60}? is)?:?|(?:lives?|living|resides?|located|office is) (?:at|on)"
+    r"|(?:meet (?:me|you|us)|arrived?) at|(?:return|ship|deliver|sen[dt]|mail|move)(?:p?ed)?(?: it| this)? to))\s{1,8}"
+)
+
+
+def _form(triggers: list[str], pattern: str) -> tuple[frozenset[bytes], re.Pattern[str]]:
+    return frozenset(_words_of(" ".join(triggers))), re.compile(pattern)
+
+
+_FOLD = bytes(ord(chr(byte).lower()) if chr(byte).isalpha() and byte < 128 else 32 for byte in range(256))
+
+
+def _words_of(text: str) -> list[bytes]:
+    return text.encode("ascii", "ignore").translate(_FOLD).split()
+
+
+# A form is tried only on a passage that holds one of its trigger words. Its last group, if any, is the street.
+_FORMS = [
+    _form(
+        words("plain_street_kinds") + words("other_street_kinds"),
+        rf"(?=\d){_HOUSE},? (?:{_NAME} {_KIND}|{_LOWER_NAME} {_PLAIN_KIND}|Broadway)"
+        r"(?:(?<![a-z]{4})\.(?=,| [a-z#]| Apt| Suite))?(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b(?! [A-Z][a-z]+,))?",
+    ),
+    _form(
+        words("leading_street_kinds"),
+        rf"(?=\d){_HOUSE},? (?:(?!via ){_LEADING} {_SMALL}{_NAME}|rue {_SMALL}{WORD}(?: {PROPER})?)(?: {_NUMBER})?"
+        rf"|\b(?=[A-Z]|ul\.|r[uú][ae] ){_LEADING} {_SMALL}(?:{_NAME},?|{_LOWER_NAME}) {_NUMBER}",
+    ),
+    _form(["box", "postbox", "postfach", "apo", "fpo", "dpo"], rf"{_BOX}|{_MILITARY}"),
+    _form(
+        ["apt", "apartment", "suite", "flat"],
+        rf"(?=\d){_HOUSE} (?:{_NAME}(?: {_NUMBER}\.?)?|{_LOWER_NAME} {_NUMBER}\.?)"
+        r"(?=[,\s>]{1,4}(?i:apt|apartment|suite|flat)\.? #?\d)",
+    ),
+    _form(["corner"], rf"(?<=corner of )(?:\d{{1,6}} )?(?:ul\. )?{_NAME}(?: {_NUMBER}\.?)? and (?:\d{{1,6}} )?{_NAME}"),
+    _form(
+        ["address", "at", "on", "to"],
+        rf"(?=[AaLlRrOoMmSsDd]){_CUE}((?:{_HOUSE} ){{1,2}}(?![AP]M\b){_NAME}(?: {_NUMBER})?"
+        rf"|(?:{_HOUSE} ){{2}}{_LOWER_NAME}|{_HOUSE} {_LOWER_NAME} {_NUMBER}(?=[,\n]))",
+    ),
+]
+_ENDINGS = tuple(ending for ending in words("street_endings") if len(ending) > 2)
+_ENDING_MARK = re.compile(
+    r" (?=\d)(?:" + "|".join(f"(?<={end} )|(?<={end}\\. )" for end in (*_ENDINGS, "út", " u")) + ")"
+)
+_ENDING_NAME = re.compile(
+    rf"(?:{_HOUSE} {WORD}(?: {WORD}){{0,2}}(?<!tie)|\b{PROPER}(?<!tie)|\b{CAPITAL}\w{{4,20}}tie"
+    rf"|\b{_NAME} (?i:{any_of('street_endings')}))\.?$"
+)
+_DOOR = re.compile(_NUMBER)
+_BEFORE = re.compile(rf"(?:(?:{UNIT}),?\s|{_HOUSE} ){{1,2}}$")
+_DIGIT = re.compile("[0-9]")
+
+
+def find_streets(text: str) -> list[tuple[int, int]]:
+    """Where each street line starts and ends, with the numbers and units before it. They may overlap."""
+    if not _DIGIT.search(text):
+        return []
+    found = list(_named_by_ending(text))
+    present = set(_words_of(text))
+    for triggers, pattern in _FORMS:
+        if not triggers.isdisjoint(present):
+            found += [street.span(street.lastindex or 0) for street in pattern.finditer(text)]
+    return sorted((_first_number(text, start), end) for start, end in found)
+
+
+def _named_by_ending(text: str) -> Iterator[tuple[int, int]]:
+    for gap in _ENDING_MARK.finditer(text):
+        door = _DOOR.match(text, gap.end())
+        if door and (name := _ENDING_NAME.search(text, max(0, gap.start() - 60), gap.start())):
+            yield name.start(), door.end()
+
+
+def _first_number(text: str, start: int) -> int:
+    before = _BEFORE.search(text, max(0, start - 30), start)
+    return before.start() if before else start

@@ -1,0 +1,16 @@
+"""The word lists of words.toml."""
+
+import re
+import tomllib
+from importlib.resources import files
+
+_LISTS = tomllib.loads(files(__package__).joinpath("words.toml").read_text(encoding="utf-8"))
+
+
+def words(name: str) -> list[str]:
+    return [word.replace("_", " ") for word in _LISTS[name].split()]
+
+
+def any_of(name: str) -> str:
+    """A pattern for one word of a list, the longest first."""
+    return "(?:" + "|".join(map(re.escape, sorted(words(name), key=len, reverse=True))) + ")"
