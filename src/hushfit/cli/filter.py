@@ -1,0 +1,94 @@
+"""`hushfit index` and `hushfit filter`."""
+
+import codecs
+import contextlib
+import sys
+from collections.abc import Iterator
+from io import BufferedReader
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+from hushfit.cli.console import out, plain, print_json, say
+from hushfit.cli.options import BudgetOption, DistinctOption, JsonOption, option
+from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
+from hushfit.errors import InputError
+
+_ModelOption = Annotated[str | None, option("--model", "NAME", "The sentence model: a name on the hub, or a folder.")]
+
+
+def index(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="Training records: lines of text, JSONL or a table.")],
+    destination: Annotated[Path, option("--out", "FILE", "A new file, encrypted to your key.")],
+    columns: Annotated[
+        list[str] | None, option("--column", "COL", "A column or JSON field of text. Repeatable.")
+    ] = None,
+    no_meaning: Annotated[bool, option("--no-meaning", None, "Use no sentence model. Paraphrases then pass.")] = False,
+    model: _ModelOption = None,
+    least: Annotated[int | None, option("--least", "N", "The shortest passage to block, in letters.")] = None,
+    public: Annotated[Path | None, option("--public", "FILE", "Boilerplate to let through, a passage a line.")] = None,
+    recipients: Annotated[list[str] | None, option("--to", "RECIPIENT", "Another age key that may open it.")] = None,
+    budget: BudgetOption = None,
+    distinct: DistinctOption = False,
+    encoding: EncodingOption = None,
+    separator: SeparatorOption = None,
+    header_line: HeaderLineOption = None,
+    sheet: SheetOption = None,
+) -> None:
+    """Index training records, so that `filter` can keep them out of generated text."""
+    from hushfit.io.table import ReadOptions
+    from hushfit.workflows.record_index import index_file, text_lines
+
+    count = index_file(
+        data,
+        destination,
+        columns or (),
+        ReadOptions(encoding, separator, header_line, sheet),
+        budget=budget,
+        distinct=distinct,
+        recipients=recipients or (),
+        meaning=not no_meaning,
+        public=[line for line in text_lines(public, None) if line.strip()] if public else (),
+        **{name: value for name, value in {"model": model, "least": least}.items() if value is not None},
+    )
+    out(f"Wrote {destination}. Records: {count:,}.")
+    say("It holds their text. Keep it with the data, and never ship it with the model.")
+
+
+def filter_text(
+    index_path: Annotated[Path, option("--index", "FILE", "The training records, from `hushfit index`.")],
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="UTF-8 text. Default: standard input.")] = None,
+    no_names: Annotated[bool, option("--no-names", None, "Use no names model. Names then pass.")] = False,
+    threshold: Annotated[float | None, option("--threshold", "X", "The similarity that blocks a sentence.")] = None,
+    model: _ModelOption = None,
+    identity: Annotated[Path | None, option("--identity", "FILE", "The key that opens it. Default: your own.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Hide personal details and training records in generated text, as it arrives."""
+    from hushfit.redact import OutputFilter, RecordIndex, Redactor
+    from hushfit.redact.output.meaning import THRESHOLD
+
+    guard = OutputFilter(
+        RecordIndex.load(index_path, model=model, identity=identity),
+        redactor=Redactor(names=not no_names),
+        threshold=THRESHOLD if threshold is None else threshold,
+    )
+    if as_json:
+        filtered = guard.filter("".join(_arriving(file)))
+        print_json({"text": filtered.text, "spans": [span._asdict() for span in filtered.spans]})
+        return
+    for piece in guard.filter_tokens(_arriving(file)):
+        sys.stdout.buffer.write((plain(piece) if sys.stdout.isatty() else piece).encode())
+        sys.stdout.buffer.flush()
+
+
+def _arriving(file: Path | None) -> Iterator[str]:
+    """Text as soon as it can be read, without waiting for the end of a line."""
+    try:
+        with file.expanduser().open("rb") if file else contextlib.nullcontext(sys.stdin.buffer) as source:
+            yield from codecs.iterdecode(iter(cast(BufferedReader, source).read1, b""), "utf-8")
+    except OSError as error:
+        raise InputError(f"Can't read {file or 'standard input'}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError("The text isn't UTF-8. Convert it first, for example with iconv.") from None

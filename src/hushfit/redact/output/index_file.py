@@ -1,0 +1,55 @@
+"""An index on disk: an age file of safetensors. The plaintext exists only in memory."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyrage
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.io import age_keys
+from hushfit.io.age_keys import Source
+from hushfit.io.run_folder import LABEL, RELEASE, check_new_file, create_file
+
+_FORMAT = "hushfit-record-index-1"
+
+
+def check_destination(path: Source) -> None:
+    place = Path(path).expanduser()
+    if any(folder.name == RELEASE or os.path.lexists(folder / LABEL) for folder in place.resolve().parents):
+        raise PolicyError(f"An index holds training text, and {path} is in a release folder. Choose another place.")
+    check_new_file(place)
+
+
+def write_index(path: Source, settings: dict[str, Any], arrays: dict[str, Any], recipients: Iterable[Source]) -> None:
+    check_destination(path)
+    readers = [reader for source in recipients for reader in age_keys.recipients(source)]
+    header = np.frombuffer(json.dumps({"format": _FORMAT, **settings}).encode(), np.uint8)
+    plain = safetensors.numpy.save({"settings": header, **arrays})
+    create_file(Path(path), pyrage.encrypt(plain, [age_keys.own_identity().to_public(), *readers]))
+
+
+def read_index(path: Source, identity: Source | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        plain = pyrage.decrypt(Path(path).expanduser().read_bytes(), age_keys.identities(identity))
+    except (pyrage.DecryptError, OSError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"Can't read the index {path}: {error.strerror}.") from None
+        raise InputError(
+            f"Can't decrypt {path}: it is for another key, damaged, or no index. Give a recipient's key with "
+            "--identity FILE, or build it again with `hushfit index`."
+        ) from None
+    try:
+        arrays = safetensors.numpy.load(plain)
+        settings = json.loads(arrays.pop("settings").tobytes())
+        version = settings["format"]
+    except (SafetensorError, KeyError, ValueError, TypeError):
+        raise InputError(f"{path} isn't an index. Build one with `hushfit index`.") from None
+    if version != _FORMAT:
+        raise InputError(f"{path} was written by a newer Hushfit. Upgrade to open it.")
+    return settings, arrays
