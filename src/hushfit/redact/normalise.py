@@ -1,0 +1,64 @@
+"""Text in the plain form that detectors read, with a map back to the original."""
+
+import unicodedata
+from bisect import bisect_right
+from typing import NamedTuple
+
+import numpy as np
+
+_DROPPED = 0x110000
+_ALIKE = {"−": "-", "⁃": "-", "・": "·", "•": "·", "‧": "·", "’": "'"}
+# Each code point's plain form plus one, filled in when it is first met.
+_PLAIN = np.zeros(0x110000, np.uint32)
+
+
+class Normalised(NamedTuple):
+    """`dropped` holds, for each character removed, the offset in `text` before which it stood."""
+
+    text: str
+    dropped: list[int]
+
+    def original(self, start: int, end: int) -> tuple[int, int]:
+        """Where a non-empty part of `text` lies in the original."""
+        return start + bisect_right(self.dropped, start), end + bisect_right(self.dropped, end - 1)
+
+
+def code_points(text: str) -> np.ndarray:
+    if text.isascii():
+        return np.frombuffer(text.encode("ascii"), np.uint8)
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
+def normalise(text: str) -> Normalised:
+    """Folds width, dashes and every script's digits, and drops invisible characters. Case and line breaks stay.
+
+    Each character is treated by itself, so normalising a text in pieces gives the same result.
+    """
+    if text.isascii():
+        return Normalised(text, [])
+    codes = code_points(text)
+    plain = _PLAIN.take(codes)
+    if not plain.all():
+        for code in set(codes[plain == 0].tolist()):
+            _PLAIN[code] = _plain(chr(code)) + 1
+        plain = _PLAIN.take(codes)
+    plain -= 1
+    gone = np.flatnonzero(plain == _DROPPED)
+    if len(gone):
+        plain = np.delete(plain, gone)
+    return Normalised(plain.tobytes().decode("utf-32-le", "surrogatepass"), (gone - np.arange(len(gone))).tolist())
+
+
+def _plain(character: str) -> int:
+    category, code = unicodedata.category(character), ord(character)
+    overlay = 0x300 <= code <= 0x36F or 0x20D0 <= code <= 0x20FF or 0xFE00 <= code <= 0xFE0F
+    if category == "Cf" or overlay or character in "\u115f\u1160\u3164\uffa0" or 0xE0100 <= code <= 0xE01EF:
+        return _DROPPED
+    if category == "Pd":
+        return ord("-")
+    if (digit := unicodedata.digit(character, -1)) >= 0 and "SUPERSCRIPT" not in unicodedata.name(character):
+        return ord("0") + digit
+    if digit >= 0:
+        return code  # a footnote mark mustn't lengthen the number before it
+    folded = _ALIKE.get(character) or unicodedata.normalize("NFKC", character)
+    return ord(folded) if len(folded) == 1 else code

@@ -1,0 +1,83 @@
+"""Runs of digits and separators, which the numeric kinds then judge."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hushfit.redact.patterns import cues
+from hushfit.redact.spans import Span
+from hushfit.redact.windows import SPOKEN_DIGITS
+
+_TO_DIGITS = str.maketrans(SPOKEN_DIGITS)
+_NUMERALS = "".join(SPOKEN_DIGITS)
+_SPOKEN = re.compile(rf"[{_NUMERALS}](?:[0-9 ,、-]{{0,2}}[{_NUMERALS}]){{2,}}")
+_RUN = re.compile(r"[0-9](?:(?:[./]|[ \t()·_*-]{0,3})[0-9]){6,}+")
+_OPENING = re.compile(r"(?:\(?\+ ?\(?|\()$")
+_NOT_DIGIT = re.compile(r"[^0-9]")
+_HASH = re.compile(r"[0-9a-f-]{20,}")
+_DATE_OR_DECIMAL = re.compile(
+    r"(?:(?:19|20)\d\d([-./])[01]?\d\1[0-3]?\d|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)\d\d)(?!\d)"
+    r"|\d+\.\d+$|(?:19|20)\d\d ?- ?(?:19|20)\d\d$"
+)
+
+GAP = r"[ \t.·_*-]{1,3}"
+"""What may stand between the groups of a number."""
+START, END = r"(?<![0-9])(?<![0-9]\.)", r"(?![0-9]|\.[0-9])"
+"""A number's edges: not inside a longer number or a decimal."""
+
+
+class Number(NamedTuple):
+    """A run of at least seven digits in `text`, and the kind that its context announces."""
+
+    text: str
+    start: int
+    end: int
+    digits: str
+    cue: str | None
+
+    @property
+    def written(self) -> str:
+        return self.text[self.start : self.end]
+
+    def is_date_or_decimal(self) -> bool:
+        return bool(_DATE_OR_DECIMAL.match(self.written))
+
+    def matches(self, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        """Parts of the run. The pattern also sees the next two characters, for a check letter."""
+        return pattern.finditer(self.text, self.start, self.end + 2)
+
+    def span(self, label: str) -> Span:
+        return Span(self.start, self.end, label)
+
+
+def digits_of(text: str) -> str:
+    return text if text.isdecimal() else _NOT_DIGIT.sub("", text)
+
+
+def find_numbers(text: str) -> Iterator[Number]:
+    if not text.isascii():
+        text = _SPOKEN.sub(lambda run: re.sub("[,、]", " ", run[0].translate(_TO_DIGITS)), text)
+    previous = None
+    for run in _RUN.finditer(text):
+        start, end = run.span()
+        opening = _OPENING.search(text, max(0, start - 4), start)
+        if opening and ")" in run[0]:
+            start = opening.start()
+        elif opening and "+" in opening[0]:
+            start = text.index("+", opening.start())
+        if _inside_hash(text, start, end):
+            continue
+        cue = cues.cue(text, start, end)
+        if previous and previous.cue != cues.HARMLESS and not cue and cues.continues_list(text, previous.end, start):
+            cue = previous.cue
+        previous = Number(text, start, end, digits_of(run[0]), cue)
+        yield previous
+
+
+def _inside_hash(text: str, start: int, end: int) -> bool:
+    if not (text[start - 1 : start].isalpha() or text[end : end + 1].isalpha()):
+        return False
+    for token in _HASH.finditer(text, max(0, start - 32), end + 32):
+        if token.start() <= start and end <= token.end():
+            return len(re.findall("[a-f][0-9]", token[0])) >= 3
+    return False

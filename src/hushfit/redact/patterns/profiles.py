@@ -1,0 +1,24 @@
+"""Links to a person's page on a social site, and handles that the text announces."""
+
+import re
+from collections.abc import Iterator
+
+from hushfit.redact.spans import Span
+
+_LINK = re.compile(
+    r"(?<![a-z0-9.-])(?:https?://)?(?:[a-z]{1,3}\.)?(?:linkedin\.com/in|(?:facebook|instagram|twitter|x|tiktok)\.com"
+    r"|weibo\.com(?:/u)?|t\.me|wa\.me|zhihu\.com/people)/@?[a-z0-9_%-]+(?:\.[a-z0-9_]+)*"
+)
+_HANDLE = re.compile(
+    r"(?:微信号?[是为: ]{0,3}|qq号?[是为: ]{0,3}(?=\d{5})|(?:wechat|skype|telegram)(?:(?: id| handle)?: ?| (?:id|handle) is )"
+    r"|(?:twitter|instagram|telegram|handle)(?: is|:)? (?=@))(@?[a-z0-9][a-z0-9_-]{3,31})"
+)
+
+
+def find_profiles(text: str) -> Iterator[Span]:
+    if ".com/" in text or ".me/" in text:
+        for match in _LINK.finditer(text):
+            yield Span(*match.span(), "PROFILE")
+    if ":" in text or "@" in text or "微信" in text or "qq" in text or " id " in text:
+        for match in _HANDLE.finditer(text):
+            yield Span(*match.span(1), "PROFILE")

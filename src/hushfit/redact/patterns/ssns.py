@@ -1,0 +1,19 @@
+"""United States social security numbers."""
+
+import re
+from collections.abc import Iterator
+
+from hushfit.redact.patterns import cues
+from hushfit.redact.patterns.numbers import END, START, Number
+from hushfit.redact.spans import Span
+
+_SHAPE = re.compile(rf"{START}(?<!\d-)(?!000|666)\d{{3}}([ -])(?!00)\d\d\1(?!0000)\d{{4}}{END}(?!-\d)")
+
+
+def find_ssns(number: Number) -> Iterator[Span]:
+    if number.cue == cues.SSN and len(number.digits) == 9:
+        yield number.span("SSN")
+    elif number.cue != cues.HARMLESS:
+        for match in number.matches(_SHAPE):
+            if match[1] == "-" or len(number.digits) == 9:
+                yield Span(*match.span(), "SSN")

@@ -1,0 +1,97 @@
+"""Finding and masking personal details in text."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from hushfit.errors import InputError
+from hushfit.redact import windows
+from hushfit.redact.addresses import find_addresses
+from hushfit.redact.patterns import PATTERN_LABELS, find_patterns
+from hushfit.redact.rules import allow_pattern, pattern_detector
+from hushfit.redact.scanner import Layer, Scanner
+from hushfit.redact.spans import KEEP, Detector, Span
+from hushfit.redact.stream import Stream, placeholders
+
+LABELS = (*PATTERN_LABELS, "ADDRESS", "PERSON", "PLACE", "ORGANISATION")
+
+
+class Redacted(NamedTuple):
+    """The masked text, and the spans that were masked, as offsets into the original."""
+
+    text: str
+    spans: list[Span]
+
+
+class Redactor:
+    """Masks personal details in English and Chinese. It is best effort, and carries no ε.
+
+    `english` (a Hugging Face name, a folder or a detector) and `chinese` (a detector) replace the names models.
+    `patterns` maps labels to regular expressions, matched line by line. A find that lies wholly inside a text in
+    `allow` stays. `labels` limits masking to those kinds.
+    """
+
+    def __init__(
+        self,
+        names: bool = True,
+        *,
+        english: str | Detector | None = None,
+        chinese: Detector | None = None,
+        patterns: Mapping[str, str | re.Pattern[str]] | None = None,
+        allow: Iterable[str] = (),
+        labels: Iterable[str] | None = None,
+    ) -> None:
+        self._allowed = allow_pattern(allow)
+        self._labels = None if labels is None else set(labels)
+        if self._labels is not None:
+            if unknown := self._labels - {*LABELS, *(patterns or ())}:
+                raise InputError(f"Unknown labels: {', '.join(sorted(unknown))}. Choose from {', '.join(LABELS)}.")
+            if "ADDRESS" in self._labels:
+                self._labels.add(KEEP)
+        self._layers = [Layer(windows.around_clues, self._combined(find_patterns, find_addresses))]
+        if patterns:
+            self._layers.append(Layer(windows.lines, self._combined(pattern_detector(patterns))))
+        if names:
+            self._layers.append(Layer(windows.sentences, self._combined(*_models(english, chinese)), yields=True))
+        elif english is not None or chinese is not None:
+            raise InputError("A names model was given, but names are switched off. Drop one of the two options.")
+
+    def find(self, text: str) -> list[Span]:
+        """Sorted, disjoint spans, in code points of `text`."""
+        return Scanner(self._layers).feed(text, last=True)
+
+    def redact(self, text: str) -> Redacted:
+        spans = self.find(text)
+        return Redacted(placeholders(text, spans), spans)
+
+    def stream(self) -> Stream:
+        return Stream(Scanner(self._layers))
+
+    def _combined(self, *detectors: Detector) -> Detector:
+        def detect(passage: str) -> list[Span]:
+            spans = [span for detector in detectors for span in detector(passage)]
+            if self._labels is not None:
+                spans = [span for span in spans if span.label in self._labels]
+            if spans and self._allowed:
+                for match in self._allowed.finditer(passage):
+                    spans = [s for s in spans if s.label == KEEP or s.start < match.start() or s.end > match.end()]
+            return spans
+
+        return detect
+
+
+def redact(text: str, **options: Any) -> Redacted:
+    """Masks one text. It takes the options of `Redactor`, which is the better choice for many texts."""
+    return Redactor(**options).redact(text)
+
+
+def _models(english: str | Detector | None, chinese: Detector | None) -> tuple[Detector, Detector]:
+    from hushfit.redact.names import ChineseNames, EnglishNames
+
+    if chinese is not None and not callable(chinese):
+        raise InputError("`chinese` must be a detector: a function from a text to its spans.")
+    if not callable(english):
+        model = EnglishNames() if english is None else EnglishNames(str(english))
+        model.load()
+        english = model
+    return english, chinese or ChineseNames()

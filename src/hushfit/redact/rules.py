@@ -1,0 +1,64 @@
+"""A user's own patterns and allow-list, and the file that holds them."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from hushfit.errors import InputError
+from hushfit.redact.normalise import normalise
+from hushfit.redact.spans import KEEP, Detector, Span
+
+_FORMAT = 1
+
+
+def pattern_detector(patterns: Mapping[str, str | re.Pattern[str]]) -> Detector:
+    """Finds each pattern in a line. Where a pattern has a group named `hide`, only that group is masked."""
+    compiled = {label: _compile(label, pattern) for label, pattern in patterns.items()}
+
+    def find(line: str) -> Iterator[Span]:
+        line = line.rstrip("\r\n")
+        for label, pattern in compiled.items():
+            group = pattern.groupindex.get("hide", 0)
+            for match in pattern.finditer(line):
+                yield Span(*match.span(group), label)
+
+    return find
+
+
+def _compile(label: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    if not re.fullmatch(r"\w+", label) or label == KEEP:
+        raise InputError(f"{label!r} can't be a label. Use letters, digits and underscores, as in STAFF_ID.")
+    source, flags = (pattern, 0) if isinstance(pattern, str) else (pattern.pattern, pattern.flags)
+
+    # Patterns meet normalised text, where a full-width colon or bracket has become a plain one.
+    def literal(match: re.Match[str]) -> str:
+        return re.escape(normalise(match[1]).text)
+
+    try:
+        return re.compile(re.sub(r"\\\\|\\?([^\0-\x7f])", lambda m: literal(m) if m[1] else m[0], source), flags)
+    except re.error as error:
+        raise InputError(f"The pattern for {label} isn't a regular expression: {error}. Correct it.") from None
+
+
+def allow_pattern(allow: Iterable[str]) -> re.Pattern[str] | None:
+    """Matches the allowed texts, whatever their case or width."""
+    texts = {normalise(text).text for text in ([allow] if isinstance(allow, str) else allow)} - {""}
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))), re.IGNORECASE) if texts else None
+
+
+def read_rules(path: str | Path) -> tuple[dict[str, str], list[str]]:
+    """The patterns and the allow-list of a TOML file."""
+    try:
+        rules = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Check the path of the rules file.") from None
+    except ValueError:
+        raise InputError(f"{path} isn't valid TOML in UTF-8. Put regular expressions in 'single quotes'.") from None
+    if rules.pop("format", _FORMAT) != _FORMAT:
+        raise InputError(f"{path} isn't in rules format {_FORMAT}. Upgrade Hushfit, or correct `format`.")
+    patterns, allow = rules.pop("patterns", {}), rules.pop("allow", [])
+    shaped = not rules and isinstance(patterns, dict) and isinstance(allow, list)
+    if not shaped or not all(isinstance(text, str) for text in [*patterns.values(), *allow]):
+        raise InputError(f"{path} may hold only `format`, a list of texts `allow`, and then a [patterns] table.")
+    return patterns, allow

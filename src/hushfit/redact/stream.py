@@ -1,0 +1,44 @@
+"""Masking text as it arrives."""
+
+from collections.abc import Iterable
+
+from hushfit.errors import InputError
+from hushfit.redact.scanner import Scanner
+from hushfit.redact.spans import Span
+
+
+def placeholders(text: str, spans: Iterable[Span], offset: int = 0) -> str:
+    """`text`, which begins at `offset`, with each of the sorted, disjoint spans replaced by its label."""
+    parts, cursor = [], 0
+    for start, end, label in spans:
+        parts += [text[cursor : start - offset], f"[{label}]"]
+        cursor = end - offset
+    return "".join([*parts, text[cursor:]])
+
+
+class Stream:
+    """Joined, what `feed` and `close` return equals the redaction of the whole text, wherever it was cut."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._held, self._offset = "", 0
+        self._closed = False
+
+    def feed(self, chunk: str) -> str:
+        """The masked text that nothing still to come can change."""
+        return self._release(chunk, last=False)
+
+    def close(self) -> str:
+        """The rest of the masked text."""
+        return "" if self._closed else self._release("", last=True)
+
+    def _release(self, chunk: str, last: bool) -> str:
+        if self._closed:
+            raise InputError("This stream is closed. Start another with Redactor.stream().")
+        self._closed = True  # stays so if a detector fails, since its text would go unread
+        spans = self._scanner.feed(chunk, last)
+        self._closed = last
+        held, offset = self._held + chunk, self._offset
+        self._offset = max(offset, self._scanner.settled, spans[-1].end if spans else 0)
+        self._held = held[self._offset - offset :]
+        return placeholders(held[: self._offset - offset], spans, offset)

@@ -1,0 +1,76 @@
+"""The stretches of normalised text that detectors read.
+
+Whether a position is in a window depends only on the text near it. That is what lets a stream match the whole text.
+"""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from hushfit.redact.normalise import code_points
+
+Windows = tuple[list[tuple[int, int]], int]
+"""Sorted, disjoint ranges, and the horizon: more text can't change a range that ends before it."""
+
+Divider = Callable[[str], Windows]
+
+# A window reaches five words, or twenty Han characters, to each side of a clue, and never past _REACH characters.
+_WORD, _STEPS, _REACH = 4, 20, 160
+_HAN, _SPACE, _CLUE, _NUMERAL = 1, 2, 4, 8
+SPOKEN_DIGITS = dict(zip("零〇洞一幺壹二两贰三叁四肆五伍六陆七柒八捌九玖", "00011122233445566778899", strict=True))
+
+_CLASSES = np.zeros(0x10000, np.uint8)
+_CLASSES[0x3001:0xA000] = _HAN
+_CLASSES[code_points(" \t\r\n")] = _SPACE
+_CLASSES[code_points("0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微")] |= _CLUE
+_CLASSES[code_points("".join(SPOKEN_DIGITS))] |= _NUMERAL
+# The leading character class lets the engine skip ahead quickly.
+_CLUE_WORDS = re.compile(
+    r"[:/\[(SRALDBWT](?:(?<=:):|(?<=[a-z]/)|(?<=[\[(])(?:at|AT)[\])]|(?<=S)(?:treet|kype|quare)|(?<=R)oad|(?<=A)venue"
+    r"|(?<=L)ane|(?<=D)rive|(?<=B)oulevard|(?<=W)eChat|(?<=T)e(?:rrace|legram))"
+)
+_LINE_END = re.compile(r"\n")
+_SENTENCE_END = re.compile(
+    r"[\n。!?]|\.(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|Co)\.)(?<!\b(?:Mrs|Rev|Gen|Sen)\.)(?<!Prof\.) "
+)
+
+
+def around_clues(text: str) -> Windows:
+    """The words around each digit, at sign or street word. No built-in pattern matches without such a clue."""
+    classes = _CLASSES.take(code_points(text), mode="clip")
+    space = classes == _SPACE
+    stops = (classes & _HAN).view(bool)
+    stops[1:] |= space[1:] & ~space[:-1]
+    marks = np.flatnonzero(stops)
+    walked = np.concatenate(([0], np.cumsum(np.where(space[marks], _WORD, 1))))
+
+    is_clue = (classes & _CLUE) > 0
+    is_clue[[match.end() - 1 for match in _CLUE_WORDS.finditer(text)]] = True
+    if not text.isascii():
+        numerals = np.flatnonzero((classes & _NUMERAL) > 0)
+        is_clue[numerals[2:][numerals[2:] - numerals[:-2] <= 4]] = True
+    clues = np.append(np.flatnonzero(is_clue), len(text))  # the last stands for any clue still to come
+
+    here = walked[np.searchsorted(marks, clues)]
+    edges = np.concatenate(([-1], marks, [len(text)]))
+    starts = np.maximum(edges[np.searchsorted(walked, here - _STEPS, "right")] + 1, clues - _REACH)
+    ends = np.minimum(edges[np.searchsorted(walked, here + _STEPS)], clues + _REACH)
+    horizon, starts, ends = int(starts[-1]), starts[:-1], ends[:-1]
+    apart = np.flatnonzero(starts[1:] > ends[:-1])
+    firsts, lasts = np.append(starts[:1], starts[apart + 1]), np.append(ends[apart], ends[-1:])
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True)), horizon
+
+
+def lines(text: str) -> Windows:
+    return _divide(text, _LINE_END)
+
+
+def sentences(text: str) -> Windows:
+    return _divide(text, _SENTENCE_END)
+
+
+def _divide(text: str, ending: re.Pattern[str]) -> Windows:
+    cuts = [0, *(match.end() for match in ending.finditer(text))]
+    ranges = list(zip(cuts, [*cuts[1:], len(text)], strict=True))
+    return (ranges[:-1], len(text) + 1) if cuts[-1] == len(text) else (ranges, len(text))
