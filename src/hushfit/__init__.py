@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from hushfit.workflows.erasure import erase
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
     from hushfit.workflows.inventory import inventory, set_inventory, wipe
+    from hushfit.workflows.mask import mask, propose_masking
+    from hushfit.workflows.mask_dataset import MaskedDataset
     from hushfit.workflows.model_audit import audit_model, audit_secrets, audit_text
     from hushfit.workflows.run import Run, load
     from hushfit.workflows.sealing import seal, unseal
@@ -29,6 +31,7 @@ __all__ = [
     "BudgetError",
     "HushfitError",
     "InputError",
+    "MaskedDataset",
     "PolicyError",
     "PrivateClassifier",
     "PrivateRegressor",
@@ -50,6 +53,8 @@ __all__ = [
     "inventory",
     "load",
     "local",
+    "mask",
+    "propose_masking",
     "redact",
     "report",
     "seal",
@@ -72,6 +77,7 @@ _MODULES = {
     "training": "training",
 }
 _WORKFLOWS = {
+    "MaskedDataset": "mask_dataset",
     "PrivateClassifier": "estimators",
     "PrivateRegressor": "estimators",
     "Run": "run",
@@ -88,6 +94,8 @@ _WORKFLOWS = {
     "explore": "train",
     "inventory": "inventory",
     "load": "run",
+    "mask": "mask",
+    "propose_masking": "mask",
     "report": "assessment",
     "seal": "sealing",
     "set_inventory": "inventory",

@@ -10,6 +10,7 @@ from hushfit.errors import InputError
 from hushfit.io.cells import DecimalMark, Shape, category_keys, count_shapes, parse_numbers
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
+from hushfit.io.writing import without_formulas
 from hushfit.tables.encoding import encode
 from hushfit.tables.levels import numbers_of
 from hushfit.tables.model import TableModel
@@ -50,10 +51,8 @@ def to_native(predictions: pl.DataFrame, task: Task, like: Any) -> Any:
 
 def to_csv(predictions: pl.DataFrame) -> str:
     """A class that a spreadsheet would run as a formula gets a leading apostrophe."""
-    label = pl.col("prediction")
     if predictions["prediction"].dtype == pl.String:
-        is_formula = label.str.contains(r"^[=+\-@\t\r]") & label.cast(pl.Float64, strict=False).is_null()
-        predictions = predictions.with_columns(prediction=pl.when(is_formula).then("'" + label).otherwise(label))
+        predictions = predictions.with_columns(without_formulas(predictions["prediction"]))
     return predictions.write_csv()
 
 

@@ -61,7 +61,7 @@ def columns(records: Records, words: Words) -> Check:
 
 
 def masking(records: Records, words: Words) -> Check:
-    lines = [words("masking.none")]
+    lines = _maskings(records, words) or [words("masking.none")]
     if records.schema is None:
         return Check(State.UNTESTED, [*lines, words("masking.no_table")])
     dropped = [each.name for each in records.schema.columns if (each.reason or "").startswith("a direct identifier")]
@@ -134,6 +134,24 @@ def review(records: Records, words: Words) -> Check:
     if (due := records.date("review_on") or datetime.date.max) < records.today:
         return Check(State.OPEN, [words("timing.review_overdue", due=due)])
     return Check(State.NOT_APPLICABLE, [])
+
+
+def _maskings(records: Records, words: Words) -> list[str]:
+    """The ledger knows that a table of these people was masked, but not whether the run read that copy."""
+    entries = records.ledger.entries if records.ledger else ()
+    maskings = [each for each in entries if (each.kind, each.action) == ("look", "mask")]
+    if not maskings:
+        return []
+    last = maskings[-1]
+    actions = words.listing(
+        words("masking.action", name=name, action=words(f"masking.{action}"))
+        for name, action in last.details["actions"].items()
+        if action != "keep"
+    )
+    lines = [words("masking.ran", count=len(maskings), day=last.time[:10], actions=actions), words("masking.unknown")]
+    if any(each.action == "erase" and each.id > maskings[0].id for each in entries):
+        lines.append(words("masking.stale"))
+    return lines
 
 
 def _kept_identifiers(records: Records) -> list[str]:

@@ -1,0 +1,66 @@
+"""Columns of text as a table file, in which every cell stays what it is when a spreadsheet opens it."""
+
+import gzip
+import io
+from pathlib import Path
+
+import polars as pl
+
+from hushfit.errors import InputError
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
+_FORMS = (*_SEPARATORS, ".parquet", ".xlsx")
+_SHEET_ROWS, _SHEET_CELL = 1_048_575, 32_767
+
+
+def without_formulas(cells: pl.Series) -> pl.Series:
+    """Text that a spreadsheet would run gets a leading apostrophe. Signed numbers stay numbers."""
+    is_number = cells.str.contains(r"^[+-][0-9.,]*(?:[0-9][eE][+-]?[0-9]+)?%?$")
+    is_formula = cells.str.contains(r"^[=+\-@\t\r＝＋－＠]") & ~is_number
+    return ("'" + cells).zip_with(is_formula.fill_null(False), cells).alias(cells.name)
+
+
+def form_of(path: Path) -> str:
+    for form in _FORMS:
+        if path.name.lower().endswith(form):
+            return form
+    raise InputError(f"Can't tell what form {path} should take. End its name in one of {', '.join(_FORMS)}.")
+
+
+def table_bytes(cells: pl.DataFrame, form: str) -> bytes:
+    content = io.BytesIO()
+    if form == ".parquet":
+        cells.write_parquet(content)
+    elif form == ".xlsx":
+        _write_sheet(cells, content)
+    else:
+        # The header goes in as a row, since two guarded names could be the same.
+        rows = pl.concat([pl.DataFrame({name: [name] for name in cells.columns}), cells])
+        pl.DataFrame([without_formulas(column) for column in rows]).write_csv(
+            content,
+            separator=_SEPARATORS[form],
+            include_header=False,
+            # Without the mark, Excel reads UTF-8 in the local code page.
+            include_bom=any(column.str.contains(r"[^\x00-\x7f]").any() for column in rows),
+        )
+    return gzip.compress(content.getvalue(), compresslevel=4) if form.endswith(".gz") else content.getvalue()
+
+
+def _write_sheet(cells: pl.DataFrame, content: io.BytesIO) -> None:
+    """A cell becomes a number only if Excel would show the same digits, so 007 and long IDs stay text."""
+    import xlsxwriter  # type: ignore[import-untyped]
+
+    from hushfit.io.rewriting import _write_cell
+
+    if cells.height > _SHEET_ROWS or any((column.str.len_chars() > _SHEET_CELL).any() for column in cells):
+        raise InputError(
+            f"A worksheet holds {_SHEET_ROWS:,} rows, and {_SHEET_CELL:,} characters a cell. Write .csv or .parquet."
+        )
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        for place, column in enumerate(cells):
+            exact = column.str.contains(r"^(?:0|-?[1-9][0-9]*|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9])$")
+            exact &= column.str.len_bytes() <= 11
+            _write_cell(sheet, 0, place, column.name, {})
+            for row, (text, is_number) in enumerate(zip(column, exact, strict=True), 1):
+                _write_cell(sheet, row, place, float(text) if is_number else text or "", {})

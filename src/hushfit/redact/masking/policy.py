@@ -1,0 +1,137 @@
+"""A masking policy: one rule for each column, kept in a TOML file that holds no cell's value."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.io.cells import DateOrder, DecimalMark
+from hushfit.io.text import fold_name
+
+Action = Literal["keep", "drop", "partial", "pseudonym", "date", "band", "city", "truncate", "redact"]
+_Length = Annotated[int, Field(ge=0, le=100_000)]
+_SETTINGS = {
+    "partial": {"first", "last"},
+    "pseudonym": {"domain"},
+    "date": {"to", "order"},
+    "band": {"width", "bottom", "top", "decimal"},
+    "truncate": {"length"},
+}
+_STRICT = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+_MAX_BYTES = 2**20
+_GUIDE = """\
+# A Hushfit masking policy. Review each line. A table with a column that isn't named here is refused.
+#
+#   keep, drop
+#   partial    first = 3, last = 4               shows only both ends
+#   pseudonym  domain = "person"                 one value, domain and key always give one pseudonym
+#   date       to = "year", "quarter" or "month"; order = "dmy" or "mdy"
+#   band       width = 10, bottom = 0, top = 90; decimal = "." or ","
+#   city                                         an address becomes its city
+#   truncate   length = 3                        the start of a postcode or a sequence
+#   redact                                       hides personal details in free text
+#
+# quasi = true marks what an outsider could know of a person. Rows are counted as unique on those columns.
+# unit names the column that says whose a row is. key_id recognises the pseudonyms' key, and is no secret.
+"""
+
+
+class Rule(BaseModel):
+    model_config = _STRICT
+
+    action: Action
+    first: _Length = 3
+    last: _Length = 4
+    domain: Annotated[str, Field(pattern=r"^[^\x00]+$")] = "person"
+    to: Literal["year", "quarter", "month"] = "year"
+    order: DateOrder = "dmy"
+    width: Annotated[float, Field(ge=1e-6, le=1e15)] = 10
+    bottom: float | None = None
+    top: float | None = None
+    decimal: DecimalMark = "."
+    length: _Length = 3
+    quasi: bool = False
+
+    @model_validator(mode="after")
+    def _settings_fit(self) -> Self:
+        if foreign := self.model_fields_set - {"action", "quasi", *_SETTINGS.get(self.action, ())}:
+            raise ValueError(f"{self.action} takes no {' or '.join(sorted(foreign))}")
+        if self.bottom is not None and self.top is not None and self.bottom >= self.top:
+            raise ValueError("bottom must lie below top")
+        return self
+
+
+class Policy(BaseModel):
+    model_config = _STRICT
+
+    format: Literal[1]
+    key_id: str | None = None
+    unit: str | None = None
+    columns: dict[str, Rule]
+
+    @model_validator(mode="after")
+    def _names_are_clear(self) -> Self:
+        names = set(map(fold_name, self.columns))
+        if len(names) < len(self.columns):
+            raise ValueError("two columns have the same name, apart from case and spacing")
+        if self.unit is not None and fold_name(self.unit) not in names:
+            raise ValueError("unit must be one of the columns")
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file:
+                content = file.read(_MAX_BYTES + 1)
+            if len(content) > _MAX_BYTES:
+                raise InputError(f"{path} is over 1 MB, which no masking policy is. Check the path.")
+            stored = tomllib.loads(content.decode("utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"Can't read the policy {path}: {error.strerror}. Check the path.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"The policy {path} isn't UTF-8 text. Save it as UTF-8.") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            place = "".join(re.findall(r" \(at line \d+, column \d+\)$", str(error)))
+            raise InputError(f"The policy {path} isn't valid TOML{place}. Correct it, or propose a new one.") from None
+        if stored.get("format") != 1:
+            raise InputError(f"{path} lacks `format = 1`: it is no masking policy, or a newer Hushfit wrote it.")
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, each['loc'])) or 'the file'}: {each['msg']}" for each in error.errors()[:5])
+            raise InputError(f"Correct the policy {path}. {'; '.join(faults)}.") from None
+
+    def rules_for(self, names: Iterable[str]) -> dict[str, Rule]:
+        """The rule of each column, under the table's own spelling. A column without one is refused."""
+        known = {fold_name(name): rule for name, rule in self.columns.items()}
+        rules = {name: known.get(fold_name(name)) for name in names}
+        if missing := [name for name, rule in rules.items() if rule is None]:
+            raise unnamed(missing)
+        return {name: rule for name, rule in rules.items() if rule is not None}
+
+    def to_toml(self, reasons: Mapping[str, str]) -> str:
+        lines = [_GUIDE, *_pairs(self.model_dump(exclude={"columns"}, exclude_none=True)), "", "[columns]"]
+        for name, rule in self.columns.items():
+            settings = ", ".join(_pairs(rule.model_dump(exclude_unset=True)))
+            lines.append(f"{_toml(name)} = {{ {settings} }}  # {reasons[name]}")
+        return "\n".join(lines) + "\n"
+
+
+def unnamed(columns: Iterable[object]) -> PolicyError:
+    listed = ", ".join(map(repr, columns))
+    return PolicyError(f"The policy has no rule for {listed}. Add one for each, even if it is to keep the column.")
+
+
+def _pairs(values: Mapping[str, object]) -> list[str]:
+    return [f"{name} = {_toml(value)}" for name, value in values.items()]
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

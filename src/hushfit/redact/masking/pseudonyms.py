@@ -1,0 +1,63 @@
+"""Keyed pseudonyms, and the key that they depend on."""
+
+import hashlib
+import hmac
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.io.cells import Shape, category_keys, shapes
+from hushfit.io.home import home_path
+from hushfit.io.keys import has_secret, key_file, secret
+
+_HOME_KEY = "pseudonym"
+_SHORTEST, _LONGEST = 32, 4096
+
+
+class PseudonymKey:
+    """The key in the file `path`, or else the home folder's. With `expected_id`, any other key is refused."""
+
+    def __init__(self, path: Path | None, expected_id: str | None) -> None:
+        self.path = path or home_path() / key_file(_HOME_KEY)
+        self.is_new = path is None and not has_secret(_HOME_KEY)
+        if self.is_new and expected_id is not None:
+            raise self._refusal("is missing")
+        if path is None:
+            secret(_HOME_KEY)
+        try:
+            with self.path.open("rb") as file:
+                content = file.read(_LONGEST + 1)
+        except OSError as error:
+            raise InputError(f"Can't read the key {self.path}: {error.strerror}. Check the path.") from None
+        if len(content.strip()) < _SHORTEST or len(content) > _LONGEST:
+            raise InputError(f"A key file has {_SHORTEST} to {_LONGEST} random bytes. Try `openssl rand -hex 32`.")
+        self._key = hashlib.sha256(content.strip()).digest()
+        self.id = hmac.digest(self._key, b"key id", "sha256")[:8].hex()
+        if expected_id not in (None, self.id):
+            raise self._refusal("is another one")
+
+    def pseudonyms(self, cells: pl.Series, domain: str) -> pl.Series:
+        """128 bits of HMAC-SHA-256. Without the key, a guess at a value can't be checked against its pseudonym."""
+        key = hmac.digest(self._key, b"domain " + domain.encode(), "sha256")
+        # The prefix stops a spreadsheet from reading one as a number.
+        return pl.Series(
+            [each and "p" + hmac.digest(key, each.encode(), "sha256")[:16].hex() for each in one_spelling(cells)],
+            dtype=pl.String,
+        )
+
+    def _refusal(self, fault: str) -> PolicyError:
+        return PolicyError(
+            f"This policy's pseudonyms need the key that it was made with, and {self.path} {fault}. Name that key "
+            "with --key FILE. To start new pseudonyms, which won't join the old, delete key_id from the policy."
+        )
+
+
+def one_spelling(cells: pl.Series) -> pl.Series:
+    """Only phone and ID numbers lose their separators, since 1-23 and 12-3 may be two people."""
+    keys = category_keys(cells)
+    separated = keys.str.contains("[ ().-]").arg_true()
+    numbers = separated.filter(np.isin(shapes(keys.gather(separated)), (Shape.PHONE, Shape.ID_NUMBER)))
+    keys = keys.scatter(numbers, category_keys(keys.gather(numbers).str.replace_all("[ (){}.-]", "")))
+    return keys.str.replace(r"^86(1[3-9][0-9]{9})$", "${1}")

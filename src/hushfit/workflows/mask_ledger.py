@@ -1,0 +1,40 @@
+"""Recording a masking, so that the masked table answers to the budget of the people in it."""
+
+import secrets
+from collections.abc import Mapping
+
+from hushfit.io.table import Table
+from hushfit.ledger import Ledger, Look, Request, fingerprint, store
+from hushfit.ledger.recognition import Tie, recognise, remember
+
+
+def record_masking(
+    source: Table, masked: Table, actions: Mapping[str, str], unit: str | None, budget: str | None, distinct: bool
+) -> Look:
+    """Logs a look with each column's action, and ties both tables to the same budgets.
+
+    Where those have paid for these people, or `budget` names one, no other budget can pay for the masked table.
+    Otherwise both tables share a provisional budget, which a run leaves only by naming another.
+    """
+    original = fingerprint(source, unit)
+    copy = fingerprint(masked, unit if unit in masked.cells.columns else None)
+    # Every table has a person number 17, and such a sketch would tie strangers to this budget.
+    for each in (original, copy):
+        each.sketches = tuple(sketch for sketch in each.sketches if sketch.view.kind != "serial unit")
+    with Ledger.open() as ledger:
+        with ledger.transaction(write=False) as connection:
+            seen = None if distinct else recognise(connection, original)
+            known = store.accounts(connection, seen.charged or seen.looked_at) if seen else []
+            named = store.account_named(connection, budget) if budget else None
+        # A look has no unit of its own, so it takes the budget's.
+        budget_unit = next((each.unit for each in (named, *known) if each and each.unit), "row")
+        run_id, details = f"mask-{secrets.token_hex(5)}", {"actions": dict(actions)}
+        look = ledger.record_look(Request(1, None, budget_unit, budget, original, "mask", run_id, details, distinct))
+        with ledger.transaction(write=True) as connection:
+            first = store.existing(connection, look.budget)
+            accounts = [first, *store.accounts(connection, seen.charged - {first.id} if seen else ())]
+            is_settled = budget is not None or not first.provisional
+            remember(connection, copy, accounts, Tie.CHARGED if is_settled else Tie.LOOKED_AT)
+            if is_settled and not (seen and seen.charged):
+                remember(connection, original, accounts, Tie.CHARGED)
+    return look
