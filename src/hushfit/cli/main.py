@@ -28,6 +28,7 @@ from hushfit.cli import (
     verify,
 )
 from hushfit.cli.console import out, say
+from hushfit.cli.filter import filter_text, index
 from hushfit.errors import HushfitError
 
 # Typer's own tracebacks would print local variables, and those hold rows of the table.
@@ -56,6 +57,8 @@ for command in (
     key.key,
 ):
     app.command()(command)
+app.command()(index)
+app.command("filter")(filter_text)
 app.add_typer(budget.app, name="budget")
 app.add_typer(federate.app, name="federate")
 app.add_typer(inventory.app, name="inventory")

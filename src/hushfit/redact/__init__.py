@@ -4,11 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hushfit.redact.output.filter import OutputFilter
+    from hushfit.redact.output.index import RecordIndex
     from hushfit.redact.redactor import Redacted, Redactor, redact
     from hushfit.redact.spans import Span
     from hushfit.redact.stream import Stream
 
 __all__ = [
+    "OutputFilter",
+    "RecordIndex",
     "Redacted",
     "Redactor",
     "Span",
@@ -18,6 +22,8 @@ __all__ = [
 
 # Each name's module, imported on first use.
 _EXPORTS = {
+    "OutputFilter": "output.filter",
+    "RecordIndex": "output.index",
     "Redacted": "redactor",
     "Redactor": "redactor",
     "Span": "spans",

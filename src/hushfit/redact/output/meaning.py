@@ -16,7 +16,7 @@ Embedder = Callable[[list[str]], ArrayLike]
 """Gives one vector for each sentence. Streams call it from their own threads."""
 Vectors = NDArray[np.float32]
 
-THRESHOLD = 0.75
+THRESHOLD = 0.65
 """The cosine similarity from which a sentence is blocked. It suits the default model."""
 MEANING = "MEANING"
 # In bytes of `letters`. Shorter sentences, such as "Thank you", all resemble each other.
@@ -65,16 +65,10 @@ class MeaningWatch:
         self._unfinished = ""
         self.settled = 0
 
-    def feed(self, chunk: str) -> list[Span]:
+    def feed(self, chunk: str, last: bool = False) -> list[Span]:
         finished, self._unfinished = finished_sentences(self._unfinished + chunk)
-        return self._judged(finished)
-
-    def close(self) -> list[Span]:
-        return self._judged([self._unfinished])
-
-    def _judged(self, sentences: list[str]) -> list[Span]:
         found = []
-        for sentence in sentences:
+        for sentence in [*finished, self._unfinished] if last else finished:
             start, self.settled = self.settled, self.settled + len(sentence)
             if self._meanings.closeness(sentence) >= self._threshold:
                 found.append(Span(self.settled - len(sentence.lstrip()), start + len(sentence.rstrip()), MEANING))

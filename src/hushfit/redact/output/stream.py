@@ -5,9 +5,14 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
+from hushfit.errors import InputError
+from hushfit.redact.output.meaning import MEANING
+from hushfit.redact.output.verbatim import VERBATIM
 from hushfit.redact.spans import Span
 
+# One marker for both layers, so that a reader can't tell a record's wording from its gist.
 BLOCKED = "[BLOCKED]"
+BLOCKING = (VERBATIM, MEANING)
 
 
 class Watch(Protocol):
@@ -17,39 +22,58 @@ class Watch(Protocol):
     def settled(self) -> int:
         """No span still to come starts before this offset."""
 
-    def feed(self, chunk: str) -> list[Span]: ...
-
-    def close(self) -> list[Span]: ...
+    def feed(self, chunk: str, last: bool) -> list[Span]: ...
 
 
-class Blocker:
-    """Replaces each run of touching spans with one marker. `spans` lists the runs of each layer."""
+class FilterStream:
+    """One answer. Joined, what `feed` and `close` return is the whole text filtered, wherever it was cut.
+
+    Every layer reads the original text, so that what one hides can't spoil another's match.
+    """
 
     def __init__(self, watches: Sequence[Watch]) -> None:
         self._watches = watches
         self._held: deque[str] = deque()
-        self._waiting: list[Span] = []
         self._done = 0  # The offset of the first held character.
-        self._blocked_until = -1
+        self._waiting: list[tuple[int, bool, int, str]] = []
+        self._hidden_until, self._last_marker = 0, ""
+        self._closed = False
 
     def feed(self, chunk: str) -> str:
-        self._held.extend(chunk)
-        found = [span for watch in self._watches for span in watch.feed(chunk)]
-        return self._release(found, min(watch.settled for watch in self._watches))
+        """The filtered text that nothing still to come can change."""
+        return self.advance(chunk, last=False)[0]
 
     def close(self) -> str:
-        return self._release([span for watch in self._watches for span in watch.close()], self._done + len(self._held))
+        """The rest of the filtered text."""
+        return "" if self._closed else self.advance("", last=True)[0]
 
-    def _release(self, found: list[Span], settled: int) -> str:
-        for span in found:
-            heapq.heappush(self._waiting, span)
+    def advance(self, chunk: str, last: bool) -> tuple[str, list[Span]]:
+        """The text to release, and the spans that the layers found on the way."""
+        if not isinstance(chunk, str):
+            raise InputError(f"The filter reads text, not {type(chunk).__name__}. Decode the tokens first.")
+        if self._closed:
+            raise InputError("This stream is closed, or one of its layers failed. Start a new stream.")
+        self._closed = True  # It stays so if a layer fails, since its text would go unread.
+        found = [span for watch in self._watches for span in watch.feed(chunk, last)]
+        self._closed = last
+        self._held.extend(chunk)
+        for start, end, label in found:
+            # At one start a block comes first, and takes in the details that it covers.
+            heapq.heappush(self._waiting, (start, label not in BLOCKING, end, label))
+        settled = self._done + len(self._held) if last else min(watch.settled for watch in self._watches)
+        return self._release(settled), found
+
+    def _release(self, settled: int) -> str:
         pieces = []
-        while self._waiting and self._waiting[0].start < settled:
-            span = heapq.heappop(self._waiting)
-            if span.start > self._blocked_until:
-                pieces += [self._take(span.start), BLOCKED]
-            self._blocked_until = max(self._blocked_until, span.end)
-            self._take(span.end)
+        while self._waiting and self._waiting[0][0] < settled:
+            start, is_detail, end, label = heapq.heappop(self._waiting)
+            if end <= self._hidden_until:
+                continue
+            marker = f"[{label}]" if is_detail else BLOCKED
+            if is_detail or marker != self._last_marker or start > self._hidden_until:
+                pieces += [self._take(start), marker]
+            self._take(end)
+            self._hidden_until, self._last_marker = end, marker
         return "".join([*pieces, self._take(settled)])
 
     def _take(self, end: int) -> str:

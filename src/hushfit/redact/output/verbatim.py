@@ -50,7 +50,7 @@ class VerbatimWatch:
     def settled(self) -> int:
         return self._origins[0] if self._origins else self._read
 
-    def feed(self, chunk: str) -> list[Span]:
+    def feed(self, chunk: str, last: bool = False) -> list[Span]:
         found = []
         for position, character in enumerate(chunk, self._read):
             for letter in letters_of(character):
@@ -60,10 +60,6 @@ class VerbatimWatch:
                     self._drop_letter()
         self._read += len(chunk)
         return found
-
-    def close(self) -> list[Span]:
-        self._origins.clear()
-        return []
 
     def _matched_by(self, letter: bytes, position: int) -> int:
         self._window += letter
