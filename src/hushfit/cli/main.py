@@ -10,6 +10,7 @@ import typer
 import hushfit
 from hushfit.cli import (
     advise,
+    api_key,
     audit,
     budget,
     calculate,
@@ -23,6 +24,7 @@ from hushfit.cli import (
     predict,
     report,
     seal,
+    serve,
     stats,
     train,
     verify,
@@ -49,6 +51,7 @@ for command in (
     report.report,
     verify.verify,
     stats.stats,
+    serve.serve,
     calculate.calculate,
     erase.erase,
     mask.mask,
@@ -59,6 +62,7 @@ for command in (
     app.command()(command)
 app.command()(index)
 app.command("filter")(filter_text)
+app.add_typer(api_key.app, name="api-key")
 app.add_typer(budget.app, name="budget")
 app.add_typer(federate.app, name="federate")
 app.add_typer(inventory.app, name="inventory")

@@ -1,0 +1,99 @@
+"""API keys. Each is a file that holds its hash and is read for every request, so changes need no restart."""
+
+import hashlib
+import hmac
+import re
+import secrets
+import tempfile
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from hushfit.errors import InputError
+from hushfit.io.home import home
+
+SCOPES = ("predict", "stats", "chat")
+_TOKEN = re.compile(r"hushfit_([0-9a-f]{12})_[0-9a-f]{64}")
+
+
+class ApiKey(BaseModel, frozen=True):
+    """`rate_limit` of None means the server's. The secret has 256 random bits, so a quick hash is enough."""
+
+    format: Literal[1]
+    id: str
+    name: str
+    scopes: tuple[str, ...]
+    rate_limit: PositiveInt | None
+    created: str
+    sha256: str
+
+
+def serving_folder() -> Path:
+    folder = home() / "serving"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+class ApiKeys:
+    def __init__(self) -> None:
+        self._folder = serving_folder() / "api-keys"
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+
+    def create(self, name: str = "", scopes: Iterable[str] = ("predict",), rate_limit: int | None = None) -> str:
+        """The new key's token, which is stored nowhere."""
+        wanted = set(scopes)
+        if not wanted or not wanted <= set(SCOPES):
+            raise InputError(f"A key's scopes are one or more of {', '.join(SCOPES)}.")
+        if rate_limit is not None and rate_limit < 1:
+            raise InputError("--rate-limit is a number of rows a minute, and at least 1.")
+        if len(name) > 100 or not name.isprintable():
+            raise InputError("A key's name has at most 100 printable characters.")
+        key_id = secrets.token_hex(6)
+        token = f"hushfit_{key_id}_{secrets.token_hex(32)}"
+        key = ApiKey(
+            format=1,
+            id=key_id,
+            name=name,
+            scopes=tuple(scope for scope in SCOPES if scope in wanted),
+            rate_limit=rate_limit,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            sha256=_digest(token),
+        )
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._folder, delete=False) as draft:
+            draft.write(key.model_dump_json(indent=2) + "\n")
+        Path(draft.name).replace(self._path(key_id))
+        return token
+
+    def all(self) -> list[ApiKey]:
+        return sorted(map(_read, self._folder.glob("*.json")), key=lambda key: key.created)
+
+    def revoke(self, key_id: str) -> None:
+        if key_id not in (path.stem for path in self._folder.glob("*.json")):
+            raise InputError("No API key has that ID. `hushfit api-key list` shows them.")
+        self._path(key_id).unlink()
+
+    def find(self, token: str) -> ApiKey | None:
+        if not (parts := _TOKEN.fullmatch(token)):
+            return None
+        try:
+            key = _read(self._path(parts[1]))
+        except (FileNotFoundError, InputError):
+            return None
+        return key if hmac.compare_digest(key.sha256, _digest(token)) else None
+
+    def _path(self, key_id: str) -> Path:
+        return self._folder / f"{key_id}.json"
+
+
+def _read(path: Path) -> ApiKey:
+    try:
+        return ApiKey.model_validate_json(path.read_bytes())
+    except ValidationError:
+        raise InputError(f"The API key {path} is damaged, or from a newer Hushfit. Revoke it, or upgrade.") from None
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

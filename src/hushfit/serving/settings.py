@@ -1,0 +1,63 @@
+"""What the operator chooses."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from hushfit.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `hushfit serve`. docs/serving.md describes each."""
+
+    run: Path | None = None
+    identity: Path | None = None
+    detail: str = "coarse"
+
+    host: str = "127.0.0.1"
+    port: int = 8000
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    behind_tls_proxy: bool = False
+
+    rate_limit: int = 6000
+    max_rows: int = 1000
+    max_body_bytes: int = 1 << 20
+    log_days: float = 30
+
+    data: Path | None = None
+    stats_epsilon: float = 0.5
+    budget: str | None = None
+    unit: str | None = None
+    delta: float | None = None
+    schema: Path | None = None
+    distinct: bool = False
+
+    chat_upstream: str | None = None
+    chat_key_env: str | None = None
+    index: Path | None = None
+    no_names: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.scopes:
+            raise InputError("There is nothing to serve. Give a RUN, --data FILE or --chat-upstream URL.")
+        if self.detail not in ("label", "coarse", "exact"):
+            raise InputError("--detail is label, coarse or exact.")
+        if min(self.rate_limit, self.max_rows, self.max_body_bytes) < 1:
+            raise InputError("--rate-limit, --max-rows and --max-body-bytes must each be at least 1.")
+        if not 0 <= self.log_days < math.inf:
+            raise InputError("--log-days is a number of days, or 0 to keep no log.")
+        if not 0 <= self.port <= 65535:
+            raise InputError("--port lies between 1 and 65535, or is 0 for any free one.")
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise InputError("--tls-cert and --tls-key go together. Give both.")
+        if self.data is None and (self.budget or self.unit or self.delta or self.schema or self.distinct):
+            raise InputError("--budget, --unit, --delta, --schema and --distinct are for statistics. Add --data FILE.")
+        if self.chat_upstream is None and (self.chat_key_env or self.index or self.no_names):
+            raise InputError("--chat-key-env, --index and --no-names are for chat. Add --chat-upstream URL.")
+
+    @property
+    def scopes(self) -> list[str]:
+        served = {"predict": self.run, "stats": self.data, "chat": self.chat_upstream}
+        return [scope for scope, source in served.items() if source is not None]
