@@ -47,6 +47,10 @@ class Tagger:
             raise InputError(f"The model {model!r} has no label for people. Name a model that has, or pass --no-names.")
         self._label_to_kind = np.array([[kind == column for column in KINDS] for kind in kinds], dtype=np.float32)
 
+    def knows(self, word: str) -> bool:
+        """Whether the word, in this case, is one piece of the model's vocabulary."""
+        return len(self._tokenizer.tokenize(word)) == 1
+
     def __call__(self, words: list[str]) -> np.ndarray:
         """For each word, the probability of each of KINDS at its first piece."""
         import torch

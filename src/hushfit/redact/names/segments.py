@@ -1,0 +1,50 @@
+"""Chinese text cut into tagged words by rjieba."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from hushfit.errors import InputError
+from hushfit.redact.names.words import words
+
+HAN = re.compile("[一-鿿]+")
+PERSON_TAGS = frozenset({"nr", "nrt", "nrfg"})
+PROPER_TAGS = PERSON_TAGS | {"ns", "nt", "nz"}
+_ORDINARY = frozenset(words("chinese", "ordinary"))
+
+
+class Word(NamedTuple):
+    text: str
+    tag: str
+    start: int
+    end: int
+    listed: bool
+    """Whether it is a dictionary word of several characters, rather than a guess or a lone character."""
+
+
+@cache
+def segmenter() -> Callable[[str, bool], list[tuple[str, str]]]:
+    try:
+        import rjieba
+    except ImportError:
+        raise InputError("Finding Chinese names needs rjieba. Run pip install rjieba, or pass --no-names.") from None
+    return rjieba.tag
+
+
+def segment(text: str, *, guess: bool) -> list[Word]:
+    """With `guess`, characters that form no dictionary word may be joined into new words."""
+    tag = segmenter()
+    tagged = tag(text, guess)
+    ends = accumulate(len(word) for word, _ in tagged)
+    return [
+        Word(
+            word,
+            "n" if word in _ORDINARY else kind,
+            end - len(word),
+            end,
+            word in _ORDINARY or (len(word) > 1 and (not guess or len(tag(word, False)) == 1)),
+        )
+        for (word, kind), end in zip(tagged, ends, strict=True)
+    ]
