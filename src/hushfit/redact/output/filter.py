@@ -29,7 +29,7 @@ class OutputFilter:
         self._redactor = Redactor() if redactor is None else redactor
 
     def filter(self, text: str) -> Redacted:
-        """The spans are for the operator: `VERBATIM`, `MEANING` or a kind of detail. Those of two layers may overlap."""
+        """The spans are for the operator: `VERBATIM`, `MEANING` or a kind of detail. They may overlap."""
         filtered, found = self.stream().advance(text, last=True)
         details = [span for span in found if span.label != VERBATIM]
         return Redacted(filtered, sorted([*details, *_joined(span for span in found if span.label == VERBATIM)]))

@@ -21,7 +21,8 @@ class Passages:
 
     def __init__(self, joined: bytes, least: int) -> None:
         self.joined, self.least = joined, least
-        self._suffixes = memoryview(divsufsort(joined))
+        suffixes = divsufsort(joined)
+        self._suffixes = memoryview(suffixes).cast("B").cast(suffixes.dtype.char)  # Plain ints are quicker.
         self._short = frozenset(record for record in joined.split(RECORD_END) if SHORTEST_RECORD <= len(record) < least)
 
     def __contains__(self, passage: bytes) -> bool:
