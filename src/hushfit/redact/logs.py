@@ -1,0 +1,55 @@
+"""Masking personal details in Python's logging."""
+
+import logging
+from typing import Any
+
+from hushfit.errors import InputError
+from hushfit.redact.redactor import Redactor
+
+_WITHHELD = "[message withheld: it couldn't be formatted or masked]"
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class RedactingFilter(logging.Filter):
+    """Masks a record's message, arguments, exception, stack and textual `extra` fields, in place.
+
+    It takes the options of `Redactor`, with names off by default. A record that can't be masked is withheld.
+    """
+
+    def __init__(self, names: bool = False, **options: Any) -> None:
+        super().__init__()
+        self._redactor = Redactor(names, **options)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        fields = vars(record)
+        extras = [key for key, value in fields.items() if key not in _STANDARD_FIELDS and isinstance(value, str)]
+        try:
+            if record.exc_info and not record.exc_text:
+                record.exc_text = logging.Formatter().formatException(record.exc_info)
+            # Formatted first, since a detail's cue may be in the template and its digits in an argument.
+            record.msg = record.getMessage()
+            for key in ("msg", "exc_text", "stack_info", *extras):
+                if fields[key]:
+                    fields[key] = self._redactor.redact(fields[key]).text
+        except Exception:
+            fields.update(dict.fromkeys(extras, ""), msg=_WITHHELD, exc_text=None, stack_info=None)
+        record.args, record.exc_info, record.message = (), None, record.msg
+        return True
+
+
+def install(logger: logging.Logger | None = None, names: bool = False, **options: Any) -> RedactingFilter:
+    """Puts one filter on every handler that the logger's records now reach. The default is the root logger.
+
+    A filter on the logger itself would miss the records of its children.
+    """
+    current: logging.Logger | None = logger or logging.getLogger()
+    handlers: list[logging.Handler] = []
+    while current:
+        handlers += current.handlers
+        current = current.parent if current.propagate else None
+    if not handlers:
+        raise InputError("The logger has no handlers to protect yet. Configure logging first, then call install().")
+    redacting = RedactingFilter(names, **options)
+    for handler in handlers:
+        handler.addFilter(redacting)
+    return redacting
