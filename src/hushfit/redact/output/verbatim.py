@@ -43,7 +43,7 @@ class VerbatimWatch:
     def __init__(self, passages: Passages) -> None:
         self._passages = passages
         self._read = 0
-        # The longest end of the stream that some record holds, while that is too short to block.
+        # The longest end of the stream that some record holds, but no longer than it takes to block.
         self._window = b""
         self._origins: deque[int] = deque()  # Where each of its bytes came from.
 
@@ -57,7 +57,7 @@ class VerbatimWatch:
             for letter in letters_of(character):
                 if size := self._matched_by(letter.encode(), position):
                     found.append(Span(self._origins[-size], position + 1, VERBATIM))
-                while len(self._window) >= self._passages.least:
+                while self._window and len(self._window) - self._first_size() >= self._passages.least:
                     self._drop_letter()
         self._read += len(chunk)
         return found
@@ -70,8 +70,11 @@ class VerbatimWatch:
         size = len(self._window)
         return size if size >= self._passages.least else self._passages.short_record_ending(self._window)
 
+    def _first_size(self) -> int:
+        return len(self._window.decode()[0].encode())
+
     def _drop_letter(self) -> None:
-        size = len(self._window.decode()[0].encode())
+        size = self._first_size()
         self._window = self._window[size:]
         for _ in range(size):
             self._origins.popleft()
