@@ -54,7 +54,7 @@ def text_lines(path: Path, encoding: str | None) -> list[str]:
 
 
 def _fields(lines: list[str], names: Sequence[str]) -> list[str]:
-    records = []
+    records: list[str] = []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

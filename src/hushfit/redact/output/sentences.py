@@ -13,7 +13,8 @@ _END = re.compile(
 
 def finished_sentences(text: str) -> tuple[list[str], str]:
     """The sentences that no further text could change, and the rest. Together they are the text."""
-    found, start = [], 0
+    found: list[str] = []
+    start = 0
     while True:
         ahead = text[start : start + LONGEST_SENTENCE]
         if end := _END.search(ahead):
