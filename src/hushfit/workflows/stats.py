@@ -13,14 +13,16 @@ from typing import Any
 
 from hushfit.errors import InputError
 from hushfit.evidence.label import Cost
-from hushfit.io.table import ReadOptions
+from hushfit.io.table import ReadOptions, Table
 from hushfit.io.terminal import say
 from hushfit.ledger import Ledger, Request, fingerprint
+from hushfit.ledger.fingerprints import Fingerprint
 from hushfit.ledger.records import check_terms
+from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_delta_suits, find_units
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.tables.statistics import Answer, Figure, answer, check_answerable
-from hushfit.tables.statistics_question import ask
+from hushfit.tables.statistics_question import Question, ask
 from hushfit.workflows.erasure import without_erased
 from hushfit.workflows.release import label_epsilon, new_run_id
 from hushfit.workflows.table_job import SchemaSource, read_declared
@@ -126,29 +128,46 @@ def compute(data: Any, statistic: str, column: str | None, options: Options) -> 
         say(note)
     # No column is excused from the repeating-ID stop: the top patients are just where it matters.
     unit, units = find_units(table, options.unit, target="")
+    question = question_of(table, schema, statistic, column, unit, options)
+    request = request_for(question, options, fingerprint(table, unit))
+    return pay_and_answer(table, units, question, schema, request, rehearse=True)
+
+
+def question_of(
+    table: Table, schema: Schema, statistic: str, column: str | None, unit: str | None, options: Options
+) -> Question:
     asked = {name: getattr(options, name) for name in ("by", "max_rows", "mechanism", "bounds", "bins", "q", "k")}
-    question = ask(table, schema, statistic, column, unit=unit, **asked)
-    about: dict[str, Any] = {
-        "statistic": statistic,
-        "column": question.column and question.column.name,
-        "by": question.by and question.by.name,
-        "mechanism": question.mechanism,
-    }
-    request = Request(
+    return ask(table, schema, statistic, column, unit=unit, **asked)
+
+
+def request_for(question: Question, options: Options, people: Fingerprint) -> Request:
+    return Request(
         epsilon=options.epsilon,
         delta=options.delta,
-        unit=unit or "row",
+        unit=question.unit or "row",
         budget=options.budget,
-        fingerprint=fingerprint(table, unit),
+        fingerprint=people,
         action="stats",
         run_id=new_run_id(),
-        details=about,
+        details={
+            "statistic": question.statistic,
+            "column": question.column and question.column.name,
+            "by": question.by and question.by.name,
+            "mechanism": question.mechanism,
+        },
         distinct=options.distinct,
     )
+
+
+def pay_and_answer(
+    table: Table, units: Units, question: Question, schema: Schema, request: Request, *, rehearse: bool
+) -> Result:
+    """`rehearse` refuses a wasteful question by looking at the exact rows, so it is for the operator alone."""
     with Ledger.open() as ledger:
         quote = ledger.quote(request)
-        check_delta_suits(len(units), quote.delta)
-        check_answerable(table, units, question, quote.allowance)
+        if rehearse:
+            check_delta_suits(len(units), quote.delta)
+            check_answerable(table, units, question, quote.allowance)
         epsilon = label_epsilon(request, quote, [Cost.model_validate(source) for source in schema.learned_by])
         charge = ledger.charge(request, quote.allowance)
     for notice in charge.notices:
@@ -159,9 +178,9 @@ def compute(data: Any, statistic: str, column: str | None, options: Options) -> 
         found.notes.append("Choices made after earlier uncharged looks at this data are outside ε.")
     return Result(
         **vars(found),
-        **about,
+        **request.details,
         epsilon=epsilon,
-        charged_epsilon=float(options.epsilon),
+        charged_epsilon=float(request.epsilon),
         delta=charge.delta,
         unit=request.unit,
         budget=charge.budget,

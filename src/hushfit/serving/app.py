@@ -1,0 +1,65 @@
+"""Puts the routes that the operator asked for behind one gate."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+import hushfit
+from hushfit.serving.api_keys import ApiKeys
+from hushfit.serving.gate import Gate
+from hushfit.serving.inference_log import InferenceLog
+from hushfit.serving.log_routes import log_routes
+from hushfit.serving.predict_routes import predict_routes
+from hushfit.serving.refusals import Discreet, Refusal, refuse
+from hushfit.serving.settings import Settings
+from hushfit.workflows.run import load_table_run
+
+
+def build_app(settings: Settings) -> FastAPI:
+    """Serve it from one process, which holds the rate limits."""
+    gate = Gate(ApiKeys(), InferenceLog(settings.log_days), settings.rate_limit)
+    app = FastAPI(
+        title="Hushfit",
+        version=hushfit.__version__,
+        # FastAPI's own pages load scripts from other hosts.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lambda _: gate.log.running(),
+        exception_handlers=dict.fromkeys((Refusal, HTTPException, RequestValidationError), refuse),
+    )
+    app.add_middleware(Discreet)
+    if settings.run is not None:
+        app.include_router(predict_routes(gate, load_table_run(settings.run, identity=settings.identity), settings))
+    if settings.data is not None:
+        from hushfit.serving.stats_desk import StatsDesk
+        from hushfit.serving.stats_routes import stats_routes
+
+        app.include_router(stats_routes(gate, StatsDesk(settings)))
+    if settings.chat_upstream is not None:
+        from hushfit.serving.chat_routes import chat_routes
+
+        app.include_router(chat_routes(gate, settings.chat_upstream, settings))
+    app.include_router(log_routes(gate))
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Needs no key."""
+        return {"status": "ok"}
+
+    _complete(app.openapi())
+    return app
+
+
+def _complete(document: dict[str, Any]) -> None:
+    """Adds what the routes' own entries refer to. FastAPI keeps the document, and serves this copy."""
+    components = document.setdefault("components", {})
+    components["securitySchemes"] = {"apiKey": {"type": "http", "scheme": "bearer"}}
+    for path in document["paths"].values():
+        for operation in path.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "A refusal: `error` has a `message` and a `code`."}
+            for content in operation.get("requestBody", {}).get("content", {}).values():
+                components["schemas"] |= content["schema"].pop("$defs", {})

@@ -1,0 +1,82 @@
+"""Predictions, and what a caller needs to know of the model. All of it is post-processing, and costs no budget."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+
+from hushfit.serving.coarsening import shown
+from hushfit.serving.gate import Gate, documented
+from hushfit.serving.predictor import MOST_CELL_CHARACTERS, Predictor
+from hushfit.serving.refusals import Refusal, invalid
+from hushfit.serving.settings import Settings
+from hushfit.workflows.run import Run
+
+
+class Rows(BaseModel, extra="forbid"):
+    """Give `row`, an object from column names to values, or `rows`, a list of such objects."""
+
+    row: dict[str, Any] | None = None
+    rows: list[dict[str, Any]] | None = Field(None, fail_fast=True)
+    date_order: Literal["dmy", "mdy"] | None = None
+
+
+class Prediction(BaseModel):
+    prediction: str | float
+    confidence: float | None = None
+    probabilities: dict[str, float] | None = None
+
+
+class Predictions(BaseModel):
+    """One for each row, in order. `id` names the request in the inference log."""
+
+    id: str
+    predictions: list[Prediction]
+
+
+def predict_routes(gate: Gate, run: Run, settings: Settings) -> APIRouter:
+    router, predictor, task = APIRouter(), Predictor(run.model), run.model.task
+
+    @router.post("/v1/predict", openapi_extra=documented(Rows), response_model=Predictions)
+    async def predict(request: Request) -> JSONResponse:
+        """Predicts for one row or many. Each row counts against the key's rate limit."""
+        with gate.logged(request, "predict") as call:
+            body = await call.parsed(Rows, settings.max_body_bytes)
+            rows = body.rows if body.row is None else [body.row] if body.rows is None else None
+            if not rows:
+                raise invalid(str(Rows.__doc__))
+            if len(rows) > settings.max_rows:
+                raise Refusal(413, "too_many_rows", f"A request has at most {settings.max_rows:,} rows. Split it.")
+            cells = predictor.cells_of(rows)
+            call.pay_for(len(rows))
+            found = await predictor.predict(cells, body.date_order)
+            return JSONResponse({"id": call.id, "predictions": shown(found, task, settings.detail)})
+
+    @router.get("/v1/label", openapi_extra=documented())
+    async def label(request: Request) -> dict[str, Any]:
+        """The model's privacy label."""
+        gate.admit(request, "predict")
+        return run.label.model_dump(mode="json")
+
+    @router.get("/v1/schema", openapi_extra=documented())
+    async def schema(request: Request) -> dict[str, Any]:
+        """The columns that a row has, what is predicted, and this key's limits."""
+        call = gate.admit(request, "predict")
+        return {
+            "columns": [
+                column.model_dump(include={"name", "kind", "categories"}, exclude_none=True)
+                for column in run.schema.features
+            ],
+            "target": task.target,
+            "classes": task.classes,
+            "detail": settings.detail,
+            "limits": {
+                "rows_a_minute": call.limit,
+                "rows": settings.max_rows,
+                "body_bytes": settings.max_body_bytes,
+                "cell_characters": MOST_CELL_CHARACTERS,
+            },
+        }
+
+    return router

@@ -1,0 +1,147 @@
+"""Predictions for rows of JSON. Requests that wait together are parsed together, since Polars costs by the call."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io.cells import category_keys
+from hushfit.io.table import ReadOptions, fold_name
+from hushfit.io.typed import objects_text
+from hushfit.serving.refusals import Refusal, invalid
+from hushfit.tables.encoding import Places, encode
+from hushfit.tables.levels import Floats, numbers_of, places_between
+from hushfit.tables.model import TableModel
+from hushfit.tables.schema import Column
+from hushfit.workflows.predict import predict_table
+
+Cells = list[list[Any]]  # A line for each row, in the order of the schema's features.
+MOST_CELL_CHARACTERS = 1000
+_LARGEST_INTEGER = 10**MOST_CELL_CHARACTERS
+# Text that means the same under any decimal mark or date order.
+_NO_DIGITS = r"[ -/:-~]*"
+_ONE_READING = {
+    "number": re.compile(rf"-?[0-9]+(\.([0-9]{{1,2}}|[0-9]{{4,}}))?|{_NO_DIGITS}"),
+    "date": re.compile(rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([T ][0-9:.+Z-]*)?|{_NO_DIGITS}"),
+}
+
+
+class Predictor:
+    """Gives a request the answers that `hushfit predict` gives a table of that request's rows alone.
+
+    No cell is kept after its answer, so there is no cache whose timing could tell what others sent.
+    """
+
+    def __init__(self, model: TableModel) -> None:
+        self._model, self._features = model, model.schema.features
+        self._names = [column.name for column in self._features]
+        self._folded = [fold_name(name) for name in self._names]
+        self._known = {fold_name(column.name) for column in model.schema.columns}
+        self._terms = [term.column.name for term in model.terms]
+        self._levels = {
+            index: {key: place for place, key in enumerate(column.keys)} | {None: len(column.keys) + 1}
+            for index, column in enumerate(self._features)
+            if column.kind == "category"
+        }
+        self._waiting: list[tuple[Cells, asyncio.Future[Floats]]] = []
+        self._worker: asyncio.Task[None] | None = None
+
+    def cells_of(self, rows: Sequence[dict[str, Any]]) -> Cells:
+        cells = [self._line(row) for row in rows]
+        for line in cells:
+            for cell in line:
+                if isinstance(cell, list | dict):
+                    raise invalid("A value is text, a number, true, false or null, and never a list or an object.")
+                if (isinstance(cell, str) and len(cell) > MOST_CELL_CHARACTERS) or (
+                    isinstance(cell, int) and abs(cell) >= _LARGEST_INTEGER
+                ):
+                    raise Refusal(413, "cell_too_large", f"A value has at most {MOST_CELL_CHARACTERS:,} characters.")
+        return cells
+
+    async def predict(self, cells: Cells, date_order: str | None = None) -> Floats:
+        """For each row, a probability for each class or the one predicted number."""
+        if self._needs_formats(cells):
+            return await asyncio.to_thread(self._alone, cells, date_order)
+        answer: asyncio.Future[Floats] = asyncio.get_running_loop().create_future()
+        self._waiting.append((cells, answer))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._answer_waiting())
+        return await asyncio.shield(answer)
+
+    def _line(self, row: dict[str, Any]) -> list[Any]:
+        try:
+            return [row[name] for name in self._names]
+        except KeyError:
+            folded = {fold_name(name): cell for name, cell in row.items()}
+        absent = [name for name, key in zip(self._names, self._folded, strict=True) if key not in folded]
+        # A misspelt name would silently count as a missing value.
+        if len(absent) == len(self._names) or (absent and not folded.keys() <= self._known):
+            raise invalid(
+                f"A row lacks {', '.join(map(repr, absent))}. Check its names against /v1/schema, and send null for "
+                "an unknown value."
+            )
+        return [folded.get(key) for key in self._folded]
+
+    def _needs_formats(self, cells: Cells) -> bool:
+        return any(
+            isinstance(line[index], str) and not pattern.fullmatch(line[index])
+            for index, column in enumerate(self._features)
+            if (pattern := _ONE_READING.get(str(column.kind)))
+            for line in cells
+        )
+
+    def _alone(self, cells: Cells, date_order: str | None) -> Floats:
+        """Formats are guessed from all rows of a table, so these rows mustn't meet another caller's."""
+        table = pl.DataFrame(dict(zip(self._names, self._texts(cells), strict=True)))
+        try:
+            found = predict_table(self._model, table, ReadOptions(), date_order)
+        except InputError:
+            raise invalid("Dates could be day or month first. Write them as 2024-01-31, or give date_order.") from None
+        return (found.drop("prediction") if self._model.task.classes else found).to_numpy()
+
+    async def _answer_waiting(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            lines = [line for cells, _ in batch for line in cells]
+            try:
+                found = await asyncio.to_thread(self._together, lines)
+            except (Exception, pl.exceptions.PanicException) as error:
+                for _, answer in batch:
+                    answer.set_exception(error if isinstance(error, Exception) else RuntimeError())
+                continue
+            for cells, answer in batch:
+                answer.set_result(found[: len(cells)])
+                found = found[len(cells) :]
+
+    def _texts(self, cells: Cells) -> list[pl.Series]:
+        texts = objects_text([cell for column in zip(*cells, strict=True) for cell in column], "A row")
+        return [texts.slice(start, len(cells)) for start in range(0, len(texts), len(cells))]
+
+    def _together(self, cells: Cells) -> Floats:
+        """Like `encode`, with one call for all categories and one for all numbers."""
+        texts = self._texts(cells)
+        places: Places = np.empty((len(cells), len(self._terms)), dtype=np.float32)
+
+        def columns_of(kind: str) -> list[tuple[int, Column]]:
+            return [(index, column) for index, column in enumerate(self._features) if column.kind == kind]
+
+        if categories := columns_of("category"):
+            keys = iter(category_keys(pl.concat([texts[index] for index, _ in categories], rechunk=True)).to_list())
+            for index, column in categories:
+                levels = self._levels[index]
+                places[:, self._terms.index(column.name)] = [levels.get(next(keys), len(levels) - 1) for _ in cells]
+        if numbers := columns_of("number"):
+            values = numbers_of(pl.concat([texts[index] for index, _ in numbers], rechunk=True), numbers[0][1])
+            for (_, column), line in zip(numbers, values.reshape(len(numbers), -1), strict=True):
+                places[:, self._terms.index(column.name)] = places_between(line, np.array(column.bins))
+        for index, column in columns_of("date"):
+            parts = encode(
+                texts[index].to_frame(column.name), self._model.schema.model_copy(update={"columns": (column,)})
+            )
+            first = self._terms.index(column.name)
+            places[:, first : first + parts.shape[1]] = parts
+        return self._model.predictions(places)

@@ -1,0 +1,62 @@
+"""Listening: the socket, TLS and the server's own logging."""
+
+import logging
+import socket
+
+import uvicorn
+
+from hushfit.errors import InputError
+from hushfit.io.terminal import say
+from hushfit.redact import logs
+from hushfit.serving.api_keys import ApiKeys
+from hushfit.serving.app import build_app
+from hushfit.serving.chat_upstream import is_loopback
+from hushfit.serving.settings import Settings
+
+
+def serve(settings: Settings) -> None:
+    """Runs until interrupted."""
+    if not (is_loopback(settings.host) or settings.tls_cert or settings.behind_tls_proxy):
+        raise InputError(
+            "Keys and rows would cross the network in the clear. Give --tls-cert and --tls-key, or "
+            "--behind-tls-proxy if a proxy in front of this server provides TLS."
+        )
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logs.install()
+    with _listen(settings) as listener:
+        server = configured(settings)
+        keys = ApiKeys()
+        if not keys.all():
+            say("There was no API key, so here is one. It won't be shown again.")
+            print(keys.create("first", settings.scopes), flush=True)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        address = f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}"
+        say(f"Serving {', '.join(settings.scopes)} at {address} (described at /openapi.json). Ctrl-C stops it.")
+        server.run([listener])
+
+
+def configured(settings: Settings) -> uvicorn.Server:
+    config = uvicorn.Config(
+        build_app(settings),
+        log_config=None,
+        access_log=False,  # A path or a query string can hold anything.
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_graceful_shutdown=10,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
+    try:
+        config.load()
+    except OSError:
+        raise InputError("--tls-cert and --tls-key must be readable PEM files of a certificate and its key.") from None
+    return uvicorn.Server(config)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise InputError(f"Can't listen there: {error.strerror}. Choose another --host or --port.") from None

@@ -1,0 +1,107 @@
+"""Noisy statistics for callers who aren't trusted with the data."""
+
+import dataclasses
+from typing import Any
+
+from hushfit.errors import BudgetError, HushfitError, InputError
+from hushfit.io.table import ReadOptions, Table
+from hushfit.io.terminal import say
+from hushfit.ledger import Ledger, fingerprint
+from hushfit.serving.refusals import Refusal, invalid
+from hushfit.serving.settings import Settings
+from hushfit.serving.stats_erasure import ErasureWatch
+from hushfit.tables.checks import check_delta_suits, find_units
+from hushfit.tables.schema import Schema, read_schema
+from hushfit.tables.statistics_question import Question
+from hushfit.workflows import stats
+from hushfit.workflows.erasure import without_erased
+from hushfit.workflows.table_job import read_declared
+
+LEAST_EPSILON = 0.01
+_MOST_STORED_FIGURES = 500_000
+
+
+class StatsDesk:
+    """Answers one query at a time, each charged to the ledger before its noise is drawn.
+
+    Privacy claim: what a caller sees, refusals included, depends on the rows only through charged answers. Every check
+    that looks at rows is made at start-up, for the operator. Assumed public: the header, that the server started, the
+    ledger's state (which budgets know this table, and that someone asked for erasure), and how long an answer takes.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        options = stats.Options(
+            epsilon=settings.stats_epsilon, delta=settings.delta, budget=settings.budget, distinct=settings.distinct
+        )
+        if not options.epsilon >= LEAST_EPSILON:
+            raise InputError(f"--stats-epsilon must be at least {LEAST_EPSILON}.")
+        self._schema = Schema() if settings.schema is None else read_schema(settings.schema)
+        table = read_declared(settings.data, self._schema, ReadOptions())
+        self._table = without_erased(table, options.budget, options.distinct)
+        for note in table.notes:
+            say(note)
+        self._unit, self._units = find_units(self._table, settings.unit, target="")
+        self._fingerprint = fingerprint(self._table, self._unit)
+        request = stats.request_for(self._question(options, "count", None), options, self._fingerprint)
+        with Ledger.open() as ledger:
+            delta, _ = ledger.terms(request)
+        check_delta_suits(len(self._units), delta)
+        self._options = dataclasses.replace(options, delta=delta)
+        self._erasures = ErasureWatch(self._table, options.budget, options.distinct)
+        self._stored: dict[tuple[Question, float], dict[str, Any]] = {}
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        return {
+            "columns": self._table.cells.columns,
+            "unit": self._unit or "row",
+            "delta": self._options.delta,
+            "least_epsilon": LEAST_EPSILON,
+            "most_epsilon": self._options.epsilon,
+        }
+
+    def answer(self, statistic: str, column: str | None, **asked: Any) -> dict[str, Any]:
+        """`asked` holds fields of `stats.Options`. Owed by the caller: no two calls overlap."""
+        options = dataclasses.replace(self._options, **asked)
+        if not LEAST_EPSILON <= options.epsilon <= self._options.epsilon:
+            raise invalid(f"epsilon lies between {LEAST_EPSILON} and {self._options.epsilon:g} on this server.")
+        try:
+            for name in (column, options.by):
+                if name is not None:
+                    self._table.column(name)
+        except InputError:
+            raise invalid("The table has no such column. GET /v1/stats lists them.") from None
+        try:
+            question = self._question(options, statistic, column)
+        except InputError as error:  # It read no cell, and names only the table's own columns.
+            raise invalid(str(error).replace("--max-rows", "max_rows").replace("--", "")) from None
+        try:
+            return self._answer(question, options)
+        except BudgetError:
+            message = "The privacy budget has too little left for this epsilon. Nothing was charged."
+            raise Refusal(403, "budget_exhausted", message) from None
+        except HushfitError as error:
+            say(f"A statistic was refused: {error}")
+            raise Refusal(403, "refused_by_policy", "The budget's rules refuse this. Ask the operator.") from None
+
+    def _question(self, options: stats.Options, statistic: str, column: str | None) -> Question:
+        return stats.question_of(self._table, self._schema, statistic, column, self._unit, options)
+
+    def _answer(self, question: Question, options: stats.Options) -> dict[str, Any]:
+        if (table := self._erasures.apply_new(self._table)) is not None:
+            self._use(table)
+        asked = (question, options.epsilon)
+        if asked in self._stored:
+            return self._stored[asked] | {"charged_epsilon": 0.0}
+        request = stats.request_for(question, options, self._fingerprint)
+        result = stats.pay_and_answer(self._table, self._units, question, self._schema, request, rehearse=False)
+        answer = self._stored[asked] = result.to_dict()
+        self._erasures.follow(result.budget)
+        while sum(len(each["figures"]) + 50 for each in self._stored.values()) > _MOST_STORED_FIGURES:
+            del self._stored[next(iter(self._stored))]
+        return answer
+
+    def _use(self, table: Table) -> None:
+        self._table, self._units = table, find_units(table, self._unit or "row", target="")[1]
+        # Whether or not a row went: that a stored answer is still free would tell that nobody here was erased.
+        self._stored.clear()

@@ -1,0 +1,80 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pytest
+from clinic import clinic, train
+from servers import ROW, STORED_RUN, served
+
+import hushfit
+from hushfit.serving.coarsening import shown
+from hushfit.serving.predictor import Predictor
+
+ODD_ROWS = [
+    ROW | change
+    for change in (
+        {"age": None},
+        {"ward": "Moon"},
+        {"ward": " HEART "},
+        {"ward": None, "dose": "n/a"},
+        {"dose": 1.234},
+        {"dose": "1,234"},
+        {"dose": "2,5", "weight": "７０ kg"},
+        {"dose": "3.5", "age": 10**30},
+        {"ward": True, "age": False},
+    )
+]
+
+
+def test_answers_are_those_of_predict_even_when_requests_overlap():
+    run, rows = hushfit.load(STORED_RUN), [*clinic(30, seed=5)[0].to_dicts(), *ODD_ROWS]
+    with served(run=STORED_RUN / "release", detail="exact") as client, ThreadPoolExecutor(20) as pool:
+        answers = list(pool.map(lambda row: client.post("/v1/predict", json={"row": row}).json(), rows))
+        together = client.post("/v1/predict", json={"rows": rows[:30]}).json()["predictions"]
+    assert together == [answer["predictions"][0] for answer in answers[:30]]
+    for row, answer in zip(rows, answers, strict=True):
+        expected = run.predict(pl.DataFrame([row])).row(0, named=True)
+        assert answer["predictions"][0]["prediction"] == expected["prediction"]
+        assert answer["predictions"][0]["probabilities"]["Yes"] == pytest.approx(expected["p_Yes"], abs=1e-9)
+
+
+def test_another_callers_decimal_commas_change_nothing():
+    predictor = Predictor(hushfit.load(STORED_RUN).model)
+    mine, theirs = (predictor.cells_of([ROW | {"dose": dose}] * count) for dose, count in (("1.234", 1), ("2,5", 9)))
+
+    async def ask(*requests):
+        return await asyncio.gather(*map(predictor.predict, requests))
+
+    assert np.array_equal(asyncio.run(ask(mine))[0], asyncio.run(ask(mine, theirs))[0])
+    assert not np.allclose(asyncio.run(ask(mine))[0][0], asyncio.run(ask(mine + theirs))[0][0])
+
+
+def test_a_regression_with_dates_matches_predict_and_is_coarsened():
+    table = clinic()[0].with_columns(seen=(pl.int_range(pl.len()) % 900 + 19000).cast(pl.Date).cast(pl.String))
+    run = train(table.select("seen", "ward", "age", "weight"), target="weight", epsilon=3)
+    assert run.schema.column("seen").kind == "date"
+    predictor = Predictor(run.model)
+    found = asyncio.run(predictor.predict(predictor.cells_of(table.head(50).to_dicts())))
+    assert np.allclose(found[:, 0], run.predict(table.head(50))["prediction"])
+    coarse = np.array([each["prediction"] for each in shown(found, run.model.task, "coarse")])
+    assert np.all(coarse % 1 == 0) and np.abs(coarse - found[:, 0]).max() <= run.model.task.spread / 10
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, {"prediction": "No", "confidence": 0.9}), ({"detail": "label"}, {"prediction": "No"})],
+)
+def test_probabilities_are_withheld_unless_the_operator_allows_them(options, expected):
+    with served(run=STORED_RUN, **options) as client:
+        assert client.post("/v1/predict", json={"row": ROW}).json()["predictions"] == [expected]
+
+
+def test_an_omitted_column_is_missing_but_a_misspelt_one_is_refused():
+    with served(run=STORED_RUN, detail="exact") as client:
+        rows = [{"AGE": 50, "ward": "Bone"}, ROW | {"dose": None, "weight": None, "extra": 1}]
+        omitted, null = client.post("/v1/predict", json={"rows": rows}).json()["predictions"]
+        misspelt = client.post("/v1/predict", json={"row": {"age": 50, "wrad": "Bone"}})
+        assert omitted == null and misspelt.status_code == 422 and "'ward'" in misspelt.text
+        assert [column["name"] for column in client.get("/v1/schema").json()["columns"]] == list(ROW)
+        assert client.get("/v1/label").json()["epsilon"] == 3

@@ -1,0 +1,85 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+from clinic import clinic
+from servers import served
+
+from hushfit import InputError
+from hushfit.ledger import Ledger
+from hushfit.ledger.life_cycle_wipe import wipe
+from hushfit.serving.settings import Settings
+from hushfit.serving.stats_desk import StatsDesk
+from hushfit.workflows.erasure import erase
+
+TABLE = clinic(1000)[0].with_columns(patient="P" + pl.int_range(pl.len()).cast(pl.String))
+
+
+@pytest.fixture
+def data(tmp_path):
+    TABLE.write_csv(tmp_path / "clinic.csv")
+    return tmp_path / "clinic.csv"
+
+
+def budget(cap):
+    with Ledger.open() as ledger:
+        ledger.create("clinic", cap)
+    return "clinic"
+
+
+def ask(client, statistic="count", **query):
+    return client.post("/v1/stats", json={"statistic": statistic, **query})
+
+
+def test_concurrent_queries_stop_at_the_cap_and_repeats_are_free(data):
+    with served(data=data, budget=budget(3), stats_epsilon=1) as client, ThreadPoolExecutor(12) as pool:
+        repeats = [reply.json() for reply in pool.map(lambda _: ask(client), range(4))]
+        assert sorted(each["charged_epsilon"] for each in repeats) == [0, 0, 0, 1]
+        assert len({each["run"] for each in repeats}) == 1 and abs(repeats[0]["value"] - 1000) < 40
+        replies = list(pool.map(lambda high: ask(client, "sum", column="age", bounds=[0, high]), range(90, 102)))
+        assert ask(client).json()["value"] == repeats[0]["value"]
+    # Seven runs at 1 fit under a cap of 3.
+    assert Counter(reply.json().get("error", {}).get("code") for reply in replies) == {None: 6, "budget_exhausted": 6}
+    assert not any("clinic" in reply.text for reply in replies if reply.is_error)
+    with Ledger.open() as ledger:
+        assert ledger.status("clinic").runs == 7
+
+
+def test_what_the_operator_would_be_refused_for_the_rows_is_answered(data):
+    with served(data=data, budget=budget(3)) as client:
+        for statistic, column in (("mean", "ward"), ("top", "patient"), ("quantile", "patient")):
+            assert ask(client, statistic, column=column, epsilon=0.01).status_code == 200
+
+
+def test_bad_queries_cost_nothing_and_are_not_quoted(data):
+    with served(data=data, budget=budget(3)) as client:
+        for query in ({"epsilon": 0.6}, {"column": "Zebulon"}, {"by": "Zebulon"}, {"unit": "Zebulon"}, {"k": 3}):
+            reply = ask(client, **query)
+            assert reply.status_code == 422 and "Zebulon" not in reply.text
+        assert client.get("/v1/stats").json()["columns"] == TABLE.columns
+    with Ledger.open() as ledger:
+        assert ledger.status("clinic").runs == 0
+
+
+@pytest.mark.parametrize("unit", [None, "patient"])
+def test_erasures_and_wipes_made_while_serving_are_honoured(data, unit):
+    with served(data=data, budget=budget(5), stats_epsilon=1, unit=unit) as client:
+        limit = {"max_rows": 1} if unit else {}
+        assert abs(ask(client, **limit).json()["value"] - 1000) < 40
+        erase(TABLE, "patient", TABLE["patient"].to_list()[:400], budget="clinic")
+        assert abs(ask(client, **limit).json()["value"] - 600) < 40
+        erase(TABLE, "patient", TABLE["patient"].to_list()[400:], budget="clinic")
+        assert ask(client, **limit).json()["value"] < 40
+        for statistic in ("mean", "quantile", "histogram", "top"):
+            for more in ({}, {"by": "ward"}, limit | ({} if statistic == "top" else {"bounds": [0, 99]})):
+                assert ask(client, statistic, column="age", epsilon=0.1, **more).status_code == 200
+        with Ledger.open() as ledger:
+            wipe(ledger, "clinic", True, lambda run: None)
+        assert ask(client, **limit).json()["error"]["code"] == "refused_by_policy"
+
+
+def test_checks_of_the_rows_are_made_at_start_up(data):
+    pl.concat([TABLE, TABLE.head(300)]).write_csv(data)
+    with pytest.raises(InputError, match="--unit"):
+        StatsDesk(Settings(data=data))
