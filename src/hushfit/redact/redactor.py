@@ -58,6 +58,8 @@ class Redactor:
 
     def find(self, text: str) -> list[Span]:
         """Sorted, disjoint spans, in code points of `text`."""
+        if len(self._layers) == 1 and windows.is_plain(text):
+            return []
         return Scanner(self._layers).feed(text, last=True)
 
     def redact(self, text: str) -> Redacted:

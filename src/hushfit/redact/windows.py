@@ -15,8 +15,9 @@ Windows = tuple[list[tuple[int, int]], int]
 
 Divider = Callable[[str], Windows]
 
-# A window reaches five words, or twenty Han characters, to each side of a clue, and never past _REACH characters.
-_WORD, _STEPS, _REACH = 4, 20, 160
+# A window reaches five words before a clue and seven after it, but never more than _REACH characters.
+# Three Han characters count as a word.
+_WORD, _BEFORE, _AFTER, _REACH = 3, 15, 21, 160
 _HAN, _SPACE, _CLUE, _NUMERAL = 1, 2, 4, 8
 SPOKEN_DIGITS = dict(zip("零〇洞一幺壹二两贰三叁四肆五伍六陆七柒八捌九玖", "00011122233445566778899", strict=True))
 
@@ -30,10 +31,16 @@ _CLUE_WORDS = re.compile(
     r"[:/\[(SRALDBWT](?:(?<=:):|(?<=[a-z]/)|(?<=[\[(])(?:at|AT)[\])]|(?<=S)(?:treet|kype|quare)|(?<=R)oad|(?<=A)venue"
     r"|(?<=L)ane|(?<=D)rive|(?<=B)oulevard|(?<=W)eChat|(?<=T)e(?:rrace|legram))"
 )
+_DIGIT_OR_AT = re.compile("[0-9@]")
 _LINE_END = re.compile(r"\n")
 _SENTENCE_END = re.compile(
     r"[\n。!?]|\.(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|Co)\.)(?<!\b(?:Mrs|Rev|Gen|Sen)\.)(?<!Prof\.) "
 )
+
+
+def is_plain(text: str) -> bool:
+    """A quick test for short texts, such as cells and log lines: if true, `around_clues` would give no window."""
+    return text.isascii() and not _DIGIT_OR_AT.search(text) and not _CLUE_WORDS.search(text)
 
 
 def around_clues(text: str) -> Windows:
@@ -54,8 +61,8 @@ def around_clues(text: str) -> Windows:
 
     here = walked[np.searchsorted(marks, clues)]
     edges = np.concatenate(([-1], marks, [len(text)]))
-    starts = np.maximum(edges[np.searchsorted(walked, here - _STEPS, "right")] + 1, clues - _REACH)
-    ends = np.minimum(edges[np.searchsorted(walked, here + _STEPS)], clues + _REACH)
+    starts = np.maximum(edges[np.searchsorted(walked, here - _BEFORE, "right")] + 1, clues - _REACH)
+    ends = np.minimum(edges[np.searchsorted(walked, here + _AFTER)], clues + _REACH)
     horizon, starts, ends = int(starts[-1]), starts[:-1], ends[:-1]
     apart = np.flatnonzero(starts[1:] > ends[:-1])
     firsts, lasts = np.append(starts[:1], starts[apart + 1]), np.append(ends[apart], ends[-1:])

@@ -40,7 +40,11 @@ class Journal:
             yield lambda total=total: bar.update(task, advance=1, total=total)
 
     def text(self) -> str:
-        return "".join(f"{line}\n" for line in self._lines)
+        """The log, with contact and identity numbers masked in case a path or a column's name holds one."""
+        from hushfit.redact.redactor import redact
+
+        log = "".join(f"{line}\n" for line in self._lines)
+        return redact(log, names=False, labels=("EMAIL", "PHONE", "RESIDENT_ID", "CARD", "IBAN", "SSN")).text
 
     def _record(self, text: str) -> None:
         self._lines.append(f"{now()} {plain(text)}")

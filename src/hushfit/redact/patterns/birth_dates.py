@@ -13,13 +13,15 @@ _DATE = (
     rf"|{_DAY}(?: of)?[ -]{_MONTH},?[ -]\d{{4}})(?!\d)"
 )
 _ANNOUNCED = re.compile(
-    r"(?:born|birth(?:day|[ _]?date)?|dob|d\.o\.b|出生(?:日期|年月日?)?|生日|生于)"
+    r"(?:\bborn|birth(?:day|[ _]?date)?|dob|d\.o\.b|出生(?:日期|年月日?)?|生日|(?<![发产])生于)"
     rf"""(?:[\s:=,."'(-]|on|is|was|the|[是为于]){{0,8}}{_DATE}"""
 )
 _FOLLOWED = re.compile(rf"({_HAN_DATE}) ?(?:出生|生(?![效产成活意]))")
 
 
 def find_birth_dates(text: str) -> Iterator[Span]:
+    if not ("born" in text or "birth" in text or "dob" in text or "d.o.b" in text or "生" in text):
+        return
     for pattern in (_ANNOUNCED, _FOLLOWED) if "生" in text else (_ANNOUNCED,):
         for match in pattern.finditer(text):
             yield Span(*match.span(1), "BIRTH_DATE")

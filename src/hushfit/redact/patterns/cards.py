@@ -10,6 +10,7 @@ from hushfit.redact.spans import Span
 # A lookahead, so that every group is tried as the first.
 _SHAPE = re.compile(rf"{START}(?=(\d{{13,19}}|\d{{4}}{GAP}\d{{6}}{GAP}\d{{4,5}}|\d{{4}}(?:{GAP}\d{{4}}){{3}})(?!\d))")
 _LAST_GROUP = re.compile(rf"{GAP}\d{{1,3}}{END}")
+_FRACTION = re.compile(r"\.\d")
 _ISSUER = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|35\d{14}|6\d{15,18}|9[45]\d{14,17}"
     r"|(?:1800|2131)\d{11}"
@@ -19,18 +20,20 @@ _DOUBLED = str.maketrans("0123456789", "0246813579")
 
 def find_cards(number: Number) -> Iterator[Span]:
     digits = number.digits
-    if len(digits) < 12 or number.cue == cues.HARMLESS:
+    if len(digits) < 12:
         return
     announced = number.cue == cues.CARD and len(digits) <= 25
-    if (announced or _is_card(digits)) and not number.is_date_or_decimal():
+    if (announced or (number.cue != cues.HARMLESS and _is_card(digits))) and not number.is_date_or_decimal():
         yield number.span("CARD")
         return
     for match in number.matches(_SHAPE):
         start, end = match.span(1)
         last = _LAST_GROUP.match(number.text, end)
         if last and _is_card(digits_of(match[1] + last[0])):
-            yield Span(start, last.end(), "CARD")
-        elif _is_card(digits_of(match[1])) and not number.is_date_or_decimal():
+            end = last.end()
+        elif not _is_card(digits_of(match[1])) or _FRACTION.match(number.text, end):
+            continue
+        if not number.is_harmless(start, end):
             yield Span(start, end, "CARD")
 
 

@@ -20,13 +20,16 @@ _HARMLESS = re.compile(
     r"(?:(?<![a-z])(?:order|invoice|tracking|ticket|serial|transaction|txn|trace|request|job|batch|build|version|"
     r"ts|time|timestamp|epoch|sku|isbn|ean|upc|barcode|part|ref|reference|receipt|shipment|total|amount|revenue|"
     r"balance|count|size|seed|offset|population|(?:created|updated)_?at)"
-    r"|订单|单号|流水|编号|批次|交易|发票|快递|运单|条码|时间戳|序列|版本|金额|营收|收入|总额|余额|共计|合计|人口)"
-    r"""(?:[ _:=#."'号码为是约达]|number|num|no|id|is|was|of|code){0,6}$"""
+    r"|订单|单号|流水|批次|交易|发票|快递|运单|条码|时间戳|序列|版本|金额|营收|收入|总额|余额|共计|合计|人口)"
+    r"""(?:[ _:=#."'编号码为是约达]|number|num|no|id|is|was|of|code){0,6}$"""
 )
 _UNIT = re.compile(
-    r" ?(?:[元万亿%€]|美元|欧元|人民币|块钱|[人次个条吨米件](?![人们])|字节|毫秒"
+    r" ?(?:[万亿]?(?:元|美元|欧元|人民币|块钱)|%(?![0-9a-f]{2})|€|字节|毫秒"
     r"|(?:dollars|euros|yuan|usd|eur|rmb|cny|bytes|ms|ns|km|kg|rows|times|people|users|units|records)\b)"
 )
+# These count only where nothing announces the number: 万 is a surname too, and 身份证编号 is an identity number.
+_COUNTED = re.compile(r"[万亿人次个条吨米件](?![人们]|先生|女士|小姐|经理|老师|总)")
+_SERIAL = re.compile(r"编号[ :为是]{0,2}$")
 _PHONE_AFTER = re.compile(r"[ (-]{1,2}(?:office|fax|mobile|cell|home|work|phone|tel)\b")
 _LIST = re.compile(r"\s*(?:[,、/;]|,? ?or|,? ?and|或者?|和)\s*")
 
@@ -40,12 +43,11 @@ def cue(text: str, start: int, end: int) -> str | None:
     for word in _TOKEN.findall(before):
         if word in _KINDS and not (word in ("号码", "號碼") and announced):
             announced = _KINDS[word]
-    unit = _UNIT.match(text, end)
-    if before.endswith(("$", "¥", "€", "£")) or (unit and not announced):
+    if before.endswith(("$", "¥", "€", "£")) or _UNIT.match(text, end):
         return HARMLESS
     if _HARMLESS.search(before, max(0, len(before) - 28)):
         return HARMLESS
-    if unit and not unit[0].startswith(("人", "次", "个", "条", "件")):
+    if not announced and (_SERIAL.search(before) or _COUNTED.match(text, end)):
         return HARMLESS
     return announced or (PHONE if _PHONE_AFTER.match(text, end) else None)
 

@@ -18,10 +18,13 @@ _ANNOUNCED = re.compile(
     rf"""({"|".join(_LABELS)})(?:[\s:=#."'_号號码碼是为卡]|number|num|no|is|was){{0,8}}+"""
     r"((?:[a-z]{1,5}[ -]?)??[0-9][a-z0-9]{0,24}(?:-[a-z0-9]{1,12}| [0-9]{2,8}\b){0,5})"
 )
+_FIVE_DIGITS = re.compile(r"[0-9](?:[ a-z-]{0,3}[0-9]){4}")
 _YEAR_OR_DATE = re.compile(r"(?:[a-z]+ )?(?:19|20)\d\d(?:-\d\d-\d\d)?")
 
 
 def find_documents(text: str) -> Iterator[Span]:
+    if not _FIVE_DIGITS.search(text):
+        return
     for match in _ANNOUNCED.finditer(text):
         if sum(map(str.isdecimal, match[2])) >= 5 and not _YEAR_OR_DATE.fullmatch(match[2]):
             yield Span(*match.span(2), _LABELS[match[1]])

@@ -10,10 +10,12 @@ _V4 = re.compile(r"[0-9](?<![0-9]{2})(?<![0-9]\.[0-9])[0-9]{0,2}(?:\.[0-9]{1,3})
 _VERSION = re.compile(
     r"(?:\b(?:v|ver\.?|version|release|build|firmware|section|chrome/)|版本号?|==)(?:[ :=\"为是]|is)*$"
 )
-_V6 = re.compile(r"(?<![0-9a-f])(?:[0-9a-f]{1,4}|(?=::))(?::[0-9a-f]{0,4}){2,8}(?:(?:\.[0-9]{1,3}){3})?(?![0-9a-z])")
+_V6 = re.compile(r"(?<![0-9a-z])(?:[0-9a-f]{1,4}|(?=::))(?::[0-9a-f]{0,4}){2,8}(?:(?:\.[0-9]{1,3}){3})?(?![0-9a-z])")
 
 
 def find_ipv4(text: str) -> Iterator[Span]:
+    if text.count(".") < 3:
+        return
     for match in _V4.finditer(text):
         parts = [int(part) for part in match[0].split(".")]
         named = max(parts) < 256 and parts[0] not in (0, 127, 255)
@@ -27,7 +29,8 @@ def find_ipv6(text: str) -> Iterator[Span]:
     for match in _V6.finditer(text):
         written = match[0] if match[0].endswith("::") else match[0].rstrip(":")
         # Code such as a::b and x[1::2] is a valid address too, so ask for one full group with a digit.
-        if not re.search(r"(?![a-f]{4})[0-9a-f]{4}|ffff:", written):
+        is_slice = text.endswith("[", 0, match.start()) and re.fullmatch(r"(?!2[0-9]{3})\d*::\d*", written)
+        if is_slice or not re.search(r"(?![a-f]{4})[0-9a-f]{4}|ffff:", written):
             continue
         for candidate in (written, written.rpartition(":")[0]):  # the second is for a trailing port
             try:

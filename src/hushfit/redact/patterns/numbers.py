@@ -46,6 +46,11 @@ class Number(NamedTuple):
         """Parts of the run. The pattern also sees the next two characters, for a check letter."""
         return pattern.finditer(self.text, self.start, self.end + 2)
 
+    def is_harmless(self, start: int, end: int) -> bool:
+        """Judged for a part of the run, since an order number or an amount may stand right beside a detail."""
+        whole = start <= self.start and end >= self.end
+        return (self.cue if whole else cues.cue(self.text, start, end)) == cues.HARMLESS
+
     def span(self, label: str) -> Span:
         return Span(self.start, self.end, label)
 

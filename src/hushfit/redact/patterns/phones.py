@@ -14,7 +14,8 @@ _MOBILE = rf"1[3-9]\d(?:(?:{GAP})?\d{{4}}(?:{GAP})?\d{{4}}|\d{GAP}\d{{3}}{GAP}\d
 _DISTINCTIVE = re.compile(
     # After "1." a mobile number is an item in a list. Only "0." or a longer whole part makes it a decimal.
     rf"(?<!\d)(?<!0\.)(?<!\d\d\.)(?:(?:\+|00)?86[ -]?)?{_MOBILE}{END}"
-    rf"|{START}(?:(?:\+?1|001)[ .-]?)?(?:\(\d{{3}}\) ?\d{{3}}[ .-]?|(?<!\d-)\d{{3}}(?:-\d{{3}}-|\.\d{{3}}\.))\d{{4}}{END}(?!-\d)"
+    rf"|{START}(?:(?:\+?1|001)[ .-]?)?"
+    rf"(?:\(\d{{3}}\) ?\d{{3}}[ .-]?|(?<!\d-)\d{{3}}(?:-\d{{3}}-|\.\d{{3}}\.))\d{{4}}{END}(?!-\d)"
     rf"|{START}(?:\(0\d{{2,3}}\) ?|0(?:10|2\d|[3-9]\d\d)[ -])[2-9]\d{{2,3}}[ -]?\d{{4}}{END}"
 )
 # Forms that need no cue when they are the whole run.
@@ -24,22 +25,26 @@ _NATIONAL = re.compile(
 )
 _MOBILE_DIGITS = re.compile(r"(?:86)?1[3-9]\d{9}")
 _EXTENSION = re.compile(r" ?(?:x|ext\.? ?|转|分机)\d{1,5}(?!\d)")
+_TRAILER = re.compile(r"(?: \d\d?(?:/\d)?)?")
+_MILLISECONDS = re.compile(r"1\d{12}")
 _GROUP = re.compile(r"\d+")
 
 
 def find_phones(number: Number) -> Iterator[Span]:
-    if number.cue == cues.HARMLESS:
-        return
-    if end := _international_end(number) or (number.end if _is_whole_phone(number) else 0):
-        yield _with_extension(number.text, number.start, end)
-    if end < number.end:
-        for match in number.matches(_DISTINCTIVE):
-            yield _with_extension(number.text, *match.span())
+    parts = [match.span() for match in number.matches(_DISTINCTIVE) if not number.is_harmless(*match.span())]
+    # A figure or two may follow a complete number, as in "24 hours a day".
+    complete = parts and parts[0][0] == number.start and _TRAILER.fullmatch(number.text, parts[0][1], number.end)
+    if not complete:
+        end = _international_end(number) or (number.end if _is_whole_phone(number) else 0)
+        if end and not number.is_harmless(number.start, end):
+            parts = [(number.start, end), *(part for part in parts if part[1] > end)]
+    for start, end in parts:
+        yield _with_extension(number.text, start, end)
 
 
 def _is_whole_phone(number: Number) -> bool:
     digits, written = number.digits, number.written
-    if number.is_date_or_decimal():
+    if number.is_date_or_decimal() or _MILLISECONDS.fullmatch(written):
         return False
     if number.cue == cues.PHONE:
         return len(digits) <= (15 if written.isdecimal() else 17)
@@ -59,13 +64,13 @@ def _international_end(number: Number) -> int:
         number.is_date_or_decimal() or re.fullmatch(r"\+\d+\.\d{1,6}", written)
     ):
         return 0
-    if plus and 9 <= len(number.digits) <= 15:
+    if plus and 9 <= len(number.digits) <= 13:
         return number.end
     for group in reversed(list(_GROUP.finditer(written[:28]))):
         digits = digits_of(written[: group.end()]).removeprefix("00")
-        if 8 <= len(digits) <= 15 and _is_valid(f"+{digits}", None):
+        if 7 <= len(digits) <= 15 and _is_valid(f"+{digits}", None):
             return number.start + group.end()
-    return 0
+    return number.end if plus and 9 <= len(number.digits) <= 15 else 0
 
 
 def _is_valid(text: str, region: str | None) -> bool:

@@ -10,7 +10,8 @@ _LINK = re.compile(
     r"|weibo\.com(?:/u)?|t\.me|wa\.me|zhihu\.com/people)/@?[a-z0-9_%-]+(?:\.[a-z0-9_]+)*"
 )
 _HANDLE = re.compile(
-    r"(?:微信号?[是为: ]{0,3}|qq号?[是为: ]{0,3}(?=\d{5})|(?:wechat|skype|telegram)(?:(?: id| handle)?: ?| (?:id|handle) is )"
+    r"(?:微信号?[是为: ]{0,3}|qq号?[是为: ]{0,3}(?=\d{5})"
+    r"|(?:wechat|skype|telegram)(?:(?: id| handle)?: ?| (?:id|handle) is )"
     r"|(?:twitter|instagram|telegram|handle)(?: is|:)? (?=@))(@?[a-z0-9][a-z0-9_-]{3,31})"
 )
 
@@ -19,6 +20,6 @@ def find_profiles(text: str) -> Iterator[Span]:
     if ".com/" in text or ".me/" in text:
         for match in _LINK.finditer(text):
             yield Span(*match.span(), "PROFILE")
-    if ":" in text or "@" in text or "微信" in text or "qq" in text or " id " in text:
+    if "@" in text or "微信" in text or "qq" in text or "wechat" in text or "skype" in text or "telegram" in text:
         for match in _HANDLE.finditer(text):
             yield Span(*match.span(1), "PROFILE")

@@ -25,8 +25,8 @@ def find_resident_ids(number: Number) -> Iterator[Span]:
     for match in number.matches(_CURRENT):
         if _check_holds(match[0]):
             yield Span(*match.span(), "RESIDENT_ID")
-    if number.cue not in (cues.HARMLESS, cues.CARD):
-        for match in number.matches(_OLD):
+    for match in number.matches(_OLD):
+        if number.cue != cues.CARD and not number.is_harmless(*match.span()):
             yield Span(*match.span(), "RESIDENT_ID")
 
 

@@ -1,0 +1,50 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+TEXT = "我的手机号是１３９００４７１８２６，请尽快联系我。\r\n邮箱是 ann@example.org\r没有别的事情了\n"
+MASKED = "我的手机号是[PHONE]，请尽快联系我。\r\n邮箱是 [EMAIL]\r没有别的事情了\n"
+
+
+def run(*arguments, given=b""):
+    command = [sys.executable, "-m", "hushfit", "redact", "--no-names", *map(str, arguments)]
+    return subprocess.run(command, input=given, capture_output=True, check=False)
+
+
+def test_standard_input_keeps_its_line_endings():
+    assert run(given=TEXT.encode()).stdout.decode() == MASKED
+
+
+@pytest.mark.parametrize(
+    ("encoding", "copies"), [("utf-8-sig", 1), ("utf-16", 1800), ("gb18030", 1), ("gb18030", 1800)]
+)
+def test_a_file_in_any_encoding_can_be_masked_in_place(tmp_path, encoding, copies):
+    path = tmp_path / "notes.txt"
+    path.write_bytes((TEXT * copies).encode(encoding))
+    assert run(path, "--out", path).returncode == 0
+    assert path.read_bytes().decode("utf-8-sig").split("\n") == (MASKED * copies).split("\n")
+
+
+@pytest.mark.parametrize("given", [TEXT.encode("gb18030"), "ann@example.org".encode("utf-16-le")])
+def test_undecodable_text_is_an_error_and_writes_nothing(tmp_path, given):
+    result = run("--out", tmp_path / "out.txt", given=given)
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert b"--encoding" in result.stderr
+
+
+def test_json_lines_stop_at_a_bad_line_without_quoting_it():
+    result = run("--jsonl", given=b'{"text": "\\ud83d ann@example.org", "who": "ann"}\n{"text": bob@example.org}\n')
+    assert json.loads(result.stdout) == {"text": "\ud83d [EMAIL]", "spans": [{"start": 2, "end": 17, "label": "EMAIL"}]}
+    assert result.returncode == 2
+    assert b"Line 2" in result.stderr
+    assert b"bob" not in result.stderr
+
+
+def test_rules_and_options_add_up(tmp_path):
+    rules = tmp_path / "rules.toml"
+    rules.write_text("format = 1\nallow = ['a@example.org']\n[patterns]\nSTAFF = 'E\\d+'\n")
+    given = b"a@example.org b@example.org c@example.org E12 k=v"
+    result = run("--rules", rules, "--allow", "b@example.org", "--pattern", "PAIR=k=.", given=given)
+    assert result.stdout == b"a@example.org b@example.org [EMAIL] [STAFF] [PAIR]"
