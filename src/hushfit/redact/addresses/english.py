@@ -12,7 +12,10 @@ _POSTCODE = (
     r"(?:\d{5}(?:-\d{4})?|(?<=[A-Z]{2} )\d{4}|(?i:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d))"
     r"\b(?![-.]?\d| \d{3})"
 )
-_REGION = rf"(?:(?i:{any_of('countries')}(?<!\bus)|{any_of('states')})|(?!OK\b(?! \d))[A-Z]{{2,3}}(?=[,.\n]| \d|$))\b"
+_REGION = (
+    rf"(?:(?i:{any_of('countries')}(?<!\bus)|{any_of('states')})|(?:US|{any_of('state_codes')})(?=[,.\n]| [a-z]|$)"
+    r"|[A-Z]{2,3}(?=[,\s]{1,3}(?:\d{4}|[A-Z]\d[A-Z])))\b"
+)
 _TOWN = rf"(?:(?:St|Ft|Mt)\. )?{PROPER}(?: (?:(?:upon|on|de|la|am|del) )?{PROPER}){{0,2}}?"
 _ANY_TOWN = rf"{WORD}(?: {WORD}){{0,2}}?"
 _KNOWN_CITY = rf"(?i:{any_of('cities')})\b(?! {PROPER}\b(?<![A-Z]{{2}})(?<! I))"
@@ -32,13 +35,14 @@ _LOCALITIES = [
         _POSTCODE,
     )
 ]
-_CITY_FIELD = re.compile(rf"(?:^|[,\n] *)({_KNOWN_CITY})(?= *(?:[,\n]|$)| [A-Z]{{1,2}}[\d ])")
+_CITY_FIELD = re.compile(
+    rf"(?:^|[,\n] *)({_KNOWN_CITY}(?= *(?:[,\n]|$)| [A-Z]{{1,2}}[\d ])|{_TOWN}(?=, [A-Z]{{2}} \d{{5}}))"
+)
 
 
 def find(text: str) -> Iterator[Span]:
     streets = _joined(find_streets(text))
     for index, (start, street_end) in enumerate(streets):
-        # Only a street after the units bounds this address: "Suite 4" may also lead into the next one.
         units = _UNITS.match(text, street_end)
         end = units.end() if units else street_end
         limit = streets[index + 1][0] if index + 1 < len(streets) else len(text)
@@ -50,7 +54,7 @@ def find(text: str) -> Iterator[Span]:
 
 
 def known_city(address: str) -> str | None:
-    """A well-known city that fills one of the address's comma-separated fields."""
+    """A field of the address that is a well-known city, or that a state and a ZIP code follow."""
     field = _CITY_FIELD.search(address)
     return field[1] if field else None
 

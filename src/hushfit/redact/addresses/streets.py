@@ -9,13 +9,17 @@ CAPITAL = "[A-ZÀ-ÖØ-ÞĀ-žΆ-ΩА-Я]"
 _REST = r"(?:[^\W\d_一-鿿]|['’-](?=[^\W\d]))"
 WORD = rf"[^\W\d_一-鿿]{_REST}{{0,30}}+"
 PROPER = rf"{CAPITAL}{_REST}{{0,30}}+"
-UNIT = rf"(?:(?i:{any_of('units')})\.? ?#?|#)(?:\d{{1,5}}[A-Za-z]?|[A-Z]\d{{0,4}})\b|\d{{1,2}}(?:st|nd|rd|th) (?i:floor)"
+UNIT = (
+    rf"(?:(?i:{any_of('units')})\.? ?#?|#)(?:\d{{1,5}}[A-Za-z]?|[A-Z]\d{{0,4}})\b|\d{{1,2}}(?:st|nd|rd|th) (?i:floor)"
+)
 
 _NUMBER = r"\d{1,6}[A-Za-z]?(?:[-/]\d{1,4})?\b(?![.,:]\d|%)"
 _HOUSE = rf"(?<![0-9A-Za-z$£€.:/-]){_NUMBER}"
 _PART = rf"(?:{CAPITAL}\w{{0,2}}\.|{PROPER}|\d{{1,3}}(?:st|nd|rd|th))"
 _NAME = rf"{_PART}(?: (?:{any_of('small_words')} ){{0,2}}{_PART}){{0,4}}"
-_GLUE = r"(?:the|a|an|of|on|in|to|at|by|for|from|and|or|is|are|was|per|down|up|off|with|my|our|your|\w+(?<=[^s]s)(?= [ou]))"
+_GLUE = (
+    r"(?:the|a|an|of|on|in|to|at|by|for|from|and|or|is|are|was|per|down|up|off|with|my|our|your|\w+(?<=[^s]s)(?= [ou]))"
+)
 _LOWER_WORD = rf"(?!{_GLUE} |(?:min(?:ute)?|hour|mile|km|year|day|lane|way)s? )(?:{WORD}|\d{{1,3}}(?:st|nd|rd|th))"
 _LOWER_NAME = rf"{_LOWER_WORD}\.?(?: {_LOWER_WORD}){{0,3}}"
 _PLAIN_KIND = rf"(?i:{any_of('plain_street_kinds')})\b"
@@ -27,10 +31,13 @@ _MILITARY = (
     rf"(?i:\b(?:(?:psc|unit|cmr) \d{{1,5}},? box \d{{1,5}}|(?:uss|usns|usnv|uscgc) {WORD})"
     r"(?:[,\s]{1,3}[adf]po,? a[aep] \d{5}|(?<=\d))|\b[adf]po,? a[aep] \d{5})"
 )
-_CUE = (
-    r"(?i:\b(?:address(?: is| of [^\n]{1,60}? is)?:?|(?:lives?|living|resides?|located|office is) (?:at|on)"
-    r"|(?:meet (?:me|you|us)|arrived?) at|(?:return|ship|deliver|sen[dt]|mail|move)(?:p?ed)?(?: it| this)? to))\s{1,8}"
+_HOME_CUE = r"(?i:\b(?:address(?: is| of [^\n]{1,60}? is)?:?|(?:lives?|living|resides?|located|office is) (?:at|on)))"
+_ERRAND_CUE = (
+    r"(?i:\b(?:(?:meet (?:me|you|us)|arrived?) at"
+    r"|(?:return|ship|deliver|sen[dt]|mail|move)(?:p?ed|d)?(?: it| this)? to))"
 )
+_TWO_NUMBERS = rf"{_HOUSE} (?:{_HOUSE} (?:{_NAME}|{_LOWER_NAME})|{_NAME} {_NUMBER}|{_LOWER_NAME} {_NUMBER}(?=[,\n]))"
+_NOT_A_TIME = r"(?!\d+ [AP]M\b)"
 
 
 def _form(triggers: list[str], pattern: str) -> tuple[frozenset[bytes], re.Pattern[str]]:
@@ -44,12 +51,13 @@ def _words_of(text: str) -> list[bytes]:
     return text.encode("ascii", "ignore").translate(_FOLD).split()
 
 
-# A form is tried only on a passage that holds one of its trigger words. Its last group, if any, is the street.
+# A form is tried only on a passage that holds one of its trigger words. Its group, if it has one, is the street.
 _FORMS = [
     _form(
         words("plain_street_kinds") + words("other_street_kinds"),
         rf"(?=\d){_HOUSE},? (?:{_NAME} {_KIND}|{_LOWER_NAME} {_PLAIN_KIND}|Broadway)"
-        r"(?:(?<![a-z]{4})\.(?=,| [a-z#]| Apt| Suite))?(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b(?! [A-Z][a-z]+,))?",
+        r"(?:(?<![a-z]{4})\.(?=,| [a-z#]| Apt| Suite))?"
+        r"(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b(?! [A-Z][a-z]+,))?",
     ),
     _form(
         words("leading_street_kinds"),
@@ -64,9 +72,12 @@ _FORMS = [
     ),
     _form(["corner"], rf"(?<=corner of )(?:\d{{1,6}} )?(?:ul\. )?{_NAME}(?: {_NUMBER}\.?)? and (?:\d{{1,6}} )?{_NAME}"),
     _form(
-        ["address", "at", "on", "to"],
-        rf"(?=[AaLlRrOoMmSsDd]){_CUE}((?:{_HOUSE} ){{1,2}}(?![AP]M\b){_NAME}(?: {_NUMBER})?"
-        rf"|(?:{_HOUSE} ){{2}}{_LOWER_NAME}|{_HOUSE} {_LOWER_NAME} {_NUMBER}(?=[,\n]))",
+        ["address", "live", "lives", "living", "reside", "resides", "located", "office"],
+        rf"(?=[AaLlRrOo]){_HOME_CUE}\s{{1,8}}{_NOT_A_TIME}({_TWO_NUMBERS}|{_HOUSE} {_NAME})",
+    ),
+    _form(
+        words("errands"),
+        rf"(?=[AaRrMmSsDd]){_ERRAND_CUE} {_NOT_A_TIME}(?=\d+ (?:\d+ )?{CAPITAL})({_TWO_NUMBERS})",
     ),
 ]
 _ENDINGS = tuple(ending for ending in words("street_endings") if len(ending) > 2)

@@ -11,6 +11,8 @@ from hushfit.redact.spans import Span
 
 _PHONETIC = characters("phonetic")
 _GRAMMAR = characters("grammar")
+_GIVEN = characters("given")
+_NOUN_ENDINGS = characters("noun_endings")
 _PLACE_ENDINGS = frozenset(words("chinese", "place_endings"))
 _ORGANISATION_ENDINGS = words("chinese", "organisation_endings")
 _DOTS = frozenset("·•‧・")
@@ -44,7 +46,7 @@ def _phonetic_share(text: str) -> float:
 def _sounds_foreign(word: Word) -> bool:
     if word.tag in PROPER_TAGS:
         return _phonetic_share(word.text) > 0.6
-    return not word.listed and _phonetic_share(word.text) == 1
+    return (not word.listed or (word.tag == "n" and len(word.text) > 2)) and _phonetic_share(word.text) == 1
 
 
 def _transliterated(text: str, cut: list[Word]) -> Iterator[Span]:
@@ -53,12 +55,18 @@ def _transliterated(text: str, cut: list[Word]) -> Iterator[Span]:
             continue
         run = list(group)
         start, end = run[0].start, run[-1].end
+        if not run[0].listed and text[start] in _GRAMMAR:
+            start += 1
+        if not run[-1].listed and text[end - 1] in _GRAMMAR:
+            end -= 1
+        if end - start < 2:
+            continue
         tags = {word.tag for word in run if len(word.text) > 1}
-        if regnal := end - start > 1 and _REGNAL_NUMBER.match(text, end):
+        if regnal := _REGNAL_NUMBER.match(text, end):
             yield Span(start, regnal.end(), "PERSON")
         elif text[end : end + 1] in _PLACE_ENDINGS and end - start > 2:
             yield Span(start, end, "PLACE")
-        elif tags & PERSON_TAGS or (end - start > 2 and tags != {"nz"}):
+        elif tags & PERSON_TAGS or (end - start > 2 and (tags != {"nz"} or end - start > 3)):
             yield Span(start, end, "PLACE" if tags == {"ns"} else "PERSON")
 
 
@@ -93,8 +101,15 @@ def _tagged(cut: list[Word]) -> Iterator[Span]:
             yield Span(word.start, word.end, "PLACE")
         elif word.tag == "nt" and len(word.text) > 2:
             yield Span(word.start, word.end, "ORGANISATION")
-        elif word.tag in PERSON_TAGS and (len(word.text) > 2 or not word.listed) and _GRAMMAR.isdisjoint(word.text):
+        elif word.tag in PERSON_TAGS and _is_plausible_person(word):
             yield Span(word.start, word.end, "PERSON")
+
+
+def _is_plausible_person(word: Word) -> bool:
+    """张 is also a measure word, which only the surname rules can tell."""
+    if word.text[0] == "张" or word.text[-1] in _NOUN_ENDINGS or not _GRAMMAR.isdisjoint(word.text):
+        return False
+    return not word.listed or word.tag == "nrfg" or (len(word.text) > 2 and word.text[-1] in _GIVEN)
 
 
 def _organisations(cut: list[Word]) -> Iterator[Span]:
@@ -104,7 +119,7 @@ def _organisations(cut: list[Word]) -> Iterator[Span]:
             continue
         start = None
         for word in reversed(cut[max(0, index - _LONGEST_ORGANISATION) : index]):
-            if word.text in _GRAMMAR or not HAN.fullmatch(word.text):
+            if word.text[0] in _GRAMMAR or not HAN.fullmatch(word.text):
                 break
             if word.tag in PROPER_TAGS or (len(word.text) > 1 and not word.listed):
                 start = word.start

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
 
 from hushfit.redact.names.tagger import KINDS, Tagger
 from hushfit.redact.names.words import words
@@ -10,14 +13,16 @@ from hushfit.redact.spans import Span
 _LETTER = "[A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036fΆ-ӿḀ-ỿ]"
 _LATIN = re.compile(f"{_LETTER}{{2}}")
 _TOKEN = re.compile(rf"{_LETTER}+|\d+|[^\s一-鿿]")
-# Links and emails are the patterns' job, and a model finds names in their parts.
+# Links and emails say nothing about how the writer uses capitals.
 _MACHINE_TEXT = re.compile(r"(?<![!-~])(?=[!-~]{0,80}(?:://|www\.|\w@\w))[!-~]+")
 _TITLES = frozenset(words("english", "titles"))
+_ABBREVIATIONS = frozenset(words("english", "abbreviations"))
+_NEVER_NAMES = _TITLES | _ABBREVIATIONS
 _PARTICLES = frozenset(words("english", "particles"))
-_INTRODUCTION = re.compile(r"(?i:\b(?:name is|name's|name:|named|call me|dear))\s{1,8}$")
+_INTRODUCTION = re.compile(r"(?i:\b(?:name is|name's|name:|named|call me|dear|hi|hello|hey),?)\s{1,8}$")
 _JOINT = re.compile(r" {0,2}|[-'’.]| & |(?<=\b\w)\. ")
 _REPORTED = KINDS[1:4]
-_LEAST_CHANCE = 0.4
+_LEAST_CHANCE, _LEAST_FOR_ORGANISATION = 0.4, 0.8
 
 
 class EnglishNames:
@@ -37,35 +42,51 @@ class EnglishNames:
             return []
         tagger = self.load()
         tokens = list(_TOKEN.finditer(text))
-        prose = _MACHINE_TEXT.sub("", text)
-        caseless = prose.isupper() or prose[1:].islower()
-        shown = [_usual_case(token[0], tagger, caseless) for token in tokens]
-        chances = tagger(shown)[:, 1:4]
-        labels = [_REPORTED[row.argmax()] if row.sum() >= _LEAST_CHANCE else None for row in chances]
+        shown = _usual_case(text, [token[0] for token in tokens], tagger)
+        labels = [_label(token[0], word, row) for token, word, row in zip(tokens, shown, tagger(shown), strict=True)]
         for index, token in enumerate(tokens):
-            if not token[0].isalnum() and not _LATIN.match(token[0]) or token[0].lower() in _TITLES:
-                labels[index] = None
-            elif shown[index].istitle() and _is_introduced(text, tokens, index):
+            if shown[index].istitle() and _is_introduced(text, tokens, index) and _is_uncommon(token[0], tagger):
                 labels[index] = "PERSON"
         _complete_people(text, tokens, shown, labels, tagger)
         return list(_spans(text, tokens, labels))
 
 
-def _usual_case(word: str, tagger: Tagger, caseless: bool) -> str:
+def _usual_case(text: str, typed: list[str], tagger: Tagger) -> list[str]:
     """The model leans on capitals, so names typed without them, or all in them, get their usual form back."""
-    if not (word.islower() or word.isupper()) or len(word) < 3:
-        return word.lower() if caseless and len(word) == 2 else word
-    if word.isupper() and not caseless and (len(word) < 4 or tagger.knows(word)):
-        return word
-    if tagger.knows(word.lower()):
-        return word.lower()
-    return word.title() if caseless or word.isupper() or tagger.knows(word.title()) else word
+    prose = _MACHINE_TEXT.sub("", text)
+    caseless = prose.isupper() or prose[1:].islower()
+    capitals = [False, *(word.isupper() and len(word) > 1 for word in typed), False]
+    shown = []
+    for index, word in enumerate(typed):
+        shouted = capitals[index + 1] and (capitals[index] or capitals[index + 2])
+        if not (word.islower() or shouted) or word.lower() in _ABBREVIATIONS:
+            shown.append(word)
+        elif len(word) < 3 or tagger.knows(word.lower()):
+            shown.append(word.lower())
+        else:
+            shown.append(word.title() if caseless or shouted or tagger.knows(word.title()) else word)
+    return shown
+
+
+def _label(typed: str, shown: str, chances: np.ndarray) -> str | None:
+    if not (typed.isalnum() or _LATIN.match(typed)) or typed.lower() in _NEVER_NAMES:
+        return None
+    named = chances[1:4]
+    label = _REPORTED[named.argmax()]
+    if label == "ORGANISATION":
+        # Any strange word passes for a company, above all one that we capitalised.
+        return label if named.sum() >= _LEAST_FOR_ORGANISATION and not (typed.islower() and shown != typed) else None
+    return label if named.sum() >= _LEAST_CHANCE else None
+
+
+def _is_uncommon(word: str, tagger: Tagger) -> bool:
+    return word.lower() not in _NEVER_NAMES and not tagger.knows(word.lower())
 
 
 def _is_introduced(text: str, tokens: list[re.Match[str]], index: int) -> bool:
     before = [token[0].lower() for token in tokens[max(0, index - 2) : index] if token[0] != "."]
     start = tokens[index].start()
-    return bool(before and before[-1] in _TITLES - {"miss", "dr", "ms"}) or bool(
+    return bool(before and before[-1] in _TITLES - {"miss", "ms"}) or bool(
         _INTRODUCTION.search(text, max(0, start - 20), start)
     )
 
@@ -75,9 +96,9 @@ def _complete_people(
 ) -> None:
     """Extends each person over neighbouring initials, particles and capitalised words that aren't ordinary ones."""
     lettered = [index for index, word in enumerate(shown) if word[0].isalpha()]
-    pairs = list(zip(lettered, lettered[1:], strict=False))
+    pairs = list(pairwise(lettered))
     for known, other in [*pairs, *((right, left) for left, right in reversed(pairs))]:
-        if labels[known] != "PERSON" or labels[other] or shown[other].lower() in _TITLES:
+        if labels[known] != "PERSON" or labels[other]:
             continue
         left, right = sorted((known, other))
         gap = text[tokens[left].end() : tokens[right].start()]
@@ -85,7 +106,7 @@ def _complete_people(
             continue
         word = shown[other]
         initial = len(word) == 1 and (text.startswith(".", tokens[other].end()) or word.isupper()) and word != "I"
-        if initial or (word in _PARTICLES and word != "ten") or (word[0].isupper() and not tagger.knows(word.lower())):
+        if initial or word in _PARTICLES or (word[0].isupper() and _is_uncommon(word, tagger)):
             labels[other] = "PERSON"
 
 

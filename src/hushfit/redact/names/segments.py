@@ -41,7 +41,7 @@ def segment(text: str, *, guess: bool) -> list[Word]:
     return [
         Word(
             word,
-            "n" if word in _ORDINARY else kind,
+            "ordinary" if word in _ORDINARY else kind,
             end - len(word),
             end,
             word in _ORDINARY or (len(word) > 1 and (not guess or len(tag(word, False)) == 1)),

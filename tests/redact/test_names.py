@@ -1,0 +1,118 @@
+import sys
+
+import pytest
+
+from hushfit.errors import InputError
+from hushfit.redact.names import ChineseNames, EnglishNames
+
+
+def found(detector, text, label="PERSON"):
+    """The longest stretches that have this label."""
+    hidden = {at for span in detector(text) if span.label == label for at in range(span.start, span.end)}
+    return [part for part in "".join(c if at in hidden else "|" for at, c in enumerate(text)).split("|") if part]
+
+
+@pytest.fixture(scope="module")
+def english():
+    detector = EnglishNames()
+    try:
+        detector.load()
+    except InputError as error:
+        pytest.skip(str(error))
+    return detector
+
+
+@pytest.mark.parametrize(
+    ("text", "people"),
+    [
+        ("高伟和马丽明天去找陈思远开会", ["高伟", "马丽", "陈思远"]),
+        ("诸葛青和上官婉清都到了", ["诸葛青", "上官婉清"]),
+        ("我叫方晓，他是我同事周子墨", ["方晓", "周子墨"]),
+        ("请通知李经理和张总", ["李", "张总"]),
+        ("小王说老李不来了", ["小王", "老李"]),
+        ("他的名字是迈克尔·乔丹", ["迈克尔·乔丹"]),
+    ],
+)
+def test_chinese_people(text, people):
+    assert found(ChineseNames(), text) == people
+
+
+def test_chinese_places_and_organisations():
+    text = "她从成都来，在北京青禾科技有限公司上班"
+    assert "成都" in found(ChineseNames(), text, "PLACE")
+    assert found(ChineseNames(), text, "ORGANISATION") == ["北京青禾科技有限公司"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "高峰期黄金价格上涨",
+        "马上安排，方便的话周末来，金额不对，余额不足",
+        "请携带银行卡和身份证，申请人签字后转到这张卡",
+        "任务完成后向经理汇报，患者高血压",
+        "No Han characters here.",
+    ],
+)
+def test_ordinary_words_that_start_like_a_surname_survive(text):
+    assert ChineseNames()(text) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "people"),
+    [
+        ("Ask Dr. Okonkwo-Reyes or Sean O'Brien.", ["Okonkwo-Reyes", "Sean O'Brien"]),
+        ("We met Thessaly R. Vandermolen there.", ["Thessaly R. Vandermolen"]),
+        ("hi, this is john smith from accounting", ["john smith"]),
+        ("PLEASE CALL MARIA GONZALEZ ABOUT THE INVOICE", ["MARIA GONZALEZ"]),
+        ("请联系Laura Whitcombe确认", ["Laura Whitcombe"]),
+    ],
+)
+def test_english_people_are_whole_words_in_any_case(english, text, people):
+    assert found(english, text) == people
+
+
+def test_english_places_and_organisations(english):
+    text = "She left Siemens and moved to Lisbon."
+    assert (found(english, text, "ORGANISATION"), found(english, text, "PLACE")) == (["Siemens"], ["Lisbon"])
+
+
+def test_abbreviations_survive(english):
+    assert english("The API returned JSON, so please validate it ASAP.") == []
+
+
+def test_a_passage_longer_than_the_model_reads_is_covered_to_its_end(english):
+    text = ("the report was late and " * 40 + "Laura Whitcombe signed it, and ") * 3
+    assert found(english, text) == ["Laura Whitcombe"] * 3
+
+
+def test_text_without_latin_letters_needs_no_model(tmp_path):
+    assert EnglishNames(str(tmp_path))("今天下雨，12345") == []
+
+
+def test_a_folder_without_a_model_is_refused(tmp_path):
+    with pytest.raises(InputError, match="--no-names"):
+        EnglishNames(str(tmp_path)).load()
+
+
+def test_pickled_weights_are_refused(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    import torch
+
+    config = transformers.BertConfig(
+        vocab_size=8, hidden_size=4, num_hidden_layers=1, num_attention_heads=1, id2label={0: "O", 1: "B-PER"}
+    )
+    model = transformers.BertForTokenClassification(config)
+    model.save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n")
+    EnglishNames(str(tmp_path)).load()
+
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match="safetensors"):
+        EnglishNames(str(tmp_path)).load()
+
+
+def test_a_missing_library_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r"\[transformers\]"):
+        EnglishNames().load()
