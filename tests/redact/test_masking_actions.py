@@ -57,7 +57,12 @@ def test_spellings_of_one_id_share_a_pseudonym_and_others_dont():
     found = [set(masked(group, action="pseudonym")) for group in groups]
     assert all(len(each) == 1 for each in found) and len(set.union(*found)) == len(groups)
     assert masked(["17"], action="pseudonym", domain="order") != masked(["17"], action="pseudonym")
-    assert masked(["N/A", None], action="pseudonym") == [None, None]
+    assert masked(["N/A", "1.10105E+17", None], action="pseudonym") == [None] * 3
+
+
+def test_a_float_spelling_masks_like_the_whole_number():
+    assert masked(["13812345678.0"], action="partial") == ["138****5678"]
+    assert masked(["100.0"], action="truncate") == ["1"]
 
 
 def test_dates_and_bands():

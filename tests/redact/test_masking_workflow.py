@@ -66,7 +66,7 @@ def test_values_are_recognised_under_any_header(tmp_path):
         f="The visit went well, number " + row,
         g=pl.lit("ACGTTGCA" * 5),
         h=pl.when(row == "299").then(pl.lit("call 13912345678")).otherwise(pl.lit("ok")),
-        has_phone=pl.lit("yes"),
+        contact=pl.Series(["cellular", "landline", "unknown"] * 100),
         **{'odd "\n\x7f': pl.lit("1")},
     )
     proposed = hushfit.propose_masking(source, tmp_path / "policy.toml")

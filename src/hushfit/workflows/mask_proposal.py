@@ -116,8 +116,10 @@ class _Column:
             return "postcodes", {"action": "truncate", "length": 3, "quasi": True}
         if "address" in topics and kind == "category" and (is_long or hint is Hint.DETAIL):
             return _ADDRESS
+        # A column named contact or user may hold a few kinds, such as "cellular", and not people.
+        could_be_names = kind == "category" and (len(self.values) >= 20 or self._mostly(r"^[\p{Lu}\p{Han}]"))
         if hint in (Hint.FULL_NAME, Hint.DETAIL) or (
-            kind == "category" and ("person" in topics or names_people(self.name)) and len(self.values) > 2
+            could_be_names and ("person" in topics or names_people(self.name))
         ):
             return _NAMES
         if kind == "number" and topics & {"age", "place"}:

@@ -47,7 +47,8 @@ class Masker:
             redactor = self._redactor
             assert redactor is not None
             return _each(cells, lambda text: redactor.redact(text).text)
-        return _ACTIONS[rule.action](spellings(cells), rule)
+        # pandas writes whole numbers as 13812345678.0 when their column has a gap.
+        return _ACTIONS[rule.action](spellings(cells).str.replace(r"^([0-9]+)\.0$", "${1}"), rule)
 
 
 def _each(cells: pl.Series, change: Callable[[str], str | None]) -> pl.Series:

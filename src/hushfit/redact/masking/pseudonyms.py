@@ -41,6 +41,8 @@ class PseudonymKey:
     def pseudonyms(self, cells: pl.Series, domain: str) -> pl.Series:
         """128 bits of HMAC-SHA-256. Without the key, a guess at a value can't be checked against its pseudonym."""
         key = hmac.digest(self._key, b"domain " + domain.encode(), "sha256")
+        # Excel has cut an ID like 1.10105E+17 short, and many people would share its pseudonym.
+        cells = cells.set(cells.str.contains(r"^[0-9](?:[.,][0-9]{1,5})?E\+[1-9][0-9]$").fill_null(False), None)
         # The prefix stops a spreadsheet from reading one as a number.
         return pl.Series(
             [each and "p" + hmac.digest(key, each.encode(), "sha256")[:16].hex() for each in one_spelling(cells)],
