@@ -1,4 +1,5 @@
 import json
+import re
 from types import SimpleNamespace
 
 import openai
@@ -8,11 +9,15 @@ from fastapi import FastAPI, Request, Response
 from servers import running, served
 
 from hushfit import InputError
+from hushfit.redact import RecordIndex
+from hushfit.serving.chat_masking import Masker
+from hushfit.serving.chat_prompts import Chat, masked_request
 from hushfit.serving.chat_upstream import Upstream
 
 PHONE, EMAIL = "13812345678", "zebulon@example.org"
 SAID = f"请打{PHONE}，or write\u2028to {EMAIL}"
 ESCAPED = '{"to": "' + "".join(f"\\u{ord(letter):04x}" for letter in EMAIL) + f'", "phone": {PHONE}, "count": 2}}'
+RECORD = "The patient keeps bees behind the old mill and was stung on the eyelid twice during the harvest fair"
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
@@ -32,7 +37,7 @@ def whole(*messages):
 
 
 @pytest.fixture
-def chat(monkeypatch):
+def chat(monkeypatch, tmp_path):
     """`chat.ask` goes through the server to a mock, which keeps what it has `seen` and sends `reply`."""
     chat, mock = SimpleNamespace(seen=[], reply=whole({"content": "Hi"})), FastAPI()
 
@@ -42,9 +47,10 @@ def chat(monkeypatch):
         return chat.reply
 
     monkeypatch.setenv("HUSHFIT_CHAT_KEY", "upstream-key")
+    RecordIndex.build([RECORD], meaning=False).save(tmp_path / "index")
     with (
         running(uvicorn.Server(uvicorn.Config(mock, log_config=None, ws="none"))) as upstream,
-        served(chat_upstream=f"{upstream}/v1", no_names=True) as client,
+        served(chat_upstream=f"{upstream}/v1", no_names=True, index=tmp_path / "index") as client,
         openai.OpenAI(
             base_url=str(client.base_url.join("/v1")),
             api_key=client.headers["Authorization"].split()[1],
@@ -79,6 +85,16 @@ def test_every_text_of_a_prompt_is_masked_and_nothing_else_is_forwarded(chat):
     assert "or write" in seen.body["messages"][0]["content"]
 
 
+def test_an_eager_names_model_neither_nests_masks_nor_breaks_a_schema():
+    masker = Masker(lambda text: re.sub("Ann|PERSON|schema|object", "[PERSON]", text))
+    wanted = {"type": "json_schema", "json_schema": {"name": "Ann", "schema": {"type": "object", "title": "Ann"}}}
+    body = masked_request(Chat(model="m", messages=HELLO, response_format=wanted), masker)
+    masked = {"name": "masked_1", "schema": {"type": "object", "title": "[PERSON]"}}
+    assert body["response_format"] == wanted | {"json_schema": masked}
+    assert masker.parts(["Hi Ann", "Bye"]) == ["Hi [PERSON]", "Bye"]
+    assert masker.parts(["Ann, A", "nn"]) == ["[PERSON], [PERSON]"]
+
+
 def test_what_cannot_be_masked_is_refused(chat):
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"data:,{EMAIL}"}}]}]
     for request in ({"messages": image}, {"logprobs": True}):
@@ -108,6 +124,19 @@ def test_a_streamed_reply_is_filtered_like_a_whole_one_in_every_choice_and_field
     [streamed] = [call for delta in deltas for call in delta.tool_calls or ()]
     assert streamed.function.arguments == second.tool_calls[0].function.arguments
     assert json.loads(streamed.function.arguments)["count"] == 2
+
+
+def test_an_indexed_record_is_blocked(chat):
+    chat.reply = events(*({"delta": {"content": word + " "}} for word in f"Sure. {RECORD.upper()}".split()))
+    received = "".join(each.delta.content or "" for chunk in chat.ask(stream=True) for each in chunk.choices)
+    assert received.startswith("Sure") and "EYELID" not in received
+
+
+def test_json_content_is_parsed_before_it_is_filtered(chat):
+    chat.reply = events(*({"delta": {"content": letter}} for letter in ESCAPED))
+    chunks = chat.ask(stream=True, response_format={"type": "json_object"})
+    received = "".join(each.delta.content or "" for chunk in chunks for each in chunk.choices)
+    assert json.loads(received)["count"] == 2 and not leaks(received)
 
 
 @pytest.mark.parametrize("end", ["", f'data: {{"error": "{EMAIL}"}}\n\ndata: [DONE]\n\n', "data: {\n\n"])

@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from servers import ROW, STORED_RUN, bearer, served
+from typer.testing import CliRunner
 
 from hushfit import InputError
+from hushfit.cli.main import app
 from hushfit.io.certificates import Authority
 from hushfit.serving import inference_log, predictor
 from hushfit.serving.api_keys import ApiKeys
@@ -38,6 +40,21 @@ def test_keys_work_and_stop_working_without_a_restart(home):
         assert token[-64:].encode() not in stored_bytes(home)
         ApiKeys().revoke(token.split("_")[1])
         assert predict(client, token).status_code == 401
+
+
+def test_the_command_creates_lists_and_revokes_keys():
+    def api_key(*words):
+        return CliRunner().invoke(app, ["api-key", *words], catch_exceptions=False).stdout
+
+    token = api_key("create", "ward", "--scope", "chat", "--rate-limit", "5").strip()
+    [key] = json.loads(api_key("list", "--json"))
+    assert (key["name"], key["scopes"], ApiKeys().find(token).rate_limit) == ("ward", ["chat"], 5)
+    assert key["id"] in api_key("list")
+    for words in (["create", "--scope", "all"], ["revoke", "../x"]):
+        with pytest.raises(InputError):
+            api_key(*words)
+    api_key("revoke", key["id"])
+    assert ApiKeys().find(token) is None
 
 
 def test_every_route_but_health_needs_a_key_and_the_description_is_whole():

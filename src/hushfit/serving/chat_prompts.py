@@ -47,9 +47,16 @@ class Tool(BaseModel):
     function: Function
 
 
+class JsonSchema(BaseModel):
+    name: str
+    description: str | None = None
+    shape: dict[str, Any] | None = Field(None, alias="schema")
+    strict: bool | None = None
+
+
 class ResponseFormat(BaseModel):
     type: Literal["text", "json_object", "json_schema"]
-    json_schema: dict[str, Any] | None = None
+    json_schema: JsonSchema | None = None
 
 
 class StreamOptions(BaseModel):
@@ -85,14 +92,15 @@ class Chat(BaseModel, allow_inf_nan=False):
 
 
 def masked_request(chat: Chat, masker: Masker) -> dict[str, Any]:
-    body = chat.model_dump(exclude_none=True)
+    body = chat.model_dump(exclude_none=True, by_alias=True)
     for message in body["messages"]:
         _mask_message(message, masker)
     for tool in [*body.get("tools", ()), *([body["tool_choice"]] if isinstance(chat.tool_choice, Tool) else [])]:
-        name = masker.identifier(tool["function"].pop("name"))
-        tool["function"] = {"name": name} | masker.value(tool["function"])
-    for field in body.keys() & {"stop", "response_format"}:
-        body[field] = masker.value(body[field])
+        tool["function"] = _masked_definition(tool["function"], masker)
+    if schema := body.get("response_format", {}).get("json_schema"):
+        body["response_format"]["json_schema"] = _masked_definition(schema, masker)
+    if "stop" in body:
+        body["stop"] = masker.value(body["stop"])
     return body
 
 
@@ -115,8 +123,9 @@ def _mask_message(message: dict[str, Any], masker: Masker) -> None:
 
 
 def _masked_parts(parts: list[dict[str, str]], masker: Masker) -> list[dict[str, str]]:
-    texts = [masker.text(part["text"]) for part in parts]
-    # A detail may straddle two parts.
-    if len(texts) > 1 and (whole := masker.plain("".join(texts))) != "".join(texts):
-        texts = [whole]
-    return [{"type": "text", "text": text} for text in texts]
+    return [{"type": "text", "text": text} for text in masker.parts([part["text"] for part in parts])]
+
+
+def _masked_definition(definition: dict[str, Any], masker: Masker) -> dict[str, Any]:
+    """A function or a JSON schema, whose name must stay a valid one."""
+    return {"name": masker.identifier(definition.pop("name"))} | masker.value(definition)

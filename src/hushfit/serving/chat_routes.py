@@ -23,7 +23,7 @@ from hushfit.serving.settings import Settings
 
 def chat_routes(gate: Gate, url: str, settings: Settings) -> APIRouter:
     upstream, redactor = Upstream(url, settings.chat_key_env), Redactor(names=not settings.no_names)
-    index = None if settings.index is None else RecordIndex.load(settings.index)
+    index = None if settings.index is None else RecordIndex.load(settings.index, identity=settings.identity)
     output_filter = OutputFilter(index=index, redactor=redactor)
     # One thread, since a names model's tokenizer can't be shared.
     thread = ThreadPoolExecutor(1)
