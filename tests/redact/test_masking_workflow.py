@@ -107,6 +107,13 @@ def test_a_copy_masked_before_any_run_shares_its_sources_budget(budget):
     assert charge(unrecognisable(budget=budget)) == charge(people())
 
 
+def test_a_run_that_names_a_budget_takes_the_masked_copy_along():
+    copy = unrecognisable()
+    assert charge(people(), "clinic") == charge(copy) == "clinic"
+    with pytest.raises(PolicyError, match="already have a budget"):
+        charge(copy, "another")
+
+
 def test_the_erased_stay_out():
     source = people()
     hushfit.erase(source, "patient_id", [source["patient_id"][1]])

@@ -107,11 +107,11 @@ def _sheet_without(data: bytes, name: str | None, unwanted_lines: set[int]) -> b
         formats = {kind: book.add_format({"num_format": pattern}) for kind, pattern in _DATE_FORMATS.items()}
         for row, cells in enumerate(rows):
             for column, cell in enumerate(cells):
-                _write_cell(sheet, row, column, cell, formats)
+                write_cell(sheet, row, column, cell, formats)
     return content.getvalue()
 
 
-def _write_cell(sheet: Any, row: int, column: int, cell: Any, formats: dict[type, Any]) -> None:
+def write_cell(sheet: Any, row: int, column: int, cell: Any, formats: dict[type, Any]) -> None:
     if type(cell) in formats:
         sheet.write_datetime(row, column, cell, formats[type(cell)])
     elif isinstance(cell, bool):

@@ -50,7 +50,7 @@ def _write_sheet(cells: pl.DataFrame, content: io.BytesIO) -> None:
     """A cell becomes a number only if Excel would show the same digits, so 007 and long IDs stay text."""
     import xlsxwriter  # type: ignore[import-untyped]
 
-    from hushfit.io.rewriting import _write_cell
+    from hushfit.io.rewriting import write_cell
 
     if cells.height > _SHEET_ROWS or any((column.str.len_chars() > _SHEET_CELL).any() for column in cells):
         raise InputError(
@@ -61,6 +61,6 @@ def _write_sheet(cells: pl.DataFrame, content: io.BytesIO) -> None:
         for place, column in enumerate(cells):
             exact = column.str.contains(r"^(?:0|-?[1-9][0-9]*|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9])$")
             exact &= column.str.len_bytes() <= 11
-            _write_cell(sheet, 0, place, column.name, {})
+            write_cell(sheet, 0, place, column.name, {})
             for row, (text, is_number) in enumerate(zip(column, exact, strict=True), 1):
-                _write_cell(sheet, row, place, float(text) if is_number else text or "", {})
+                write_cell(sheet, row, place, float(text) if is_number else text or "", {})

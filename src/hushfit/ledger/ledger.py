@@ -14,7 +14,7 @@ from hushfit.ledger.chain import CHARGE, LOOK
 from hushfit.ledger.database import Database
 from hushfit.ledger.governance import Governance
 from hushfit.ledger.policy import Placement, place
-from hushfit.ledger.recognition import Tie, remember, uncompared
+from hushfit.ledger.recognition import Tie, carry_masked_copies, remember, uncompared
 from hushfit.ledger.records import (
     AllowanceStatus,
     BudgetStatus,
@@ -185,6 +185,7 @@ def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) ->
         links.append(store.append(connection, payer, link)[1])
     if request.fingerprint is not None:
         remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
+        carry_masked_copies(connection, placement.looked_at, payers)
     assert payers[0].id is not None
     return Charge(
         **vars(replace(placement, payers=payers).quote()),

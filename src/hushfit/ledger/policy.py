@@ -27,6 +27,7 @@ class Placement:
     request: Request
     accounts: tuple[Account, ...]
     payers: tuple[Account, ...]
+    looked_at: frozenset[int]
     looks: int
     notices: tuple[str, ...]
 
@@ -114,6 +115,7 @@ def place(connection: sa.Connection, request: Request) -> Placement:
         request=request,
         accounts=tuple(accounts),
         payers=tuple(_with_terms(account, request) for account in accounts),
+        looked_at=seen.looked_at,
         looks=store.count_looks(connection, {account.id for account in accounts} | seen.looked_at),
         notices=tuple(notices),
     )

@@ -1,6 +1,6 @@
 """Tying sketches of tables to budgets, and finding the budgets that a table's people already have."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING
@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from hushfit.ledger.accounts import Account
-from hushfit.ledger.schema import sketches, ties
+from hushfit.ledger.schema import entries, sketches, ties
 from hushfit.ledger.sketch import Overlap, Sketch
 
 if TYPE_CHECKING:
     from hushfit.ledger.fingerprints import Fingerprint
+
+MASKING = "mask"  # The action of the look that a masking records.
 
 
 class Tie(IntEnum):
@@ -58,6 +60,14 @@ def recognise(connection: sa.Connection, fingerprint: "Fingerprint") -> Recognit
     return Recognition(frozenset(charged), frozenset(found[Tie.LOOKED_AT]), has_foreign_sketches)
 
 
+def carry_masked_copies(connection: sa.Connection, looked_at: Collection[int], payers: Sequence[Account]) -> None:
+    """A masked copy can't be recognised from its source, so the first charge on either takes the other along."""
+    masked = sa.select(entries.c.budget_id).where(entries.c.budget_id.in_(looked_at), entries.c.action == MASKING)
+    waiting = sa.select(ties.c.digest).where(ties.c.budget_id.in_(masked), ties.c.strength == Tie.LOOKED_AT.value)
+    for digest in set(connection.scalars(waiting)):
+        _tie(connection, digest, payers, Tie.CHARGED_JOINTLY)
+
+
 def remember(connection: sa.Connection, fingerprint: "Fingerprint", payers: Sequence[Account], tie: Tie) -> None:
     """Ties a table to budgets. A sketch is stored once, and a tie only ever grows stronger."""
     for sketch in fingerprint.sketches:
@@ -66,10 +76,14 @@ def remember(connection: sa.Connection, fingerprint: "Fingerprint", payers: Sequ
             connection.execute(
                 sketches.insert().values(digest=digest, key_id=fingerprint.key_id, content=sketch.to_bytes())
             )
-        for payer in payers:
-            this_tie = (ties.c.budget_id == payer.id) & (ties.c.digest == digest)
-            strength = connection.scalar(sa.select(ties.c.strength).where(this_tie))
-            if strength is None:
-                connection.execute(ties.insert().values(budget_id=payer.id, digest=digest, strength=tie.value))
-            elif strength < tie:
-                connection.execute(ties.update().where(this_tie).values(strength=tie.value))
+        _tie(connection, digest, payers, tie)
+
+
+def _tie(connection: sa.Connection, digest: str, payers: Sequence[Account], tie: Tie) -> None:
+    for payer in payers:
+        this_tie = (ties.c.budget_id == payer.id) & (ties.c.digest == digest)
+        strength = connection.scalar(sa.select(ties.c.strength).where(this_tie))
+        if strength is None:
+            connection.execute(ties.insert().values(budget_id=payer.id, digest=digest, strength=tie.value))
+        elif strength < tie:
+            connection.execute(ties.update().where(this_tie).values(strength=tie.value))

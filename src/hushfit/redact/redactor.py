@@ -60,14 +60,17 @@ class Redactor:
         """Sorted, disjoint spans, in code points of `text`."""
         if len(self._layers) == 1 and windows.is_plain(text):
             return []
-        return Scanner(self._layers).feed(text, last=True)
+        return self.scanner().feed(text, last=True)
 
     def redact(self, text: str) -> Redacted:
         spans = self.find(text)
         return Redacted(placeholders(text, spans), spans)
 
     def stream(self) -> Stream:
-        return Stream(Scanner(self._layers))
+        return Stream(self.scanner())
+
+    def scanner(self) -> Scanner:
+        return Scanner(self._layers)
 
     def _combined(self, *detectors: Detector) -> Detector:
         def detect(passage: str) -> list[Span]:

@@ -155,6 +155,8 @@ def _check_classes_show(written: pl.Series, column: Column, labels: Allowance, w
 
 def _repeats_people(name: str, cells: pl.Series) -> bool:
     hint = hint_for(name)
+    # Different people's values become alike when they are partly masked.
+    cells = cells.filter(~cells.str.contains("***", literal=True))
     distinct = cells.drop_nulls().unique()
     if hint is not Hint.PERSON_KEY and len(distinct) < 20:
         return False

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from hushfit.io.table import Table
 from hushfit.ledger import Ledger, Look, Request, fingerprint, store
-from hushfit.ledger.recognition import Tie, recognise, remember
+from hushfit.ledger.recognition import MASKING, Tie, recognise, remember
 
 
 def record_masking(
@@ -14,7 +14,7 @@ def record_masking(
     """Logs a look with each column's action, and ties both tables to the same budgets.
 
     Where those have paid for these people, or `budget` names one, no other budget can pay for the masked table.
-    Otherwise both tables share a provisional budget, which a run leaves only by naming another.
+    Otherwise both tables share a provisional budget, and the first run on either takes both to the one that pays.
     """
     original = fingerprint(source, unit)
     copy = fingerprint(masked, unit if unit in masked.cells.columns else None)
@@ -29,7 +29,7 @@ def record_masking(
         # A look has no unit of its own, so it takes the budget's.
         budget_unit = next((each.unit for each in (named, *known) if each and each.unit), "row")
         run_id, details = f"mask-{secrets.token_hex(5)}", {"actions": dict(actions)}
-        look = ledger.record_look(Request(1, None, budget_unit, budget, original, "mask", run_id, details, distinct))
+        look = ledger.record_look(Request(1, None, budget_unit, budget, original, MASKING, run_id, details, distinct))
         with ledger.transaction(write=True) as connection:
             first = store.existing(connection, look.budget)
             accounts = [first, *store.accounts(connection, seen.charged - {first.id} if seen else ())]

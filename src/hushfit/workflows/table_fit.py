@@ -1,31 +1,15 @@
 """The noisy part of a table's run, which `train` pays for and `explore` keeps to the operator."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from hushfit.audit.table_rows import Rows
-from hushfit.evidence.label import Cost
 from hushfit.privacy.purse import Purse
 from hushfit.tables.fitting import Fit, fit, held_out_share
 from hushfit.tables.holding import Holding
 from hushfit.tables.preparation import PURPOSE, prepare
-from hushfit.tables.schema import Schema
 from hushfit.tables.survey import Survey
 from hushfit.workflows.journal import Journal
-
-
-@dataclass(frozen=True)
-class Brief:
-    """What the user said of the table and the task. It is public."""
-
-    declared: Schema
-    by_person: bool
-    keep: Collection[str]
-    has_schema: bool
-
-    @property
-    def reused(self) -> list[Cost]:
-        return [Cost.model_validate(source) for source in self.declared.learned_by]
+from hushfit.workflows.table_job import Brief
 
 
 @dataclass(frozen=True)

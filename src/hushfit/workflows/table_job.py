@@ -2,7 +2,7 @@
 
 import dataclasses
 import hmac
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import InputError
+from hushfit.evidence.label import Cost
 from hushfit.io.cells import category_keys
 from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.terminal import say
@@ -24,7 +25,6 @@ from hushfit.tables.holding import Holding
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.erasure import without_erased
 from hushfit.workflows.release import label_epsilon, new_run_id
-from hushfit.workflows.table_fit import Brief
 
 SchemaSource = str | Path | dict[str, Any] | Schema
 
@@ -57,6 +57,20 @@ class TableOptions:
 
     def read_schema(self) -> Schema:
         return Schema() if self.schema is None else read_schema(self.schema)
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the user said of the table and the task. It is public."""
+
+    declared: Schema
+    by_person: bool
+    keep: Collection[str]
+    has_schema: bool
+
+    @property
+    def reused(self) -> list[Cost]:
+        return [Cost.model_validate(source) for source in self.declared.learned_by]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from hushfit.workflows.journal import Journal
 from hushfit.workflows.release import Draft, Paid, make_label
 from hushfit.workflows.run import Run
 from hushfit.workflows.table_audit import QUICK, audit_table
-from hushfit.workflows.table_fit import Brief, TableFit
+from hushfit.workflows.table_fit import TableFit
+from hushfit.workflows.table_job import Brief
 
 
 def table_run(

@@ -35,7 +35,7 @@ class OutputFilter:
         return Redacted(filtered, sorted([*details, *_joined(span for span in found if span.label == VERBATIM)]))
 
     def stream(self) -> FilterStream:
-        watches: list[Watch] = [self._redactor.stream()._scanner]
+        watches: list[Watch] = [self._redactor.scanner()]
         if self._index is not None:
             watches.append(VerbatimWatch(self._index.passages))
             if self._index.meanings is not None:

@@ -36,8 +36,9 @@ from hushfit.workflows.federate.table_survey import FederatedSurvey
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.release import label_epsilon, new_run_id
 from hushfit.workflows.run import Run
-from hushfit.workflows.table_fit import Brief, TableFit, fit_table
+from hushfit.workflows.table_fit import TableFit, fit_table
 from hushfit.workflows.table_job import (
+    Brief,
     TableJob,
     TableOptions,
     brief_for,
