@@ -160,3 +160,22 @@ def test_upstream_errors_are_not_quoted_and_redirects_are_not_followed(chat):
 def test_an_unsafe_upstream_is_refused_at_start_up(url):
     with pytest.raises(InputError):
         Upstream(url, None)
+
+
+def test_a_record_cut_into_fields_or_escaped_is_still_blocked(chat):
+    words = RECORD.split()
+    fields = json.dumps({f"k{start}": " ".join(words[start : start + 3]) for start in range(0, len(words), 3)})
+    chat.reply = whole({"content": fields})
+    content = chat.ask(response_format={"type": "json_object"}).choices[0].message.content
+    assert set(json.loads(content).values()) == {"[BLOCKED]"}
+
+    escaped = "".join(f"\\u{ord(letter):04x}" for letter in RECORD)
+    pieces = ({"delta": {"content": escaped[start : start + 7]}} for start in range(0, len(escaped), 7))
+    chat.reply = events(*pieces)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chat.ask(stream=True)) == "[BLOCKED]"
+
+
+def test_an_outer_key_or_a_label_is_a_numbers_cue(chat):
+    nested = {"phone": {"home": "4155550142"}, "more": {"field": "date of birth", "value": "1984-03-02"}}
+    chat.ask([{"role": "user", "content": json.dumps(nested)}])
+    assert not re.search(r"\d{4}", chat.seen[0].body["messages"][0]["content"])

@@ -18,6 +18,9 @@ _SCHEMA_WORDS = re.split(
     anyOf oneOf allOf $ref $defs title description default format pattern minimum maximum minItems maxItems minLength
     maxLength name parameters schema strict""",
 )
+# In {"phone": {"home": ...}} and {"field": "phone", "value": ...}, the telling word isn't the innermost key.
+_LABELS = ("field", "label", "key", "type", "name")
+_FILLERS = {"value", "no", "number", "id", "home", "work", "office", "primary", "secondary", "text"}
 
 
 class Masker:
@@ -42,7 +45,11 @@ class Masker:
     def value(self, value: Any, key: str = "") -> Any:
         """Any JSON value: keys, strings and numbers."""
         if isinstance(value, dict):
-            return {self.identifier(name): self.value(each, name) for name, each in value.items()}
+            label = next((str(value[name]) for name in _LABELS if isinstance(value.get(name), str)), key)
+            return {
+                self.identifier(name): self.value(each, label if name in _FILLERS else name)
+                for name, each in value.items()
+            }
         if isinstance(value, list):
             return [self.value(each, key) for each in value]
         if value is None or isinstance(value, bool) or value in _SCHEMA_WORDS:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from hushfit.redact import OutputFilter
+from hushfit.serving.chat_json import UnescapingStream, without_records
 from hushfit.serving.chat_masking import Masker
 from hushfit.serving.chat_prompts import MOST_CHOICES, Chat
 
@@ -64,7 +65,9 @@ class _Draft:
 class ReplyFilter:
     """Filters one reply. A whole reply is treated as a stream of one chunk. Bad replies raise ValueError."""
 
-    def __init__(self, output_filter: OutputFilter, chat: Chat, call_id: str) -> None:
+    def __init__(self, output_filter: OutputFilter, chat: Chat, call_id: str, tool_names: dict[str, str]) -> None:
+        """`tool_names` has the caller's own name for each tool, by the name that went upstream."""
+        self._tool_names = tool_names
         self._filter, self._wants_json = output_filter, chat.wants_json
         self._masker = Masker(lambda text: output_filter.filter(text).text)
         self._drafts: dict[int, _Draft] = {}
@@ -113,7 +116,7 @@ class ReplyFilter:
             draft.json_content.append(texts.pop("content"))
         for name, text in texts.items():
             if name not in draft.streams:
-                draft.streams[name] = self._filter.stream()
+                draft.streams[name] = UnescapingStream(self._filter)
             out[name] = draft.streams[name].feed(text)
         for place, call in enumerate(delta.tool_calls or ()):
             draft.calls.setdefault(place if call.index is None else call.index, []).append(call)
@@ -127,14 +130,18 @@ class ReplyFilter:
         for name, stream in draft.streams.items():
             out[name] = out.get(name, "") + stream.close()
         if draft.json_content:
-            out["content"] = self._masker.text("".join(draft.json_content))
+            out["content"] = self._json("".join(draft.json_content))
         if draft.calls:
             out["tool_calls"] = [self._call(index, pieces) for index, pieces in enumerate(draft.calls.values())]
 
+    def _json(self, text: str) -> str:
+        return self._masker.text(without_records(text, self._filter))
+
     def _call(self, index: int, pieces: list[_Call]) -> dict[str, Any]:
+        name = "".join(piece.function.name or "" for piece in pieces)
         function = {
-            "name": self._masker.identifier("".join(piece.function.name or "" for piece in pieces)),
-            "arguments": self._masker.text("".join(piece.function.arguments or "" for piece in pieces)),
+            "name": self._tool_names.get(name) or self._masker.identifier(name),
+            "arguments": self._json("".join(piece.function.arguments or "" for piece in pieces)),
         }
         call_id = self._masker.identifier(next((piece.id for piece in pieces if piece.id), f"call_{index}"))
         return {"index": index, "id": call_id, "type": "function", "function": function}

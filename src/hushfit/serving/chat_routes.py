@@ -61,8 +61,10 @@ def chat_routes(gate: Gate, url: str, settings: Settings) -> APIRouter:
             chat = await call.parsed(Chat, settings.max_body_bytes)
             call.pay_for(chat.n or 1)
             masker = Masker(lambda text: redactor.redact(text).text)
-            response = await upstream.send(await off_loop(masked_request, chat, masker))
-            replies = ReplyFilter(output_filter, chat, call.id)
+            body = await off_loop(masked_request, chat, masker)
+            tools = zip(body.get("tools", ()), chat.tools or (), strict=True)
+            tool_names = {sent["function"]["name"]: own.function.name for sent, own in tools}
+            response, replies = await upstream.send(body), ReplyFilter(output_filter, chat, call.id, tool_names)
             if chat.stream:
                 closing = BackgroundTask(response.aclose)  # for a caller who hangs up
                 return StreamingResponse(stream(response, replies), media_type="text/event-stream", background=closing)

@@ -1,4 +1,4 @@
-"""What every guarded route does first, in this order: the key, its scope, its rate, and only then the body."""
+"""What every guarded route does first, in this order: the key, its rate, its scope, and only then the body."""
 
 import asyncio
 import contextlib
@@ -84,11 +84,11 @@ class Gate:
         if key is None:
             message = "Send a valid API key, as `Authorization: Bearer KEY`."
             raise Refusal(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
-        if scope is not None and scope not in key.scopes:
-            raise Refusal(403, "missing_scope", f"This needs a key with the scope {scope!r}. Ask the operator for one.")
         window, limit = self._windows[key.id], key.rate_limit or self._rate_limit
         if not window.take(1, limit):
             raise _over_limit(window, 1, limit)
+        if scope is not None and scope not in key.scopes:
+            raise Refusal(403, "missing_scope", f"This needs a key with the scope {scope!r}. Ask the operator for one.")
         return Call(request, key, window, limit)
 
     @contextlib.contextmanager
