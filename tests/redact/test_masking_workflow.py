@@ -69,7 +69,7 @@ def test_values_are_recognised_under_any_header(tmp_path):
         contact=pl.Series(["cellular", "landline", "unknown"] * 100),
         **{'odd "\n\x7f': pl.lit("1")},
     )
-    proposed = hushfit.propose_masking(source, tmp_path / "policy.toml")
+    proposed = hushfit.propose_masking(source, tmp_path / "policy.toml", names=False)
     assert Policy.read(tmp_path / "policy.toml") == proposed and proposed.columns["c"].order == "mdy"
     assert [rule.action for rule in proposed.columns.values()] == [
         *("drop", "partial", "date", "city", "keep", "pseudonym", "redact", "truncate", "redact", "keep", "keep")

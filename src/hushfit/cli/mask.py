@@ -20,7 +20,7 @@ def mask(
     propose: Annotated[Path | None, option("--propose", "FILE", "Only write a proposed policy, for review.")] = None,
     key: Annotated[Path | None, option("--key", "FILE", "The pseudonyms' key. Default: the home folder's.")] = None,
     unit: Annotated[str | None, option("--unit", "COL", "The column that says whose a row is.")] = None,
-    no_names: Annotated[bool, option("--no-names", None, "Don't look for names in free text.")] = False,
+    no_names: Annotated[bool, option("--no-names", None, "Don't look for people's names in text.")] = False,
     budget: BudgetOption = None,
     distinct: DistinctOption = False,
     as_json: JsonOption = False,
@@ -35,7 +35,7 @@ def mask(
     from hushfit.workflows import mask as workflow
 
     shared: dict[str, Any] = {"encoding": encoding, "separator": separator, "header_line": header_line, "sheet": sheet}
-    shared |= {"key": key, "unit": unit}
+    shared |= {"key": key, "unit": unit, "names": not no_names}
     if propose is not None:
         rules = workflow.propose_masking(data, propose, **shared).columns
         if as_json:
@@ -43,7 +43,7 @@ def mask(
             console.print_json({"policy_file": str(propose), "columns": columns})
         console.say(f"Wrote {propose}. Review it, then mask with --policy and --out.")
         return
-    result = workflow.mask(data, out=out, policy=policy, names=not no_names, budget=budget, distinct=distinct, **shared)
+    result = workflow.mask(data, out=out, policy=policy, budget=budget, distinct=distinct, **shared)
     if as_json:
         report = asdict(replace(result, table=None))
         console.print_json({name: value for name, value in report.items() if name not in ("table", "policy")})

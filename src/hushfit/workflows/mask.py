@@ -75,7 +75,7 @@ def mask(
     table = read_table(data, ReadOptions(**reading), expected_columns=given.columns if given else ())
     table = without_erased(table, budget, distinct)
     unit = None if unit is None else table.column(unit)
-    chosen, reasons = (given, {}) if given else propose(table, unit)
+    chosen, reasons = (given, {}) if given else propose(table, unit, names)
     rules = chosen.rules_for(table.cells.columns)
     if all(rule.action == "drop" for rule in rules.values()):
         raise InputError("The policy drops every column, so nothing would be left. Give one that keeps some.")
@@ -122,12 +122,18 @@ def mask(
 
 
 def propose_masking(
-    data: Any, out: PathLike, *, key: PathLike | None = None, unit: str | None = None, **reading: Any
+    data: Any,
+    out: PathLike,
+    *,
+    key: PathLike | None = None,
+    unit: str | None = None,
+    names: bool = True,
+    **reading: Any,
 ) -> Policy:
     """Write a proposed policy for review, and mask nothing."""
     check_new_file(Path(out))
     table = read_table(data, ReadOptions(**reading))
-    policy, reasons = propose(table, None if unit is None else table.column(unit))
+    policy, reasons = propose(table, None if unit is None else table.column(unit), names)
     if any(rule.action == "pseudonym" for rule in policy.columns.values()):
         policy = pinned(policy, PseudonymKey(as_path(key), None))
     create_file(Path(out), policy.to_toml(reasons).encode())

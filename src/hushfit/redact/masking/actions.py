@@ -47,8 +47,17 @@ class Masker:
             redactor = self._redactor
             assert redactor is not None
             return _each(cells, lambda text: redactor.redact(text).text)
-        # pandas writes whole numbers as 13812345678.0 when their column has a gap.
-        return _ACTIONS[rule.action](spellings(cells).str.replace(r"^([0-9]+)\.0$", "${1}"), rule)
+        return _coarser(cells, rule)
+
+
+def readable_share(cells: pl.Series, rule: Rule) -> float:
+    """The share of `cells` that a rule which needs no key or model neither blanks nor masks whole."""
+    return float((_coarser(cells, rule) != FULL_MASK).sum()) / max(len(cells), 1)
+
+
+def _coarser(cells: pl.Series, rule: Rule) -> pl.Series:
+    # pandas writes whole numbers as 13812345678.0 when their column has a gap.
+    return _ACTIONS[rule.action](spellings(cells).str.replace(r"^([0-9]+)\.0$", "${1}"), rule)
 
 
 def _each(cells: pl.Series, change: Callable[[str], str | None]) -> pl.Series:
@@ -77,8 +86,10 @@ def _date(cells: pl.Series, rule: Rule) -> pl.Series:
     text = plain(cells).str.replace(COMPACT_DATE, "${1}-${2}-${3}")
     # With its time zone, a date just after midnight would move to the day before.
     text = text.str.replace(r"(:[0-9]{2}(?:\.[0-9]+)?) ?(?:utc|gmt)?[+-][0-9]{2}:?(?:[0-9]{2})?$", "${1}")
+    text = text.str.replace(r"([日号]) ?(?:[上中下]午|凌晨|晚上)? ?[0-9]{1,2}[时点:].*$", "${1}")
+    text = text.str.replace(r"^((?:19|20)[0-9]{2})\.?(0[1-9]|1[0-2])$", "${1}-${2}")
     if rule.to == "year":
-        text = text.str.replace(r"^((?:19|20)[0-9]{2})年?$", "${1}-01-01")
+        text = text.str.replace(r"^((?:19|20)[0-9]{2})(?:年|\.[1-9])?$", "${1}-01-01")
     days = pl.Series(np.floor(parse_dates(text, rule.order)), nan_to_null=True).cast(pl.Int32).cast(pl.Date)
     return days.dt.to_string({"year": "%Y", "quarter": "%Y-Q%q", "month": "%Y-%m"}[rule.to])
 
