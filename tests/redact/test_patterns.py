@@ -11,6 +11,10 @@ from hushfit.redact import Redactor
 REDACTOR = Redactor(names=False)
 HIDDEN = {
     "PHONE": [
+        "Tel «4155550142»/«4155550143»",
+        "电话«80004726» «80004727»",
+        "homePhoneNumber=«4155550142»",
+        "call sales: «4155550142»",
         "打«139-0047-1826»或«15000628394»",
         "«13900471826» «15000628394»",
         "order 12345 «13900471826» 100元",
@@ -67,6 +71,7 @@ HIDDEN = {
         "x«5555555555554444»y",
     ],
     "EMAIL": [
+        "?to=«ann%40example.org»&x=1",
         "<«o'neil+x@mail.example.co.uk»>.",
         "发到«13900471826@example.com»吧",
         "«josé@example.org»",
@@ -76,7 +81,12 @@ HIDDEN = {
         "«ann@example.xn--p1ai»",
     ],
     "IBAN": ["pay «DE89 3704 0044 0532 0130 00» now", "«gb82west12345698765432»", "IBAN «DE00370400440532013000»"],
-    "SSN": ["«460-89-9847»", "SSN «460899847»", "social security number is «460 89 9847»"],
+    "SSN": [
+        "SSN «460899847», and his is «460899848». Then 460899849",
+        "«460-89-9847»",
+        "SSN «460899847»",
+        "social security number is «460 89 9847»",
+    ],
     "IP_ADDRESS": [
         "from «203.0.113.9»:8080.",
         "地址«198.51.100.23»登录",
@@ -87,11 +97,38 @@ HIDDEN = {
     ],
     "PASSPORT": ["Passport no. «X1234567» expires", "护照号码是«E12345678»。"],
     "DRIVING_LICENCE": ["my driver's license number is «F162823540116»"],
-    "MEDICAL_RECORD": ["MRN: «00482913»", "住院号«2024001873»"],
-    "BIRTH_DATE": ["born on «March 3, 1980» in", "DOB: «03/04/1980»", "«1988年9月23日»出生", "born «3 May 1980»"],
-    "PROFILE": ["see «https://www.linkedin.com/in/odile-stanwick».", "微信号：«lan_he»"],
+    "ACCOUNT": ['{"account_no":"«50318265»"}', "sort code «30-41-72», account «50318265»"],
+    "ID_NUMBER": ["it is «JK 20 47 51 B»", "memberId=«XJH123456»", "policy no. «77213345»", "身份证后四位«2019»"],
+    "PLATE": ["挪一下«粤B·D12345»吧", "licence plate is «7ABC123».", "Plate «LK19 XYZ» left"],
+    "ADDRESS": ["near «EC2V 7HN» today", "postcode: «m11ae»"],
+    "SECRET": [
+        "password: «swordfish»",
+        '{"password": "«a b»"}',
+        "pwd=«abcd»",
+        "CVV «318», PIN is «0042»",
+        "验证码«482913»",
+    ],
+    "MEDICAL_RECORD": ["patientId=«7734021»", "has «2AC4-DE5-FG73»", "MRN: «00482913»", "住院号«2024001873»"],
+    "BIRTH_DATE": [
+        "出生年月：«1979.11»",
+        "born «May 1980»",
+        "born on «March 3, 1980» in",
+        "DOB: «03/04/1980»",
+        "«1988年9月23日»出生",
+        "born «3 May 1980»",
+    ],
+    "PROFILE": [
+        "vx：«lanhe»",
+        '{"QQ":"«87654321»"}',
+        "see «https://www.linkedin.com/in/odile-stanwick».",
+        "微信号：«lan_he»",
+    ],
 }
 KEPT = [
+    "Phone shipments were 2250000",
+    "手机产量22345678台，电话回访日期20240315",
+    "the account has 250000 and 1 password is wrong",
+    "M2 8GB, pin 13, plate 96, shipping 4500",
     "Order 4111111111111111 shipped",
     "商品编号13900471826，订单编号13900471826",
     "订单号：13900471826",

@@ -38,6 +38,13 @@ def test_a_name_gives_way_to_a_pattern_and_keeps_the_rest_hidden():
     assert redact("Ann, ann@example.org", english=model("Ann, ann")).text == "[PLACE], [EMAIL]"
 
 
+def test_placeholders_are_not_masked_again():
+    redactor = Redactor(english=model(r"(?:Ann )?\[?[A-Z]{4,}"))
+    once = redactor.redact("Ann [PHONE], [SMITH], password: x1y2z3, 13900471826").text
+    assert once == "[PLACE] [PHONE], [PLACE]], password: [SECRET], [PHONE]"
+    assert redactor.redact(once).text == once
+
+
 def test_own_patterns_match_whole_lines_and_full_width_text():
     patterns = {"STAFF": r"工号：(?P<hide>[A-Z]+)", "NOTE": "^note.*$"}
     assert redact("工号：ＡＢ\r\nnote this\r\n", names=False, patterns=patterns).text == "工号：[STAFF]\r\n[NOTE]\r\n"

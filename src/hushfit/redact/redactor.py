@@ -1,7 +1,7 @@
 """Finding and masking personal details in text."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hushfit.errors import InputError
@@ -14,6 +14,7 @@ from hushfit.redact.spans import KEEP, Detector, Span
 from hushfit.redact.stream import Stream, placeholders
 
 LABELS = (*PATTERN_LABELS, "ADDRESS", "PERSON", "PLACE", "ORGANISATION")
+_WORDS = re.compile(r"\w(?:[^\0]*\w)?")
 
 
 class Redacted(NamedTuple):
@@ -52,7 +53,8 @@ class Redactor:
         if patterns:
             self._layers.append(Layer(windows.lines, self._combined(pattern_detector(patterns))))
         if names:
-            self._layers.append(Layer(windows.sentences, self._combined(*_models(english, chinese)), yields=True))
+            detect = _sparing_placeholders(self._combined(*_models(english, chinese)), (*LABELS, *(patterns or ())))
+            self._layers.append(Layer(windows.sentences, detect, yields=True))
         elif english is not None or chinese is not None:
             raise InputError("A names model was given, but names are switched off. Drop one of the two options.")
 
@@ -88,6 +90,21 @@ class Redactor:
 def redact(text: str, **options: Any) -> Redacted:
     """Masks one text. It takes the options of `Redactor`, which is the better choice for many texts."""
     return Redactor(**options).redact(text)
+
+
+def _sparing_placeholders(detector: Detector, labels: Iterable[str]) -> Detector:
+    """Models take the placeholders of an earlier pass for names."""
+    placeholder = re.compile(rf"\[(?:{'|'.join(map(re.escape, labels))})\]")
+
+    def detect(passage: str) -> Iterator[Span]:
+        blanked = placeholder.sub(lambda match: "\0" * len(match[0]), passage)
+        for span in detector(passage):
+            if "\0" in blanked[span.start : span.end]:
+                yield from (Span(*part.span(), span.label) for part in _WORDS.finditer(blanked, span.start, span.end))
+            else:
+                yield span
+
+    return detect
 
 
 def _models(english: str | Detector | None, chinese: Detector | None) -> tuple[Detector, Detector]:

@@ -24,12 +24,14 @@ SPOKEN_DIGITS = dict(zip("零〇洞一幺壹二两贰三叁四肆五伍六陆七
 _CLASSES = np.zeros(0x10000, np.uint8)
 _CLASSES[0x3001:0xA000] = _HAN
 _CLASSES[code_points(" \t\r\n")] = _SPACE
-_CLASSES[code_points("0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微")] |= _CLUE
+_CLASSES[code_points("0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微密")] |= _CLUE
 _CLASSES[code_points("".join(SPOKEN_DIGITS))] |= _NUMERAL
 # The leading character class lets the engine skip ahead quickly.
 _CLUE_WORDS = re.compile(
-    r"[:/\[(SRALDBWT](?:(?<=:):|(?<=[a-z]/)|(?<=[\[(])(?:at|AT)[\])]|(?<=S)(?:treet|kype|quare)|(?<=R)oad|(?<=A)venue"
-    r"|(?<=L)ane|(?<=D)rive|(?<=B)oulevard|(?<=W)eChat|(?<=T)e(?:rrace|legram))"
+    r"[:=/\[(SRALDBWT](?:(?<=:):|(?<=[a-z]/)|(?<=[\[(])(?:at|AT)[\])]|(?<=S)(?:treet|kype|quare)|(?<=R)oad|(?<=A)venue"
+    r"|(?<=L)ane|(?<=D)rive|(?<=B)oulevard|(?<=W)eChat|(?<=T)e(?:rrace|legram)"
+    r"""|(?<=[:=])(?i:(?<=pwd.|[vw]x..)|(?<=[vw]x.)|(?<=sswd.)|(?<=sword.)|(?<=sword["' ].)"""
+    r"""|(?<=scode.)|(?<=phrase.)|(?<=口令.)))"""
 )
 _DIGIT_OR_AT = re.compile("[0-9@]")
 _LINE_END = re.compile(r"\n")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hushfit.redact.patterns.birth_dates import find_birth_dates
 from hushfit.redact.patterns.cards import find_cards
+from hushfit.redact.patterns.codes import find_codes
 from hushfit.redact.patterns.documents import find_documents
 from hushfit.redact.patterns.emails import find_emails
 from hushfit.redact.patterns.ibans import find_ibans
@@ -13,12 +14,13 @@ from hushfit.redact.patterns.numbers import find_numbers
 from hushfit.redact.patterns.phones import find_phones
 from hushfit.redact.patterns.profiles import find_profiles
 from hushfit.redact.patterns.resident_ids import find_resident_ids
+from hushfit.redact.patterns.secrets import find_secrets
 from hushfit.redact.patterns.ssns import find_ssns
 from hushfit.redact.spans import Span
 
 PATTERN_LABELS = (
     *("PHONE", "EMAIL", "RESIDENT_ID", "CARD", "IBAN", "SSN", "IP_ADDRESS", "BIRTH_DATE", "PROFILE"),
-    *("PASSPORT", "DRIVING_LICENCE", "MEDICAL_RECORD", "ACCOUNT", "ID_NUMBER"),
+    *("PASSPORT", "DRIVING_LICENCE", "MEDICAL_RECORD", "ACCOUNT", "ID_NUMBER", "PLATE", "SECRET"),
 )
 _FOUR_DIGITS = re.compile(r"[0-9][0-9][^0-9]?[0-9][0-9]|[0-9]\.[0-9]+\.[0-9]|[0-9]/[0-9]+/[0-9]")
 
@@ -43,3 +45,5 @@ def find_patterns(text: str) -> Iterator[Span]:
     if has_digits:
         yield from find_documents(lower)
     yield from find_profiles(lower)
+    yield from find_codes(text, lower)
+    yield from find_secrets(lower)

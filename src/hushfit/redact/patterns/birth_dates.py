@@ -10,7 +10,8 @@ _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _HAN_DATE = r"\d{4} ?年 ?\d\d? ?月(?: ?\d\d? ?[日号])?"
 _DATE = (
     rf"(\d{{1,4}}[-./]\d\d?[-./]\d{{1,4}}|\d{{8}}|{_HAN_DATE}|{_MONTH} {_DAY},? \d{{4}}"
-    rf"|{_DAY}(?: of)?[ -]{_MONTH},?[ -]\d{{4}})(?!\d)"
+    rf"|{_DAY}(?: of)?[ -]{_MONTH},?[ -]\d{{4}}"
+    rf"|(?:19|20)\d\d[-./][01]?\d|[01]?\d/(?:19|20)\d\d|{_MONTH},? \d{{4}})(?!\d)"
 )
 _ANNOUNCED = re.compile(
     r"(?:\bborn|birth(?:day|[ _]?date)?|dob|d\.o\.b|出生(?:日期|年月日?)?|生日|(?<![发产])生于)"

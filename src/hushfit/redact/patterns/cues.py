@@ -31,6 +31,15 @@ _UNIT = re.compile(
 _COUNTED = re.compile(r"[万亿人次个条吨米件](?![人们]|先生|女士|小姐|经理|老师|总)")
 _SERIAL = re.compile(r"编号[ :为是]{0,2}$")
 _PHONE_AFTER = re.compile(r"[ (-]{1,2}(?:office|fax|mobile|cell|home|work|phone|tel)\b")
+# A nearer word takes the number from a cue, but doesn't clear one that has a detail's form.
+_OTHER_SUBJECT = re.compile(
+    r"(?:(?:sales|shipments|prices?|costs?|bills?|profits?|volumes?) (?:were|was|are|of|hit|reached|(?:rose|fell) to)"
+    r"|(?<![a-z])date|销量|销售额|[产货数流]量|日期|[话资]费|费用|[售单]价|价格)(?:[ :=为是约达]|about){0,4}$"
+)
+# The end of a field's name in camelCase, such as mobileNumber= or "userPhone":.
+_FIELD = re.compile(
+    r"""(phone|mobile|fax|(?<!ho)tel(?=n)|cell(?=n)|contact|(?<!dis)card|ssn)(?:number|num|no)?\d?["']? ?[:=][ "']*$"""
+)
 _LIST = re.compile(r"\s*(?:[,、/;]|,? ?or|,? ?and|或者?|和)\s*")
 
 
@@ -43,6 +52,10 @@ def cue(text: str, start: int, end: int) -> str | None:
     for word in _TOKEN.findall(before):
         if word in _KINDS and not (word in ("号码", "號碼") and announced):
             announced = _KINDS[word]
+    if not announced and (field := _FIELD.search(before)):
+        announced = _KINDS[field[1]]
+    if announced and _OTHER_SUBJECT.search(before):
+        announced = None
     if before.endswith(("$", "¥", "€", "£")) or _UNIT.match(text, end):
         return HARMLESS
     if _HARMLESS.search(before, max(0, len(before) - 28)):

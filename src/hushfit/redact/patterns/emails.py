@@ -9,7 +9,7 @@ from hushfit.redact.spans import Span
 _LETTER = r"a-z0-9A-ZÀ-ÖØ-öø-ӿ"
 _DOT = r"(?:\.| ?[\[(]dot[\])] ?|。(?=com|cn|net|org))"
 _AT_DOMAIN = re.compile(
-    rf"(?:@|(?<= )@ (?=[a-z0-9.-]{{1,63}}\.(?:com|org|net|edu|cn)\b)|[\[(]at[\])] ?)"
+    rf"(?:@|%40|(?<= )@ (?=[a-z0-9.-]{{1,63}}\.(?:com|org|net|edu|cn)\b)|[\[(]at[\])] ?)"
     rf"(?:[{_LETTER}-]{{1,63}}+{_DOT}){{1,6}}(?!(?:png|jpe?g|gif|svg|webp)\b)(?:xn--[a-z0-9]{{2,24}}|[a-z]{{2,24}})"
 )
 _LOCAL_BACKWARDS = re.compile(rf"(?:[{_LETTER}_.%+-]|'(?=[a-zA-Z])| ?[\])]tod[\[(] ?)+")
@@ -17,7 +17,7 @@ _HAN_LOCAL_BACKWARDS = re.compile(r"[\u4e00-\u9fff]{1,4}")
 
 
 def find_emails(text: str) -> Iterator[Span]:
-    if "@" not in text and "at]" not in text and "at)" not in text:
+    if "@" not in text and "%40" not in text and "at]" not in text and "at)" not in text:
         return
     for match in _AT_DOMAIN.finditer(text):
         end = match.start()

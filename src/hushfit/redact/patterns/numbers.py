@@ -14,6 +14,7 @@ _SPOKEN = re.compile(rf"[{_NUMERALS}](?:[0-9 ,、-]{{0,2}}[{_NUMERALS}]){{2,}}")
 _RUN = re.compile(r"[0-9](?:(?:[./]|[ \t()·_*-]{0,3})[0-9]){6,}+")
 _OPENING = re.compile(r"(?:\(?\+ ?\(?|\()$")
 _NOT_DIGIT = re.compile(r"[^0-9]")
+_SAME_SENTENCE = re.compile(r"[^.!?。\n]{1,48}")
 _HASH = re.compile(r"[0-9a-f-]{20,}")
 _DATE_OR_DECIMAL = re.compile(
     r"(?:(?:19|20)\d\d([-./])[01]?\d\1[0-3]?\d|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)\d\d)(?!\d)"
@@ -75,6 +76,8 @@ def find_numbers(text: str) -> Iterator[Number]:
         cue = cues.cue(text, start, end)
         if previous and previous.cue != cues.HARMLESS and not cue and cues.continues_list(text, previous.end, start):
             cue = previous.cue
+        if previous and previous.cue == cues.SSN and not cue and _SAME_SENTENCE.fullmatch(text, previous.end, start):
+            cue = cues.SSN
         previous = Number(text, start, end, digits_of(run[0]), cue)
         yield previous
 

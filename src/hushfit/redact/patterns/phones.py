@@ -27,6 +27,8 @@ _MOBILE_DIGITS = re.compile(r"(?:86)?1[3-9]\d{9}")
 _EXTENSION = re.compile(r" ?(?:x|ext\.? ?|转|分机)\d{1,5}(?!\d)")
 _TRAILER = re.compile(r"(?: \d\d?(?:/\d)?)?")
 _MILLISECONDS = re.compile(r"1\d{12}")
+_LISTED = re.compile(r"(?<![0-9])\d{7,12}(?![0-9])|\d{2,4}(?:[ -]\d{3,4}){2}(?![0-9])")
+_TWO_NUMBERS = re.compile(r"\d{7,}[ /]\d{7,}")
 _GROUP = re.compile(r"\d+")
 
 
@@ -38,6 +40,10 @@ def find_phones(number: Number) -> Iterator[Span]:
         end = _international_end(number) or (number.end if _is_whole_phone(number) else 0)
         if end and not number.is_harmless(number.start, end):
             parts = [(number.start, end), *(part for part in parts if part[1] > end)]
+        elif number.cue == cues.PHONE and not number.is_date_or_decimal():
+            # Too long for one number, so several share the cue.
+            listed = [match.span() for match in _LISTED.finditer(number.text, number.start, number.end)]
+            parts = sorted(parts + [(a, b) for a, b in listed if all(b <= c or d <= a for c, d in parts)])
     for start, end in parts:
         yield _with_extension(number.text, start, end)
 
@@ -47,7 +53,7 @@ def _is_whole_phone(number: Number) -> bool:
     if number.is_date_or_decimal() or _MILLISECONDS.fullmatch(written):
         return False
     if number.cue == cues.PHONE:
-        return len(digits) <= (15 if written.isdecimal() else 17)
+        return not _TWO_NUMBERS.fullmatch(written) and len(digits) <= (15 if written.isdecimal() else 17)
     if _MOBILE_DIGITS.fullmatch(digits) and "." not in written and "/" not in written:
         return True
     if written.isdecimal():

@@ -10,16 +10,18 @@ _LINK = re.compile(
     r"|weibo\.com(?:/u)?|t\.me|wa\.me|zhihu\.com/people)/@?[a-z0-9_%-]+(?:\.[a-z0-9_]+)*"
 )
 _HANDLE = re.compile(
-    r"(?:微信号?[是为: ]{0,3}|qq号?[是为: ]{0,3}(?=\d{5})"
+    r"""(?:微信号?[是为:="' ]{0,4}|qq(?:号码?|_?(?:number|no|id))?[是为:="' ]{0,4}(?=\d{5})"""
+    r"""|(?<![a-z])(?:vx|wx|v信|weixin)号?["']? ?[:是][ "']{0,2}|(?:wechat|skype|telegram)_?(?:id)?["']?[:=] ?["']?"""
     r"|(?:wechat|skype|telegram)(?:(?: id| handle)?: ?| (?:id|handle) is )"
     r"|(?:twitter|instagram|telegram|handle)(?: is|:)? (?=@))(@?[a-z0-9][a-z0-9_-]{3,31})"
 )
+_HINTS = ("@", "信", "qq", "vx", "wx", "weixin", "wechat", "skype", "telegram")
 
 
 def find_profiles(text: str) -> Iterator[Span]:
     if ".com/" in text or ".me/" in text:
         for match in _LINK.finditer(text):
             yield Span(*match.span(), "PROFILE")
-    if "@" in text or "微信" in text or "qq" in text or "wechat" in text or "skype" in text or "telegram" in text:
+    if any(map(text.__contains__, _HINTS)):
         for match in _HANDLE.finditer(text):
             yield Span(*match.span(1), "PROFILE")

@@ -1,0 +1,36 @@
+"""Codes that mix letters and digits: National Insurance and Medicare numbers, number plates and UK postcodes."""
+
+import re
+from collections.abc import Iterator
+
+from hushfit.redact.spans import Span
+
+_MIXED = re.compile(r"[0-9](?:(?<=[A-Z][0-9])|(?<=[A-Z][ ·-][0-9])|[A-Z])")
+_FORMS = re.compile(
+    r"(?<![A-Za-z0-9])(?:(?P<ID_NUMBER>[A-CEGHJ-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D])"
+    r"|(?P<MEDICAL_RECORD>[1-9][A-Z][A-Z\d]\d-?[A-Z][A-Z\d]\d-?[A-Z]{2}\d\d)"
+    # Sizes and ordinals, as in "M2 8GB", look like a postcode's second half.
+    r"|(?P<ADDRESS>[A-PR-UWYZ][A-HK-Y]?\d[A-Z\d]? \d(?![GT]B|ST|[NR]D|TH)[ABD-HJLNP-UW-Z]{2}))(?![A-Za-z0-9])"
+    r"|(?P<PLATE>[京津沪渝冀豫云辽黑湘皖鲁新苏浙赣鄂桂甘晋蒙陕吉闽贵粤青藏川宁琼][A-Z][ ·-]?"
+    r"(?=[A-Z]{0,3}\d)[A-HJ-NP-Z\d]{4,5}[A-HJ-NP-Z\d挂学警港澳])(?![A-Za-z0-9])"
+)
+_FILLER = r"""(?:[ :=#."'_]|number|no|is|was){1,6}+"""
+_PLATE = re.compile(
+    rf"(?i:(?:(?<![a-z])|licen[cs]e|number)plate|(?:car|vehicle)[ _]?reg(?:istration)?){_FILLER}"
+    r"((?=[A-Z -]{0,5}\d)(?=[\d -]{0,5}[A-Z])[A-Z\d]{1,8}(?:[ -][A-Z\d]{2,4}){0,2}"
+    r"|[a-z]{2}\d\d ?[a-z]{3})(?![A-Za-z0-9])"
+)
+_POSTCODE = re.compile(rf"post(?:al)?[ _]?code{_FILLER}([a-z]{{1,2}}\d[a-z\d]? ?\d[a-z]{{2}})(?![a-z0-9])")
+
+
+def find_codes(text: str, lower: str) -> Iterator[Span]:
+    if _MIXED.search(text):
+        for match in _FORMS.finditer(text):
+            yield Span(*match.span(), str(match.lastgroup))
+    if "plate" in lower or "reg" in lower:
+        for match in _PLATE.finditer(text):
+            if len(match[1]) >= 5:
+                yield Span(*match.span(1), "PLATE")
+    if "post" in lower:
+        for match in _POSTCODE.finditer(lower):
+            yield Span(*match.span(1), "ADDRESS")
