@@ -29,6 +29,8 @@ def english():
         ("诸葛青和上官婉清都到了", ["诸葛青", "上官婉清"]),
         ("我叫方晓，他是我同事周子墨", ["方晓", "周子墨"]),
         ("请通知李经理和张总", ["李", "张总"]),
+        ("户名：高峰 已核对", ["高峰"]),
+        ("买买提·艾力来复诊", ["买买提·艾力"]),
         ("小王说老李不来了", ["小王", "老李"]),
         ("他的名字是迈克尔·乔丹", ["迈克尔·乔丹"]),
     ],
@@ -50,6 +52,7 @@ def test_chinese_places_and_organisations():
         "马上安排，方便的话周末来，金额不对，余额不足",
         "请携带银行卡和身份证，申请人签字后转到这张卡",
         "任务完成后向经理汇报，患者高血压",
+        "阿尔茨海默病、帕金森病，予阿莫西林、依那普利、陈皮",
         "No Han characters here.",
     ],
 )
@@ -62,6 +65,8 @@ def test_ordinary_words_that_start_like_a_surname_survive(text):
     [
         ("Ask Dr. Okonkwo-Reyes or Sean O'Brien.", ["Okonkwo-Reyes", "Sean O'Brien"]),
         ("We met Thessaly R. Vandermolen there.", ["Thessaly R. Vandermolen"]),
+        ("JONES, SARAH K  DOB: 1950", ["JONES, SARAH K"]),
+        ("Mr Parkinson's wife saw Mary's score.", ["Parkinson", "Mary"]),
         ("hi, this is john smith from accounting", ["john smith"]),
         ("PLEASE CALL MARIA GONZALEZ ABOUT THE INVOICE", ["MARIA GONZALEZ"]),
         ("请联系Laura Whitcombe确认", ["Laura Whitcombe"]),
@@ -74,6 +79,13 @@ def test_english_people_are_whole_words_in_any_case(english, text, people):
 def test_english_places_and_organisations(english):
     text = "She left Siemens and moved to Lisbon."
     assert (found(english, text, "ORGANISATION"), found(english, text, "PLACE")) == (["Siemens"], ["Lisbon"])
+
+
+@pytest.mark.parametrize(
+    "text", ["Addison's disease, on Atorvastatin.", "Foley catheter placed in ICU.", "HbA1c 7.2, parcel SF123456789."]
+)
+def test_clinical_terms_and_codes_survive(english, text):
+    assert english(text) == []
 
 
 def test_abbreviations_survive(english):

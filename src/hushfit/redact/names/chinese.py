@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from hushfit.redact.names import surnames
+from hushfit.redact.names.clinical import chinese_terms
 from hushfit.redact.names.segments import HAN, PERSON_TAGS, PROPER_TAGS, Word, segment, segmenter
 from hushfit.redact.names.words import characters, words
 from hushfit.redact.spans import Span
@@ -17,6 +18,15 @@ _PLACE_ENDINGS = frozenset(words("chinese", "place_endings"))
 _ORGANISATION_ENDINGS = words("chinese", "organisation_endings")
 _DOTS = frozenset("·•‧・")
 _REGNAL_NUMBER = re.compile("[一二三四五六七八九十]{1,3}世(?![纪界])")
+_USUAL_SURNAMES = characters("plain_surnames") | characters("common_surnames")
+_SOUND = f"[{''.join(sorted(_PHONETIC))}那力买提木合]"
+_PHONETIC_RUN = re.compile(f"{_SOUND}{{3,}}")
+_DOTTED = re.compile(f"({_SOUND}{{2,8}}(?:[·•‧・]{_SOUND}{{2,8}})+)")
+# The value of a field for a name is one, even if it is an ordinary word too.
+_NAME_FIELD = re.compile(
+    rf"(?:姓名|户名|(?:收件|收货|收款|联系|持卡)人)[:：] ?"
+    rf"([{''.join(sorted(_USUAL_SURNAMES))}][一-鿿]{{1,2}})(?![一-鿿])"
+)
 _LONGEST_ORGANISATION = 5
 
 
@@ -30,13 +40,23 @@ class ChineseNames:
         if not HAN.search(text):
             return []
         guessed = segment(text, guess=True)
-        return [
+        spans = [
             *surnames.find(text, segment(text, guess=False), guessed),
             *_transliterated(text, guessed),
             *_dotted(guessed),
             *_tagged(guessed),
             *_organisations(guessed),
         ]
+        terms = chinese_terms(text, (match.span() for match in _PHONETIC_RUN.finditer(text) if _is_foreign(match[0])))
+        spans = [span for span in spans if not any(start <= span.start and span.end <= end for start, end in terms)]
+        return spans + [
+            Span(*match.span(1), "PERSON") for form in (_NAME_FIELD, _DOTTED) for match in form.finditer(text)
+        ]
+
+
+def _is_foreign(run: str) -> bool:
+    """Three characters that start with a usual surname are more likely a patient's name."""
+    return len(run) > 3 or run[0] not in _USUAL_SURNAMES
 
 
 def _phonetic_share(text: str) -> float:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from hushfit.redact.names.clinical import is_english_term
 from hushfit.redact.names.tagger import KINDS, Tagger
 from hushfit.redact.names.words import words
 from hushfit.redact.spans import Span
@@ -21,6 +22,8 @@ _NEVER_NAMES = _TITLES | _ABBREVIATIONS
 _PARTICLES = frozenset(words("english", "particles"))
 _INTRODUCTION = re.compile(r"(?i:\b(?:name is|name's|name:|named|call me|dear|hi|hello|hey),?)\s{1,8}$")
 _JOINT = re.compile(r" {0,2}|[-'’.]| & |(?<=\b\w)\. ")
+_RECORD_NAME = re.compile(r"\b(([A-Z][A-Z'-]{1,24}), ?([A-Z]{2,20})(?: [A-Z])?)\b")
+_LEAST_FOR_RECORD = 0.8
 _REPORTED = KINDS[1:4]
 _LEAST_CHANCE, _LEAST_FOR_ORGANISATION = 0.4, 0.8
 
@@ -48,7 +51,25 @@ class EnglishNames:
             if shown[index].istitle() and _is_introduced(text, tokens, index) and _is_uncommon(token[0], tagger):
                 labels[index] = "PERSON"
         _complete_people(text, tokens, shown, labels, tagger)
-        return list(_spans(text, tokens, labels))
+        spans = [s for s in _spans(text, tokens, labels) if not (is_english_term(text, s) or _is_in_code(text, s))]
+        return spans + [Span(*match.span(1), "PERSON") for match in _record_names(text, tagger)]
+
+
+def _is_in_code(text: str, span: Span) -> bool:
+    """Letters in a token such as HbA1c. A name before digits, as in Okafor1962, is still a name."""
+    inside = text[span.start : span.end]
+    mixed = re.search(r"[0-9]", text[max(0, span.start - 1) : span.end + 1])
+    return bool(mixed) and inside.isalnum() and not re.search(r"[^\W\d][^\W\dA-Z]{2}|[A-Z]{4}", inside)
+
+
+def _record_names(text: str, tagger: Tagger) -> Iterator[re.Match[str]]:
+    """Names as records write them: SMITH, MARY J."""
+    for match in _RECORD_NAME.finditer(text):
+        family, given = match[2].title(), match[3].title()
+        if {family.lower(), given.lower()} & _NEVER_NAMES or is_english_term(text, Span(*match.span(2), "PERSON")):
+            continue
+        if tagger([given, family, "called", "."])[:2, KINDS.index("PERSON")].min() >= _LEAST_FOR_RECORD:
+            yield match
 
 
 def _usual_case(text: str, typed: list[str], tagger: Tagger) -> list[str]:

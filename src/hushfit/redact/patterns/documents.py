@@ -25,14 +25,14 @@ _ANNOUNCED = re.compile(
     rf"""({_ANY_CUE})(?:[\s:=#."'_号號码碼是为卡]|number|num|no|id|is|was|[后末尾前][四六八468]位){{0,8}}+"""
     r"((?:[a-z]{1,5}[ -]?)??[0-9][a-z0-9]{0,24}(?:-[a-z0-9]{1,12}| [0-9]{2,8}\b){0,5})"
 )
-_FOUR_DIGITS = re.compile(r"[0-9](?:[ a-z-]{0,3}[0-9]){3}")
+_FIVE_DIGITS = re.compile(r"[0-9](?:[ a-z-]{0,3}[0-9]){4}")
 # "Account" alone is as often followed by a sum.
 _BARE_ACCOUNT = re.compile(r"[a-z]{0,3}[0-9][0-9 -]{5,}+(?!\.[0-9])")
 _YEAR_OR_DATE = re.compile(r"(?:[a-z]+ )?(?:19|20)\d\d(?:-\d\d-\d\d)?")
 
 
 def find_documents(text: str) -> Iterator[Span]:
-    if not _FOUR_DIGITS.search(text):
+    if not (_FIVE_DIGITS.search(text) or "位" in text):
         return
     for match in _ANNOUNCED.finditer(text):
         if match[1] == "account" and not _BARE_ACCOUNT.match(text, match.start(2)):

@@ -14,7 +14,6 @@ _CODE = re.compile(
     r"|验证码|驗證碼|校验码|安全码)"
     r"""(?:[ :=#"'_码是为]|number|code|is|was){0,6}+([0-9]{3,8})(?![0-9]|[.,-][0-9])"""
 )
-_CODE_HINTS = ("cv", "pin", "otp", "code", "码", "碼")
 _NOT_A_WORD = re.compile(r"[0-9@]")
 
 
@@ -30,6 +29,6 @@ def find_secrets(text: str) -> Iterator[Span]:
             stated = match["sign"].strip("\"' ") not in ("", "is", "was") or _NOT_A_WORD.search(value)
             if stated and value not in ("", "[secret]"):
                 yield Span(match.start("bare"), match.start("bare") + len(value), "SECRET")
-    if any(map(text.__contains__, _CODE_HINTS)):
+    if "cv" in text or "pin" in text or "otp" in text or "code" in text or "码" in text or "碼" in text:
         for match in _CODE.finditer(text):
             yield Span(*match.span(1), "SECRET")
