@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, VerificationError
 
 if TYPE_CHECKING:
-    from hushfit import federated, redact, training
+    from hushfit import encrypted, federated, redact, training
     from hushfit.privacy import local
     from hushfit.workflows import federate, stats
     from hushfit.workflows.advise import advise
@@ -46,6 +46,7 @@ __all__ = [
     "audit_text",
     "calculate",
     "curve",
+    "encrypted",
     "erase",
     "explore",
     "federate",
@@ -69,6 +70,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts at once and prediction needs no torch.
 _MODULES = {
+    "encrypted": "encrypted",
     "federate": "workflows.federate",
     "federated": "federated",
     "local": "privacy.local",

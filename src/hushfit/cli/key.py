@@ -15,7 +15,7 @@ def key(
         Path | None, option("--export-identity", "FILE", "Write that recipient's secret identity to a new file.")
     ] = None,
 ) -> None:
-    """Print your public signing key, for `verify --key`. Keys are made on first use."""
+    """Print your public signing key, for `verify --key` and for partners. Keys are made on first use."""
     from hushfit.io.age_keys import own_identity
     from hushfit.io.run_folder import create_file
     from hushfit.io.signing import own_key

@@ -1,10 +1,8 @@
 """The formats of the files by which a federation is set up."""
 
 import hashlib
-import ipaddress
-import re
 from pathlib import Path
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, Self
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -14,36 +12,11 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_va
 
 from hushfit.errors import InputError
 from hushfit.federated.roster import Member, Roster
+from hushfit.io.address import Address
 from hushfit.io.run_folder import create_file
 from hushfit.io.wire import Message, encode
 
 _LARGEST_FILE = 4 << 20
-_ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}))(?::(\d{1,5}))?", re.ASCII)
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str, default_port: int = 0) -> Self:
-        try:
-            if match := _ADDRESS.fullmatch(text.lower()):
-                host, port = match[1] or match[2], int(match[3] or default_port)
-                if match[1] or host.replace(".", "").isdigit():
-                    host = str(ipaddress.ip_address(host))
-                if 0 < port < 65536:
-                    return cls(host, port)
-        except ValueError:
-            pass
-        raise InputError(f"{text!r} is not an address. Write HOST:PORT, as in hub.example.org:9092 or [::1]:9092.")
-
-    @property
-    def is_loopback(self) -> bool:
-        return bool(re.fullmatch(r"localhost|::1|127(\.\d+){3}", self.host))
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def node_public_key(text: str) -> ec.EllipticCurvePublicKey:

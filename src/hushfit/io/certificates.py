@@ -1,19 +1,22 @@
-"""A private certificate authority, and TLS that trusts it and nothing else."""
+"""TLS that trusts a private certificate authority, or the signing keys of named users, and nothing else."""
 
 import ipaddress
 import ssl
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hushfit.errors import InputError
+from hushfit.io.signing import PublicKey, own_key, private_key
 
 _LIFE = timedelta(days=3653)
 _BACKDATING = timedelta(days=30)  # For peers whose clocks are behind.
@@ -29,7 +32,7 @@ class Authority:
     @classmethod
     def create(cls) -> Self:
         key, name = ec.generate_private_key(ec.SECP256R1()), _name("Hushfit private authority")
-        return cls(key, _draft(key, name, name, is_authority=True).sign(key, SHA256()))
+        return cls(key, _draft(key.public_key(), name, name, is_authority=True).sign(key, SHA256()))
 
     @property
     def certificate(self) -> str:
@@ -48,7 +51,7 @@ class Authority:
 
     def _issue(self, name: str, purpose: x509.ObjectIdentifier, *extensions: x509.ExtensionType) -> str:
         key = ec.generate_private_key(ec.SECP256R1())
-        draft = _draft(key, _name(name), self._certificate.subject, is_authority=False)
+        draft = _draft(key.public_key(), _name(name), self._certificate.subject, is_authority=False)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         for extension in (issuer, x509.ExtendedKeyUsage([purpose]), *extensions):
             draft = draft.add_extension(extension, critical=False)
@@ -63,6 +66,42 @@ def server_context(identity: Path, client_authority: str | None = None) -> ssl.S
 
 def client_context(authority: str, identity: Path | None = None) -> ssl.SSLContext:
     return _context(ssl.PROTOCOL_TLS_CLIENT, identity, authority)
+
+
+def pinned_context(side: int, peers: Sequence[PublicKey]) -> ssl.SSLContext:
+    """Both sides show a one-off certificate signed with their user's key, and accept only one signed by a peer's.
+
+    What is signed is DER, whose first byte no other signed message of ours starts with.
+    """
+    key, signer = ed25519.Ed25519PrivateKey.generate(), private_key()
+    issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    draft = _draft(key.public_key(), _name("Hushfit party"), _name(own_key().fingerprint), is_authority=False)
+    certificate = draft.add_extension(issuer, critical=False).sign(signer, None)
+    # OpenSSL wants a trusted key wrapped in a certificate, and doesn't mind who signed that.
+    wrapped = (
+        _draft(_raw(peer), _name(peer.fingerprint), _name("Pinned"), is_authority=True).sign(key, None)
+        for peer in set(peers)
+    )
+    with tempfile.NamedTemporaryFile() as identity:
+        identity.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+        identity.write(certificate.public_bytes(Encoding.PEM))
+        identity.flush()
+        context = _context(
+            side, Path(identity.name), b"".join(each.public_bytes(Encoding.PEM) for each in wrapped).decode()
+        )
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+def pinned_issuer(connection: ssl.SSLSocket, peers: Sequence[PublicKey]) -> PublicKey:
+    """Which of the keys that its context pins the other side has proved."""
+    issuer = x509.load_der_x509_certificate(connection.getpeercert(binary_form=True) or b"").issuer
+    return next(peer for peer in peers if _name(peer.fingerprint) == issuer)
+
+
+def _raw(key: PublicKey) -> ed25519.Ed25519PublicKey:
+    return ed25519.Ed25519PublicKey.from_public_bytes(bytes.fromhex(key.hex))
 
 
 def _context(side: int, identity: Path | None, authority: str | None) -> ssl.SSLContext:
@@ -85,7 +124,11 @@ def _name(text: str) -> x509.Name:
 
 
 def _draft(
-    key: ec.EllipticCurvePrivateKey, subject: x509.Name, issuer: x509.Name, *, is_authority: bool
+    key: ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey,
+    subject: x509.Name,
+    issuer: x509.Name,
+    *,
+    is_authority: bool,
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     usage = x509.KeyUsage(
@@ -100,10 +143,10 @@ def _draft(
         decipher_only=False,
     )
     return (
-        x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
+        x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number())
         .not_valid_before(now - _BACKDATING)
         .not_valid_after(now + _LIFE)
         .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )

@@ -1,0 +1,1 @@
+"""Predictions on rows that the host can't read, under CKKS."""

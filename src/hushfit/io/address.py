@@ -1,0 +1,39 @@
+"""A host and a port, as users write them."""
+
+import ipaddress
+import re
+from typing import NamedTuple, Self
+
+from hushfit.errors import InputError
+
+_ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}))(?::(\d{1,5}))?", re.ASCII)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, default_port: int = 0) -> Self:
+        try:
+            if match := _ADDRESS.fullmatch(text.lower()):
+                host, port = match[1] or match[2], int(match[3] or default_port)
+                if match[1] or host.replace(".", "").isdigit():
+                    host = str(ipaddress.ip_address(host))
+                if 0 < port < 65536:
+                    return cls(host, port)
+        except ValueError:
+            pass
+        raise InputError(f"{text!r} is not an address. Write HOST:PORT, as in hub.example.org:9092 or [::1]:9092.")
+
+    @classmethod
+    def to_listen_on(cls, text: str) -> Self:
+        """A port alone means this machine only."""
+        return cls.parse(f"127.0.0.1:{text}" if text.isdigit() else text)
+
+    @property
+    def is_loopback(self) -> bool:
+        return bool(re.fullmatch(r"localhost|::1|127(\.\d+){3}", self.host))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

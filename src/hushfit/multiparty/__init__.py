@@ -1,0 +1,1 @@
+"""Two parties computing on data that neither shows the other."""

@@ -1,0 +1,75 @@
+import os
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from hushfit.errors import PeerError, PolicyError, ProtocolError, VerificationError
+from hushfit.io import certificates
+from hushfit.io.address import Address
+from hushfit.io.channel import connect, listening, pair
+from hushfit.io.signing import PublicKey
+
+SECRETS = {name: Ed25519PrivateKey.generate() for name in ("host", "guest", "other", "stranger")}
+KEYS = {name: PublicKey(key.public_key().public_bytes_raw().hex()) for name, key in SECRETS.items()}
+
+
+@pytest.fixture
+def be(monkeypatch):
+    """`be(name)` makes this thread that user, who may claim another's name."""
+    user = threading.local()
+    monkeypatch.setattr(certificates, "private_key", lambda: SECRETS[user.name])
+    monkeypatch.setattr(certificates, "own_key", lambda: KEYS[user.claim])
+    return lambda name, claim=None: vars(user).update(name=name, claim=claim or name)
+
+
+def test_only_the_pinned_keys_get_through_and_large_messages_cross(be):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = Address(*probe.getsockname())
+    mine, theirs = os.urandom(20_000_000), os.urandom(20_000_000)
+
+    def host():
+        be("host")
+        with listening(address, [KEYS["other"], KEYS["guest"]], "the guest", 30) as arrivals, next(arrivals) as channel:
+            return channel.key, channel.exchange(theirs, len(mine))
+
+    with ThreadPoolExecutor(1) as pool:
+        hosted = pool.submit(host)
+        for claim in ("stranger", "guest"):
+            be("stranger", claim)
+            with pytest.raises(VerificationError, match="didn't accept"):
+                connect(address, KEYS["host"], "the host", 30)
+        be("guest")
+        with pytest.raises(VerificationError, match="doesn't hold the key"):
+            connect(address, KEYS["other"], "the host", 30)
+        with connect(address, KEYS["host"], "the host", 30) as channel:
+            assert channel.exchange(mine, len(theirs)) == theirs
+        assert hosted.result() == (KEYS["guest"], mine)
+    assert (channel.traffic.rounds, channel.traffic.sent) == (1, len(mine) + 9)
+
+
+@pytest.mark.parametrize(
+    ("act", "error", "words"),
+    [
+        (lambda peer: peer.send(bytes(11)), ProtocolError, "isn't what is due"),
+        (lambda peer: peer.__exit__(), PeerError, "broke off"),
+        (lambda peer: None, PeerError, "Nothing has come"),
+        (lambda peer: peer.refuse("No budget."), PolicyError, "has stopped: No budget."),
+    ],
+)
+def test_a_peer_that_misbehaves(act, error, words):
+    one, other = pair(patience=0.5)
+    with one, ThreadPoolExecutor(1) as pool:
+        pool.submit(act, other)
+        with pytest.raises(error, match=words):
+            one.receive(10)
+
+
+def test_empty_messages_keep_their_order():
+    one, other = pair()
+    with one, other:
+        for message in (b"", b"a", b""):
+            one.send(message)
+        assert [other.receive(1) for _ in range(3)] == [b"", b"a", b""]
