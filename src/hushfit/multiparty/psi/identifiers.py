@@ -1,0 +1,81 @@
+"""The rules by which two organisations' spellings of one ID become the same text."""
+
+from typing import Annotated, Literal
+
+import phonenumbers
+import polars as pl
+from pydantic import Field
+
+from hushfit.errors import InputError
+from hushfit.io.text import per_distinct, plain
+from hushfit.io.wire import Message
+
+IdKind = Literal["text", "phone", "email"]
+
+# What a spreadsheet leaves of a long number. Many people's IDs end up the same.
+_ROUNDED = r"(?i)^[+-]?[0-9](?:[.,][0-9]+e\+?|e\+)[0-9]+$"
+
+
+class IdRules(Message):
+    """`kinds` has one entry for each column of the ID, or none if all are text."""
+
+    kinds: tuple[IdKind, ...] = ()
+    region: Annotated[str, Field(pattern=r"^[A-Z]{2}$")] | None = None
+    match_case: bool = False
+    ignore_zeros: bool = False
+    ignore_punctuation: bool = False
+
+
+def keys_of(columns: list[pl.Series], rules: IdRules) -> pl.Series:
+    """One text for each row's ID, and null if any part is blank or unusable. A key depends on its row alone."""
+    kinds = rules.kinds or ("text",) * len(columns)
+    if not columns or len(kinds) != len(columns):
+        raise InputError("Name the ID's columns with --id. Give --kind once for each, in the same order, or never.")
+    if "phone" in kinds and rules.region not in phonenumbers.SUPPORTED_REGIONS:
+        raise InputError("Phone numbers need --region: the country of those that have no +, such as US, GB or CN.")
+    parts = [_part(column.cast(pl.String), kind, rules) for column, kind in zip(columns, kinds, strict=True)]
+    # With each part's length in front, ("ab", "c") can't pass for ("a", "bc").
+    counted = [part.str.len_bytes().cast(pl.String) + ":" + part for part in parts]
+    return sum(counted[1:], counted[0]).alias("key")
+
+
+def _part(cells: pl.Series, kind: IdKind, rules: IdRules) -> pl.Series:
+    read = {"text": _text, "phone": _phones, "email": _emails}[kind]
+    return per_distinct(cells, lambda distinct: read(_cleaned(distinct), rules))
+
+
+def _cleaned(cells: pl.Series) -> pl.Series:
+    text = cells.str.replace_all(r"\p{Default_Ignorable_Code_Point}", "").str.normalize("NFKC")
+    text = text.str.replace_all(r"\s+", " ").str.strip_chars().str.replace_all(r"[\p{Pd}−]", "-")
+    unusable = plain(text).is_null() | text.str.contains(_ROUNDED) | ~text.str.contains(r"[\p{L}\p{N}]")
+    return text.set(unusable.fill_null(True), None).str.replace(r"^([+-]?[0-9]+)\.0{1,2}$", "${1}")
+
+
+def _text(text: pl.Series, rules: IdRules) -> pl.Series:
+    if not rules.match_case:
+        # Going through upper case joins ß with ss, and the two forms of σ.
+        text = text.str.to_uppercase().str.to_lowercase().str.normalize("NFKC")
+    if rules.ignore_punctuation:
+        text = text.str.replace_all(r"[\s\p{P}]", "")
+    return text.str.replace(r"^0+([0-9])", "${1}") if rules.ignore_zeros else text
+
+
+def _emails(text: pl.Series, rules: IdRules) -> pl.Series:
+    address = text.str.to_lowercase().str.replace(r"^[^<>@]*<(.*)>$", "${1}").str.strip_prefix("mailto:")
+    return address.str.extract(r"^([^@ ]+@[^@ ]+\.[^@ .]+)\.?$")
+
+
+def _phones(text: pl.Series, rules: IdRules) -> pl.Series:
+    def international(cell: str) -> str | None:
+        try:
+            number = phonenumbers.parse(cell, rules.region)
+        except phonenumbers.NumberParseException:
+            return None
+        is_whole = phonenumbers.is_possible_number_with_reason(number) == phonenumbers.ValidationResult.IS_POSSIBLE
+        # Forms that demand a number are filled with 0000000000 or 9999999999.
+        if not is_whole or len(set(str(number.national_number))) == 1:
+            return None
+        extension = f"x{number.extension}" if number.extension else ""
+        return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164) + extension
+
+    return pl.Series([cell and international(cell) for cell in text], dtype=pl.String)
