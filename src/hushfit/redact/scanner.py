@@ -114,7 +114,8 @@ class Scanner:
                 self._covered = end
 
     def _original(self, start: int, end: int) -> tuple[int, int]:
-        start, end = Normalised(self._text, self._dropped).original(start, end)
+        if self._dropped:
+            start, end = Normalised(self._text, self._dropped).original(start, end)
         return start + self._dropped_earlier, end + self._dropped_earlier
 
     def _forget(self, settled: int) -> None:

@@ -19,6 +19,8 @@ _DOOR = re.compile(
     rf"(?:{_NUMBER} ?(?:{_BLOCK})|[A-Z][座栋棟]|\d{{1,3}}[楼樓层]|\d{{1,3}}-\d{{1,4}}-\d{{3,4}})"
 )
 _DOOR_MARK = re.compile("[号號弄巷栋棟幢座室楼樓层组单区苑园]")
+# How every door ends, which is much cheaper to look for.
+_DOOR_END = re.compile(rf"[号號弄巷栋棟幢座室楼樓层组单-](?:(?<=[\dA-Z{_NUMERALS}].)|(?<=[\d{_NUMERALS}] .))")
 _INSIDE = re.compile(
     rf"(?:[楼樓院]| ?(?:{_NUMBER}|[A-Z]) ?(?:{_BLOCK}|[号號弄楼樓层層户房期区])|[之附-]\d{{1,4}}号?"
     rf"|(?:(?![的是在到和与或找见等请])[A-Z一-鿿]){{2,10}}?(?:{_ESTATE})(?=[{_NUMERALS}A-Z]|[^一-鿿]|$)"
@@ -45,7 +47,7 @@ def find(text: str) -> Iterator[Span]:
         return
     for street in _CITY_AND_STREET.finditer(text):
         yield from _from_city_to(text, 0, street.end() - 1, street.end())
-    if not _DOOR_MARK.search(text):
+    if not (_DOOR_END.search(text) and _DOOR_MARK.search(text)):
         return
     done = 0
     while door := _DOOR.search(text, done):

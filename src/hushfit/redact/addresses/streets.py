@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
 from hushfit.redact.addresses.words import any_of, words
 
@@ -13,8 +14,10 @@ UNIT = (
     rf"(?:(?i:{any_of('units')})\.? ?#?|#)(?:\d{{1,5}}[A-Za-z]?|[A-Z]\d{{0,4}})\b|\d{{1,2}}(?:st|nd|rd|th) (?i:floor)"
 )
 
-_NUMBER = r"\d{1,6}[A-Za-z]?(?:[-/]\d{1,4})?\b(?![.,:]\d|%)"
-_HOUSE = rf"(?<![0-9A-Za-z$£€.:/-]){_NUMBER}"
+_AFTER_FIRST_DIGIT = r"\d{0,5}+[A-Za-z]?(?:[-/]\d{1,4})?\b(?![.,:]\d|%)"
+_NUMBER = rf"\d{_AFTER_FIRST_DIGIT}"
+# The digit comes before the look-behind, so that a search skips from digit to digit.
+_HOUSE = rf"\d(?<![0-9A-Za-z$£€.:/-]\d){_AFTER_FIRST_DIGIT}"
 _PART = rf"(?:{CAPITAL}\w{{0,2}}\.|{PROPER}|\d{{1,3}}(?:st|nd|rd|th))"
 _NAME = rf"{_PART}(?: (?:{any_of('small_words')} ){{0,2}}{_PART}){{0,4}}"
 _GLUE = (
@@ -55,19 +58,19 @@ def _words_of(text: str) -> list[bytes]:
 _FORMS = [
     _form(
         words("plain_street_kinds") + words("other_street_kinds"),
-        rf"(?=\d){_HOUSE},? (?:{_NAME} {_KIND}|{_LOWER_NAME} {_PLAIN_KIND}|Broadway)"
+        rf"{_HOUSE},? (?:{_NAME} {_KIND}|{_LOWER_NAME} {_PLAIN_KIND}|Broadway)"
         r"(?:(?<![a-z]{4})\.(?=,| [a-z#]| Apt| Suite))?"
         r"(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b(?! [A-Z][a-z]+,))?",
     ),
     _form(
         words("leading_street_kinds"),
-        rf"(?=\d){_HOUSE},? (?:(?!via ){_LEADING} {_SMALL}{_NAME}|rue {_SMALL}{WORD}(?: {PROPER})?)(?: {_NUMBER})?"
+        rf"{_HOUSE},? (?:(?!via ){_LEADING} {_SMALL}{_NAME}|rue {_SMALL}{WORD}(?: {PROPER})?)(?: {_NUMBER})?"
         rf"|\b(?=[A-Z]|ul\.|r[uú][ae] ){_LEADING} {_SMALL}(?:{_NAME},?|{_LOWER_NAME}) {_NUMBER}",
     ),
     _form(["box", "postbox", "postfach", "apo", "fpo", "dpo"], rf"{_BOX}|{_MILITARY}"),
     _form(
         ["apt", "apartment", "suite", "flat"],
-        rf"(?=\d){_HOUSE} (?:{_NAME}(?: {_NUMBER}\.?)?|{_LOWER_NAME} {_NUMBER}\.?)"
+        rf"{_HOUSE} (?:{_NAME}(?: {_NUMBER}\.?)?|{_LOWER_NAME} {_NUMBER}\.?)"
         r"(?=[,\s>]{1,4}(?i:apt|apartment|suite|flat)\.? #?\d)",
     ),
     _form(["corner"], rf"(?<=corner of )(?:\d{{1,6}} )?(?:ul\. )?{_NAME}(?: {_NUMBER}\.?)? and (?:\d{{1,6}} )?{_NAME}"),
@@ -80,9 +83,12 @@ _FORMS = [
         rf"(?=[AaRrMmSsDd]){_ERRAND_CUE} {_NOT_A_TIME}(?=\d+ (?:\d+ )?{CAPITAL})({_TWO_NUMBERS})",
     ),
 ]
-_ENDINGS = tuple(ending for ending in words("street_endings") if len(ending) > 2)
+_TRIGGERS = frozenset[bytes]().union(*(triggers for triggers, _ in _FORMS))
+_ENDINGS = (*(ending for ending in words("street_endings") if len(ending) > 2), "út", " u")
+# A look-behind has one width, so there is one for each length of ending.
+_BY_LENGTH = ["|".join(endings) for _, endings in groupby(sorted(_ENDINGS, key=len), len)]
 _ENDING_MARK = re.compile(
-    r" (?=\d)(?:" + "|".join(f"(?<={end} )|(?<={end}\\. )" for end in (*_ENDINGS, "út", " u")) + ")"
+    r" (?=\d)(?<=[^\W\d] |\. )(?:" + "|".join(rf"(?<=(?:{ends}) )|(?<=(?:{ends})\. )" for ends in _BY_LENGTH) + ")"
 )
 _ENDING_NAME = re.compile(
     rf"(?:{_HOUSE} {WORD}(?: {WORD}){{0,2}}(?<!tie)|\b{PROPER}(?<!tie)|\b{CAPITAL}\w{{4,20}}tie"
@@ -90,6 +96,8 @@ _ENDING_NAME = re.compile(
 )
 _DOOR = re.compile(_NUMBER)
 _BEFORE = re.compile(rf"(?:(?:{UNIT}),?\s|{_HOUSE} ){{1,2}}$")
+# How every match of _BEFORE ends, which is much cheaper to look for.
+_BEFORE_END = re.compile(r"[\dA-Zr](?:(?<=\d)[a-z])?,?\s$")
 _DIGIT = re.compile("[0-9]")
 
 
@@ -98,11 +106,11 @@ def find_streets(text: str) -> list[tuple[int, int]]:
     if not _DIGIT.search(text):
         return []
     found = list(_named_by_ending(text))
-    present = set(_words_of(text))
-    for triggers, pattern in _FORMS:
-        if not triggers.isdisjoint(present):
-            found += [street.span(street.lastindex or 0) for street in pattern.finditer(text)]
-    return sorted((_first_number(text, start), end) for start, end in found)
+    if present := _TRIGGERS.intersection(_words_of(text)):
+        for triggers, pattern in _FORMS:
+            if not triggers.isdisjoint(present):
+                found += [street.span(street.lastindex or 0) for street in pattern.finditer(text)]
+    return found and sorted((_first_number(text, start), end) for start, end in found)
 
 
 def _named_by_ending(text: str) -> Iterator[tuple[int, int]]:
@@ -113,5 +121,5 @@ def _named_by_ending(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _first_number(text: str, start: int) -> int:
-    before = _BEFORE.search(text, max(0, start - 30), start)
+    before = _BEFORE_END.search(text, max(0, start - 5), start) and _BEFORE.search(text, max(0, start - 30), start)
     return before.start() if before else start

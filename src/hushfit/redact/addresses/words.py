@@ -1,8 +1,9 @@
 """The word lists of words.toml."""
 
-import re
 import tomllib
 from importlib.resources import files
+
+from hushfit.redact.patterns.alternatives import alternatives
 
 _LISTS = tomllib.loads(files(__package__).joinpath("words.toml").read_text(encoding="utf-8"))
 
@@ -13,4 +14,4 @@ def words(name: str) -> list[str]:
 
 def any_of(name: str) -> str:
     """A pattern for one word of a list, the longest first."""
-    return "(?:" + "|".join(map(re.escape, sorted(words(name), key=len, reverse=True))) + ")"
+    return alternatives(words(name))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from hushfit.redact.spans import Span
 
-_MIXED = re.compile(r"[0-9](?:(?<=[A-Z][0-9])|(?<=[A-Z][ ·-][0-9])|[A-Z])")
 _FORMS = re.compile(
     r"(?<![A-Za-z0-9])(?:(?P<ID_NUMBER>[A-CEGHJ-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D])"
     r"|(?P<MEDICAL_RECORD>[1-9][A-Z][A-Z\d]\d-?[A-Z][A-Z\d]\d-?[A-Z]{2}\d\d)"
@@ -23,8 +22,9 @@ _PLATE = re.compile(
 _POSTCODE = re.compile(rf"post(?:al)?[ _]?code{_FILLER}([a-z]{{1,2}}\d[a-z\d]? ?\d[a-z]{{2}})(?![a-z0-9])")
 
 
-def find_codes(text: str, lower: str) -> Iterator[Span]:
-    if _MIXED.search(text):
+def find_codes(text: str, lower: str, outline: str) -> Iterator[Span]:
+    # In turn: a postcode or a Medicare number, a National Insurance number, a Chinese plate.
+    if "0AA" in outline or "AA000000A" in outline or ("?A" in outline and "A0" in outline and not text.isascii()):
         for match in _FORMS.finditer(text):
             yield Span(*match.span(), str(match.lastgroup))
     if "plate" in lower or "reg" in lower:

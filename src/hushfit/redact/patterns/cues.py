@@ -15,7 +15,7 @@ _WORDS = {
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _HAN_WORDS = "|".join(sorted((word for word in _KINDS if word >= "\u3400"), key=len, reverse=True))
 _TOKEN = re.compile(rf"[a-zé]+|{_HAN_WORDS}")
-_CLAUSE_START = re.compile(r".*(?:[0-9。!?;]|(?<!\bno)(?<!\btel)(?<!\bph)(?<!\bnr)(?<!\bmob)\.\s)", re.DOTALL)
+_CLAUSE_START = re.compile(r".*(?:[0-9。!?;]|\.(?<!\b(?:no|ph|nr)\.)(?<!\b(?:tel|mob)\.)\s)", re.DOTALL)
 _HARMLESS = re.compile(
     r"(?:(?<![a-z])(?:order|invoice|tracking|ticket|serial|transaction|txn|trace|request|job|batch|build|version|"
     r"ts|time|timestamp|epoch|sku|isbn|ean|upc|barcode|part|ref|reference|receipt|shipment|total|amount|revenue|"

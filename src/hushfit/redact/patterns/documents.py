@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from hushfit.redact.patterns.alternatives import alternatives
 from hushfit.redact.spans import Span
 
 _CUES = {
@@ -19,7 +20,7 @@ _CUES = {
 }
 _LABELS = {cue.replace(" ", ""): label for label, cues in _CUES.items() for cue in cues.split("|")}
 # A cue's words may be joined as in snake_case or camelCase.
-_ANY_CUE = "|".join(_CUES.values()).replace(" ", "[ _-]?")
+_ANY_CUE = alternatives("|".join(_CUES.values()).split("|"), space="[ _-]?")
 _JOINT = re.compile("[ _-]")
 _ANNOUNCED = re.compile(
     rf"""({_ANY_CUE})(?:[\s:=#."'_号號码碼是为卡]|number|num|no|id|is|was|[后末尾前][四六八468]位){{0,8}}+"""
@@ -31,8 +32,9 @@ _BARE_ACCOUNT = re.compile(r"[a-z]{0,3}[0-9][0-9 -]{5,}+(?!\.[0-9])")
 _YEAR_OR_DATE = re.compile(r"(?:[a-z]+ )?(?:19|20)\d\d(?:-\d\d-\d\d)?")
 
 
-def find_documents(text: str) -> Iterator[Span]:
-    if not (_FIVE_DIGITS.search(text) or "位" in text):
+def find_documents(text: str, outline: str) -> Iterator[Span]:
+    has_five_digits = "00000" in outline.lower().replace("a", "") and _FIVE_DIGITS.search(text)
+    if not (has_five_digits or "位" in text):
         return
     for match in _ANNOUNCED.finditer(text):
         if match[1] == "account" and not _BARE_ACCOUNT.match(text, match.start(2)):

@@ -11,7 +11,7 @@ from hushfit.redact.windows import SPOKEN_DIGITS
 _TO_DIGITS = str.maketrans(SPOKEN_DIGITS)
 _NUMERALS = "".join(SPOKEN_DIGITS)
 _SPOKEN = re.compile(rf"[{_NUMERALS}](?:[0-9 ,、-]{{0,2}}[{_NUMERALS}]){{2,}}")
-_RUN = re.compile(r"[0-9](?:(?:[./]|[ \t()·_*-]{0,3})[0-9]){6,}+")
+_RUN = re.compile(r"[0-9](?:[ \t()·_*-]{0,3}+[0-9]|[./][0-9]){6,}+")
 _OPENING = re.compile(r"(?:\(?\+ ?\(?|\()$")
 _NOT_DIGIT = re.compile(r"[^0-9]")
 _SAME_SENTENCE = re.compile(r"[^.!?。\n]{1,48}")
@@ -60,9 +60,11 @@ def digits_of(text: str) -> str:
     return text if text.isdecimal() else _NOT_DIGIT.sub("", text)
 
 
-def find_numbers(text: str) -> Iterator[Number]:
-    if not text.isascii():
+def find_numbers(text: str, outline: str) -> Iterator[Number]:
+    if not text.isascii() and _SPOKEN.search(text):
         text = _SPOKEN.sub(lambda run: re.sub("[,、]", " ", run[0].translate(_TO_DIGITS)), text)
+    elif "0000000" not in outline:
+        return
     previous = None
     for run in _RUN.finditer(text):
         start, end = run.span()

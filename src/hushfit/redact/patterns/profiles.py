@@ -15,13 +15,13 @@ _HANDLE = re.compile(
     r"|(?:wechat|skype|telegram)(?:(?: id| handle)?: ?| (?:id|handle) is )"
     r"|(?:twitter|instagram|telegram|handle)(?: is|:)? (?=@))(@?[a-z0-9][a-z0-9_-]{3,31})"
 )
-_HINTS = ("@", "信", "qq", "vx", "wx", "weixin", "wechat", "skype", "telegram")
 
 
 def find_profiles(text: str) -> Iterator[Span]:
     if ".com/" in text or ".me/" in text:
         for match in _LINK.finditer(text):
             yield Span(*match.span(), "PROFILE")
-    if any(map(text.__contains__, _HINTS)):
+    short_hint = " @" in text or "信" in text or "qq" in text or "vx" in text or "wx" in text
+    if short_hint or "weixin" in text or "wechat" in text or "skype" in text or "telegram" in text:
         for match in _HANDLE.finditer(text):
             yield Span(*match.span(1), "PROFILE")
