@@ -1,0 +1,38 @@
+"""Both parties and the dealer in one process, which hides nothing from whoever runs it."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from hushfit.errors import PeerError, PolicyError
+from hushfit.io.channel import PATIENCE, Channel, pair
+from hushfit.multiparty.sharing.dealer import deal
+from hushfit.multiparty.sharing.party import Party
+
+First = TypeVar("First")
+Second = TypeVar("Second")
+
+
+def run_locally(
+    function0: Callable[[Party], First], function1: Callable[[Party], Second], patience: float = PATIENCE
+) -> tuple[First, Second]:
+    """What the two functions return, each called with its Party. If one fails, all stop and its error is raised."""
+    (peer0, peer1), (dealer0, served0), (dealer1, served1) = (pair(patience) for _ in range(3))
+
+    def serve() -> None:
+        with served0, served1:
+            deal(served0, served1)
+
+    with ThreadPoolExecutor(3) as threads:
+        first = threads.submit(_play, function0, 0, peer0, dealer0)
+        second = threads.submit(_play, function1, 1, peer1, dealer1)
+        dealing = threads.submit(serve)
+    if errors := [error for job in (first, second, dealing) if (error := job.exception())]:
+        # The others only report that somebody stopped.
+        raise min(errors, key=lambda error: type(error) in (PeerError, PolicyError))
+    return first.result(), second.result()
+
+
+def _play(function: Callable[[Party], First], number: int, peer: Channel, dealer: Channel) -> First:
+    with peer, dealer, Party(number, peer, dealer) as party:
+        return function(party)

@@ -1,0 +1,84 @@
+"""A matrix that is masked once, and then multiplied at the cost of the vectors alone."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hushfit.errors import InputError
+from hushfit.multiparty.sharing.correlations import MatrixProduct, NewMatrix
+from hushfit.multiparty.sharing.party import Party
+from hushfit.multiparty.sharing.ring import FRACTION_BITS, Shared, dot
+from hushfit.multiparty.sharing.supply import checked
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaskedMatrix:
+    """Party 0's columns, then party 1's. Each holds its own in the clear, and the other's under a uniform mask.
+
+    `matrix[start:stop]` is a block of rows and `matrix.T` the transpose, both free.
+    """
+
+    party: Party
+    own: np.ndarray
+    theirs: np.ndarray
+    widths: tuple[int, int]
+    index: int
+    start: int = 0
+    transposed: bool = False
+
+    @classmethod
+    def mask(cls, party: Party, columns: ArrayLike | None, rows: int, widths: tuple[int, int]) -> "MaskedMatrix":
+        """`columns` is this party's `rows` by `widths[party.number]` block, or None if that width is 0. One round."""
+        operation = checked(NewMatrix, rows=rows, widths=widths)
+        shape = (rows, widths[party.number])
+        own = party.input(party.number, columns if shape[1] else np.empty(shape), shape).words
+        (mask,) = party.supply.masks(operation)
+        (theirs,) = party.trade(operation, [own - mask], operation.masks(1 - party.number))
+        party.supply.derived(operation)
+        party.matrices += 1
+        return cls(party, own, theirs, widths, party.matrices - 1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = len(self.own), sum(self.widths)
+        return (columns, rows) if self.transposed else (rows, columns)
+
+    @property
+    def T(self) -> "MaskedMatrix":
+        return replace(self, transposed=not self.transposed)
+
+    def __getitem__(self, rows: slice) -> "MaskedMatrix":
+        start, _, step = rows.indices(len(self.own))
+        if step != 1 or self.transposed:
+            raise InputError("Take consecutive rows of a masked matrix, and transpose afterwards.")
+        return replace(self, own=self.own[rows], theirs=self.theirs[rows], start=self.start + start)
+
+    def times(self, x: Shared, *, truncate: bool = True) -> Shared:
+        """`self @ x` for a shared vector or matrix. Rounds, range and rounding are those of `Party.matmul`."""
+        if x.shape[:1] != self.shape[1:]:
+            raise InputError(f"A matrix of shape {self.shape} can't multiply an array of shape {x.shape}.")
+        party, vectors = self.party, x.words.reshape(x.shape[0], math.prod(x.shape[1:]))
+        operation = checked(
+            MatrixProduct,
+            matrix=self.index,
+            start=self.start,
+            rows=len(self.own),
+            widths=self.widths,
+            vectors=vectors.shape[1],
+            transposed=self.transposed,
+        )
+        order = -1 if party.number else 1
+        for_own, for_theirs = [vectors, vectors] if self.transposed else np.split(vectors, self.widths[:1])[::order]
+        (mask,) = party.supply.masks(operation)
+        (received,) = party.trade(operation, [for_theirs - mask], operation.masks(1 - party.number))
+        # The owner multiplies the vector less the peer's mask, and the peer its mask by the masked matrix.
+        # What is missing, the product of the two masks, comes from the dealer.
+        if self.transposed:
+            words = np.concatenate([dot(self.own.T, for_own + received), dot(self.theirs.T, mask)][::order])
+        else:
+            words = dot(self.own, for_own + received) + dot(self.theirs, mask)
+        words += party.supply.derived(operation)[0]
+        product = Shared(words.reshape(self.shape[0], *x.shape[1:]), party.number, x.bits + FRACTION_BITS)
+        return party.truncate(product) if truncate else product

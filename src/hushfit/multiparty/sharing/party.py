@@ -1,0 +1,151 @@
+"""One of the two parties: inputs, opening, products and truncation."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hushfit.errors import InputError, ProtocolError
+from hushfit.io.channel import Channel
+from hushfit.multiparty.sharing.correlations import Arrays, Product, Slot, Truncation
+from hushfit.multiparty.sharing.ring import FRACTION_BITS, RANGE_BITS, Shared, from_ring, to_ring
+from hushfit.multiparty.sharing.supply import Supply, checked, unpack
+
+
+class Party:
+    """Use it in a `with` block, and keep results only once that has ended: the dealer then confirms the job.
+
+    Everything sent to the peer, but for shares being opened, is hidden by a fresh uniform mask. That holds against a
+    peer that follows the protocol and doesn't collude with the dealer. The caller closes both channels.
+    """
+
+    def __init__(self, number: int, peer: Channel, dealer: Channel) -> None:
+        if number not in (0, 1):
+            raise InputError("A party's number is 0 or 1.")
+        self.number, self.peer, self.dealer = number, peer, dealer
+        self.supply = Supply(1 if number else 0, dealer)
+        self.matrices = 0
+        if not np.array_equal(self.swap("job", self.supply.job)[0], self.supply.job):
+            raise ProtocolError("The two parties reached different dealers. Give both the same --dealer.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if error is None:
+            self.supply.finish()
+        else:
+            self.peer.refuse("it met an error, or lost the dealer. Ask its operator, and start again.")
+
+    @property
+    def rounds(self) -> int:
+        """Waits for the peer, since its channel was opened."""
+        return self.peer.traffic.rounds
+
+    @property
+    def bytes(self) -> int:
+        """Sent to and received from the peer. `dealer.traffic` counts the rest."""
+        return self.peer.traffic.sent + self.peer.traffic.received
+
+    def repeat(self, times: int) -> Iterator[int]:
+        """`range(times)` for a loop whose passes all do the same operations, and which runs to its end.
+
+        After the first pass the dealer streams ahead, so that nobody waits for a round trip to it.
+        """
+        return self.supply.repeat(times)
+
+    def input(self, owner: int, values: ArrayLike | None, shape: tuple[int, ...], bits: int = FRACTION_BITS) -> Shared:
+        """`owner`'s private array, rounded to `bits` fraction bits, with no traffic. The peer's `values` is ignored."""
+        if owner != self.number:
+            return Shared(np.zeros(shape, np.uint64), self.number, bits)
+        if values is None or np.shape(values) != tuple(shape):
+            raise InputError(f"The array to share must have the agreed shape, {shape}.")
+        return Shared(to_ring(values, bits), self.number, bits)
+
+    def constant(self, values: ArrayLike, bits: int = FRACTION_BITS) -> Shared:
+        return Shared.public(values, self.number, bits)
+
+    def open(self, x: Shared) -> np.ndarray:
+        """The values, to both parties. One round."""
+        return from_ring(np.asarray(np.add(x.words, self.swap(("open", x.bits), x.words)[0])), x.bits)
+
+    def open_to(self, receiver: int, x: Shared) -> np.ndarray | None:
+        """The values to `receiver`, and None to the other party. One round."""
+        step = ("open to", receiver, x.shape, x.bits)
+        if receiver != self.number:
+            self.trade(step, [x.words], [])
+            return None
+        return from_ring(np.asarray(np.add(x.words, self.trade(step, [], [Slot(x.shape)])[0])), x.bits)
+
+    def multiply(self, x: Shared, y: Shared, *, truncate: bool = True) -> Shared:
+        """Element by element, broadcasting. One exact round, with `x.bits + y.bits` fraction bits, then `truncate`."""
+        product = self._beaver("multiply", x.holding(np.atleast_1d(x.words)), y.holding(np.atleast_1d(y.words)))
+        product = product.reshape(*np.broadcast_shapes(x.shape, y.shape))
+        return self.truncate(product) if truncate else product
+
+    def matmul(self, x: Shared, y: Shared, *, truncate: bool = True) -> Shared:
+        """`x @ y` for vectors and matrices, as `multiply`. Each sum is truncated once."""
+        product = self._beaver("matmul", x.holding(np.atleast_2d(x.words)), y if len(y.shape) > 1 else y[:, None])
+        product = product.reshape(*x.shape[:-1], *y.shape[1:])
+        return self.truncate(product) if truncate else product
+
+    def scale(self, x: Shared, factor: float) -> Shared:
+        """`x` times a public number, which is cut towards zero to 20 significant bits. One round.
+
+        Owed by the caller: |x| < 2^(42 - x.bits), which is PRODUCT_LIMIT at the usual bits, and |factor| >= 2⁻⁴².
+        """
+        mantissa, exponent = math.frexp(factor)
+        product = x * int(mantissa * 2**FRACTION_BITS)
+        bits = x.bits + FRACTION_BITS - exponent
+        return self.truncate(Shared(product.words, self.number, bits), x.bits).widened(x.bits)
+
+    def truncate(self, x: Shared, bits: int = FRACTION_BITS) -> Shared:
+        """Rounds to `bits` fraction bits, in one round, or none if `x` has no more.
+
+        If -2⁶² <= x * 2^x.bits < 2⁶², then for every mask the result is the multiple of 2^-bits just below or just
+        above x, and x itself if it is one. The rounding is unbiased, but both parties see the coins that decide it, so
+        a privacy proof must take it as the worst case and not as noise.
+        """
+        if x.bits <= bits:
+            return x
+        shift = x.bits - bits
+        operation = checked(Truncation, count=x.words.size, shift=shift)
+        (mask,) = self.supply.masks(operation)
+        offset = (self.number == 0) << RANGE_BITS
+        (masked,) = self.reveal(operation, x.words.ravel() + offset + mask)
+        high, top = self.supply.derived(operation)
+        # The offset value has no top bit, so the sum wrapped exactly if the mask has one and the sum has none.
+        words = ((top * (1 - (masked >> 63))) << (64 - shift)) - high
+        if self.number == 0:
+            words += (masked >> shift) - (offset >> shift)
+        return Shared(words.reshape(x.shape), self.number, bits)
+
+    def _beaver(self, kind: Literal["multiply", "matmul"], x: Shared, y: Shared) -> Shared:
+        operation = checked(Product, kind=kind, left=x.shape, right=y.shape)
+        left_mask, right_mask = self.supply.masks(operation)
+        left, right = self.reveal(operation, x.words - left_mask, y.words - right_mask)
+        (product,) = self.supply.derived(operation)
+        words = product + operation.times(left, y.words) + operation.times(left_mask, right)
+        return Shared(words, self.number, x.bits + y.bits)
+
+    def reveal(self, step: object, *shares: np.ndarray) -> Arrays:
+        """For protocols: opens values that are already masked."""
+        pairs = zip(shares, self.swap(step, *shares), strict=True)
+        return [mine + theirs if mine.dtype == np.uint64 else mine ^ theirs for mine, theirs in pairs]
+
+    def swap(self, step: object, *arrays: np.ndarray) -> Arrays:
+        """For protocols: the peer's arrays of the same shapes."""
+        slots = [Slot(array.shape, array.dtype.str) for array in arrays]
+        return self.trade((step, slots), list(arrays), slots)
+
+    def trade(self, step: object, arrays: Arrays, due: list[Slot]) -> Arrays:
+        """For protocols: one round. `step` is public, and must be the same on both sides."""
+        tag, slots = zlib.crc32(repr(step).encode()), [*due, Slot((), "<u4")]
+        message = b"".join([*(array.tobytes() for array in arrays), tag.to_bytes(4, "little")])
+        *received, their_tag = unpack(self.peer.exchange(message, sum(slot.bytes for slot in slots)), slots, self.peer)
+        if their_tag != tag:
+            raise ProtocolError(f"{self.peer.peer.capitalize()} is at another step. Check that both run the same job.")
+        return received

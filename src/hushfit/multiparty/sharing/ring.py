@@ -1,0 +1,106 @@
+"""Fixed-point numbers in the ring of 64-bit words, and what a party can do to its shares alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hushfit.errors import InputError
+
+FRACTION_BITS = 20
+UNIT = 2.0**-FRACTION_BITS
+RANGE_BITS = 62
+"""Truncation and comparison hold for words in [-2⁶², 2⁶²)."""
+PRODUCT_LIMIT = 2.0 ** (RANGE_BITS - 2 * FRACTION_BITS)
+"""A product, or a sum of products, must stay below this in size: about four million."""
+
+
+def to_ring(values: ArrayLike, bits: int) -> np.ndarray:
+    """The nearest multiples of 2^-bits, as words."""
+    numbers = np.asarray(values, dtype=np.float64)
+    if not np.all(np.abs(numbers) < 2.0 ** (RANGE_BITS - bits)):
+        raise InputError(f"A value to share is missing, or isn't below 2^{RANGE_BITS - bits} in size. Rescale it.")
+    return np.asarray(np.rint(numbers * 2.0**bits), dtype=np.int64, order="C").view(np.uint64)
+
+
+def from_ring(words: np.ndarray, bits: int) -> np.ndarray:
+    return np.asarray(words.view(np.int64) * 2.0**-bits)
+
+
+def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right` for vectors and matrices of words. NumPy's own integer `@` is slow on a transposed matrix."""
+    rows, columns = "i" * (left.ndim - 1), "k" * (right.ndim - 1)
+    return np.asarray(np.einsum(f"{rows}j,j{columns}->{rows}{columns}", left, right))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shared:
+    """Party `number`'s share of an array. The two parties' words add up to the values times 2^bits.
+
+    `+` and `-` take another Shared or public numbers, and `*` takes public integers (for fractions, `Party.scale`).
+    All are exact and free, and broadcast as NumPy does. A sum has the larger of its terms' `bits`.
+    """
+
+    words: np.ndarray
+    number: int
+    bits: int = FRACTION_BITS
+    __array_ufunc__ = None
+
+    @classmethod
+    def public(cls, values: ArrayLike, number: int, bits: int) -> "Shared":
+        words = to_ring(values, bits)
+        return cls(words if number == 0 else np.zeros_like(words), number, bits)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.words.shape
+
+    @property
+    def T(self) -> "Shared":
+        return self.holding(self.words.T)
+
+    def holding(self, words: ArrayLike) -> "Shared":
+        return replace(self, words=np.asarray(words))
+
+    def reshape(self, *shape: int) -> "Shared":
+        return self.holding(self.words.reshape(shape))
+
+    def sum(self, axis: int | None = None) -> "Shared":
+        return self.holding(self.words.sum(axis))
+
+    def widened(self, bits: int) -> "Shared":
+        """The same values with at least `bits` fraction bits."""
+        if bits <= self.bits:
+            return self
+        return Shared(np.asarray(np.left_shift(self.words, bits - self.bits)), self.number, bits)
+
+    def __getitem__(self, index: Any) -> "Shared":
+        return self.holding(self.words[index])
+
+    def __neg__(self) -> "Shared":
+        return self.holding(np.negative(self.words))
+
+    def __add__(self, other: "Shared | ArrayLike") -> "Shared":
+        if not isinstance(other, Shared):
+            other = Shared.public(other, self.number, max(self.bits, FRACTION_BITS))
+        left, right = self.widened(other.bits), other.widened(self.bits)
+        return left.holding(np.add(left.words, right.words))
+
+    def __rsub__(self, other: "Shared | ArrayLike") -> "Shared":
+        return -self + other
+
+    def __sub__(self, other: "Shared | ArrayLike") -> "Shared":
+        return -(-self + other)
+
+    def __mul__(self, integers: ArrayLike) -> "Shared":
+        factors = np.asarray(integers).astype(np.int64, casting="safe")
+        return self.holding(np.multiply(self.words, factors.view(np.uint64)))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def concatenate(parts: Sequence[Shared], axis: int = 0) -> Shared:
+    bits = max(part.bits for part in parts)
+    return Shared(np.concatenate([part.widened(bits).words for part in parts], axis), parts[0].number, bits)

@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+from hushfit.errors import InputError
+from hushfit.multiparty.sharing import (
+    PRODUCT_LIMIT,
+    UNIT,
+    MaskedMatrix,
+    Shared,
+    at_least,
+    clamp,
+    concatenate,
+    relu,
+    run_locally,
+    sigmoid,
+)
+
+EDGES = [-(2**62), -(2**62) + 1, -1, 0, 1, 2**62 - 1]
+words = st.lists(st.integers(-(2**62), 2**62 - 1), max_size=20)
+
+
+def opened(function):
+    def program(party):
+        return party.open(function(party))
+
+    first, second = run_locally(program, program, 10)
+    np.testing.assert_array_equal(first, second)
+    return first
+
+
+def on_words(function, integers, bits=20):
+    """Floats can't hold 62 bits, so this adds up the shares itself."""
+    values = np.array(integers, np.int64).view(np.uint64)
+    share = np.random.default_rng(0).integers(0, 2**64, len(values), np.uint64)
+    first, second = run_locally(
+        lambda party: function(party, Shared(share, 0, bits)),
+        lambda party: function(party, Shared(values - share, 1, bits)),
+        10,
+    )
+    return (first.words + second.words).view(np.int64)
+
+
+def grid(seed, *shape):
+    return np.random.default_rng(seed).integers(-(2**23), 2**23, shape) * UNIT
+
+
+def test_local_arithmetic_is_exact():
+    a, b = grid(0, 3, 4), grid(1, 4)
+
+    def formula(x, y, join):
+        return join([(1.5 - 3 * x + y).sum(0), -x.T[1] * np.array([1, -2, 3]) - 0.25, (b + x.sum()).reshape(4)])
+
+    result = opened(lambda party: formula(party.input(0, a, a.shape), party.input(1, b, b.shape), concatenate))
+    np.testing.assert_array_equal(result, formula(a, b, np.concatenate))
+
+
+@pytest.mark.parametrize(
+    ("name", "left", "right"),
+    [("multiply", *shapes) for shapes in [((), ()), ((5, 1), (3,)), ((0,), ())]]
+    + [("matmul", *shapes) for shapes in [((4, 7), (7, 3)), ((7,), (7, 3)), ((4, 7), (7,)), ((7,), (7,))]],
+)
+@pytest.mark.parametrize("truncate", [False, True])
+def test_products(name, left, right, truncate):
+    a, b = grid(0, *left), grid(1, *right)
+    result = opened(lambda p: getattr(p, name)(p.input(0, a, left), p.input(1, b, right), truncate=truncate))
+    np.testing.assert_allclose(result, getattr(np, name)(a, b), rtol=0, atol=UNIT * truncate, strict=True)
+
+
+@pytest.mark.parametrize("factor", [0, 1e-7, -0.3, 1, 12345.6, 3e6])
+def test_scaling_keeps_twenty_significant_bits(factor):
+    a = np.array([-PRODUCT_LIMIT + 1, -1, 0, 0.5, 1000])
+    result = opened(lambda party: party.scale(party.input(1, a, a.shape), factor))
+    np.testing.assert_allclose(result, a * factor, rtol=2 * UNIT, atol=UNIT)
+
+
+@given(words, st.integers(1, 62))
+def test_truncation_gives_a_neighbour_everywhere_in_its_range(integers, shift):
+    values = np.array((integers + EDGES) * 200)
+    result = on_words(lambda party, x: party.truncate(x, 0), values, shift)
+    assert np.all((result == values >> shift) | (result == -(-values >> shift)))
+
+
+def test_truncation_is_unbiased():
+    assert on_words(lambda party, x: party.truncate(x, 0), [1] * 40_000, 2).mean() == pytest.approx(0.25, abs=0.015)
+
+
+@given(words)
+def test_comparison_is_exact_over_the_whole_range(integers):
+    values = np.array((integers + EDGES) * 21)
+    np.testing.assert_array_equal(on_words(at_least, values), values >= 0)
+    np.testing.assert_array_equal(on_words(relu, values), np.maximum(values, 0))
+
+
+@given(st.integers(0, 50), st.integers(-1, 0), st.integers(-(2**30), 2**30), st.integers(0, 2**30))
+def test_clamp_is_exact_up_to_its_bound(power, step, low, span):
+    bound, high = 2**power + step, low + span
+    values = np.clip([-bound, bound, 0, low - 1, low, low + 1, high - 1, high, high + 1] * 20, -bound, bound)
+    result = on_words(lambda party, x: clamp(party, x, low * UNIT, high * UNIT, bound * UNIT), values)
+    np.testing.assert_array_equal(result, np.clip(values, low, high))
+    result = on_words(lambda party, x: at_least(party, x, bound=bound * UNIT), values)
+    np.testing.assert_array_equal(result, values >= 0)
+
+
+@pytest.mark.parametrize(("bound", "rounds"), [(None, 6), (4095, 5), (0.06, 4)])
+def test_a_bound_saves_rounds(bound, rounds):
+    def program(party):
+        before = party.rounds
+        relu(party, party.constant([0.01]), bound)
+        return party.rounds - before
+
+    assert run_locally(program, program) == (rounds, rounds)
+
+
+@pytest.mark.parametrize("bits", [20, 40])
+def test_sigmoid_is_close_and_never_leaves_the_unit_interval(bits):
+    a = np.concatenate([np.linspace(-8, 8, 6401), [-4e6, 4e6, 0]]).reshape(4, -1)
+    result = opened(lambda party: sigmoid(party, party.input(0, a, a.shape, bits)))
+    assert np.abs(result - expit(a)).max() < 0.01
+    assert (result.min(), result.max()) == (0, 1)
+
+
+@pytest.mark.parametrize("widths", [(3, 4), (7, 0), (0, 7)])
+@pytest.mark.parametrize("vectors", [(), (2,)])
+def test_a_masked_matrix_multiplies_at_the_cost_of_the_vectors(widths, vectors):
+    a, v = grid(0, 500, 7) / 8 // UNIT * UNIT, grid(1, 7, *vectors)
+
+    def program(party):
+        matrix = MaskedMatrix.mask(party, np.split(a, widths[:1], axis=1)[party.number], 500, widths)
+        x, before = party.input(1, v, v.shape), party.bytes
+        matrix.times(x, truncate=False)
+        assert party.bytes - before < 8 * v.size + 40
+        block = matrix[100:][20:50]
+        scores = block.times(x)
+        return [(party.open(scores), party.open(block.T.times(scores))) for _ in party.repeat(3)][-1]
+
+    scores, back = run_locally(program, program, 10)[0]
+    np.testing.assert_allclose(scores, a[120:150] @ v, rtol=0, atol=UNIT)
+    np.testing.assert_allclose(back, a[120:150].T @ scores, rtol=0, atol=UNIT)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 2.0**42])
+def test_a_value_that_does_not_fit_is_refused(value):
+    with pytest.raises(InputError, match="Rescale"):
+        opened(lambda party: party.input(1, [value], (1,)))
