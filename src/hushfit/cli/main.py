@@ -15,6 +15,7 @@ from hushfit.cli import (
     budget,
     calculate,
     curve,
+    encrypted,
     erase,
     federate,
     inspect,
@@ -66,6 +67,7 @@ app.command()(index)
 app.command("filter")(filter_text)
 app.add_typer(api_key.app, name="api-key")
 app.add_typer(budget.app, name="budget")
+app.add_typer(encrypted.app, name="encrypted")
 app.add_typer(federate.app, name="federate")
 app.add_typer(inventory.app, name="inventory")
 
