@@ -25,6 +25,8 @@ class Party:
     def __init__(self, number: int, peer: Channel, dealer: Channel) -> None:
         if number not in (0, 1):
             raise InputError("A party's number is 0 or 1.")
+        if peer.key is not None and peer.key == dealer.key:
+            raise InputError("The partner and the dealer have the same key. The dealer must be a third party.")
         self.number, self.peer, self.dealer = number, peer, dealer
         self.supply = Supply(1 if number else 0, dealer)
         self.matrices = 0

@@ -22,7 +22,7 @@ from hushfit.multiparty.sharing.correlations import (
 )
 
 
-def checked(kind: type[wire.Message], **fields: Any) -> Any:
+def checked(kind: type[wire.Message], /, **fields: Any) -> Any:
     try:
         return kind(**fields)
     except ValidationError:
