@@ -76,6 +76,20 @@ class FederationRecord(_Record):
     lost_rounds: int
 
 
+class PartyRecord(_Record):
+    name: str
+    public_key: str
+    columns: tuple[str, ...]
+
+
+class VerticalRecord(_Record):
+    """Two parties held different columns of the same people. `neighbours` is the relation that holds between them."""
+
+    parties: tuple[PartyRecord, PartyRecord]
+    simulated: bool
+    neighbours: str = "Against the other party: two tables with the same IDs that differ in one person's values"
+
+
 class Label(_Record):
     format: int = FORMAT
     run: str
@@ -103,6 +117,7 @@ class Label(_Record):
     neighbours: str = "Two data sets that differ by adding or removing one unit"
     model_type: str = "Central"
     federation: FederationRecord | None = None
+    vertical: VerticalRecord | None = None
     composition: str = "μ² adds up over stages and runs; steps are calibrated by their privacy-loss distribution"
     randomness: str = (
         "AES-256 keyed by the operating system, and OpenDP's exact samplers. "

@@ -50,7 +50,7 @@ class InternalFacts(Predicate):
 
 
 def sign_release(files: Mapping[str, bytes], label: Label, commitment: str, key: Ed25519PrivateKey) -> bytes:
-    sites = label.federation.sites if label.federation else ()
+    sites = label.federation.sites if label.federation else label.vertical.parties if label.vertical else ()
     facts = ReleaseFacts(
         participants=(participant(key), *(Participant(name=site.name, public_key=site.public_key) for site in sites)),
         run=label.run,

@@ -19,22 +19,26 @@ def declare(
     table: Table,
     schema: Schema,
     *,
-    target: str,
+    target: str | None,
     unit: str | None,
     positive: str | None,
     task: TaskKind | None,
     drop: Sequence[str],
     keep: Sequence[str],
     categorical: Sequence[str],
+    has_partner: bool = False,
 ) -> Schema:
-    """A schema with an entry for every column, under the table's own names. Options outrank the schema."""
+    """A schema with an entry for every column, under the table's own names. Options outrank the schema.
+
+    With `has_partner`, the target or all the features may be in somebody else's table.
+    """
     present = {fold_name(name) for name in table.cells.columns}
     said = {
         table.column(column.name): column
         for column in schema.columns
         if column.kind != "dropped" or fold_name(column.name) in present
     }
-    target = table.column(target)
+    target = None if target is None else table.column(target)
     drop, keep, categorical = ([table.column(name) for name in names] for names in (drop, keep, categorical))
     _check_options(target, unit, positive, task, drop, [*keep, *categorical], target in categorical)
 
@@ -58,18 +62,19 @@ def declare(
             column = column.dropped(f"a direct identifier: by its name, {hint.value}")
         columns.append(column)
 
-    declared = schema.model_copy(update={"columns": tuple(columns), "task": Task(target=target, positive=positive)})
-    if declared.column(target).kind == "date":
+    wanted = None if target is None else Task(target=target, positive=positive)
+    declared = schema.model_copy(update={"columns": tuple(columns), "task": wanted})
+    if target is not None and declared.column(target).kind == "date":
         raise InputError(f"The target {target!r} is a date. Predict a number, such as days until it, or a class.")
-    if len(declared.column(target).bins or ()) == 1:
+    if target is not None and len(declared.column(target).bins or ()) == 1:
         raise InputError(f"The target {target!r} needs at least two bins in the schema, or none.")
-    if not declared.features:
+    if not declared.features and not (has_partner and wanted):
         raise InputError("No column is left to predict from. Keep one that was dropped, with --keep COL.")
     return declared
 
 
 def _check_options(
-    target: str,
+    target: str | None,
     unit: str | None,
     positive: str | None,
     task: str | None,

@@ -33,8 +33,10 @@ def prepare(
     purse: Purse,
     on_column: Callable[[], None],
 ) -> Schema:
-    """A schema with nothing left open. All that it adds to `declared` is paid for from `purse`."""
-    assert declared.task is not None
+    """A schema with nothing left open. All that it adds to `declared` is paid for from `purse`.
+
+    Without a task, every column is a feature.
+    """
     count, doubt = (declared.count, 0.1 * declared.count) if declared.count else _noisy_count(survey, purse)
     rows_per_unit = None
     if by_person:
@@ -51,10 +53,12 @@ def prepare(
     )
     columns = []
     for column in declared.columns:
-        is_target = column.name == declared.task.target
+        is_target = declared.task is not None and column.name == declared.task.target
         columns.append(profiler.target(column) if is_target else profiler.feature(column, keep=column.name in keep))
         on_column()
     learned = Schema(count=count, rows_per_unit=rows_per_unit, columns=tuple(columns))
+    if declared.task is None:
+        return learned
     return learned.model_copy(update={"task": _task(learned.column(declared.task.target), declared.task.positive)})
 
 
@@ -65,8 +69,8 @@ def label_allowance(declared: Schema, count: float, whole: Allowance) -> Allowan
 
 def open_weight(declared: Schema, overhead: float = 1) -> float:
     """How much is still to be learned. A column of which nothing is known weighs a little over 1."""
-    assert declared.task is not None
-    target = Profiler.weight(declared.column(declared.task.target), overhead, _label_weight(declared))
+    task = declared.task
+    target = Profiler.weight(declared.column(task.target), overhead, _label_weight(declared)) if task else 0
     return target + sum(Profiler.weight(column, overhead) for column in declared.features)
 
 

@@ -47,6 +47,8 @@ def audit_run(
         raise InputError("--references is an even number from 2 to 256, and --canaries from 1,000 to 1,000,000.")
     saved = SavedRun(run)
     model, label = load_table_run(run, failed_too=True).model, saved.label
+    if label.vertical is not None:
+        raise InputError("A vertical run can't be audited afterwards: nobody keeps who was held out of its training.")
     if label.federation is not None and not label.federation.simulated:
         raise InputError("This run's rows and their hold-out split stayed at its sites, so no table here can audit it.")
     if not has_secret(split_key_name(label.run)):
