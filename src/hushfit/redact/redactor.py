@@ -9,7 +9,7 @@ from hushfit.redact import windows
 from hushfit.redact.addresses import find_addresses
 from hushfit.redact.patterns import PATTERN_LABELS, find_patterns
 from hushfit.redact.rules import allow_pattern, pattern_detector
-from hushfit.redact.scanner import Layer, Scanner
+from hushfit.redact.scanner import TILE, Layer, Scanner, scan_short
 from hushfit.redact.spans import KEEP, Detector, Span
 from hushfit.redact.stream import Stream, placeholders
 
@@ -60,13 +60,13 @@ class Redactor:
 
     def find(self, text: str) -> list[Span]:
         """Sorted, disjoint spans, in code points of `text`."""
-        if len(self._layers) == 1 and windows.is_plain(text):
-            return []
+        if len(self._layers) == 1 and len(text) <= TILE:
+            return scan_short(self._layers[0].detect, text)
         return self.scanner().feed(text, last=True)
 
     def redact(self, text: str) -> Redacted:
         spans = self.find(text)
-        return Redacted(placeholders(text, spans), spans)
+        return Redacted(placeholders(text, spans) if spans else text, spans)
 
     def stream(self) -> Stream:
         return Stream(self.scanner())
@@ -76,7 +76,9 @@ class Redactor:
 
     def _combined(self, *detectors: Detector) -> Detector:
         def detect(passage: str) -> list[Span]:
-            spans = [span for detector in detectors for span in detector(passage)]
+            spans: list[Span] = []
+            for detector in detectors:
+                spans += detector(passage)
             if self._labels is not None:
                 spans = [span for span in spans if span.label in self._labels]
             if spans and self._allowed:

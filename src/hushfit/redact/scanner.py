@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from hushfit.redact.normalise import Normalised, normalise
 from hushfit.redact.spans import KEEP, Detector, Span
-from hushfit.redact.windows import Divider
+from hushfit.redact.windows import Divider, around_clues, is_plain
 
 # A long window is read in overlapping tiles, on a grid that doesn't depend on how the text arrives.
-_TILE, _MARGIN = 2048, 256
+TILE, _MARGIN = 2048, 256
 _HISTORY = 2 * _MARGIN
 _BLOCK = 1 << 17
 _UNCLAIMED = re.compile(rb"\0+")
@@ -75,12 +75,12 @@ class Scanner:
         for first, end in windows:
             start = max(first, done)
             while start < end:
-                tile = start - (start + base) % _TILE
-                left, right = max(first, tile - _MARGIN), min(end, tile + _TILE + _MARGIN)
+                tile = start - (start + base) % TILE
+                left, right = max(first, tile - _MARGIN), min(end, tile + TILE + _MARGIN)
                 if right >= horizon:
                     self._done[index] = base + max(done, min(start, horizon))
                     return
-                stop = min(end, tile + _TILE)
+                stop = min(end, tile + TILE)
                 for span in layer.detect(text[left:right]):
                     if start <= left + span.start < stop and span.start < span.end:
                         yield Span(base + left + span.start, base + left + span.end, span.label)
@@ -106,16 +106,15 @@ class Scanner:
         self._yielding = [span for span in self._yielding if span.end > known]
 
     def _take(self, settled: int) -> Iterator[Span]:
-        ready = sorted((span for span in self._pending if span.start < settled), key=lambda s: (s.start, -s.end))
+        ready = [span for span in self._pending if span.start < settled]
         self._pending = [span for span in self._pending if span.start >= settled]
-        for start, end, label in ready:
-            if end > self._covered:
-                yield Span(*self._original(max(start, self._covered), end), label)
-                self._covered = end
+        for span in _disjoint(ready, self._covered):
+            self._covered = span.end
+            shifted = self._dropped or self._dropped_earlier
+            yield Span(*self._original(span.start, span.end), span.label) if shifted else span
 
     def _original(self, start: int, end: int) -> tuple[int, int]:
-        if self._dropped:
-            start, end = Normalised(self._text, self._dropped).original(start, end)
+        start, end = Normalised(self._text, self._dropped).original(start, end)
         return start + self._dropped_earlier, end + self._dropped_earlier
 
     def _forget(self, settled: int) -> None:
@@ -125,3 +124,25 @@ class Scanner:
         recent = [offset for offset in self._dropped if offset > base]
         self._dropped_earlier += len(self._dropped) - len(recent)
         self._dropped = recent
+
+
+def scan_short(detect: Detector, text: str) -> list[Span]:
+    """What a scanner gives for one layer around the clues and a whole text of one tile, without its bookkeeping."""
+    plain = normalise(text)
+    if is_plain(plain.text):
+        return []
+    found = [
+        Span(first + start, first + end, label)
+        for first, last in around_clues(plain.text)[0]
+        for start, end, label in detect(plain.text[first:last])
+        if start < end and label != KEEP
+    ]
+    return [Span(*plain.original(start, end), label) for start, end, label in _disjoint(found, 0)]
+
+
+def _disjoint(spans: list[Span], covered: int) -> Iterator[Span]:
+    """The parts of the spans after `covered`. Of two that overlap the earlier wins, and then the longer."""
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if span.end > covered:
+            yield span if span.start >= covered else span._replace(start=covered)
+            covered = span.end

@@ -21,11 +21,15 @@ _WORD, _BEFORE, _AFTER, _REACH = 3, 15, 21, 160
 _HAN, _SPACE, _CLUE, _NUMERAL = 1, 2, 4, 8
 SPOKEN_DIGITS = dict(zip("零〇洞一幺壹二两贰三叁四肆五伍六陆七柒八捌九玖", "00011122233445566778899", strict=True))
 
+_CLUE_CHARACTERS = "0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微密"
+_NUMERALS = "".join(SPOKEN_DIGITS)
+
 _CLASSES = np.zeros(0x10000, np.uint8)
 _CLASSES[0x3001:0xA000] = _HAN
 _CLASSES[code_points(" \t\r\n")] = _SPACE
-_CLASSES[code_points("0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微密")] |= _CLUE
-_CLASSES[code_points("".join(SPOKEN_DIGITS))] |= _NUMERAL
+_CLASSES[code_points(_CLUE_CHARACTERS)] |= _CLUE
+_CLASSES[code_points(_NUMERALS)] |= _NUMERAL
+_STEP = np.where(np.arange(2 * _NUMERAL) == _SPACE, _WORD, 1)
 # The leading character class lets the engine skip ahead quickly.
 _CLUE_WORDS = re.compile(
     r"[:=/\[(SRALDBWT](?:(?<=:):|(?<=[a-z]/)|(?<=[\[(])(?:at|AT)[\])]|(?<=S)(?:treet|kype|quare)|(?<=R)oad|(?<=A)venue"
@@ -33,7 +37,8 @@ _CLUE_WORDS = re.compile(
     r"""|(?<=[:=])(?i:(?<=pwd.|[vw]x..)|(?<=[vw]x.)|(?<=sswd.)|(?<=sword.)|(?<=sword["' ].)"""
     r"""|(?<=scode.)|(?<=phrase.)|(?<=口令.)))"""
 )
-_DIGIT_OR_AT = re.compile("[0-9@]")
+_CLUE_CHARACTER = re.compile(f"[{_CLUE_CHARACTERS}]")
+_THREE_NUMERALS = re.compile(f"[{_NUMERALS}](?:.{{0,2}}[{_NUMERALS}]){{2}}", re.DOTALL)
 _LINE_END = re.compile(r"\n")
 _SENTENCE_END = re.compile(
     r"[\n。!?]|\.(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|Co)\.)(?<!\b(?:Mrs|Rev|Gen|Sen)\.)(?<!Prof\.) "
@@ -42,7 +47,9 @@ _SENTENCE_END = re.compile(
 
 def is_plain(text: str) -> bool:
     """A quick test for short texts, such as cells and log lines: if true, `around_clues` would give no window."""
-    return text.isascii() and not _DIGIT_OR_AT.search(text) and not _CLUE_WORDS.search(text)
+    if _CLUE_CHARACTER.search(text) or _CLUE_WORDS.search(text):
+        return False
+    return text.isascii() or not _THREE_NUMERALS.search(text)
 
 
 def around_clues(text: str) -> Windows:
@@ -51,24 +58,32 @@ def around_clues(text: str) -> Windows:
     space = classes == _SPACE
     stops = (classes & _HAN).view(bool)
     stops[1:] |= space[1:] & ~space[:-1]
-    marks = np.flatnonzero(stops)
-    walked = np.concatenate(([0], np.cumsum(np.where(space[marks], _WORD, 1))))
+    # Array methods, since NumPy's functions of the same names cost more than the work does on a short text.
+    (marks,) = stops.nonzero()
+    walked = np.zeros(len(marks) + 1, np.intp)
+    _STEP.take(classes[marks]).cumsum(out=walked[1:])
 
-    is_clue = (classes & _CLUE) > 0
-    is_clue[[match.end() - 1 for match in _CLUE_WORDS.finditer(text)]] = True
+    is_clue = np.empty(len(text) + 1, bool)
+    is_clue[:-1] = classes & _CLUE
+    is_clue[-1] = True  # stands for any clue still to come
+    for match in _CLUE_WORDS.finditer(text):
+        is_clue[match.end() - 1] = True
     if not text.isascii():
-        numerals = np.flatnonzero((classes & _NUMERAL) > 0)
+        (numerals,) = ((classes & _NUMERAL) > 0).nonzero()
         is_clue[numerals[2:][numerals[2:] - numerals[:-2] <= 4]] = True
-    clues = np.append(np.flatnonzero(is_clue), len(text))  # the last stands for any clue still to come
+    (clues,) = is_clue.nonzero()
 
-    here = walked[np.searchsorted(marks, clues)]
-    edges = np.concatenate(([-1], marks, [len(text)]))
-    starts = np.maximum(edges[np.searchsorted(walked, here - _BEFORE, "right")] + 1, clues - _REACH)
-    ends = np.minimum(edges[np.searchsorted(walked, here + _AFTER)], clues + _REACH)
-    horizon, starts, ends = int(starts[-1]), starts[:-1], ends[:-1]
-    apart = np.flatnonzero(starts[1:] > ends[:-1])
-    firsts, lasts = np.append(starts[:1], starts[apart + 1]), np.append(ends[apart], ends[-1:])
-    return list(zip(firsts.tolist(), lasts.tolist(), strict=True)), horizon
+    here = walked[marks.searchsorted(clues)]
+    edges = np.empty(len(marks) + 2, np.intp)
+    edges[0], edges[1:-1], edges[-1] = -1, marks, len(text)
+    starts = np.maximum(edges[walked.searchsorted(here - _BEFORE, "right")] + 1, clues - _REACH)
+    ends = np.minimum(edges[walked.searchsorted(here + _AFTER)], clues + _REACH)
+    horizon = int(starts[-1])
+    if len(clues) == 1:
+        return [], horizon
+    (apart,) = (starts[1:-1] > ends[:-2]).nonzero()
+    firsts, lasts = [int(starts[0]), *starts[apart + 1].tolist()], [*ends[apart].tolist(), int(ends[-2])]
+    return list(zip(firsts, lasts, strict=True)), horizon
 
 
 def lines(text: str) -> Windows:

@@ -45,7 +45,7 @@ _CITY_AND_STREET = re.compile(f"市({_STREET_AFTER_CITY.pattern})")
 def find(text: str) -> Iterator[Span]:
     if text.isascii():
         return
-    for street in _CITY_AND_STREET.finditer(text):
+    for street in _CITY_AND_STREET.finditer(text) if "市" in text else ():
         yield from _from_city_to(text, 0, street.end() - 1, street.end())
     if not (_DOOR_END.search(text) and _DOOR_MARK.search(text)):
         return

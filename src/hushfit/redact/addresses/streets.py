@@ -103,10 +103,11 @@ _DIGIT = re.compile("[0-9]")
 
 def find_streets(text: str) -> list[tuple[int, int]]:
     """Where each street line starts and ends, with the numbers and units before it. They may overlap."""
-    if not _DIGIT.search(text):
+    ascii_words = _words_of(text)
+    if not (ascii_words and _DIGIT.search(text)):
         return []
     found = list(_named_by_ending(text))
-    if present := _TRIGGERS.intersection(_words_of(text)):
+    if present := _TRIGGERS.intersection(ascii_words):
         for triggers, pattern in _FORMS:
             if not triggers.isdisjoint(present):
                 found += [street.span(street.lastindex or 0) for street in pattern.finditer(text)]
