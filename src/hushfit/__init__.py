@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hushfit.workflows.mask import mask, propose_masking
     from hushfit.workflows.mask_dataset import MaskedDataset
     from hushfit.workflows.model_audit import audit_model, audit_secrets, audit_text
+    from hushfit.workflows.psi import psi
     from hushfit.workflows.run import Run, load
     from hushfit.workflows.sealing import seal, unseal
     from hushfit.workflows.search import Search
@@ -56,6 +57,7 @@ __all__ = [
     "local",
     "mask",
     "propose_masking",
+    "psi",
     "redact",
     "report",
     "seal",
@@ -98,6 +100,7 @@ _WORKFLOWS = {
     "load": "run",
     "mask": "mask",
     "propose_masking": "mask",
+    "psi": "psi",
     "report": "assessment",
     "seal": "sealing",
     "set_inventory": "inventory",

@@ -7,13 +7,19 @@ import polars as pl
 from pydantic import Field
 
 from hushfit.errors import InputError
-from hushfit.io.text import per_distinct, plain
+from hushfit.io.text import folded, per_distinct, plain
 from hushfit.io.wire import Message
 
 IdKind = Literal["text", "phone", "email"]
 
 # What a spreadsheet leaves of a long number. Many people's IDs end up the same.
 _ROUNDED = r"(?i)^[+-]?[0-9](?:[.,][0-9]+e\+?|e\+)[0-9]+$"
+
+# Beyond what is missing in any column: as an ID, each of these would join strangers.
+_PLACEHOLDERS = [
+    *("missing", "unknown", "none", "nil", "undefined", "blank", "(blank)", "empty", "tbd", "redacted"),
+    *("not available", "not applicable", "not provided", "无", "未知", "不详", "空"),
+]
 
 
 class IdRules(Message):
@@ -47,14 +53,13 @@ def _part(cells: pl.Series, kind: IdKind, rules: IdRules) -> pl.Series:
 def _cleaned(cells: pl.Series) -> pl.Series:
     text = cells.str.replace_all(r"\p{Default_Ignorable_Code_Point}", "").str.normalize("NFKC")
     text = text.str.replace_all(r"\s+", " ").str.strip_chars().str.replace_all(r"[\p{Pd}−]", "-")
-    unusable = plain(text).is_null() | text.str.contains(_ROUNDED) | ~text.str.contains(r"[\p{L}\p{N}]")
-    return text.set(unusable.fill_null(True), None).str.replace(r"^([+-]?[0-9]+)\.0{1,2}$", "${1}")
+    is_missing = plain(text).is_in(_PLACEHOLDERS).fill_null(True)
+    unusable = is_missing | text.str.contains(_ROUNDED) | ~text.str.contains(r"[\p{L}\p{N}]")
+    return text.set(unusable, None).str.replace(r"^([+-]?[0-9]+)\.0{1,2}$", "${1}")
 
 
 def _text(text: pl.Series, rules: IdRules) -> pl.Series:
-    if not rules.match_case:
-        # Going through upper case joins ß with ss, and the two forms of σ.
-        text = text.str.to_uppercase().str.to_lowercase().str.normalize("NFKC")
+    text = text if rules.match_case else folded(text)
     if rules.ignore_punctuation:
         text = text.str.replace_all(r"[\s\p{P}]", "")
     return text.str.replace(r"^0+([0-9])", "${1}") if rules.ignore_zeros else text
