@@ -1,0 +1,78 @@
+"""Lowers layers to the three operations of the circuit, with bounds on every value for every allowed row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushfit.encrypted import chebyshev
+from hushfit.encrypted.layers import Dense, Layer, Series
+from hushfit.encrypted.messages import Domain
+from hushfit.errors import InputError
+
+_MAX_BOUND = 1e60
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A `Dense` product, a Chebyshev series of values in [-1, 1] (`Fit`), or a square (None)."""
+
+    operation: Dense | chebyshev.Fit | None
+    inputs: np.ndarray  # bounds on magnitudes
+    outputs: np.ndarray
+
+
+def lower(layers: Sequence[Layer], domain: Domain, degree: int) -> tuple[list[Stage], float]:
+    """The stages, and a bound on how far approximating activations at this degree moves an output."""
+    stages: list[Stage] = []
+    low, high, norm = domain.low, domain.high, domain.norm
+    drift = np.zeros(len(low))
+    pending: Dense | None = None  # consecutive products cost one level when multiplied out first
+
+    def push(operation: Dense | chebyshev.Fit | None, new_low: np.ndarray, new_high: np.ndarray) -> None:
+        nonlocal low, high, norm
+        stages.append(Stage(operation, np.maximum(-low, high), np.maximum(-new_low, new_high)))
+        if not (stages[-1].outputs < _MAX_BOUND).all():
+            raise InputError(
+                f"The model's values can pass {_MAX_BOUND:g}, too much to encrypt. Narrow input_range, "
+                "or use fewer activations or smaller weights."
+            )
+        low, high, norm = new_low, new_high, None
+
+    for layer in [*layers, None]:
+        if isinstance(layer, Dense):
+            pending = layer if pending is None else Dense(layer.weight @ pending.weight, layer(pending.bias))
+        elif layer is None or (isinstance(layer, Series) and np.array_equal(layer.coefficients, [0, 0, 1])):
+            if pending is not None:
+                push(pending, *_dense_bounds(pending, low, high, norm))
+                drift, pending = np.abs(pending.weight) @ drift, None
+            if layer is not None:
+                push(None, np.clip(0, low, high) ** 2, np.maximum(-low, high) ** 2)
+                drift = 2 * stages[-1].inputs * drift
+        else:
+            pending = pending or Dense(np.eye(len(low)))
+            least, most = _dense_bounds(pending, low, high, norm)
+            centre, radius = (least + most) / 2, np.maximum((most - least) / 2, 1e-6)
+            to_unit = Dense(pending.weight / radius[:, None], (pending.bias - centre) / radius)
+            push(to_unit, -np.ones(len(radius)), np.ones(len(radius)))
+            exact = isinstance(layer, Series)
+            fit = chebyshev.fit(layer, centre, radius, max(layer.degree, 1) if isinstance(layer, Series) else degree)
+            push(fit, fit.low, fit.high)
+            drift, pending = fit.slope * (np.abs(to_unit.weight) @ drift) + (0 if exact else fit.error), None
+    return stages, float(drift.max())
+
+
+def _dense_bounds(layer: Dense, low: np.ndarray, high: np.ndarray, norm: float | None) -> tuple[np.ndarray, np.ndarray]:
+    return layer.bias - _largest(-layer.weight, low, high, norm), layer.bias + _largest(layer.weight, low, high, norm)
+
+
+def _largest(weight: np.ndarray, low: np.ndarray, high: np.ndarray, norm: float | None) -> np.ndarray:
+    """A bound on `weight @ row` for rows in the box whose L1 norm is at most `norm`."""
+    in_box = np.maximum(weight * low, weight * high).sum(axis=1)
+    if norm is None:
+        return in_box
+    # A fractional knapsack: the norm is spent on the largest weights first.
+    order = np.argsort(-np.abs(weight), axis=1)
+    room = np.take_along_axis(np.where(weight > 0, high, -low).clip(min=0), order, axis=1)
+    spent = np.diff(np.minimum(room.cumsum(axis=1), norm), axis=1, prepend=0)
+    return np.minimum(in_box, (spent * np.take_along_axis(np.abs(weight), order, axis=1)).sum(axis=1))
