@@ -1,0 +1,108 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import hushfit
+from hushfit.errors import InputError, PolicyError
+from hushfit.io.signing import own_key
+from hushfit.ledger import Ledger
+
+
+@pytest.fixture
+def partner(tmp_path, monkeypatch):
+    """Starts the command in a process with its own keys and ledger, and gives it with the way to reach it."""
+    with monkeypatch.context() as patch:
+        patch.setenv("HUSHFIT_HOME", str(tmp_path / "partner"))
+        (tmp_path / "partner.pem").write_text(own_key().to_pem())
+        environment = dict(os.environ)
+    (tmp_path / "own.pem").write_text(own_key().to_pem())
+    (tmp_path / "shop.csv").write_text("code,spent\nab-1,10\n123.0,20\nAB-1,30\n7,40\n,50\n1.1E+17,60\ngone-9,70\n")
+    started = []
+
+    def start(*options):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        command = ["psi", "shop.csv", "--id", "code", "--listen", str(port), "--peer-key", "own.pem", *options]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        process = subprocess.Popen([sys.executable, "-m", "hushfit", *command], cwd=tmp_path, env=environment, **pipes)
+        started.append(process)
+        assert any("Waiting" in line for line in process.stderr)
+        return process, {"connect": f"127.0.0.1:{port}", "peer_key": tmp_path / "partner.pem", "patience": 60}
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+BANK = pl.DataFrame({"id": ["007", "ＡＢ-1", "123", "1.1E+17", None, "gone-9"], "loan": list("uvwxyz")})
+
+
+def test_two_processes_get_their_own_rows_of_the_shared_people(partner, tmp_path):
+    hushfit.erase(BANK, "id", ["gone-9"], budget="bank")
+    process, way = partner("--out", "shared.csv", "--json")
+    found = hushfit.psi(BANK, "id", budget="bank", **way)
+    assert found.table["loan"].to_list() == ["v", "w"]
+    counts = {"rows": 7, "ids": 4, "unusable_rows": 2, "duplicate_rows": 1, "partner_ids": 3, "shared": 2}
+    assert json.loads(process.communicate()[0]) == counts | {"shared_rows": 3, "out": "shared.csv"}
+    assert (tmp_path / "shared.csv").read_text() == "code,spent\nab-1,10\n123.0,20\nAB-1,30\n"
+    with Ledger.open() as ledger:
+        assert ledger.status("bank").looks == 1
+
+
+def test_one_side_alone_learns_and_prints_its_rows(partner):
+    with Ledger.open() as ledger:
+        ledger.create("bank", 1, unit="id")
+    process, way = partner("--learner", "me", "--ignore-zeros")
+    found = hushfit.psi(BANK, "id", learner="partner", ignore_zeros=True, budget="bank", **way)
+    assert (found.shared, found.table) == (None, None)
+    assert process.communicate()[0] == "code,spent\nab-1,10\n123.0,20\nAB-1,30\n7,40\ngone-9,70\n"
+
+
+def test_a_refusal_reaches_the_partner_as_a_fixed_reason_and_leaves_no_file(partner, tmp_path):
+    process, way = partner("--out", "shared.csv")
+    with pytest.raises(PolicyError, match="brings 4 IDs"):
+        hushfit.psi(BANK, "id", max_partner_ids=3, **way)
+    message = process.communicate()[1]
+    assert process.returncode == 3
+    assert "has stopped: its limits" in message and "brings" not in message
+    assert not (tmp_path / "shared.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"out": "a.csv", "size_only": True}, "no rows to write"),
+        ({"out": "own.pem/a.csv"}, "Can't write"),
+        ({"learner": "me", "size_only": True}, "nobody learns"),
+        ({"learner": "you"}, "both, me or partner"),
+        ({"kinds": ["fax"]}, "--kind is"),
+        ({"kinds": ["email"]}, "0 usable IDs"),
+        ({}, "Give one of them"),
+        ({"listen": "not an address", "patience": float("nan")}, "--patience"),
+        ({"listen": "not an address"}, "own key"),
+    ],
+)
+def test_bad_input_is_refused_before_the_partner_is_met(options, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.pem").write_text(own_key().to_pem())
+    with pytest.raises(InputError, match=words):
+        hushfit.psi(BANK, "id", peer_key="own.pem", **options)
+
+
+def test_a_count_alone(partner):
+    process, way = partner("--size-only")
+    found = hushfit.psi(BANK, "id", size_only=True, **way)
+    assert (found.shared, found.table) == (3, None)
+    assert process.communicate()[0].endswith("Shared IDs: 3.\n")
+
+
+def test_nobody_in_common_gives_a_header_alone(partner):
+    process, way = partner()
+    assert hushfit.psi(BANK, "loan", **way).table.shape == (0, 2)
+    assert process.communicate()[0] == "code,spent\n"
