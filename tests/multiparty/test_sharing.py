@@ -69,7 +69,7 @@ def test_products(name, left, right, truncate):
     np.testing.assert_allclose(result, getattr(np, name)(a, b), rtol=0, atol=UNIT * truncate, strict=True)
 
 
-@pytest.mark.parametrize("factor", [0, 1e-7, -0.3, 1, 12345.6, 3e6])
+@pytest.mark.parametrize("factor", [0, 1e-7, -0.3, 1, 12345.6, 1.5e6])
 def test_scaling_keeps_twenty_significant_bits(factor):
     a = np.array([-PRODUCT_LIMIT + 1, -1, 0, 0.5, 1000])
     result = opened(lambda party: party.scale(party.input(1, a, a.shape), factor))

@@ -97,7 +97,8 @@ class Party:
     def scale(self, x: Shared, factor: float) -> Shared:
         """`x` times a public number, which is cut towards zero to 20 significant bits. One round.
 
-        Owed by the caller: |x| < 2^(42 - x.bits), which is PRODUCT_LIMIT at the usual bits, and |factor| >= 2⁻⁴².
+        Owed by the caller: |x| < 2^(42 - x.bits), which is PRODUCT_LIMIT at the usual bits; |factor| >= 2⁻⁴² or 0;
+        and a result that fits in a word.
         """
         mantissa, exponent = math.frexp(factor)
         product = x * int(mantissa * 2**FRACTION_BITS)

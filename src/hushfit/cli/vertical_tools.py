@@ -1,0 +1,67 @@
+"""`hushfit vertical dealer` and `hushfit vertical infer`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from hushfit.cli.console import say
+from hushfit.cli.options import option
+from hushfit.cli.partner_options import ConnectOption, ListenOption, PatienceOption, PeerKeyOption
+from hushfit.errors import InputError
+
+
+def dealer(
+    listen: Annotated[str, option("--listen", "[HOST:]PORT", "Wait here. A port alone means this machine only.")],
+    party_keys: Annotated[list[Path], option("--party-key", "FILE", "What a party's `hushfit key` prints. Twice.")],
+    patience: PatienceOption = 300,
+) -> None:
+    """Deal the randomness for one job. The dealer sees only shapes, and must be independent of both parties."""
+    from hushfit.workflows.dealer import serve_dealer
+
+    operations, sent = serve_dealer(listen, party_keys, patience)
+    say(f"The job is done: {operations:,} operations, {sent / 1e6:,.1f} MB dealt.")
+
+
+def infer(
+    peer_key: PeerKeyOption,
+    dealer_address: Annotated[str, option("--dealer", "HOST:PORT", "Where the dealer listens.")],
+    dealer_key: Annotated[Path, option("--dealer-key", "FILE", "What the dealer's `hushfit key` prints.")],
+    low: Annotated[float, option("--low", "X", "No input is below this. The partner is told.")],
+    high: Annotated[float, option("--high", "X", "No input is above this. The partner is told.")],
+    model: Annotated[
+        Path | None, option("--model", "FILE", "Safetensors of numbered Linear layers. A ReLU goes between each two.")
+    ] = None,
+    only_class: Annotated[bool, option("--only-class", None, "With --model: give only the arg-max.")] = False,
+    most_rows: Annotated[int | None, option("--most-rows", "N", "With --model: refuse more. Default: 10,000.")] = None,
+    check: Annotated[Path | None, option("--check", "TABLE", "With --model: your own rows to check it on.")] = None,
+    rows: Annotated[Path | None, option("--rows", "TABLE", "Its columns are the net's inputs, in order.")] = None,
+    out: Annotated[Path | None, option("--out", "FILE", "With --rows: a new table for the answers.")] = None,
+    listen: ListenOption = None,
+    connect: ConnectOption = None,
+    patience: PatienceOption = 300,
+) -> None:
+    """Run one side's ReLU net on the other side's rows. Only the owner of the rows sees them, or the answers."""
+    from hushfit.io.run_folder import check_new_file, create_file
+    from hushfit.io.writing import form_of
+    from hushfit.workflows.dealer import dealer_channel
+    from hushfit.workflows.partner import partner_channel
+    from hushfit.workflows.shared_inference import MOST_ROWS, Net, Rows, answers_file
+
+    meeting = partner_channel(listen, connect, peer_key, patience)
+    if model and not (rows or out):
+        most_rows = MOST_ROWS if most_rows is None else most_rows
+        net = Net.of(model, low, high, only_class=only_class, most_rows=most_rows, test_rows=check)
+        say(f"Checked {len(net.layers)} Linear layers with ReLU between: within {net.error:.1e} of the plaintext.")
+        with meeting as (partner, _), dealer_channel(dealer_address, dealer_key, patience) as dealing:
+            count = net.answer(partner, dealing)
+        say(f"Answered {count:,} rows. Answers reveal something of the model, and enough of them can copy it.")
+    elif rows and out and not (model or only_class or check) and most_rows is None:
+        form = form_of(out)
+        check_new_file(out)
+        own_rows = Rows.of(rows, low, high)
+        with meeting as (partner, _), dealer_channel(dealer_address, dealer_key, patience) as dealing:
+            answers = own_rows.ask(partner, dealing)
+        create_file(out, answers_file(answers, form))
+        say(f"Wrote {len(answers):,} answers to {out}.")
+    else:
+        raise InputError("One side gives --model and its options. The other gives --rows and --out.")
+    say(f"{partner.traffic.rounds:,} rounds, {(partner.traffic.sent + partner.traffic.received) / 1e6:,.1f} MB.")
