@@ -125,7 +125,9 @@ class KeyHolder:
     def encrypt(self, slots: np.ndarray) -> bytes:
         with refusing("The input scale"):
             plaintext = self._scheme.encode(slots, self._scheme.top, 2.0**self._scheme.public.input_scale_bits)
-        return save(self._encryptor.encrypt_symmetric(plaintext))
+        # SEAL compresses, so sizes vary by chance. Padded to the uncompressed size, all requests look alike.
+        size = 8 * self._scheme.public.ring * self._scheme.top
+        return save(self._encryptor.encrypt_symmetric(plaintext)).ljust(size, b"\0")
 
     def decrypt(self, content: bytes) -> np.ndarray:
         plaintext = self._scheme.api.Plaintext()

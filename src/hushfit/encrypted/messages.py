@@ -40,7 +40,7 @@ class Domain(wire.Message):
         if not alone and (array.ndim < 2 or math.prod(array.shape[1:]) != size or not len(array)):
             raise InputError(f"Give one row of {size} values, or one or more such rows, not shape {array.shape}.")
         array = array.reshape(-1, size)
-        # Leaves room for a bound that was rounded to float32. The modulus has far more to spare.
+        # Leaves room for a bound that was rounded to float32.
         slack = 1e-7 * np.maximum(-self.low, self.high)
         outside = np.argwhere((array < self.low - slack) | (array > self.high + slack))
         if len(outside):
@@ -54,7 +54,7 @@ class Domain(wire.Message):
                 f"The magnitudes in row {heavy.argmax()} add up to more than the model's input_norm, {self.norm:g}. "
                 "Scale the row, or compile with a larger input_norm."
             )
-        return array, alone
+        return array.clip(self.low, self.high), alone
 
 
 class Public(wire.Message):

@@ -58,6 +58,10 @@ def _parameters(stages: Sequence[Stage], error: float, ring: int) -> Parameters:
         at_outputs = np.linalg.norm(influence * noise, axis=1).max()
         return math.ceil(math.log2(max(at_outputs / share, np.max(noise) / _LARGEST_NOISE, 1)))
 
+    def through(slope: np.ndarray, drift: np.ndarray | float) -> np.ndarray:
+        """A slope holds only near the bounds, so an activation's inputs count as outputs that may err by `drift`."""
+        return np.vstack([influence * slope, np.eye(len(slope)) * error / drift])
+
     scales = [bits(value_noise)]
     dropped: list[list[list[int]]] = []
     reply_bits = _LEAST_DROP
@@ -79,11 +83,12 @@ def _parameters(stages: Sequence[Stage], error: float, ring: int) -> Parameters:
             before = max(before, math.ceil(math.log2(value_noise * degree**2 / _LARGEST_NOISE)))
             if before > _LARGEST_PRIME:
                 before = max(before, 64)  # small primes lie far below their power of two, and the gap compounds
-            influence = influence * operation.slope
+            influence = through(operation.slope, 0.01 / degree**2)
             rescalings = [max(before + weight_bits - after, _LEAST_DROP)] + [before] * (degree - 1).bit_length()
             largest *= 2  # a coefficient can be twice the largest value
         else:
-            influence = influence * (2 * stage.inputs + _LARGEST_NOISE)
+            drift = 0.01 * stage.inputs + _LARGEST_NOISE
+            influence = through(2 * stage.inputs + drift, drift)
             before = max(bits(value_noise), math.ceil((after + _LEAST_DROP) / 2))
             rescalings = [2 * before - after]
         below = sum(sum(primes) for later in dropped for primes in later)

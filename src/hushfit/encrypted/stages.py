@@ -11,6 +11,7 @@ from hushfit.encrypted.messages import Domain
 from hushfit.errors import InputError
 
 _MAX_BOUND = 1e60
+_MAX_WIDTH = 4096
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ def lower(layers: Sequence[Layer], domain: Domain, degree: int) -> tuple[list[St
 
     def push(operation: Dense | chebyshev.Fit | None, new_low: np.ndarray, new_high: np.ndarray) -> None:
         nonlocal low, high, norm
+        _check_width(len(new_low))
         stages.append(Stage(operation, np.maximum(-low, high), np.maximum(-new_low, new_high)))
         if not (stages[-1].outputs < _MAX_BOUND).all():
             raise InputError(
@@ -50,6 +52,7 @@ def lower(layers: Sequence[Layer], domain: Domain, degree: int) -> tuple[list[St
                 push(None, np.clip(0, low, high) ** 2, np.maximum(-low, high) ** 2)
                 drift = 2 * stages[-1].inputs * drift
         else:
+            _check_width(len(pending.bias if pending else low))
             pending = pending or Dense(np.eye(len(low)))
             least, most = _dense_bounds(pending, low, high, norm)
             centre, radius = (least + most) / 2, np.maximum((most - least) / 2, 1e-6)
@@ -60,6 +63,11 @@ def lower(layers: Sequence[Layer], domain: Domain, degree: int) -> tuple[list[St
             push(fit, fit.low, fit.high)
             drift, pending = fit.slope * (np.abs(to_unit.weight) @ drift) + (0 if exact else fit.error), None
     return stages, float(drift.max())
+
+
+def _check_width(units: int) -> None:
+    if units > _MAX_WIDTH:
+        raise InputError(f"An activation or the output has {units} values, and the limit is {_MAX_WIDTH}. Narrow it.")
 
 
 def _dense_bounds(layer: Dense, low: np.ndarray, high: np.ndarray, norm: float | None) -> tuple[np.ndarray, np.ndarray]:
