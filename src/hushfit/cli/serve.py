@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from hushfit.cli import options
+from hushfit.cli.encrypted import check_extra
 from hushfit.cli.options import option
 from hushfit.cli.seal import IdentityOption
 from hushfit.errors import InputError
@@ -18,6 +19,7 @@ def serve(
     ] = None,
     identity: IdentityOption = None,
     detail: Annotated[str | None, option("--detail", "LEVEL", "label, coarse (the default) or exact.")] = None,
+    encrypted: Annotated[bool, option("--encrypted", None, "Also take encrypted rows. Needs --detail exact.")] = False,
     host: Annotated[str | None, option("--host", "HOST", "Default: 127.0.0.1. Beyond loopback it needs TLS.")] = None,
     port: Annotated[int | None, option("--port", "N", "Default: 8000. 0 picks a free one.")] = None,
     tls_cert: Annotated[Path | None, option("--tls-cert", "FILE", "The certificate chain, as PEM.")] = None,
@@ -49,6 +51,8 @@ def serve(
     given = {name: value for name, value in locals().items() if value is not None}
     if not all(map(find_spec, ("fastapi", "httpx", "uvicorn"))):
         raise InputError('Serving needs an extra that isn\'t installed. Run: pip install ".[serve]"')
+    if encrypted:
+        check_extra()
 
     from hushfit.serving import server
     from hushfit.serving.settings import Settings

@@ -32,7 +32,12 @@ def build_app(settings: Settings) -> FastAPI:
     )
     app.add_middleware(Discreet)
     if settings.run is not None:
-        app.include_router(predict_routes(gate, load_table_run(settings.run, identity=settings.identity), settings))
+        run = load_table_run(settings.run, identity=settings.identity)
+        app.include_router(predict_routes(gate, run, settings))
+        if settings.encrypted:
+            from hushfit.serving.encrypted_routes import encrypted_routes
+
+            app.include_router(encrypted_routes(gate, run, settings))
     if settings.data is not None:
         from hushfit.serving.stats_desk import StatsDesk
         from hushfit.serving.stats_routes import stats_routes

@@ -14,6 +14,7 @@ class Settings:
     run: Path | None = None
     identity: Path | None = None
     detail: str = "coarse"
+    encrypted: bool = False
 
     host: str = "127.0.0.1"
     port: int = 8000
@@ -44,6 +45,11 @@ class Settings:
             raise InputError("There is nothing to serve. Give a RUN, --data FILE or --chat-upstream URL.")
         if self.detail not in ("label", "coarse", "exact"):
             raise InputError("--detail is label, coarse or exact.")
+        if self.encrypted and (self.run is None or self.detail != "exact"):
+            raise InputError(
+                "--encrypted needs a RUN and --detail exact. The server can't coarsen scores that it can't see, "
+                "and a caller can work out the weights from them."
+            )
         if min(self.rate_limit, self.max_rows, self.max_body_bytes) < 1:
             raise InputError("--rate-limit, --max-rows and --max-body-bytes must each be at least 1.")
         if not 0 <= self.log_days < math.inf:

@@ -1,0 +1,114 @@
+"""Encrypted prediction through files, one step for each process."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io.run_folder import check_new_file, create_file
+from hushfit.io.table import ReadOptions
+from hushfit.workflows.encrypted_client import EncryptedClient
+from hushfit.workflows.encrypted_host import EncryptedHost
+from hushfit.workflows.encrypted_messages import MOST_RECORD_BYTES, Keys, Offer, Record, Reply, Request, Secret, not_a
+from hushfit.workflows.run import load_table_run
+
+_LENGTH_BYTES = 4
+
+
+def publish(run: Path, out: Path, identity: Path | None = None) -> float:
+    """Returns the largest error that the self-check saw."""
+    check_new_file(out)
+    host = EncryptedHost(load_table_run(run, identity=identity))
+    error = host.check()
+    create_file(out, host.offer)
+    return error
+
+
+def make_keys(offer: Path, secret: Path, public: Path) -> None:
+    check_new_file(secret)
+    check_new_file(public)
+    if secret.expanduser().resolve() == public.expanduser().resolve():
+        raise InputError("--secret and --public name one file. Give each its own.")
+    client = EncryptedClient(_whole(offer, Offer))
+    create_file(secret, client.secret)
+    try:
+        create_file(public, client.public_keys)
+    except InputError:
+        secret.expanduser().unlink()  # It has opened nothing yet, and would block a second try.
+        raise
+
+
+def encrypt(secret: Path, data: Path, out: Path, options: ReadOptions, date_order: str | None = None) -> int:
+    """Returns the number of rows."""
+    check_new_file(out)
+    client = EncryptedClient.from_secret(_whole(secret, Secret))
+    places = client.places(data, options, date_order)
+    _create(out, client.requests(places))
+    return len(places)
+
+
+def evaluate(run: Path, public: Path, request: Path, out: Path, identity: Path | None = None) -> None:
+    check_new_file(out)
+    evaluator = EncryptedHost(load_table_run(run, identity=identity)).evaluator(_whole(public, Keys))
+    with _opened(request) as requests:
+        _create(out, map(evaluator, records_in(requests, Request)))
+
+
+def decrypt(secret: Path, request: Path, reply: Path) -> pl.DataFrame:
+    client = EncryptedClient.from_secret(_whole(secret, Secret))
+    with _opened(request) as requests, _opened(reply) as replies:
+        return client.predictions(map(client.receipt, records_in(requests, Request)), records_in(replies, Reply))
+
+
+def write_records(file: BinaryIO, records: Iterable[bytes]) -> None:
+    for record in records:
+        file.write(len(record).to_bytes(_LENGTH_BYTES) + record)
+
+
+def records_in(file: BinaryIO, kind: type[Record]) -> Iterator[bytes]:
+    """There is at least one."""
+    length = file.read(_LENGTH_BYTES)
+    while True:
+        size = int.from_bytes(length)
+        if not 0 < size <= MOST_RECORD_BYTES or len(record := file.read(size)) < size:
+            raise not_a(kind)
+        yield record
+        if not (length := file.read(_LENGTH_BYTES)):
+            return
+
+
+def _opened(path: Path) -> BinaryIO:
+    try:
+        return path.expanduser().open("rb")
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Check the name.") from None
+
+
+def _whole(path: Path, kind: type[Record]) -> bytes:
+    with _opened(path) as file:
+        if os.fstat(file.fileno()).st_size > MOST_RECORD_BYTES:
+            raise not_a(kind)
+        return file.read(MOST_RECORD_BYTES)
+
+
+def _create(path: Path, records: Iterable[bytes]) -> None:
+    """Writes all the records or nothing, holding one at a time."""
+    path = path.expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                write_records(file, records)
+                file.flush()
+                os.fsync(descriptor)
+            path.touch(0o600, exist_ok=False)
+            Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Can't write {path}: {error.strerror}. Choose another place, or free space.") from None

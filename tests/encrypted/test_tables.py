@@ -1,0 +1,132 @@
+import dataclasses
+import datetime
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from clinic import clinic, train
+from polars.testing import assert_frame_equal
+from servers import STORED_RUN
+
+import hushfit
+from hushfit.encrypted import compile_layers
+from hushfit.errors import InputError, ProtocolError, VerificationError
+from hushfit.io import wire
+from hushfit.workflows import encrypted_host
+from hushfit.workflows.encrypted_messages import Offer, parsed
+
+
+def connected(run):
+    host = hushfit.EncryptedHost(run)
+    client = hushfit.EncryptedClient(host.offer)
+    return host, client, host.evaluator(client.public_keys)
+
+
+def changed(run, **weights):
+    return hushfit.Run(run.label, dataclasses.replace(run.model, **weights))
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return connected(hushfit.load(STORED_RUN))
+
+
+def assert_agrees(run, rows, scale=1):
+    _, client, evaluate = connected(run)
+    requests = list(client.encrypt(rows))
+    assert_frame_equal(client.decrypt(requests, map(evaluate, requests)), run.predict(rows), abs_tol=1e-5 * scale)
+
+
+@pytest.mark.parametrize(("target", "kind"), [("ward", "multiclass"), ("weight", "regression")])
+def test_trained_models_with_dates_and_odd_cells(target, kind):
+    table = clinic()[0]
+    days = [datetime.date(2021, 1, 1) + datetime.timedelta(index * 7 % 900) for index in range(len(table))]
+    table = table.with_columns(seen=pl.Series(days)).cast(pl.String)
+    run = train(table, target=target, epsilon=3)
+    assert (run.model.task.kind, run.schema.column("seen").kind) == (kind, "date")
+    odd = pl.DataFrame({"age": [None, "1e9"], "dose": ["n/a", "-4"], "readmitted": ["Moon", None]})
+    assert_agrees(run, pl.concat([table.head(9), odd], how="diagonal"), run.model.task.spread)
+
+
+@pytest.mark.parametrize("zeros", [["mix"], ["mix", "factors", "factor_bias", "effects", "bias"]])
+def test_weights_that_are_all_zero(zeros):
+    run = hushfit.load(STORED_RUN)
+    weights = {name: np.zeros_like(getattr(run.model, name)) for name in zeros}
+    weights["bias"] = weights.get("bias", run.model.bias) + 0.3  # A score of exactly 0 would be a tie.
+    assert_agrees(changed(run, **weights), clinic(5)[0])
+
+
+def test_the_host_gets_no_cell_and_sizes_that_follow_the_row_count(stored):
+    host, client, _ = stored
+    rows = host.rows_a_request + 1
+    telling = clinic(rows)[0].with_columns(ward=pl.lit("Zanzibar-Oncology"), dose=pl.lit("3.14159265"))
+    blank = telling.select(pl.lit(None, pl.String).alias(name) for name in telling.columns).sample(
+        rows, with_replacement=True
+    )
+    first, again, empty = (list(client.encrypt(table)) for table in (telling, telling, blank))
+    sent = b"".join([client.public_keys, *first]).lower()
+    for cell in (b"zanzibar", b"3.14159265", np.float64(3.14159265).tobytes().lower()):
+        assert cell not in sent
+    assert not set(first) & set(again)
+    assert len(first) == 2
+    for others in (again, empty):  # Compression of random bytes moves a size by a few hundred.
+        assert list(map(len, others)) == pytest.approx(list(map(len, first)), rel=0.01)
+
+
+def test_the_offer_holds_no_weights(stored):
+    model = hushfit.load(STORED_RUN).model
+    for weight in np.concatenate([tensor.ravel() for tensor in model.tensors().values()]):
+        assert not weight or np.float64(weight).tobytes() not in stored[0].offer
+    assert len(parsed(stored[0].offer, Offer).plan) < model.factors.nbytes * 0.6
+
+
+def test_other_keys_models_and_orders_are_refused(stored):
+    host, client, evaluate = stored
+    requests = list(client.encrypt(clinic(host.rows_a_request + 1)[0]))
+    replies, stranger = list(map(evaluate, requests)), hushfit.EncryptedClient(host.offer)
+    with pytest.raises(ProtocolError, match="other keys"):
+        stranger.decrypt(requests, replies)
+    with pytest.raises(ProtocolError, match="other keys"):
+        evaluate(next(stranger.encrypt(clinic(1)[0])))
+    with pytest.raises(ProtocolError, match="another request"):
+        client.decrypt(requests, replies[::-1])
+    with pytest.raises(ProtocolError, match="out of order"):
+        client.decrypt(requests[::-1], replies[::-1])
+    run = hushfit.load(STORED_RUN)
+    retrained = changed(run, bias=run.model.bias + 0.01)
+    with pytest.raises(ProtocolError, match="another model"):
+        hushfit.EncryptedHost(retrained).evaluator(client.public_keys)
+
+
+def test_bounds_that_would_single_out_a_value_are_refused(stored):
+    model = hushfit.load(STORED_RUN).model
+    high = np.append(0, np.ones(len(model.effects) - 1))
+    plan = compile_layers(encrypted_host.layers_of(model), (0, high), len(model.terms))
+    with pytest.raises(InputError, match="given as an offer"):
+        hushfit.EncryptedClient(wire.encode(parsed(stored[0].offer, Offer).model_copy(update={"plan": plan.public})))
+
+
+def test_the_self_check_notices_wrong_layers(monkeypatch):
+    run, layers_of = hushfit.load(STORED_RUN), encrypted_host.layers_of
+    monkeypatch.setattr(encrypted_host, "layers_of", lambda model: layers_of(model.adjusted(1.01, np.zeros(1))))
+    with pytest.raises(VerificationError, match="differ"):
+        hushfit.EncryptedHost(run).check()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda schema: str(STORED_RUN / "release/schema.json"),
+        lambda schema: schema | {"task": None},
+        lambda schema: schema | {"columns": schema["columns"][1:]},
+        lambda schema: schema | {"task": schema["task"] | {"classes": ["a", "a"]}},
+        lambda schema: schema | {"task": schema["task"] | {"classes": ["a"]}},
+        lambda schema: schema | {"task": schema["task"] | {"classes": ["a", "b", "c"]}},
+    ],
+)
+def test_an_offer_whose_schema_is_unsound_is_refused(stored, spoil):
+    offer = parsed(stored[0].offer, Offer)
+    text = json.dumps(spoil(json.loads(offer.table_schema)))
+    with pytest.raises(InputError, match="given as an offer"):
+        hushfit.EncryptedClient(wire.encode(offer.model_copy(update={"table_schema": text})))
