@@ -132,7 +132,7 @@ class Comparison(Message):
     def derive(self, first: Arrays, second: Arrays, matrices: Matrices) -> Arrays:
         mask = first[0] + second[0]
         packed, *gates = (one ^ other for one, other in zip(first[1:], second[1:], strict=True))
-        coins = np.unpackbits(packed, axis=-1, count=self.count).astype(np.uint64)
+        coins = np.unpackbits(packed.view(np.uint8), axis=-1, count=self.count).astype(np.uint64)
         # Bit v of a table says whether the mask's digit is above v.
         tables = (np.uint16(1) << self.digits(mask)) - np.uint16(1)
         return [tables, self.top_bits(mask), coins, coins * mask, *(gate[0] & gate[1:] for gate in gates)]
