@@ -8,12 +8,14 @@ from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, V
 if TYPE_CHECKING:
     from hushfit import encrypted, federated, redact, training
     from hushfit.privacy import local
-    from hushfit.workflows import federate, stats
+    from hushfit.workflows import federate, stats, vertical
     from hushfit.workflows.advise import advise
     from hushfit.workflows.assessment import report
     from hushfit.workflows.audit import audit_run
     from hushfit.workflows.calculator import calculate
     from hushfit.workflows.curve import curve
+    from hushfit.workflows.encrypted_client import EncryptedClient
+    from hushfit.workflows.encrypted_host import EncryptedHost
     from hushfit.workflows.erasure import erase
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
     from hushfit.workflows.inventory import inventory, set_inventory, wipe
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BudgetError",
+    "EncryptedClient",
+    "EncryptedHost",
     "HushfitError",
     "InputError",
     "MaskedDataset",
@@ -67,6 +71,7 @@ __all__ = [
     "training",
     "unseal",
     "verify_run",
+    "vertical",
     "wipe",
 ]
 
@@ -79,8 +84,11 @@ _MODULES = {
     "redact": "redact",
     "stats": "workflows.stats",
     "training": "training",
+    "vertical": "workflows.vertical",
 }
 _WORKFLOWS = {
+    "EncryptedClient": "encrypted_client",
+    "EncryptedHost": "encrypted_host",
     "MaskedDataset": "mask_dataset",
     "PrivateClassifier": "estimators",
     "PrivateRegressor": "estimators",

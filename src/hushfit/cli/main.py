@@ -31,6 +31,7 @@ from hushfit.cli import (
     stats,
     train,
     verify,
+    vertical,
 )
 from hushfit.cli.console import out, say
 from hushfit.cli.filter import filter_text, index
@@ -72,6 +73,7 @@ app.add_typer(budget.app, name="budget")
 app.add_typer(encrypted.app, name="encrypted")
 app.add_typer(federate.app, name="federate")
 app.add_typer(inventory.app, name="inventory")
+app.add_typer(vertical.app, name="vertical")
 
 
 def _show_version(asked: bool) -> None:

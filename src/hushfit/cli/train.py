@@ -93,7 +93,7 @@ def show_run(run: "Run", as_json: bool) -> None:
     show(f"Guarantee: ε = {label.epsilon:g}, δ = {label.delta:g}, for {who(label.unit)}.")
     if label.reused:
         show(f"That counts the schema that was reused. Only ε = {label.charged_epsilon:g} was charged.")
-    _show_metrics(label.metrics, run.schema, "Quality on held-out data, with noise")
+    show_metrics(label.metrics, run.schema, "Quality on held-out data, with noise")
     if run.audit is not None:
         show(f"Audit: {headline(run.audit.document)}")
     if label.federation is not None:
@@ -112,7 +112,7 @@ def _show_exploration(exploration: "Exploration", as_json: bool) -> None:
         print_json({"budget": exploration.budget, "metrics": metrics, **_columns(exploration.schema)})
     else:
         show(f"Explored; no model was kept. {task_sentence(exploration.schema)}")
-        _show_metrics(exploration.metrics, exploration.schema, "Quality that this run would have")
+        show_metrics(exploration.metrics, exploration.schema, "Quality that this run would have")
     say("These figures weren't charged, so they are for you alone: don't publish them.")
 
 
@@ -137,7 +137,7 @@ def _show_preview(preview: "Preview", as_json: bool) -> None:
     show("Nothing was charged or written.")
 
 
-def _show_metrics(metrics: dict[str, Any], schema: "Schema", heading: str) -> None:
+def show_metrics(metrics: dict[str, Any], schema: "Schema", heading: str) -> None:
     from hushfit.evidence.wording import metric_lines
 
     show(f"{heading} (95% interval):")

@@ -71,7 +71,10 @@ class TableModel:
 
     def predictions(self, places: Places) -> Floats:
         """A probability for each class, or one column with the predicted number."""
-        expected = self.expectations(self.scores(places))
+        return self.predictions_of(self.scores(places))
+
+    def predictions_of(self, scores: Floats) -> Floats:
+        expected = self.expectations(scores)
         if self.task.kind == "regression":
             centre, spread = self.task.centre, self.task.spread
             return centre + spread * expected

@@ -11,26 +11,33 @@ from hushfit.io.cells import DecimalMark, Shape, category_keys, count_shapes, pa
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
 from hushfit.io.writing import without_formulas
-from hushfit.tables.encoding import encode
+from hushfit.tables.encoding import Places, encode
 from hushfit.tables.levels import numbers_of
 from hushfit.tables.model import TableModel
-from hushfit.tables.schema import Column, Task
+from hushfit.tables.schema import Column, Schema, Task
 
 _ENOUGH_TO_JUDGE = 20
 
 
 def predict_table(model: TableModel, data: Any, options: ReadOptions, date_order: str | None = None) -> pl.DataFrame:
     """Predictions with the classes as text, spelt as in the training table."""
-    if date_order not in (None, "dmy", "mdy"):
-        raise InputError(f"--date-order is dmy or mdy, not {date_order!r}.")
     names = [column.name for column in model.schema.columns]
     table = read_table(data, options, expected_columns=names, keep_empty_rows=True)
     for note in table.notes:
         say(note)
-    cells = matched_columns(table, [column.name for column in model.schema.features])
-    features = tuple(_as_written(column, cells[column.name], date_order) for column in model.schema.features)
-    places = encode(cells, model.schema.model_copy(update={"columns": features}))
-    predictions, classes = model.predictions(places), model.task.classes
+    return as_frame(model.predictions(places_for(table, model.schema, date_order)), model.task.classes)
+
+
+def places_for(table: Table, schema: Schema, date_order: str | None) -> Places:
+    """New rows on the schema's levels, read in this table's own formats."""
+    if date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order is dmy or mdy, not {date_order!r}.")
+    cells = matched_columns(table, [column.name for column in schema.features])
+    features = tuple(_as_written(column, cells[column.name], date_order) for column in schema.features)
+    return encode(cells, schema.model_copy(update={"columns": features}))
+
+
+def as_frame(predictions: np.ndarray, classes: tuple[str, ...] | None) -> pl.DataFrame:
     if classes is None:
         return pl.DataFrame({"prediction": predictions[:, 0]})
     return pl.DataFrame(

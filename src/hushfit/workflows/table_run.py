@@ -33,7 +33,7 @@ def table_run(
 ) -> Run:
     model = replace(result.fit.model, schema=_with_sources(result, brief, request, paid))
     label = _label(result, brief, request, paid, started, federation)
-    warnings = _warnings(model.schema, result.fit.metrics)
+    warnings = warnings_for(model.schema, result.fit.metrics)
     for warning in warnings:
         journal.note(warning)
     weights, charge = safetensors.numpy.save(model.tensors()), paid if isinstance(paid, Charge) else None
@@ -92,7 +92,7 @@ def _label(
     )
 
 
-def _warnings(schema: Schema, metrics: dict[str, Estimate]) -> list[str]:
+def warnings_for(schema: Schema, metrics: dict[str, Estimate]) -> list[str]:
     if not schema.features:
         return ["No column could be used at this ε, so the model predicts the same for everyone."]
     if any(name in metrics and metrics[name].low <= chance for name, chance in (("auc", 0.5), ("r2", 0))):

@@ -1,0 +1,182 @@
+"""One party's table, read and checked before it meets the partner. Nothing here is charged or noisy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+from pydantic import ValidationError
+
+from hushfit.errors import InputError
+from hushfit.io.cells import category_keys, count_shapes, guess_format
+from hushfit.io.table import ReadOptions, Table
+from hushfit.io.terminal import say
+from hushfit.ledger import Request, fingerprint
+from hushfit.ledger.records import check_terms
+from hushfit.multiparty.psi import IdRules, keys_of
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.units import Units
+from hushfit.tables.checks import check_size, check_target
+from hushfit.tables.declaration import TaskKind, declare
+from hushfit.tables.profile import MOST_NUMERIC_CLASSES
+from hushfit.tables.schema import Schema, read_schema
+from hushfit.workflows.release import new_run_id
+from hushfit.workflows.table_job import SchemaSource, names_of, read_for_training
+
+# Replacing a person moves two cells of a histogram where adding one moves one, so a profile may spend only half.
+PROFILE_PART = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdOptions:
+    """Which column says whose a row is, and how it and the file are read."""
+
+    id: str
+    kind: str | None = None
+    region: str | None = None
+    match_case: bool = False
+    ignore_zeros: bool = False
+    ignore_punctuation: bool = False
+    max_partner_ids: int | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header_line: int | None = None
+    sheet: str | None = None
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(self.encoding, self.separator, self.header_line, self.sheet)
+
+    @property
+    def rules(self) -> IdRules:
+        given = {name: getattr(self, name) for name in ("region", "match_case", "ignore_zeros", "ignore_punctuation")}
+        try:
+            return IdRules.model_validate({"kinds": (self.kind or "text",), **given})
+        except ValidationError:
+            raise InputError("--kind is text, phone or email, and --region two capitals such as GB.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerticalOptions(IdOptions):
+    """The options of `hushfit vertical train`. docs/vertical.md describes each."""
+
+    target: str | None = None
+    epsilon: float = 1.0
+    delta: float | None = None
+    budget: str | None = None
+    positive: Any = None
+    task: TaskKind | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    schema: SchemaSource | None = None
+    distinct: bool = False
+    keep_shared: bool = False
+
+    def read_schema(self) -> Schema:
+        schema = Schema() if self.schema is None else read_schema(self.schema)
+        if schema.learned_by:
+            raise InputError(
+                "This schema was learned by an earlier run, whose ε doesn't hold against a partner who knows the IDs. "
+                "Give one that declares public facts only, or none."
+            )
+        return schema
+
+
+def people_of(table: Table, options: IdOptions) -> tuple[Table, list[str]]:
+    """The rows that have an ID, and their keys. Refuses unless each person has one row."""
+    name = table.column(options.id)
+    # The ledger and the intersection each have their own idea of equal IDs, and a person must be one by both.
+    keys, units = keys_of([table.cells[name]], options.rules), category_keys(table.cells[name])
+    named = keys.is_not_null() & units.is_not_null()
+    if not named.any():
+        raise InputError(f"No row has a usable {name!r}. Check --id and --kind.")
+    if not named.all():
+        say(f"Rows with no usable {name!r} are left out, since they can't be matched.")
+    if any(each.filter(named).is_duplicated().any() for each in (keys, units)):
+        raise InputError(
+            f"Some values of {name!r} repeat, and this job needs one row a person. Keep each person's latest row, or "
+            "sum their rows up into one. Nothing was charged."
+        )
+    return replace(table, cells=table.cells.filter(named)), keys.filter(named).to_list()
+
+
+@dataclass(frozen=True)
+class Job:
+    """`declared` holds only the columns that may be used. Their names are public."""
+
+    options: VerticalOptions
+    table: Table
+    keys: list[str]
+    declared: Schema
+
+    @classmethod
+    def read(cls, data: Any, options: VerticalOptions) -> "Job":
+        schema = options.read_schema()
+        table = read_for_training(data, schema, options.reading, options.budget, options.distinct)
+        return cls.of(table, schema, options)
+
+    @classmethod
+    def of(cls, table: Table, schema: Schema, options: VerticalOptions) -> "Job":
+        check_terms(options.epsilon, options.delta, options.id)
+        if options.target is None and (options.positive is not None or options.task):
+            raise InputError("--positive and --task belong to the side that gives --target.")
+        table, keys = people_of(table, options)
+        declared = declare(
+            table,
+            schema,
+            target=options.target,
+            unit=table.column(options.id),
+            positive=None if options.positive is None else str(options.positive),
+            task=options.task,
+            drop=names_of(options.drop),
+            keep=names_of(options.keep),
+            categorical=names_of(options.categorical),
+            has_partner=True,
+        )
+        used = tuple(column for column in declared.columns if column.kind != "dropped")
+        return cls(options, table, keys, Schema(task=declared.task, columns=used))
+
+    @property
+    def is_lead(self) -> bool:
+        """The lead is the party that holds the target."""
+        return self.declared.task is not None
+
+    def request(self, action: str, table: Table | None = None) -> Request:
+        """For this party's people, or for those of another `table` with the same ID column."""
+        options, unit = self.options, self.table.column(self.options.id)
+        return Request(
+            epsilon=options.epsilon,
+            delta=options.delta,
+            unit=unit,
+            budget=options.budget,
+            fingerprint=fingerprint(table or self.table, unit),
+            action=action,
+            run_id=new_run_id(),
+            details={"target": self.declared.task.target} if self.declared.task else {},
+            distinct=options.distinct,
+        )
+
+    def check(self, allowance: Allowance, delta: float) -> None:
+        """Every refusal that depends on this party's values. After the partner is met, one would tell it of them."""
+        units = Units.of_rows(len(self.keys))
+        check_size(units, self.declared, allowance, delta)
+        if (task := self.declared.task) is None:
+            return
+        check_target(self.table, units, self.declared, allowance.share(PROFILE_PART), delta)
+        column = self.declared.column(task.target)
+        if task.positive is None and column.kind != "number":
+            cells = self.table.cells[task.target]
+            many = len(column.categories) > 2 if column.categories else _has_many_classes(cells, column.kind is None)
+            if many:
+                raise InputError(
+                    f"Vertical training predicts two classes or a number, and {task.target!r} seems to have more "
+                    "classes. Name one with --positive, or add --task regression. Nothing was charged."
+                )
+
+
+def _has_many_classes(cells: pl.Series, may_be_number: bool) -> bool:
+    counts = category_keys(cells).drop_nulls().alias("key").value_counts(sort=True)["count"]
+    if may_be_number and guess_format(count_shapes(cells)).kind == "number":
+        return len(counts) > 2 and counts.head(MOST_NUMERIC_CLASSES).sum() > 0.9 * counts.sum()
+    return len(counts) > 2

@@ -1,0 +1,142 @@
+"""What a vertical run leaves behind: the usual run folder, or one party's share of a model that stays secret."""
+
+import dataclasses
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors.numpy
+
+from hushfit.errors import InputError, ProtocolError
+from hushfit.evidence.label import Metric, PartyRecord, Stage, VerticalRecord
+from hushfit.io.signing import PublicKey
+from hushfit.io.wire import Array, Message, decode
+from hushfit.ledger import Charge, Request
+from hushfit.multiparty.regression import LEAD
+from hushfit.multiparty.regression_features import Features
+from hushfit.tables.encoding import terms_of
+from hushfit.tables.preparation import LARGEST_SHARE
+from hushfit.tables.questions import CompleteSchema
+from hushfit.tables.schema import Schema, Source
+from hushfit.workflows.journal import Journal
+from hushfit.workflows.release import Draft, make_label
+from hushfit.workflows.run import Run
+from hushfit.workflows.table_run import warnings_for
+from hushfit.workflows.vertical.protocol import Outcome
+
+SHARE_FILE = "share.cbor"
+_PUBLIC = (
+    "The table's column names, separator and encoding.",
+    "The options of the run, and whatever either party's schema declares.",
+)
+_LIMITS = (
+    "Between the two parties: who is in both tables, and how many people each holds.",
+    "A party that departs from the protocol, or that colludes with the dealer.",
+    "What a joint score reveals about the columns of the person who is scored.",
+)
+
+
+def vertical_run(
+    outcome: Outcome,
+    request: Request,
+    charge: Charge,
+    keys: tuple[PublicKey, PublicKey],
+    started: str,
+    journal: Journal,
+) -> Run:
+    """`keys` are the lead's and the other party's. In a simulation they are the same."""
+    assert outcome.model is not None
+    most, share, terms = charge.allowance.share(LARGEST_SHARE), outcome.schemas.share, outcome.terms
+    source = Source(run=request.run_id, unit=request.unit, mu_squared=most.mu_squared, slack=most.slack)
+    schema = outcome.model.schema.model_copy(update={"learned_by": (source,)})
+    model = dataclasses.replace(outcome.model, schema=schema)
+    parties = (
+        PartyRecord(name="The target's holder", public_key=keys[0].hex, columns=terms.lead.columns),
+        PartyRecord(name="Its partner", public_key=keys[1].hex, columns=terms.other.columns),
+    )
+    label = make_label(
+        request,
+        dataclasses.replace(charge, looks=max(charge.looks, terms.lead.looks, terms.other.looks)),
+        (),
+        outcome.plan,
+        outcome.recipe.sensitivity,
+        started=started,
+        model="table",
+        model_type="Distributed",
+        vertical=VerticalRecord(parties=parties, simulated=keys[0] == keys[1]),
+        stages=(
+            Stage(name="profile", units="all", share=share),
+            Stage(name="training", units="training", share=1 - share),
+            Stage(name="metrics", units="held out", share=1 - share),
+        ),
+        metrics={name: Metric.model_validate(estimate) for name, estimate in outcome.metrics.items()},
+        assumed_public=_PUBLIC,
+        pre_processing_eda_hyperparameter_tuning=(
+            "Kinds, formats, bins, categories, classes and the count were declared, or learned with noise inside ε. "
+            "Training settings follow from ε and from noisy values alone."
+        ),
+        mechanisms=(
+            "Discrete Gaussian histograms at each party; full-batch descent and Gaussian sums on secret shares, with "
+            "the full noise added by each party. The plan's clip is twice a gradient's bound, to cover replacement."
+        ),
+    )
+    label = label.model_copy(update={"not_covered": label.not_covered + _LIMITS})
+    warnings = warnings_for(schema, outcome.metrics)
+    for warning in warnings:
+        journal.note(warning)
+    weights = safetensors.numpy.save(model.tensors())
+    return Run(label, model, draft=Draft(label, schema, weights, charge, outcome.plan, journal, warnings))
+
+
+class ModelShare(Message):
+    """One party's half of a model. `weights` alone is uniformly random."""
+
+    format: Literal[1] = 1
+    run: str
+    epsilon: float
+    delta: float
+    number: Literal[0, 1]
+    described: CompleteSchema
+    columns: tuple[str, ...]
+    tables: list[Array]
+    widths: tuple[int, int]
+    offset: float
+    weights: Array
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "ModelShare":
+        terms, is_lead = outcome.terms, outcome.weights.number == LEAD
+        return cls(
+            run=terms.lead.run,
+            epsilon=terms.lead.epsilon,
+            delta=terms.lead.delta,
+            number=0 if is_lead else 1,
+            described=outcome.schemas.joint,
+            columns=(terms.lead if is_lead else terms.other).columns,
+            tables=outcome.features.tables,
+            widths=outcome.widths,
+            offset=outcome.recipe.offset,
+            weights=outcome.weights.words,
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> "ModelShare":
+        damaged = InputError(f"{path} is damaged, or from a newer Hushfit. Copy it again.")
+        try:
+            share: ModelShare = decode(path.read_bytes(), cls)
+        except (OSError, ProtocolError):
+            raise damaged from None
+        levels = [(len(term.shares),) for term in terms_of(share.own_schema)]
+        if [table.shape[:-1] for table in share.tables] != levels or share.features.width != share.widths[share.number]:
+            raise damaged
+        if (share.weights.shape, share.weights.dtype) != ((sum(share.widths),), np.uint64):
+            raise damaged
+        return share
+
+    @property
+    def own_schema(self) -> Schema:
+        return Schema(columns=tuple(column for column in self.described.features if column.name in self.columns))
+
+    @property
+    def features(self) -> Features:
+        return Features(self.tables, has_intercept=self.number == LEAD, bound=0)

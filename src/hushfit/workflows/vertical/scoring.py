@@ -1,0 +1,143 @@
+"""Scoring new people whose columns stay with their two owners. Only one of them gets the scores."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.io.channel import PATIENCE, Channel
+from hushfit.io.table import Table, read_table
+from hushfit.io.terminal import say
+from hushfit.io.text import fold_name
+from hushfit.io.wire import Message
+from hushfit.multiparty.psi import IdRules, intersect
+from hushfit.multiparty.regression import OwnRows, shared_scores
+from hushfit.multiparty.sharing import Party, Shared
+from hushfit.tables.encoding import look_up, terms_of
+from hushfit.tables.levels import Floats
+from hushfit.tables.model import TableModel
+from hushfit.tables.schema import Schema
+from hushfit.workflows.dealer import dealer_channel
+from hushfit.workflows.partner import partner_channel
+from hushfit.workflows.predict import as_frame, places_for
+from hushfit.workflows.run import load_table_run
+from hushfit.workflows.vertical.job import IdOptions, people_of
+from hushfit.workflows.vertical.protocol import additive_model, swap_numbers
+from hushfit.workflows.vertical.release import SHARE_FILE, ModelShare
+from hushfit.workflows.vertical.terms import swap
+from hushfit.workflows.vertical.training import Where
+
+
+class ScoreOffer(Message):
+    protocol: Literal["hushfit vertical score 1"] = "hushfit vertical score 1"
+    model: str
+    receives: bool
+    rules: IdRules
+    columns: tuple[str, ...]
+
+
+class OpenedScorer:
+    """A score is a sum over columns, so the sender's part is exactly what the score would tell the receiver."""
+
+    def __init__(self, model: TableModel, table: Table, date_order: str | None) -> None:
+        if model.factor_bias.size or model.task.outputs > 1:
+            raise InputError("Joint scoring takes a model from `hushfit vertical`. For this one, use `predict`.")
+        present = set(map(fold_name, table.cells.columns))
+        own = Schema(columns=tuple(each for each in model.schema.features if fold_name(each.name) in present))
+        self.model, self.columns = model, tuple(column.name for column in own.columns)
+        self.identity = hashlib.sha256(model.bias.tobytes() + model.effects.tobytes()).hexdigest()
+        tables = np.split(model.effects, np.cumsum([len(term.shares) for term in model.terms], dtype=int))[:-1]
+        terms = [(term, each) for term, each in zip(model.terms, tables, strict=True) if term.column in own.columns]
+        places = places_for(table, own, date_order)
+        self._parts = [(term.column.name, look_up(each, places[:, at])[:, 0]) for at, (term, each) in enumerate(terms)]
+
+    def scores(self, channel: Channel, indices: list[int], own: ScoreOffer, theirs: ScoreOffer) -> Floats | None:
+        parts = (part[indices] for name, part in self._parts if own.receives or name not in theirs.columns)
+        total = sum(parts, np.zeros(len(indices)))
+        if own.receives:
+            return self.model.bias[0] + total + swap_numbers(channel, np.zeros(0), len(indices))
+        swap_numbers(channel, total, 0)
+        return None
+
+
+class SharedScorer:
+    """The weights stay in shares, and the scores are opened to the receiver alone."""
+
+    def __init__(
+        self, share: ModelShare, table: Table, date_order: str | None, dealer: tuple[str, Path, float]
+    ) -> None:
+        self._share, self._dealer = share, dealer
+        self.identity, self.columns = f"shares of {share.run}", share.columns
+        levels = sum(len(term.shares) for term in terms_of(share.described))
+        self.model = additive_model(share.described, 0, np.zeros(levels))  # Only to turn scores into predictions.
+        self._rows = OwnRows(share.features.of(places_for(table, share.own_schema, date_order)), 0, None)
+
+    def scores(self, channel: Channel, indices: list[int], own: ScoreOffer, theirs: ScoreOffer) -> Floats | None:
+        share = self._share
+        if own.columns == theirs.columns:
+            raise InputError("Both sides hold the same share of the model. Each needs its own run folder.")
+        with dealer_channel(*self._dealer) as supplier, Party(share.number, channel, supplier) as party:
+            weights = Shared(share.weights, share.number)
+            scores = shared_scores(party, self._rows[np.array(indices)], share.widths, weights, share.offset)
+            return party.open_to(share.number if own.receives else 1 - share.number, scores)
+
+
+def score(
+    run: Where,
+    data: Any,
+    *,
+    receive: bool,
+    peer_key: Where,
+    listen: str | int | None = None,
+    connect: str | None = None,
+    dealer: str | None = None,
+    dealer_key: Where | None = None,
+    patience: float = PATIENCE,
+    date_order: str | None = None,
+    **options: Any,
+) -> pl.DataFrame | None:
+    """The ID and the prediction of each person in both tables, in this table's order, for the side that `receive`s.
+
+    Both sides learn who is in both tables. The receiver also learns, exactly, what the partner's columns add to each
+    person's score, and may work out their values from that. No ε covers it, and nothing is charged.
+    """
+    ids = IdOptions(**options)
+    table = read_table(data, ids.reading)
+    for note in table.notes:
+        say(note)
+    table, keys = people_of(table, ids)
+    scorer: OpenedScorer | SharedScorer
+    if not (path := Path(run).expanduser() / SHARE_FILE).exists():
+        scorer = OpenedScorer(load_table_run(run).model, table, date_order)
+    elif dealer is None or dealer_key is None:
+        raise InputError("This model is in shares, so scoring needs --dealer and --dealer-key.")
+    else:
+        scorer = SharedScorer(ModelShare.read(path), table, date_order, (dealer, Path(dealer_key), patience))
+    if not receive:
+        say("The partner will learn what your columns add to each shared person's score. No ε covers that.")
+
+    own = ScoreOffer(model=scorer.identity, receives=receive, rules=ids.rules, columns=scorer.columns)
+    with partner_channel(listen, connect, peer_key, patience) as (channel, is_first):
+        _check(own, theirs := swap(channel, own), scorer.model.schema)
+        if not (indices := intersect(channel, is_first, keys, ids.max_partner_ids)):
+            raise InputError("The two tables have no ID in common. Check --id and the rules for IDs.")
+        scores = scorer.scores(channel, indices, own, theirs)
+    if scores is None:
+        return None
+    order = np.argsort(indices)
+    predictions = as_frame(scorer.model.predictions_of(scores[order, None]), scorer.model.task.classes)
+    return predictions.insert_column(0, table.cells[table.column(ids.id)].gather(sorted(indices)))
+
+
+def _check(own: ScoreOffer, theirs: ScoreOffer, schema: Schema) -> None:
+    if own.receives == theirs.receives:
+        raise InputError("Exactly one side gives --out, and gets the scores. No ID was sent.")
+    if own.model != theirs.model:
+        raise PolicyError("The two sides hold different models. Use the folders of one run. No ID was sent.")
+    if own.rules != theirs.rules:
+        raise PolicyError(f"The rules for IDs differ. Here: {own.rules}. There: {theirs.rules}. No ID was sent.")
+    if absent := [column.name for column in schema.features if column.name not in own.columns + theirs.columns]:
+        raise InputError(f"Neither side has the column {absent[0]!r}, which the model needs. No ID was sent.")

@@ -1,0 +1,141 @@
+"""Both parties and the dealer in one process, for an operator who holds both tables."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hushfit.errors import InputError, VerificationError
+from hushfit.io.run_folder import Destination
+from hushfit.io.signing import own_key
+from hushfit.io.table import Table
+from hushfit.io.text import fold_name
+from hushfit.ledger import Ledger, Quote
+from hushfit.multiparty.regression import descend_in_plaintext
+from hushfit.multiparty.sharing import Party, run_locally
+from hushfit.multiparty.sharing.ring import from_ring
+from hushfit.tables.metrics import Estimate
+from hushfit.tables.schema import Column, Schema
+from hushfit.workflows.journal import Journal, now
+from hushfit.workflows.run import Run
+from hushfit.workflows.table_job import names_of, read_for_training
+from hushfit.workflows.vertical.job import Job, VerticalOptions
+from hushfit.workflows.vertical.protocol import Outcome, fit, meet
+from hushfit.workflows.vertical.release import vertical_run
+from hushfit.workflows.vertical.training import Bill, Where
+
+# The shared sigmoid is a broken line within 0.01 of the true one, and descent can add to that.
+_LARGEST_GAP = 0.03
+_LISTS = ("drop", "keep", "categorical")
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """For the operator alone. `gap` is the mean difference between the shared and the plaintext predictions."""
+
+    metrics: dict[str, Estimate]
+    schema: Schema
+    budget: str
+    gap: float
+
+
+def simulate(first: Any, second: Any, *, out: Where | None = None, progress: bool = True, **options: Any) -> Run:
+    """`train` for two tables in one process, charged once. Raises `VerificationError` if plaintext disagrees."""
+    journal, started = Journal(progress), now()
+    with contextlib.nullcontext() if out is None else Destination(out) as destination:
+        lead, other = read_both(first, second, VerticalOptions(**options))
+        bill = Bill(lead.request("vertical simulate", _joined(lead, other)), [lead, other], journal)
+        run_id = bill.request.run_id
+        outcomes = run_both(lead, other, run_id, bill.quote, lambda: bill.pay(run_id), journal)
+        checked_gap(*outcomes)
+        journal.note("The result agrees with the plaintext computation.")
+        run = vertical_run(outcomes[0], bill.request, bill.charge, (own_key(), own_key()), started, journal)
+        if destination is not None:
+            run.publish(destination)
+        return run
+
+
+def explore(first: Any, second: Any, *, progress: bool = True, **options: Any) -> Rehearsal:
+    """The quality of training without noise. It keeps no model and spends nothing, but is recorded."""
+    journal = Journal(progress)
+    lead, other = read_both(first, second, VerticalOptions(**options))
+    request = lead.request("explore", _joined(lead, other))
+    with Ledger.open() as ledger:
+        delta, allowance = ledger.terms(request)
+        lead.check(allowance, delta)
+        other.check(allowance, delta)
+        look = ledger.record_look(request)
+    for notice in look.notices:
+        journal.note(notice)
+    quote = Quote(look.budget, delta, allowance, 0, 0, 0, False, 0, (), ())
+    outcomes = run_both(lead, other, request.run_id, quote, lambda: None, journal, noisy=False)
+    # Bins and categories stay behind: given to a later run as a schema, they would pass for public.
+    joint = outcomes[0].schemas.joint
+    outline = Schema(task=joint.task, columns=tuple(Column(name=each.name, kind=each.kind) for each in joint.columns))
+    return Rehearsal(outcomes[0].metrics, outline, look.budget, checked_gap(*outcomes))
+
+
+def read_both(first: Any, second: Any, options: VerticalOptions) -> tuple[Job, Job]:
+    """The lead's job and the other's. An option that names a column goes to the table that has it."""
+    if options.keep_shared or options.target is None:
+        raise InputError("A simulation needs --target, and can't keep its model shared: one process holds both halves.")
+    schema = options.read_schema()
+    tables = [
+        read_for_training(data, Schema(reading=schema.reading), options.reading, options.budget, options.distinct)
+        for data in (first, second)
+    ]
+    headers = [set(map(fold_name, table.cells.columns)) for table in tables]
+    named = [name for kind in _LISTS for name in names_of(getattr(options, kind))]
+    for name in [options.target, *named, *(column.name for column in schema.columns)]:
+        if not any(fold_name(name) in header for header in headers):
+            raise InputError(f"Neither table has a column {name!r}. Check its spelling.")
+    if all(fold_name(options.target) in header for header in headers):
+        raise InputError(f"Both tables have the target {options.target!r}. Remove it from one.")
+
+    def job(table: Table, header: set[str]) -> Job:
+        own: dict[str, Any] = {
+            kind: [name for name in names_of(getattr(options, kind)) if fold_name(name) in header] for kind in _LISTS
+        }
+        if fold_name(str(options.target)) not in header:
+            own |= {"target": None, "positive": None, "task": None}
+        columns = tuple(column for column in schema.columns if fold_name(column.name) in header)
+        return Job.of(table, Schema(columns=columns), replace(options, **own))
+
+    lead, other = sorted(map(job, tables, headers), key=lambda each: not each.is_lead)
+    return lead, other
+
+
+def run_both(
+    lead: Job, other: Job, run: str, quote: Quote, pay: Callable[[], object], journal: Journal, noisy: bool = True
+) -> tuple[Outcome, Outcome]:
+    def play(party: Party, job: Job, own_pay: Callable[[], object], own_journal: Journal) -> Outcome:
+        return fit(party, meet(party.peer, job, run, quote, own_journal), own_pay, own_journal, noisy)
+
+    return run_locally(
+        lambda party: play(party, lead, pay, journal),
+        lambda party: play(party, other, lambda: None, Journal(silent=True)),
+    )
+
+
+def checked_gap(lead: Outcome, other: Outcome) -> float:
+    """How far the predictions lie, on average, from those of plaintext training with the same noise."""
+    assert lead.model is not None
+    plain = descend_in_plaintext(lead.rows, other.rows, lead.recipe, lead.noise + other.noise)
+    shared = from_ring(lead.weights.words + other.weights.words, lead.weights.bits)
+    rows = np.hstack([lead.rows.for_scores, other.rows.for_scores])
+    one, two = (lead.model.expectations(rows @ weights[:, None] + lead.recipe.offset) for weights in (plain, shared))
+    if not (gap := float(np.abs(one - two).mean())) <= _LARGEST_GAP:
+        raise VerificationError("Training on shares disagrees with the plaintext computation, so no model was kept.")
+    return gap
+
+
+def _joined(lead: Job, other: Job) -> Table:
+    """The shared people with all their columns, for the ledger to recognise."""
+    places = {key: place for place, key in enumerate(other.keys)}
+    own = [place for place, key in enumerate(lead.keys) if key in places]
+    if not own:
+        raise InputError("The two tables have no ID in common. Check --id and the rules for IDs. Nothing was charged.")
+    theirs = other.table.cells[[places[lead.keys[place]] for place in own]]
+    return replace(lead.table, cells=lead.table.cells[own].hstack(theirs.drop(lead.table.cells.columns, strict=False)))
