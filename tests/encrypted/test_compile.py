@@ -155,6 +155,7 @@ class Doubled(nn.Linear):
         (lambda: encrypted.compile(nn.Linear(2, 2), (0, 1), rows_per_ciphertext=3), "power of two"),
         (lambda: compile_layers([Dense([[0.5]]), Power()] * 20, (0, 1)), "128-bit"),
         (lambda: compile_layers([Dense([[1e9]]), Series([0, 1, 1])] * 9, (0, 1)), "too much"),
+        (lambda: compile_layers([Dense([[1e6]]), Power(3)], (0, 1)), "Rounding"),
     ],
 )
 def test_refusals_give_the_reason(attempt, reason):

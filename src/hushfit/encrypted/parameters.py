@@ -19,7 +19,7 @@ _LARGEST_PRIME = 60 - _SPECIAL_MARGIN
 _LEAST_DROP = 30  # primes much smaller than this are scarce
 _LARGEST_NOISE = 2.0**-10  # in any value, so that second-order errors stay small
 _MAX_WEIGHT_BYTES = 2 << 30
-_LATENCY_FOR_PACKING = 1.5
+_LATENCY_FOR_PACKING = 1.25
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def products(stages: Sequence[Stage], layout: Layout) -> list[Product]:
 
 
 def choose_layout(stages: Sequence[Stage], parameters: Parameters, rows: int | None) -> Layout:
-    """`rows` to a ciphertext or, by default, the most that slow a lone row by half at worst."""
+    """`rows` to a ciphertext or, by default, the most that slow a lone row by about a quarter at worst."""
     slots = parameters.ring // 2
     counts = [1 << k for k in range(slots.bit_length())]
     if rows is not None and rows not in counts:

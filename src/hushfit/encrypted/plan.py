@@ -166,10 +166,13 @@ def _approximate(layers: list[Layer], domain: messages.Domain, allowed: float) -
             return stages, error
         least = min(least, error)
     names = " and ".join(sorted({layer.name for layer in layers if isinstance(layer, Activation)}))
+    cause, remedy = "Rounding in polynomials of such large values", "Use smaller weights"
+    if names:
+        cause = f"Encryption can only compute polynomials, and replacing {names} by one of degree up to {MAX_DEGREE}"
+        remedy = "Train with hushfit.encrypted.Square or Polynomial.approximating in its place"
     raise InputError(
-        f"Encryption can only compute polynomials, and replacing {names} by one of degree up to {MAX_DEGREE} could "
-        f"move an output by {least:.3g}. Train with hushfit.encrypted.Square or Polynomial.approximating in its "
-        f"place, narrow input_range, or accept the error with tolerance={1.01 * least + TOLERANCE:.3g}."
+        f"{cause} could move an output by {least:.3g}. {remedy}, narrow input_range, or accept the error with "
+        f"tolerance={1.01 * least + TOLERANCE:.3g}."
     )
 
 

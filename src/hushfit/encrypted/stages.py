@@ -58,10 +58,10 @@ def lower(layers: Sequence[Layer], domain: Domain, degree: int) -> tuple[list[St
             centre, radius = (least + most) / 2, np.maximum((most - least) / 2, 1e-6)
             to_unit = Dense(pending.weight / radius[:, None], (pending.bias - centre) / radius)
             push(to_unit, -np.ones(len(radius)), np.ones(len(radius)))
-            exact = isinstance(layer, Series)
             fit = chebyshev.fit(layer, centre, radius, max(layer.degree, 1) if isinstance(layer, Series) else degree)
             push(fit, fit.low, fit.high)
-            drift, pending = fit.slope * (np.abs(to_unit.weight) @ drift) + (0 if exact else fit.error), None
+            # A fit to a polynomial errs too: by float64 rounding, in proportion to its bounds.
+            drift, pending = fit.slope * (np.abs(to_unit.weight) @ drift) + fit.error, None
     return stages, float(drift.max())
 
 
