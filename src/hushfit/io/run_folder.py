@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -158,7 +158,7 @@ def check_new_file(path: Path) -> None:
         raise InputError(f"{path} already exists, and Hushfit never overwrites it. Choose another name.")
 
 
-def create_file(path: Path, content: bytes) -> None:
+def create_file(path: Path, content: bytes | Iterable[bytes]) -> None:
     check_new_file(path)
     _write(path, content, new=True)
 
@@ -168,13 +168,13 @@ def replace_file(path: Path, content: bytes) -> None:
     _write(path, content, new=False)
 
 
-def _write(path: Path, content: bytes, *, new: bool) -> None:
+def _write(path: Path, content: bytes | Iterable[bytes], *, new: bool) -> None:
     path = path.expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
             try:
-                draft.write(content)
+                draft.writelines([content] if isinstance(content, bytes) else content)
                 draft.flush()
                 os.fsync(draft.fileno())
                 if new:  # Claims the name, which something else may have taken during the writing.

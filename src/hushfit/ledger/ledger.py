@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import sqlalchemy as sa
 
@@ -14,7 +14,7 @@ from hushfit.ledger.chain import CHARGE, LOOK
 from hushfit.ledger.database import Database
 from hushfit.ledger.governance import Governance
 from hushfit.ledger.policy import Placement, place
-from hushfit.ledger.recognition import Tie, carry_masked_copies, remember, uncompared
+from hushfit.ledger.recognition import Tie, carry_masked_copies, recognise, remember, uncompared
 from hushfit.ledger.records import (
     AllowanceStatus,
     BudgetStatus,
@@ -29,6 +29,9 @@ from hushfit.ledger.records import (
 )
 from hushfit.ledger.team import OWNERS
 from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance
+
+if TYPE_CHECKING:
+    from hushfit.ledger.fingerprints import Fingerprint
 
 
 class Ledger:
@@ -110,6 +113,15 @@ class Ledger:
         if accounts[0].provisional:
             notice += " That budget is provisional: the first charged run fixes its cap, δ and unit."
         return Look(name, (*placement.notices, notice))
+
+    def unit_for_look(self, fingerprint: "Fingerprint", budget: str | None, distinct: bool) -> str:
+        """A look that protects no unit of its own takes that of the budget which it goes under."""
+        with self._database.transaction(write=False) as connection:
+            accounts = [store.account_named(connection, budget)] if budget else []
+            if not distinct:
+                seen = recognise(connection, fingerprint)
+                accounts += store.accounts(connection, seen.charged or seen.looked_at)
+        return next((account.unit for account in accounts if account and account.unit), "row")
 
     def create(self, name: str, epsilon: float, delta: float = DEFAULT_DELTA, unit: str | None = None) -> BudgetStatus:
         """Registers a budget, or fixes a provisional one. With no `unit`, the first charge sets it."""

@@ -61,29 +61,34 @@ class TableModel:
         return scores
 
     def expectations(self, scores: Floats) -> Floats:
-        """What the scores predict, in the form that `as_targets` gives outcomes."""
-        if self.task.kind == "regression":
-            column = self.schema.column(self.task.target)
-            centre, spread = self.task.centre, self.task.spread
-            low, high = column.bounds or (-np.inf, np.inf)
-            return np.clip(scores, (low - centre) / spread, (high - centre) / spread)
-        return expit(scores) if self.task.kind == "binary" else softmax(scores, axis=1)
+        return expectations_of(scores, self.schema)
 
     def predictions(self, places: Places) -> Floats:
-        """A probability for each class, or one column with the predicted number."""
-        return self.predictions_of(self.scores(places))
-
-    def predictions_of(self, scores: Floats) -> Floats:
-        expected = self.expectations(scores)
-        if self.task.kind == "regression":
-            centre, spread = self.task.centre, self.task.spread
-            return centre + spread * expected
-        return np.hstack([1 - expected, expected]) if self.task.kind == "binary" else expected
+        return predictions_of(self.scores(places), self.schema)
 
     def adjusted(self, slope: float, shift: Floats) -> "TableModel":
         """The model whose scores are slope · score + shift."""
         bias = (slope * self.bias + shift).astype(np.float32)
         return replace(self, bias=bias, effects=self.effects * np.float32(slope), mix=self.mix * np.float32(slope))
+
+
+def expectations_of(scores: Floats, schema: Schema) -> Floats:
+    """What the scores predict, in the form that `as_targets` gives outcomes."""
+    task = schema.task
+    assert task is not None
+    if task.kind == "regression":
+        low, high = schema.column(task.target).bounds or (-np.inf, np.inf)
+        return np.clip(scores, (low - task.centre) / task.spread, (high - task.centre) / task.spread)
+    return expit(scores) if task.kind == "binary" else softmax(scores, axis=1)
+
+
+def predictions_of(scores: Floats, schema: Schema) -> Floats:
+    """A probability for each class, or one column with the predicted number."""
+    assert schema.task is not None
+    expected = expectations_of(scores, schema)
+    if schema.task.kind == "regression":
+        return schema.task.centre + schema.task.spread * expected
+    return np.hstack([1 - expected, expected]) if schema.task.kind == "binary" else expected
 
 
 def as_targets(outcomes: Floats, schema: Schema) -> Floats:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -16,10 +16,9 @@ from hushfit.io import wire
 from hushfit.io.table import ReadOptions
 from hushfit.tables.encoding import Places, Term, terms_of
 from hushfit.tables.levels import Floats
-from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows import encrypted_messages as messages
-from hushfit.workflows.predict import predict_table, to_native
+from hushfit.workflows.predict import predictions_frame, read_places, to_native
 
 
 class Receipt(NamedTuple):
@@ -76,18 +75,9 @@ class EncryptedClient:
         return to_native(self.predictions(map(self.receipt, requests), list(replies)), self.schema.task, like=None)
 
     def places(self, data: Any, options: ReadOptions, date_order: str | None) -> Places:
-        """Reads the table as `hushfit predict` does, up to where that would need the weights."""
-        found: list[Places] = []
-
-        def keep(places: Places) -> Floats:
-            found.append(places)
-            return np.zeros((0, reader.task.outputs))
-
-        reader = _Weightless(self.schema, keep)
-        predict_table(reader, data, options, date_order)
-        if not len(found[0]):
+        if not len(places := read_places(self.schema, data, options, date_order)):
             raise InputError("The table has no rows, so there is nothing to encrypt.")
-        return found[0]
+        return places
 
     def requests(self, places: Places) -> Iterator[bytes]:
         size = self._client.rows_per_ciphertext
@@ -129,25 +119,7 @@ class EncryptedClient:
         return np.concatenate(parts)
 
     def predictions(self, receipts: Iterable[Receipt], replies: Iterable[bytes]) -> pl.DataFrame:
-        """With the classes as text, as `predict_table` gives them."""
-        scores = self.scores(receipts, replies)
-        model = _Weightless(self.schema, lambda _: scores)
-        found, classes = model.predictions(np.empty(0, np.float32)), model.task.classes
-        if classes is None:
-            return pl.DataFrame(found, schema=["prediction"], orient="row")
-        chances = pl.DataFrame(found, schema=[f"p_{name}" for name in classes], orient="row")
-        return chances.insert_column(0, pl.Series("prediction", classes).gather(found.argmax(axis=1)))
-
-
-class _Weightless(TableModel):
-    """A table model whose scores come from elsewhere."""
-
-    def __init__(self, schema: Schema, scorer: Callable[[Places], Floats]) -> None:
-        super().__init__(schema, *[np.empty(0, np.float32)] * 5)
-        self._scorer = scorer
-
-    def scores(self, places: Places) -> Floats:
-        return self._scorer(places)
+        return predictions_frame(self.scores(receipts, replies), self.schema)
 
 
 def one_hot(places: Places, terms: list[Term]) -> Floats:

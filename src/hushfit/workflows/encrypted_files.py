@@ -1,7 +1,6 @@
 """Encrypted prediction through files, one step for each process."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -47,7 +46,7 @@ def encrypt(secret: Path, data: Path, out: Path, options: ReadOptions, date_orde
     check_new_file(out)
     client = EncryptedClient.from_secret(_whole(secret, Secret))
     places = client.places(data, options, date_order)
-    _create(out, client.requests(places))
+    create_file(out, map(_framed, client.requests(places)))
     return len(places)
 
 
@@ -55,7 +54,7 @@ def evaluate(run: Path, public: Path, request: Path, out: Path, identity: Path |
     check_new_file(out)
     evaluator = EncryptedHost(load_table_run(run, identity=identity)).evaluator(_whole(public, Keys))
     with _opened(request) as requests:
-        _create(out, map(evaluator, records_in(requests, Request)))
+        create_file(out, (_framed(evaluator(request)) for request in records_in(requests, Request)))
 
 
 def decrypt(secret: Path, request: Path, reply: Path) -> pl.DataFrame:
@@ -65,8 +64,11 @@ def decrypt(secret: Path, request: Path, reply: Path) -> pl.DataFrame:
 
 
 def write_records(file: BinaryIO, records: Iterable[bytes]) -> None:
-    for record in records:
-        file.write(len(record).to_bytes(_LENGTH_BYTES) + record)
+    file.writelines(map(_framed, records))
+
+
+def _framed(record: bytes) -> bytes:
+    return len(record).to_bytes(_LENGTH_BYTES) + record
 
 
 def records_in(file: BinaryIO, kind: type[Record]) -> Iterator[bytes]:
@@ -93,22 +95,3 @@ def _whole(path: Path, kind: type[Record]) -> bytes:
         if os.fstat(file.fileno()).st_size > MOST_RECORD_BYTES:
             raise not_a(kind)
         return file.read(MOST_RECORD_BYTES)
-
-
-def _create(path: Path, records: Iterable[bytes]) -> None:
-    """Writes all the records or nothing, holding one at a time."""
-    path = path.expanduser()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                write_records(file, records)
-                file.flush()
-                os.fsync(descriptor)
-            path.touch(0o600, exist_ok=False)
-            Path(draft).replace(path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Can't write {path}: {error.strerror}. Choose another place, or free space.") from None

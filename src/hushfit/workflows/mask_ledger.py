@@ -24,10 +24,7 @@ def record_masking(
     with Ledger.open() as ledger:
         with ledger.transaction(write=False) as connection:
             seen = None if distinct else recognise(connection, original)
-            known = store.accounts(connection, seen.charged or seen.looked_at) if seen else []
-            named = store.account_named(connection, budget) if budget else None
-        # A look has no unit of its own, so it takes the budget's.
-        budget_unit = next((each.unit for each in (named, *known) if each and each.unit), "row")
+        budget_unit = ledger.unit_for_look(original, budget, distinct)
         run_id, details = f"mask-{secrets.token_hex(5)}", {"actions": dict(actions)}
         look = ledger.record_look(Request(1, None, budget_unit, budget, original, MASKING, run_id, details, distinct))
         with ledger.transaction(write=True) as connection:

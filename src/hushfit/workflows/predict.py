@@ -12,20 +12,23 @@ from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
 from hushfit.io.writing import without_formulas
 from hushfit.tables.encoding import Places, encode
-from hushfit.tables.levels import numbers_of
-from hushfit.tables.model import TableModel
+from hushfit.tables.levels import Floats, numbers_of
+from hushfit.tables.model import TableModel, predictions_of
 from hushfit.tables.schema import Column, Schema, Task
 
 _ENOUGH_TO_JUDGE = 20
 
 
 def predict_table(model: TableModel, data: Any, options: ReadOptions, date_order: str | None = None) -> pl.DataFrame:
-    """Predictions with the classes as text, spelt as in the training table."""
-    names = [column.name for column in model.schema.columns]
+    return predictions_frame(model.scores(read_places(model.schema, data, options, date_order)), model.schema)
+
+
+def read_places(schema: Schema, data: Any, options: ReadOptions, date_order: str | None) -> Places:
+    names = [column.name for column in schema.columns]
     table = read_table(data, options, expected_columns=names, keep_empty_rows=True)
     for note in table.notes:
         say(note)
-    return as_frame(model.predictions(places_for(table, model.schema, date_order)), model.task.classes)
+    return places_for(table, schema, date_order)
 
 
 def places_for(table: Table, schema: Schema, date_order: str | None) -> Places:
@@ -37,7 +40,10 @@ def places_for(table: Table, schema: Schema, date_order: str | None) -> Places:
     return encode(cells, schema.model_copy(update={"columns": features}))
 
 
-def as_frame(predictions: np.ndarray, classes: tuple[str, ...] | None) -> pl.DataFrame:
+def predictions_frame(scores: Floats, schema: Schema) -> pl.DataFrame:
+    """With the classes as text, spelt as in the training table."""
+    assert schema.task is not None
+    predictions, classes = predictions_of(scores, schema), schema.task.classes
     if classes is None:
         return pl.DataFrame({"prediction": predictions[:, 0]})
     return pl.DataFrame(

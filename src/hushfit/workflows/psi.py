@@ -16,8 +16,7 @@ from hushfit.io.run_folder import check_new_file, create_file
 from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.terminal import say
 from hushfit.io.writing import form_of, table_bytes
-from hushfit.ledger import Ledger, Request, fingerprint, store
-from hushfit.ledger.recognition import recognise
+from hushfit.ledger import Ledger, Request, fingerprint
 from hushfit.multiparty.psi import MOST_IDS, IdRules, Reveal, keys_of, overlap
 from hushfit.workflows.erasure import without_erased
 from hushfit.workflows.partner import partner_channel
@@ -157,13 +156,7 @@ def _usable(keys: pl.Series, id_cells: pl.DataFrame) -> pl.Series:
 def _record(table: Table, details: dict[str, Any], budget: str | None, distinct: bool) -> None:
     sketched = fingerprint(table, None)
     with Ledger.open() as ledger:
-        # A look has to name the unit of the budget that it goes under.
-        with ledger.transaction(write=False) as connection:
-            accounts = [store.account_named(connection, budget)] if budget else []
-            if not distinct:
-                seen = recognise(connection, sketched)
-                accounts += store.accounts(connection, seen.charged or seen.looked_at)
-        unit = next((account.unit for account in accounts if account and account.unit), "row")
+        unit = ledger.unit_for_look(sketched, budget, distinct)
         run_id = f"psi-{secrets.token_hex(5)}"
         look = ledger.record_look(Request(1, None, unit, budget, sketched, "psi", run_id, details, distinct))
     for notice in look.notices:

@@ -9,23 +9,24 @@ import polars as pl
 
 from hushfit.errors import InputError, PolicyError
 from hushfit.io.channel import PATIENCE, Channel
-from hushfit.io.table import Table, read_table
+from hushfit.io.table import Table
 from hushfit.io.terminal import say
 from hushfit.io.text import fold_name
 from hushfit.io.wire import Message
 from hushfit.multiparty.psi import IdRules, intersect
 from hushfit.multiparty.regression import OwnRows, shared_scores
 from hushfit.multiparty.sharing import Party, Shared
-from hushfit.tables.encoding import look_up, terms_of
+from hushfit.tables.encoding import look_up
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema
 from hushfit.workflows.dealer import dealer_channel
 from hushfit.workflows.partner import partner_channel
-from hushfit.workflows.predict import as_frame, places_for
+from hushfit.workflows.predict import places_for, predictions_frame
 from hushfit.workflows.run import load_table_run
+from hushfit.workflows.table_job import read_for_training
 from hushfit.workflows.vertical.job import IdOptions, people_of
-from hushfit.workflows.vertical.protocol import additive_model, swap_numbers
+from hushfit.workflows.vertical.protocol import swap_numbers
 from hushfit.workflows.vertical.release import SHARE_FILE, ModelShare
 from hushfit.workflows.vertical.terms import swap
 from hushfit.workflows.vertical.training import Where
@@ -47,7 +48,11 @@ class OpenedScorer:
             raise InputError("Joint scoring takes a model from `hushfit vertical`. For this one, use `predict`.")
         present = set(map(fold_name, table.cells.columns))
         own = Schema(columns=tuple(each for each in model.schema.features if fold_name(each.name) in present))
-        self.model, self.columns = model, tuple(column.name for column in own.columns)
+        self.schema, self._bias, self.columns = (
+            model.schema,
+            model.bias[0],
+            tuple(column.name for column in own.columns),
+        )
         self.identity = hashlib.sha256(model.bias.tobytes() + model.effects.tobytes()).hexdigest()
         tables = np.split(model.effects, np.cumsum([len(term.shares) for term in model.terms], dtype=int))[:-1]
         terms = [(term, each) for term, each in zip(model.terms, tables, strict=True) if term.column in own.columns]
@@ -58,7 +63,7 @@ class OpenedScorer:
         parts = (part[indices] for name, part in self._parts if own.receives or name not in theirs.columns)
         total = sum(parts, np.zeros(len(indices)))
         if own.receives:
-            return self.model.bias[0] + total + swap_numbers(channel, np.zeros(0), len(indices))
+            return self._bias + total + swap_numbers(channel, np.zeros(0), len(indices))
         swap_numbers(channel, total, 0)
         return None
 
@@ -70,9 +75,7 @@ class SharedScorer:
         self, share: ModelShare, table: Table, date_order: str | None, dealer: tuple[str, Path, float]
     ) -> None:
         self._share, self._dealer = share, dealer
-        self.identity, self.columns = f"shares of {share.run}", share.columns
-        levels = sum(len(term.shares) for term in terms_of(share.described))
-        self.model = additive_model(share.described, 0, np.zeros(levels))  # Only to turn scores into predictions.
+        self.schema, self.identity, self.columns = share.described, f"shares of {share.run}", share.columns
         self._rows = OwnRows(share.features.of(places_for(table, share.own_schema, date_order)), 0, None)
 
     def scores(self, channel: Channel, indices: list[int], own: ScoreOffer, theirs: ScoreOffer) -> Floats | None:
@@ -105,10 +108,7 @@ def score(
     person's score, and may work out their values from that. No ε covers it, and nothing is charged.
     """
     ids = IdOptions(**options)
-    table = read_table(data, ids.reading)
-    for note in table.notes:
-        say(note)
-    table, keys = people_of(table, ids)
+    table, keys = people_of(read_for_training(data, Schema(), ids.reading, ids.budget, ids.distinct), ids)
     scorer: OpenedScorer | SharedScorer
     if not (path := Path(run).expanduser() / SHARE_FILE).exists():
         scorer = OpenedScorer(load_table_run(run).model, table, date_order)
@@ -121,14 +121,14 @@ def score(
 
     own = ScoreOffer(model=scorer.identity, receives=receive, rules=ids.rules, columns=scorer.columns)
     with partner_channel(listen, connect, peer_key, patience) as (channel, is_first):
-        _check(own, theirs := swap(channel, own), scorer.model.schema)
+        _check(own, theirs := swap(channel, own), scorer.schema)
         if not (indices := intersect(channel, is_first, keys, ids.max_partner_ids)):
             raise InputError("The two tables have no ID in common. Check --id and the rules for IDs.")
         scores = scorer.scores(channel, indices, own, theirs)
     if scores is None:
         return None
     order = np.argsort(indices)
-    predictions = as_frame(scorer.model.predictions_of(scores[order, None]), scorer.model.task.classes)
+    predictions = predictions_frame(scores[order, None], scorer.schema)
     return predictions.insert_column(0, table.cells[table.column(ids.id)].gather(sorted(indices)))
 
 
