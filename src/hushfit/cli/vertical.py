@@ -157,6 +157,8 @@ def score(
     out: Annotated[Path | None, option("--out", "FILE", "A new table for the scores. One side gives it.")] = None,
     dealer: Annotated[str | None, _DEALER] = None,
     dealer_key: Annotated[Path | None, _DEALER_KEY] = None,
+    budget: BudgetOption = None,
+    distinct: DistinctOption = False,
     date_order: Annotated[str | None, option("--date-order", "ORDER", "dmy or mdy, for dates like 01/02/2024.")] = None,
     kind: KindOption = None,
     region: RegionOption = None,
@@ -172,6 +174,8 @@ def score(
 ) -> None:
     """Score the people whom both sides hold. A score reveals something of the partner's columns, outside any ε."""
     given = _without(locals(), "out")
+    import polars as pl
+
     from hushfit.io.run_folder import check_new_file, create_file
     from hushfit.io.writing import form_of, table_bytes
     from hushfit.workflows import vertical
@@ -184,7 +188,7 @@ def score(
     check_new_file(out)
     scores = vertical.score(receive=True, **given)
     assert scores is not None
-    create_file(out, table_bytes(scores if form == ".parquet" else scores.cast(str), form))
+    create_file(out, table_bytes(scores if form == ".parquet" else scores.cast(pl.String), form))
     say(f"Wrote the scores to {out}.")
 
 

@@ -38,6 +38,8 @@ class IdOptions:
     ignore_zeros: bool = False
     ignore_punctuation: bool = False
     max_partner_ids: int | None = None
+    budget: str | None = None
+    distinct: bool = False
     encoding: str | None = None
     separator: str | None = None
     header_line: int | None = None
@@ -63,14 +65,12 @@ class VerticalOptions(IdOptions):
     target: str | None = None
     epsilon: float = 1.0
     delta: float | None = None
-    budget: str | None = None
     positive: Any = None
     task: TaskKind | None = None
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()
     schema: SchemaSource | None = None
-    distinct: bool = False
     keep_shared: bool = False
 
     def read_schema(self) -> Schema:
@@ -176,7 +176,7 @@ class Job:
 
 
 def _has_many_classes(cells: pl.Series, may_be_number: bool) -> bool:
-    counts = category_keys(cells).drop_nulls().alias("key").value_counts(sort=True)["count"]
+    counts = category_keys(cells).drop_nulls().alias("key").value_counts(sort=True)["count"].to_numpy()
     if may_be_number and guess_format(count_shapes(cells)).kind == "number":
-        return len(counts) > 2 and counts.head(MOST_NUMERIC_CLASSES).sum() > 0.9 * counts.sum()
+        return len(counts) > 2 and bool(counts[:MOST_NUMERIC_CLASSES].sum() > 0.9 * counts.sum())
     return len(counts) > 2

@@ -123,7 +123,7 @@ def swap_numbers(channel: Channel, own: np.ndarray, count: int) -> Floats:
     return theirs
 
 
-def additive_model(schema: Schema, bias: float, effects: Floats) -> TableModel:
+def _additive_model(schema: Schema, bias: float, effects: Floats) -> TableModel:
     tensors = [[bias], effects[:, None], np.zeros(0), np.zeros((len(effects), 0)), np.zeros((0, 1))]
     return TableModel(schema, *(np.asarray(tensor, np.float32) for tensor in tensors))
 
@@ -152,4 +152,4 @@ def _opened(party: Party, outcome: Outcome) -> TableModel:
     levels = sum(len(term.shares) for term in terms_of(schemas.joint))
     theirs = swap_numbers(party.peer, own, levels - len(own))
     effects = np.concatenate([own, theirs] if party.number == LEAD else [theirs, own])
-    return additive_model(schemas.joint, outcome.recipe.offset + INTERCEPT * weights[0], effects)
+    return _additive_model(schemas.joint, outcome.recipe.offset + INTERCEPT * weights[0], effects)

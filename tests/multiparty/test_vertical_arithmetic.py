@@ -1,0 +1,171 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from hushfit.multiparty.regression import Gradients, OwnRows, Recipe, descend, descend_in_plaintext, shared_targets
+from hushfit.multiparty.regression_features import bounded
+from hushfit.multiparty.regression_metrics import HeldOut
+from hushfit.multiparty.regression_noise import with_noise
+from hushfit.multiparty.sharing import Shared, correlations, run_locally, supply
+from hushfit.multiparty.sharing.ring import from_ring
+from hushfit.privacy.gdp import Allowance
+from hushfit.tables.holding import Side
+from hushfit.tables.metrics import Figures, ScoreRanges, ScoresByClass
+from hushfit.tables.schema import Column, Schema, Task
+
+WIDTHS, BOUNDS = (3, 4), (0.6, 0.8)
+
+
+def people(count, is_logistic, seed=0):
+    generator = np.random.default_rng(seed)
+    rows = generator.normal(0, 0.4, (count, sum(WIDTHS)))
+    targets = rows @ np.linspace(-2, 2, sum(WIDTHS)) + generator.normal(0, 0.5, count)
+    targets = (targets > 0).astype(float) if is_logistic else targets
+    targets[1::10] = np.nan
+    return rows, targets
+
+
+def sides(rows, targets):
+    return OwnRows(rows[:, :3], BOUNDS[0], targets), OwnRows(rows[:, 3:], BOUNDS[1], None)
+
+
+def both(function):
+    return run_locally(function, function)
+
+
+def added(one, other):
+    return from_ring(one.words + other.words, one.bits)
+
+
+@pytest.mark.parametrize(("is_logistic", "tolerance"), [(True, 0.15), (False, 1e-3)])
+def test_descent_on_shares_equals_plaintext_with_the_same_noise(is_logistic, tolerance):
+    own, recipe = sides(*people(2000, is_logistic)), Recipe(is_logistic, 0.1, 1900, 10)
+    (one, noise), (other, more) = both(lambda party: descend(party, own[party.number], WIDTHS, recipe, 30, lambda: 0))
+    weights = added(one, other)
+    assert np.abs(weights - descend_in_plaintext(*own, recipe, noise + more)).max() < tolerance
+    assert np.corrcoef(weights, np.linspace(-2, 2, 7))[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("is_logistic", [True, False])
+def test_each_party_adds_the_full_noise_in_descent(is_logistic):
+    own = (OwnRows(np.ones((5, 400)), 0.6, np.ones(5)), OwnRows(np.ones((5, 400)), 0.8, None))
+    recipe = Recipe(is_logistic, 0, 5, 10)
+    for _, noise in both(lambda party: descend(party, own[party.number], (400, 400), recipe, 7, lambda: 0)):
+        assert noise.std() == pytest.approx(7 * (2 if is_logistic else 4), rel=0.05)
+
+
+@pytest.mark.parametrize("is_logistic", [True, False])
+def test_an_extreme_replacement_moves_a_sum_by_at_most_the_sensitivity(is_logistic, monkeypatch):
+    # With the same masks, every other person's rounding must come out the same.
+    stream = correlations.MaskStream
+    monkeypatch.setattr("hushfit.multiparty.sharing.dealer.MaskStream", lambda seed: stream(bytes(len(seed))))
+    monkeypatch.setattr(supply, "MaskStream", lambda seed: stream(bytes(len(seed))))
+    recipe, weights = Recipe(is_logistic, 0, 500, 1), np.array([256, -256, 256, 0.3, -0.2, 0.1, 0.7]) / 100
+
+    def total(row, target):
+        rows, targets = people(500, is_logistic)
+        rows[0], targets[0] = row, target
+        own = sides(rows, targets)
+        one, other = both(lambda p: Gradients(p, own[p.number], WIDTHS, recipe).total(p.constant(weights)))
+        return (one.words + other.words).view(np.int64).astype(object), one.bits
+
+    huge = np.sign(weights) * 1e30
+    (high, bits), (low, _) = total(huge, -1e300), total(-huge, 1e300)
+    opposed, _ = total(huge * [1, -1, -1, 1, 1, 1, 1], 1e300)
+    (without, _), (also_without, _) = total(huge, np.nan), total(np.full(7, np.inf), np.nan)
+    assert list(without) == list(also_without)
+    limit = int(recipe.sensitivity * 2**bits) ** 2
+    for one in (high, low, opposed):
+        assert 0.99 * limit / 4 < sum((one - without) ** 2) <= limit // 4
+        assert all(sum((one - other) ** 2) <= limit for other in (high, low, opposed))
+
+
+def test_bounded_rows_are_within_the_bound_as_integers():
+    rows = np.random.default_rng(1).normal(size=(2000, 50)) * np.logspace(-3, 30, 2000)[:, None]
+    words = bounded(rows, 0.75, 20) * 2**20
+    assert np.array_equal(words, np.rint(words))
+    assert 0.9999 * (3 << 18) ** 2 < (words.astype(np.int64) ** 2).sum(axis=1).max() <= (3 << 18) ** 2
+
+
+def test_noise_on_a_share_is_gaussian_and_hides_the_low_bits():
+    share = Shared(np.random.default_rng(2).integers(0, 2**64, 40_000, np.uint64), 0, 40)
+    noisy = with_noise(share, 30)
+    noise = from_ring(noisy.words - share.words, 40)
+    assert stats.kstest(noise, stats.norm(0, 30).cdf).pvalue > 1e-6
+    assert stats.kstest(noise, stats.norm(0, 30 / math.sqrt(2)).cdf).pvalue < 1e-12
+    assert not (noisy.words % (1 << 35)).any()
+
+
+def question(kind, is_logistic, **fields):
+    target = (
+        Column(name="y", categories=("a", "b"), shares=(0.5, 0.5, 0, 0))
+        if is_logistic
+        else Column(name="y", bins=(-1, 1), shares=(0.5, 0.5, 0))
+    )
+    schema = Schema(columns=(target,), task=Task(target="y", classes=target.categories))
+    return kind(described=schema, weights={}, side=Side(name="held out", share=0.1), **fields)
+
+
+def held_out(party, scores, targets, is_logistic):
+    own = OwnRows(np.zeros((len(scores), 0)), 0, targets)
+    shared = shared_targets(party, own, Recipe(is_logistic, 0, 1, 1))
+    return HeldOut(party, party.input(1, scores, scores.shape), *shared)
+
+
+@pytest.mark.parametrize(
+    ("is_logistic", "kind", "fields"),
+    [
+        (True, Figures, {"largest": 1}),
+        (False, Figures, {"largest": 3}),
+        (True, ScoreRanges, {"cuts": (-1, 0, 1)}),
+        (True, ScoresByClass, {"cuts": (-1, 0, 1)}),
+    ],
+)
+def test_a_replacement_moves_the_metrics_by_at_most_their_sensitivity(is_logistic, kind, fields):
+    asked = question(kind, is_logistic, **fields)
+
+    def answer(score, target):
+        scores, targets = np.array([score]), np.array([target])
+        (one, sensitivity, scales), (other, *_) = both(lambda p: held_out(p, scores, targets, is_logistic).exact(asked))
+        return added(one, other) * scales, sensitivity
+
+    found = [answer(*person) for person in [(1e6, -1e300), (-1e6, 1e300), (0.0, 0.0), (1e6, np.nan)]]
+    largest = max(np.linalg.norm(one - other) for one, _ in found for other, _ in found)
+    assert 0.85 * found[0][1] < largest <= found[0][1] * (1 + 1e-12)
+
+
+def test_metrics_carry_both_parties_full_noise():
+    asked, scores = question(ScoreRanges, True, cuts=tuple(np.arange(1.0, 1000))), np.zeros(1)
+    noisy, _ = both(lambda party: held_out(party, scores, scores, True).ask(asked, Allowance(0.01, 1e-9)))
+    assert noisy.values.std() == pytest.approx(20, rel=0.13)
+    assert noisy.deviation == pytest.approx(20)
+
+
+@pytest.mark.parametrize("watcher", [0, 1])
+def test_what_a_party_receives_is_uniform_whatever_the_other_holds(watcher):
+    def view(value):
+        rows, targets = people(400, True)
+        if watcher == 0:
+            rows[:, 3:] = value
+        else:
+            rows[:, :3], targets[:] = value, value
+        own, heard = sides(rows, targets), []
+
+        def play(party):
+            if party.number == watcher:
+                exchange = party.peer.exchange
+                party.peer.exchange = lambda *sent: heard.append(exchange(*sent)) or heard[-1]
+            descend(party, own[party.number], WIDTHS, Recipe(True, 0, 400, 3), 5, lambda: 0)
+
+        both(play)
+        return [message[:-4] for message in heard]  # The last four bytes name the step.
+
+    zeros, ones = view(0), view(1)
+    assert list(map(len, zeros)) == list(map(len, ones))
+    for message in zeros + ones:
+        bits = np.unpackbits(np.frombuffer(message, np.uint8))
+        assert abs(bits.mean() - 0.5) < 3 / math.sqrt(len(bits))
+    for messages in (zeros, ones):
+        assert stats.chisquare(np.bincount(np.frombuffer(b"".join(messages), np.uint8))).pvalue > 1e-7
