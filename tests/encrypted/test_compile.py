@@ -175,3 +175,12 @@ def test_numpy_path_needs_no_torch():
         "compile_layers([Dense([[1.0]]), 'square'], (0, 1)).check(); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_images_need_their_channels_first_and_may_have_a_range_for_each():
+    ends = np.arange(3.0).reshape(3, 1, 1)
+    plan = encrypted.compile(nn.Sequential(nn.Conv2d(3, 1, 3)), (ends, ends + 1), input_shape=(3, 4, 4))
+    images = np.broadcast_to(ends + 0.5, (2, 3, 4, 4))
+    assert plan.check(images) < 1e-3
+    with pytest.raises(InputError, match="channels first"):
+        plan.client().encrypt(images.transpose(0, 2, 3, 1))

@@ -34,7 +34,7 @@ def stored():
 
 def assert_agrees(run, rows, scale=1):
     _, client, evaluate = connected(run)
-    requests = list(client.encrypt(rows))
+    requests = client.encrypt(rows)
     assert_frame_equal(client.decrypt(requests, map(evaluate, requests)), run.predict(rows), abs_tol=1e-5 * scale)
 
 
@@ -88,7 +88,7 @@ def test_other_keys_models_and_orders_are_refused(stored):
     with pytest.raises(ProtocolError, match="other keys"):
         stranger.decrypt(requests, replies)
     with pytest.raises(ProtocolError, match="other keys"):
-        evaluate(next(stranger.encrypt(clinic(1)[0])))
+        evaluate(stranger.encrypt(clinic(1)[0])[0])
     with pytest.raises(ProtocolError, match="another request"):
         client.decrypt(requests, replies[::-1])
     with pytest.raises(ProtocolError, match="out of order"):

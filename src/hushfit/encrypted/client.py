@@ -28,7 +28,8 @@ class Client:
         self._key = saved.key if saved else secrets.token_bytes(16)
         self._holder = KeyHolder(Scheme(self._public), saved.secret if saved else None)
         self.rows_per_ciphertext = self._public.rows_per_ciphertext
-        self.max_rows = self._public.max_rows
+        self.max_rows, domain = self._public.max_rows, self._public.domain
+        self.input_range, self.input_norm = (domain.low, domain.high), domain.norm
 
     @property
     def secret_key(self) -> bytes:

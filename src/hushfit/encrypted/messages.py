@@ -39,6 +39,9 @@ class Domain(wire.Message):
         alone = array.shape in (tuple(self.shape), (size,))
         if not alone and (array.ndim < 2 or math.prod(array.shape[1:]) != size or not len(array)):
             raise InputError(f"Give one row of {size} values, or one or more such rows, not shape {array.shape}.")
+        sides = [side for side in (array.shape if alone else array.shape[1:]) if side > 1]
+        if len(self.shape) > 1 and len(sides) > 1 and sides != [side for side in self.shape if side > 1]:
+            raise InputError(f"A row has the shape {tuple(self.shape)}, and these have other axes. Put channels first.")
         array = array.reshape(-1, size)
         # Leaves room for a bound that was rounded to float32.
         slack = 1e-7 * np.maximum(-self.low, self.high)
@@ -78,6 +81,10 @@ class Public(wire.Message):
             raise ValueError("impossible parameters")
         if any(step >= self.layout.width for step in self.rotations):
             raise ValueError("impossible rotation")
+        # Otherwise encrypting could fail for large values alone, and the host would see whether a request came.
+        largest = float(np.abs([*self.domain.low, *self.domain.high, 1]).max())
+        if not self.input_scale_bits + math.log2(largest) + 3 <= sum(self.prime_bits[:-1]):
+            raise ValueError("the inputs don't fit the modulus")
         return self
 
     @property

@@ -118,7 +118,7 @@ def compile_layers(
     parsed = [Power() if x == "square" else Activation(x) if isinstance(x, str) else x for x in layers]
     if not parsed or not all(isinstance(layer, Layer) for layer in parsed):
         raise InputError("A model needs one or more layers, each a Dense, Power, Series or Activation.")
-    if not isinstance(tolerance, int | float) or not 1e-9 <= tolerance < math.inf:
+    if not isinstance(tolerance, int | float | np.floating) or not 1e-9 <= tolerance < math.inf:
         raise InputError("tolerance must be a finite number, at least 1e-9.")
     shapes = [layer.weight.shape for layer in parsed if isinstance(layer, Dense)]
     if not shapes and input_shape is None:
@@ -145,7 +145,8 @@ def checked_shape(shape: Sequence[int]) -> list[int]:
 def _domain(shape: list[int], input_range: Any, norm: float | None) -> messages.Domain:
     size = math.prod(shape)
     try:
-        low, high = (np.broadcast_to(finite_array(end, "input_range").ravel(), size).copy() for end in input_range)
+        ends = [finite_array(end, "input_range") for end in input_range]
+        low, high = (end.ravel() if end.size == size else np.broadcast_to(end, shape).flatten() for end in ends)
         domain = messages.Domain(shape=shape, low=low, high=high, norm=norm)
     except (TypeError, ValueError):
         raise InputError(
@@ -170,6 +171,8 @@ def _approximate(layers: list[Layer], domain: messages.Domain, allowed: float) -
     if names:
         cause = f"Encryption can only compute polynomials, and replacing {names} by one of degree up to {MAX_DEGREE}"
         remedy = "Train with hushfit.encrypted.Square or Polynomial.approximating in its place"
+    if isinstance(layers[-1], Activation) and not any(isinstance(layer, Activation) for layer in layers[:-1]):
+        remedy = f"Leave out the final {names} and apply it after decrypting"
     raise InputError(
         f"{cause} could move an output by {least:.3g}. {remedy}, narrow input_range, or accept the error with "
         f"tolerance={1.01 * least + TOLERANCE:.3g}."

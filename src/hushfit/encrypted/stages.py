@@ -67,7 +67,9 @@ def lower(layers: Sequence[Layer], domain: Domain, degree: int) -> tuple[list[St
 
 def _check_width(units: int) -> None:
     if units > _MAX_WIDTH:
-        raise InputError(f"An activation or the output has {units} values, and the limit is {_MAX_WIDTH}. Narrow it.")
+        raise InputError(
+            f"An activation or the output has {units} values, and the limit is {_MAX_WIDTH}. Narrow it, or pool first."
+        )
 
 
 def _dense_bounds(layer: Dense, low: np.ndarray, high: np.ndarray, norm: float | None) -> tuple[np.ndarray, np.ndarray]:

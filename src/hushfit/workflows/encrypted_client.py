@@ -62,15 +62,17 @@ class EncryptedClient:
         keys = self._client.public_keys
         return wire.encode(messages.Keys(format="hushfit-encrypted-keys-1", offer=self._offer_digest, keys=keys))
 
-    def encrypt(self, data: Any, date_order: str | None = None, **reading: Any) -> Iterator[bytes]:
+    def encrypt(self, data: Any, date_order: str | None = None, **reading: Any) -> list[bytes]:
         """A request for each chunk of rows. The arguments are those of `Run.predict`."""
-        return self.requests(self.places(data, ReadOptions(**reading), date_order))
+        return list(self.requests(self.places(data, ReadOptions(**reading), date_order)))
 
     def decrypt(self, requests: Iterable[bytes], replies: Iterable[bytes]) -> pl.DataFrame:
         """What `Run.predict` would give. Never show it to the host.
 
         All replies are taken first, so a lazy `replies` can't tell the host where decryption failed.
         """
+        if isinstance(requests, bytes) or isinstance(replies, bytes):
+            raise InputError("Give the list of requests that `encrypt` made, and a list with the reply to each.")
         assert self.schema.task is not None
         return to_native(self.predictions(map(self.receipt, requests), list(replies)), self.schema.task, like=None)
 

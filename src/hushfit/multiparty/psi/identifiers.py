@@ -1,5 +1,6 @@
 """The rules by which two organisations' spellings of one ID become the same text."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import phonenumbers
@@ -34,7 +35,7 @@ class IdRules(Message):
 
 def keys_of(columns: list[pl.Series], rules: IdRules) -> pl.Series:
     """One text for each row's ID, and null if any part is blank or unusable. A key depends on its row alone."""
-    kinds = rules.kinds or ("text",) * len(columns)
+    kinds: Sequence[IdKind] = rules.kinds or ["text"] * len(columns)
     if not columns or len(kinds) != len(columns):
         raise InputError("Name the ID's columns with --id. Give --kind once for each, in the same order, or never.")
     if "phone" in kinds and rules.region not in phonenumbers.SUPPORTED_REGIONS:
