@@ -62,7 +62,7 @@ def test_one_step_decrypts_only_after_its_last_message(host, monkeypatch):
 
 def test_guards(host):
     client = hushfit.EncryptedClient(host.offer)
-    request = next(client.encrypt(clinic(1)[0]))
+    request = client.encrypt(clinic(1)[0])[0]
     garbled = wire.encode(parsed(request, Request).model_copy(update={"ciphertext": b"garbled"}))
     limited = ApiKeys().create(rate_limit=encrypted_routes.UPLOAD_ROWS + 2 * host.rows_a_request - 1)
     with served(**ENCRYPTED) as http:

@@ -54,8 +54,16 @@ TECHNIQUES = {
         "hushfit federate simulate SITE1 SITE2 SITE3 --target COL --epsilon {epsilon:g} --out RUN",
         "hushfit federate init DIR --site NAME",
     ),
-    "vertical": _technique("partner coordinator", "medium", "columns"),
-    "encrypted_prediction": _technique("host", "high"),
+    "vertical": _technique(
+        "partner coordinator",
+        "medium",
+        "columns",
+        "hushfit psi DATA --id COL --connect HOST:PORT --peer-key PARTNER.pem --size-only",
+        "hushfit vertical simulate DATA1 DATA2 --id COL --target COL --epsilon {epsilon:g} --out RUN",
+    ),
+    "encrypted_prediction": _technique(
+        "host", "high", "", "hushfit serve RUN --encrypted --detail exact", "hushfit encrypted predict URL DATA"
+    ),
     "enclave": _technique("coordinator partner host administrator", "medium", "enclave"),
 }
 # The first of each pair adds nothing beside the second.
