@@ -90,6 +90,15 @@ def test_a_partner_whose_columns_all_prove_useless_still_gives_a_model():
     tables = whole.select("id", "spend", "left"), whole.select("id", same=1)
     run = hushfit.vertical.simulate(*tables, id="id", target="left", epsilon=3)
     assert roc_auc_score(whole["left"] == "yes", run.predict(whole.with_columns(same=1))["p_yes"]) > 0.8
+    assert any("all dropped" in warning for warning in run.draft.warnings)
+
+
+def test_a_last_row_that_reads_as_a_total_is_not_silently_left_out(tmp_path):
+    first, second = halves(table(1200))
+    rows = second.select("plan", id=pl.int_range(1000, 2100), spend="spend").write_csv()
+    (tmp_path / "b.csv").write_text(rows + "Total,2100,49\n")
+    with pytest.raises(InputError, match="looks like a total"):
+        hushfit.vertical.simulate(first, tmp_path / "b.csv", id="id", target="left")
 
 
 def test_exploring_is_recorded_and_not_charged():
@@ -105,6 +114,7 @@ def test_exploring_is_recorded_and_not_charged():
         (lambda a, b: (a, b.with_columns(age=1)), {}, "Both sides have a column"),
         (lambda a, b: (a[:700], b[:-650]), {}, "too few people"),
         (lambda a, b: (a, b), {"target": "plan"}, "more classes"),
+        (lambda a, b: (a, b.join(a.filter(left="no"), on="id", how="semi")), {}, "single value"),
         (lambda a, b: (a, b), {"drop": ["nothing"]}, "Neither table"),
     ],
 )
@@ -219,7 +229,10 @@ def test_three_processes_train_and_score(three, tmp_path, monkeypatch):
         assert len({each.public_key for each in hushfit.verify_run(tmp_path / f"r{name}").participants}) == 2
         assert not json.loads((tmp_path / f"r{name}/release/label.json").read_text())["vertical"]["simulated"]
 
+    # A column named like one of the sender's is not the receiver's to claim.
+    pl.read_csv(tmp_path / "new-b.csv").with_columns(age=1).write_csv(tmp_path / "new-b.csv")
     three.jointly("score ra new-a.csv", "score rb new-b.csv --out scores.csv", dealt=False)
+    assert (0, 1, 0) in budgets()
     scores, shared = pl.read_csv(tmp_path / "scores.csv"), table(500, seed=1)[100:-100].reverse()
     assert scores["id"].equals(shared["id"])
     assert np.allclose(scores["p_yes"], hushfit.load(tmp_path / "ra").predict(shared)["p_yes"], atol=1e-5)

@@ -11,6 +11,7 @@ from hushfit.io.grid import Grid, ragged
 from hushfit.io.header import find_header, same_as
 
 ROW_LABELS = "(row label)"
+FOOTERS = _WITH_TOTALS, _BELOW = "with totals", "below the table"
 _TOTAL = (
     r"(?i)^(?:(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|gesamt|итого"
     r"|[合总總小][ 　]*[计計])[ :：]*$"
@@ -65,8 +66,8 @@ def lay_out(
         "above the header": (position < header) & ~grid.blank,
         "repeating the header": repeats,
         "with only empty cells": empty & ~rows,
-        "with totals": totals,
-        "below the table": footer & ~totals,
+        _WITH_TOTALS: totals,
+        _BELOW: footer & ~totals,
     }
     notes = [_describe(grid.lines[which], reason) for reason, which in left_out.items() if which.any()]
     return *_named_columns(grid, header, rows), notes

@@ -16,7 +16,7 @@ from scipy.special import ndtri
 from hushfit.privacy.gdp import Allowance
 
 # Keys rarer than this get no noise and are never released, so a column of unique strings costs no sampling time.
-_RAREST_KEY = 5
+RAREST_KEY = 5
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def noisy_common_keys(counts: Mapping[str, int], allowance: Allowance) -> dict[s
     in both data sets, this is `noisy_counts` with post-processing. If it's one in just one of them, it clears the
     threshold with probability at most the slack, and the outputs are otherwise alike.
     """
-    candidates = {key: count for key, count in counts.items() if count >= _RAREST_KEY}
+    candidates = {key: count for key, count in counts.items() if count >= RAREST_KEY}
     noisy = noisy_counts(np.fromiter(candidates.values(), np.int64), allowance).values
     threshold = key_threshold(allowance)
     kept = [(key, float(count)) for key, count in zip(candidates, noisy, strict=True) if count >= threshold]
@@ -54,7 +54,7 @@ def noisy_common_keys(counts: Mapping[str, int], allowance: Allowance) -> dict[s
 def key_threshold(allowance: Allowance) -> int:
     """The noisy count that a key needs in order to be released."""
     # P[discrete ≥ m] ≤ P[continuous ≥ m − 1]: the sum is under the integral, and its normaliser is the larger.
-    return _RAREST_KEY + 1 + math.ceil(-ndtri(allowance.slack) * count_scale(allowance.mu))
+    return RAREST_KEY + 1 + math.ceil(-ndtri(allowance.slack) * count_scale(allowance.mu))
 
 
 def noisy_total(total: NDArray[np.float64], bound: float, allowance: Allowance) -> Noisy:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterator
 
 from hushfit.errors import BudgetError, InputError, PolicyError, VerificationError
@@ -9,6 +10,9 @@ from hushfit.io import channel as channels
 from hushfit.io.address import Address
 from hushfit.io.channel import PATIENCE, Channel
 from hushfit.io.signing import PublicKey, own_key
+from hushfit.io.table import Table
+from hushfit.io.terminal import say
+from hushfit.ledger import Ledger, Request, fingerprint
 
 _PARTNER = "the partner"
 _LONGEST_PATIENCE = 7 * 86400
@@ -45,3 +49,16 @@ def partner_channel(
         except BaseException as error:
             channel.refuse(next(reason for kinds, reason in _REASONS.items() if isinstance(error, kinds)))
             raise
+
+
+def record_meeting(
+    table: Table, channel: Channel, action: str, budget: str | None, distinct: bool, **details: str
+) -> None:
+    """Logs, as a look, that the partner learns something exact of these people."""
+    sketched, run_id = fingerprint(table, None), f"partner-{secrets.token_hex(5)}"
+    logged = {"partner": channel.key and channel.key.fingerprint, **details}
+    with Ledger.open() as ledger:
+        unit = ledger.unit_for_look(sketched, budget, distinct)
+        look = ledger.record_look(Request(1, None, unit, budget, sketched, action, run_id, logged, distinct))
+    for notice in look.notices:
+        say(notice)

@@ -1,7 +1,6 @@
 """Finding the rows of a table whose people a partner holds too."""
 
 import os
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,13 +12,12 @@ from pydantic import ValidationError
 from hushfit.errors import InputError
 from hushfit.io.channel import PATIENCE
 from hushfit.io.run_folder import check_new_file, create_file
-from hushfit.io.table import ReadOptions, Table, read_table
+from hushfit.io.table import ReadOptions, read_table
 from hushfit.io.terminal import say
 from hushfit.io.writing import form_of, table_bytes
-from hushfit.ledger import Ledger, Request, fingerprint
 from hushfit.multiparty.psi import MOST_IDS, IdRules, Reveal, keys_of, overlap
 from hushfit.workflows.erasure import without_erased
-from hushfit.workflows.partner import partner_channel
+from hushfit.workflows.partner import partner_channel, record_meeting
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,7 @@ def psi(
         say(note)
 
     with partner_channel(listen, connect, peer_key, patience) as (channel, is_first):
-        details = {"partner": channel.key and channel.key.fingerprint, "learner": "size" if size_only else learner}
-        _record(table, details, budget, distinct)
+        record_meeting(table, channel, "psi", budget, distinct, learner="size" if size_only else learner)
         found = overlap(channel, is_first, usable.to_list(), reveal, rules, max_partner_ids)
 
     shared = None
@@ -151,13 +148,3 @@ def _usable(keys: pl.Series, id_cells: pl.DataFrame) -> pl.Series:
     if merged := id_cells.filter(keys.is_not_null()).n_unique() - len(usable):
         say(f"Spellings taken as the same ID as another: {merged:,}. If letter case tells IDs apart, use --match-case.")
     return usable
-
-
-def _record(table: Table, details: dict[str, Any], budget: str | None, distinct: bool) -> None:
-    sketched = fingerprint(table, None)
-    with Ledger.open() as ledger:
-        unit = ledger.unit_for_look(sketched, budget, distinct)
-        run_id = f"psi-{secrets.token_hex(5)}"
-        look = ledger.record_look(Request(1, None, unit, budget, sketched, "psi", run_id, details, distinct))
-    for notice in look.notices:
-        say(notice)

@@ -9,12 +9,14 @@ from pydantic import ValidationError
 
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys, count_shapes, guess_format
+from hushfit.io.layout import FOOTERS, ROW_LABELS
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.terminal import say
 from hushfit.ledger import Request, fingerprint
 from hushfit.ledger.records import check_terms
 from hushfit.multiparty.psi import IdRules, keys_of
 from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.mechanisms import RAREST_KEY
 from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_size, check_target
 from hushfit.tables.declaration import TaskKind, declare
@@ -86,6 +88,11 @@ class VerticalOptions(IdOptions):
 def people_of(table: Table, options: IdOptions) -> tuple[Table, list[str]]:
     """The rows that have an ID, and their keys. Refuses unless each person has one row."""
     name = table.column(options.id)
+    if name != table.cells.columns[0] and any(reason in note for note in table.notes for reason in FOOTERS):
+        raise InputError(
+            "The file ends in what looks like a total or a note. Were that a person, leaving them out would tell the "
+            "partner of their values. Remove such lines, or put the ID in the first column. Nothing was charged."
+        )
     # The ledger and the intersection each have their own idea of equal IDs, and a person must be one by both.
     keys, units = keys_of([table.cells[name]], options.rules), category_keys(table.cells[name])
     named = keys.is_not_null() & units.is_not_null()
@@ -134,7 +141,7 @@ class Job:
             categorical=names_of(options.categorical),
             has_partner=True,
         )
-        used = tuple(column for column in declared.columns if column.kind != "dropped")
+        used = tuple(column for column in declared.columns if column.kind != "dropped" and column.name != ROW_LABELS)
         return cls(options, table, keys, Schema(task=declared.task, columns=used))
 
     @property
@@ -159,14 +166,16 @@ class Job:
 
     def check(self, allowance: Allowance, delta: float) -> None:
         """Every refusal that depends on this party's values. After the partner is met, one would tell it of them."""
-        units = Units.of_rows(len(self.keys))
-        check_size(units, self.declared, allowance, delta)
+        check_size(Units.of_rows(len(self.keys)), self.declared, allowance, delta)
+        self.check_target(self.table, allowance, delta)
+
+    def check_target(self, table: Table, allowance: Allowance, delta: float) -> None:
         if (task := self.declared.task) is None:
             return
-        check_target(self.table, units, self.declared, allowance.share(PROFILE_PART), delta)
+        check_target(table, Units.of_rows(table.cells.height), self.declared, allowance.share(PROFILE_PART), delta)
         column = self.declared.column(task.target)
         if task.positive is None and column.kind != "number":
-            cells = self.table.cells[task.target]
+            cells = table.cells[task.target]
             many = len(column.categories) > 2 if column.categories else _has_many_classes(cells, column.kind is None)
             if many:
                 raise InputError(
@@ -179,4 +188,4 @@ def _has_many_classes(cells: pl.Series, may_be_number: bool) -> bool:
     counts = category_keys(cells).drop_nulls().alias("key").value_counts(sort=True)["count"].to_numpy()
     if may_be_number and guess_format(count_shapes(cells)).kind == "number":
         return len(counts) > 2 and bool(counts[:MOST_NUMERIC_CLASSES].sum() > 0.9 * counts.sum())
-    return len(counts) > 2
+    return int((counts >= RAREST_KEY).sum()) > 2

@@ -11,7 +11,6 @@ from hushfit.errors import ProtocolError
 from hushfit.io.channel import Channel
 from hushfit.io.table import Table
 from hushfit.io.wire import Array, Message
-from hushfit.ledger import Quote
 from hushfit.multiparty.psi import intersect
 from hushfit.multiparty.regression import LEAD, OwnRows, Recipe, descend, shared_scores, shared_targets, steps_for
 from hushfit.multiparty.regression_features import INTERCEPT, Features, features_for
@@ -29,7 +28,7 @@ from hushfit.tables.survey import Part, Survey
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.vertical.job import Job
 from hushfit.workflows.vertical.profile import Schemas, profile_jointly
-from hushfit.workflows.vertical.terms import Offer, Terms, agree, swap
+from hushfit.workflows.vertical.terms import Terms, swap
 
 _HELD_OUT_PEOPLE, _HELD_OUT_RANGE = 3000, (0.1, 0.2)
 
@@ -68,9 +67,8 @@ class Outcome:
     metrics: dict[str, Estimate] = field(default_factory=dict)
 
 
-def meet(channel: Channel, job: Job, run: str, quote: Quote, journal: Journal) -> Meeting:
-    """Agrees on the terms and finds the shared people. Nothing is charged yet, and no refusal depends on a value."""
-    terms = agree(channel, Offer.of(job, run, quote))
+def meet(channel: Channel, job: Job, terms: Terms, journal: Journal) -> Meeting:
+    """Finds the shared people. Nothing is charged yet, and no refusal depends on a value."""
     with journal.progress("Finding the people in both tables"):
         indices = intersect(channel, job.is_lead, job.keys, job.options.max_partner_ids)
     terms.check_people(len(indices))

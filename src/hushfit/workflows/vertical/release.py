@@ -33,6 +33,7 @@ _LIMITS = (
     "Between the two parties: who is in both tables, and how many people each holds.",
     "A party that departs from the protocol, or that colludes with the dealer.",
     "What a joint score reveals about the columns of the person who is scored.",
+    "Between the two parties: whether the other's table passed its checks.",
 )
 
 
@@ -82,6 +83,8 @@ def vertical_run(
     )
     label = label.model_copy(update={"not_covered": label.not_covered + _LIMITS})
     warnings = warnings_for(schema, outcome.metrics)
+    if schema.features and not all(any(each.name in party.columns for each in schema.features) for party in parties):
+        warnings.append("One party's columns were all dropped at this ε, so the model uses only the other's.")
     for warning in warnings:
         journal.note(warning)
     weights = safetensors.numpy.save(model.tensors())

@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError, PolicyError
+from hushfit.evidence.label import VerticalRecord
 from hushfit.io.channel import PATIENCE, Channel
+from hushfit.io.signing import own_key
 from hushfit.io.table import Table
 from hushfit.io.terminal import say
 from hushfit.io.text import fold_name
@@ -18,12 +20,11 @@ from hushfit.multiparty.regression import OwnRows, shared_scores
 from hushfit.multiparty.sharing import Party, Shared
 from hushfit.tables.encoding import look_up
 from hushfit.tables.levels import Floats
-from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema
 from hushfit.workflows.dealer import dealer_channel
-from hushfit.workflows.partner import partner_channel
+from hushfit.workflows.partner import partner_channel, record_meeting
 from hushfit.workflows.predict import places_for, predictions_frame
-from hushfit.workflows.run import load_table_run
+from hushfit.workflows.run import Run, load_table_run
 from hushfit.workflows.table_job import read_for_training
 from hushfit.workflows.vertical.job import IdOptions, people_of
 from hushfit.workflows.vertical.protocol import swap_numbers
@@ -43,11 +44,11 @@ class ScoreOffer(Message):
 class OpenedScorer:
     """A score is a sum over columns, so the sender's part is exactly what the score would tell the receiver."""
 
-    def __init__(self, model: TableModel, table: Table, date_order: str | None) -> None:
-        if model.factor_bias.size or model.task.outputs > 1:
+    def __init__(self, run: Run, table: Table, date_order: str | None) -> None:
+        model = run.model
+        if run.label.vertical is None:
             raise InputError("Joint scoring takes a model from `hushfit vertical`. For this one, use `predict`.")
-        present = set(map(fold_name, table.cells.columns))
-        own = Schema(columns=tuple(each for each in model.schema.features if fold_name(each.name) in present))
+        own = _own_columns(run.label.vertical, model.schema, table)
         self.schema, self._bias, self.columns = (
             model.schema,
             model.bias[0],
@@ -57,15 +58,26 @@ class OpenedScorer:
         tables = np.split(model.effects, np.cumsum([len(term.shares) for term in model.terms], dtype=int))[:-1]
         terms = [(term, each) for term, each in zip(model.terms, tables, strict=True) if term.column in own.columns]
         places = places_for(table, own, date_order)
-        self._parts = [(term.column.name, look_up(each, places[:, at])[:, 0]) for at, (term, each) in enumerate(terms)]
+        self._parts = [look_up(each, places[:, at])[:, 0] for at, (_, each) in enumerate(terms)]
 
     def scores(self, channel: Channel, indices: list[int], own: ScoreOffer, theirs: ScoreOffer) -> Floats | None:
-        parts = (part[indices] for name, part in self._parts if own.receives or name not in theirs.columns)
-        total = sum(parts, np.zeros(len(indices)))
+        total = sum((part[indices] for part in self._parts), np.zeros(len(indices)))
         if own.receives:
             return self._bias + total + swap_numbers(channel, np.zeros(0), len(indices))
         swap_numbers(channel, total, 0)
         return None
+
+
+def _own_columns(record: VerticalRecord, schema: Schema, table: Table) -> Schema:
+    """All of one party's, as in training. A receiver that could claim some of the sender's would see the rest alone."""
+    present, used = set(map(fold_name, table.cells.columns)), schema.features
+    parties = [party for party in record.parties if party.public_key == own_key().hex] or record.parties
+    halves = [tuple(each for each in used if each.name in party.columns) for party in parties]
+    held = [half for half in halves if all(fold_name(each.name) in present for each in half)]
+    if not held or sum(map(bool, held)) > 1:
+        wanted = " or ".join(", ".join(repr(each.name) for each in half) for half in halves if half)
+        raise InputError(f"The table must hold the columns of one party to the training: {wanted}.")
+    return Schema(columns=max(held, key=len))
 
 
 class SharedScorer:
@@ -80,8 +92,6 @@ class SharedScorer:
 
     def scores(self, channel: Channel, indices: list[int], own: ScoreOffer, theirs: ScoreOffer) -> Floats | None:
         share = self._share
-        if own.columns == theirs.columns:
-            raise InputError("Both sides hold the same share of the model. Each needs its own run folder.")
         with dealer_channel(*self._dealer) as supplier, Party(share.number, channel, supplier) as party:
             weights = Shared(share.weights, share.number)
             scores = shared_scores(party, self._rows[np.array(indices)], share.widths, weights, share.offset)
@@ -111,7 +121,7 @@ def score(
     table, keys = people_of(read_for_training(data, Schema(), ids.reading, ids.budget, ids.distinct), ids)
     scorer: OpenedScorer | SharedScorer
     if not (path := Path(run).expanduser() / SHARE_FILE).exists():
-        scorer = OpenedScorer(load_table_run(run).model, table, date_order)
+        scorer = OpenedScorer(load_table_run(run), table, date_order)
     elif dealer is None or dealer_key is None:
         raise InputError("This model is in shares, so scoring needs --dealer and --dealer-key.")
     else:
@@ -122,6 +132,9 @@ def score(
     own = ScoreOffer(model=scorer.identity, receives=receive, rules=ids.rules, columns=scorer.columns)
     with partner_channel(listen, connect, peer_key, patience) as (channel, is_first):
         _check(own, theirs := swap(channel, own), scorer.schema)
+        record_meeting(
+            table, channel, "vertical score", ids.budget, ids.distinct, role="receiver" if receive else "sender"
+        )
         if not (indices := intersect(channel, is_first, keys, ids.max_partner_ids)):
             raise InputError("The two tables have no ID in common. Check --id and the rules for IDs.")
         scores = scorer.scores(channel, indices, own, theirs)
@@ -139,5 +152,7 @@ def _check(own: ScoreOffer, theirs: ScoreOffer, schema: Schema) -> None:
         raise PolicyError("The two sides hold different models. Use the folders of one run. No ID was sent.")
     if own.rules != theirs.rules:
         raise PolicyError(f"The rules for IDs differ. Here: {own.rules}. There: {theirs.rules}. No ID was sent.")
+    if set(own.columns) & set(theirs.columns):
+        raise InputError("Both sides have the same half of the model. Each needs its own columns. No ID was sent.")
     if absent := [column.name for column in schema.features if column.name not in own.columns + theirs.columns]:
         raise InputError(f"Neither side has the column {absent[0]!r}, which the model needs. No ID was sent.")

@@ -24,6 +24,7 @@ from hushfit.workflows.table_job import names_of, read_for_training
 from hushfit.workflows.vertical.job import Job, VerticalOptions
 from hushfit.workflows.vertical.protocol import Outcome, fit, meet
 from hushfit.workflows.vertical.release import vertical_run
+from hushfit.workflows.vertical.terms import LEAST_PEOPLE, Offer, agree
 from hushfit.workflows.vertical.training import Bill, Where
 
 # The shared sigmoid is a broken line within 0.01 of the true one, and descent can add to that.
@@ -46,7 +47,10 @@ def simulate(first: Any, second: Any, *, out: Where | None = None, progress: boo
     journal, started = Journal(progress), now()
     with contextlib.nullcontext() if out is None else Destination(out) as destination:
         lead, other = read_both(first, second, VerticalOptions(**options))
-        bill = Bill(lead.request("vertical simulate", _joined(lead, other)), [lead, other], journal)
+        joined = _joined(lead, other)
+        bill = Bill(lead.request("vertical simulate", joined), [lead, other], journal)
+        if joined.cells.height >= LEAST_PEOPLE:
+            lead.check_target(joined, bill.quote.allowance, bill.quote.delta)
         run_id = bill.request.run_id
         outcomes = run_both(lead, other, run_id, bill.quote, lambda: bill.pay(run_id), journal)
         checked_gap(*outcomes)
@@ -111,7 +115,8 @@ def run_both(
     lead: Job, other: Job, run: str, quote: Quote, pay: Callable[[], object], journal: Journal, noisy: bool = True
 ) -> tuple[Outcome, Outcome]:
     def play(party: Party, job: Job, own_pay: Callable[[], object], own_journal: Journal) -> Outcome:
-        return fit(party, meet(party.peer, job, run, quote, own_journal), own_pay, own_journal, noisy)
+        terms = agree(party.peer, Offer.of(job, run, quote))
+        return fit(party, meet(party.peer, job, terms, own_journal), own_pay, own_journal, noisy)
 
     return run_locally(
         lambda party: play(party, lead, pay, journal),

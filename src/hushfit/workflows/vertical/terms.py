@@ -70,8 +70,8 @@ class Terms(Message):
             )
         if count < LEAST_PEOPLE or count * self.allowance.mu < 2 * (40 + 16 * math.sqrt(columns)):
             raise InputError(
-                "The two tables share too few people to learn anything at this ε. Check --id and the rules for IDs "
-                "(`hushfit psi --size-only` counts the matches), or raise --epsilon. Nothing was charged."
+                "The two tables share too few people to learn anything at this ε. Check --id and the rules for IDs, "
+                "or raise --epsilon. Nothing was charged, but each side has learned which IDs they share."
             )
 
 

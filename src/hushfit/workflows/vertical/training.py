@@ -15,11 +15,12 @@ from hushfit.ledger import Charge, Ledger, Quote, Request
 from hushfit.multiparty.sharing import Party
 from hushfit.workflows.dealer import dealer_channel
 from hushfit.workflows.journal import Journal, now
-from hushfit.workflows.partner import partner_channel
+from hushfit.workflows.partner import partner_channel, record_meeting
 from hushfit.workflows.run import Run
 from hushfit.workflows.vertical.job import Job, VerticalOptions
 from hushfit.workflows.vertical.protocol import fit, meet
 from hushfit.workflows.vertical.release import SHARE_FILE, ModelShare, vertical_run
+from hushfit.workflows.vertical.terms import Offer, agree
 
 Where = str | os.PathLike[str]
 
@@ -28,7 +29,7 @@ class Bill:
     """A quote that is known to be payable, and the charge once `pay` has made it."""
 
     def __init__(self, request: Request, jobs: list[Job], journal: Journal) -> None:
-        self.request, self._journal = request, journal
+        self.request, self._journal, self.is_paid = request, journal, False
         with Ledger.open() as ledger:
             self.quote: Quote = ledger.quote(request)
             for job in jobs:
@@ -38,10 +39,12 @@ class Bill:
                 ledger.charge(request, self.quote.allowance)
                 raise PolicyError("The run was approved and charged just as it asked for approval. Start it again.")
 
-    def pay(self, run: str) -> None:
-        self.request = dataclasses.replace(self.request, run_id=run)
+    def pay(self, run: str, partner: PublicKey | None = None) -> None:
+        details = self.request.details | ({"partner": partner.fingerprint} if partner else {})
+        self.request = dataclasses.replace(self.request, run_id=run, details=details)
         with Ledger.open() as ledger:
             self.charge: Charge = ledger.charge(self.request, self.quote.allowance)
+        self.is_paid = True
         for notice in self.charge.notices:
             self._journal.note(notice)
 
@@ -74,12 +77,17 @@ def train(
         job = Job.read(data, VerticalOptions(**options))
         bill = Bill(job.request("vertical train"), [job], journal)
         with partner_channel(listen, connect, peer_key, patience) as (channel, _):
-            meeting = meet(channel, job, bill.request.run_id, bill.quote, journal)
-            with (
-                dealer_channel(dealer, Path(dealer_key), patience) as supplier,
-                Party(int(not job.is_lead), channel, supplier) as party,
-            ):
-                outcome = fit(party, meeting, lambda: bill.pay(meeting.terms.lead.run), journal)
+            terms = agree(channel, Offer.of(job, bill.request.run_id, bill.quote))
+            try:
+                meeting = meet(channel, job, terms, journal)
+                with (
+                    dealer_channel(dealer, Path(dealer_key), patience) as supplier,
+                    Party(int(not job.is_lead), channel, supplier) as party,
+                ):
+                    outcome = fit(party, meeting, lambda: bill.pay(terms.lead.run, partner_key), journal)
+            finally:
+                if not bill.is_paid:  # The partner may still have learned who is in both tables.
+                    record_meeting(job.table, channel, "vertical train", job.options.budget, job.options.distinct)
         # The traffic tells the exact number of people, so it stays out of the log.
         dealt = supplier.traffic.sent + supplier.traffic.received
         say(f"{party.rounds:,} rounds and {party.bytes / 1e6:,.0f} MB with the partner; {dealt / 1e6:,.0f} MB dealt.")
