@@ -1,0 +1,1 @@
+"""Handing data only to code that proves what it is."""

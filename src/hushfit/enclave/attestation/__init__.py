@@ -1,0 +1,1 @@
+"""Checking an enclave's evidence, offline."""
