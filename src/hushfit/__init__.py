@@ -7,6 +7,7 @@ from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, V
 
 if TYPE_CHECKING:
     from hushfit import encrypted, federated, redact, training
+    from hushfit.enclave.attestation import verify as verify_attestation
     from hushfit.privacy import local
     from hushfit.workflows import federate, stats, vertical
     from hushfit.workflows.advise import advise
@@ -70,6 +71,7 @@ __all__ = [
     "train",
     "training",
     "unseal",
+    "verify_attestation",
     "verify_run",
     "vertical",
     "wipe",
@@ -124,6 +126,8 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"hushfit.workflows.{_WORKFLOWS[name]}"), name)
     if name in _MODULES:
         return import_module(f"hushfit.{_MODULES[name]}")
+    if name == "verify_attestation":
+        return import_module("hushfit.enclave.attestation").verify
     if name == "__version__":
         return import_module("importlib.metadata").version("hushfit")
     raise AttributeError(f"module 'hushfit' has no attribute {name!r}")

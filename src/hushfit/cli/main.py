@@ -11,6 +11,7 @@ import hushfit
 from hushfit.cli import (
     advise,
     api_key,
+    attest,
     audit,
     budget,
     calculate,
@@ -69,6 +70,7 @@ for command in (
 app.command()(index)
 app.command("filter")(filter_text)
 app.add_typer(api_key.app, name="api-key")
+app.add_typer(attest.app, name="attest")
 app.add_typer(budget.app, name="budget")
 app.add_typer(encrypted.app, name="encrypted")
 app.add_typer(federate.app, name="federate")

@@ -180,3 +180,13 @@ def _check_revocation(crl: x509.CertificateRevocationList, chain: Sequence[x509.
     for certificate in signed:
         if crl.get_revoked_certificate_by_serial_number(certificate.serial_number) is not None:
             raise VerificationError(f"The certificate {_name(certificate)} has been revoked.")
+
+
+def check_supplied(blobs: Iterable[bytes], chain: Collection[x509.Certificate]) -> None:
+    """For evidence that carries its own chain: a certificate given beside it must be in it, and adds no trust."""
+    for certificate in load_certificates(blobs):
+        if certificate not in chain:
+            raise VerificationError(
+                f"A supplied certificate isn't in the evidence's chain to the pinned root: {fingerprint(certificate)}. "
+                "This kind of evidence carries its own chain, and no other root can be trusted."
+            )
