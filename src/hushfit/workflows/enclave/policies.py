@@ -1,0 +1,45 @@
+"""The policy file, and the jobs that it can name.
+
+A new job needs a subclass of `Policy` in `AnyPolicy`, a `hushfit.enclave.service.Job` in `serving.job_for`, and an
+owner's side written on `visiting.visiting`, with `paying.pay_once` if it has an ε.
+"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from hushfit.enclave.policy import Policy
+from hushfit.errors import InputError
+from hushfit.workflows.enclave.roster import first_fault
+from hushfit.workflows.enclave.train_policy import TrainPolicy
+
+AnyPolicy = Annotated[TrainPolicy, Field(discriminator="job")]
+PolicySource = Policy | str | os.PathLike[str]
+_LONGEST = 1 << 20
+
+
+def read_policy(source: PolicySource) -> Policy:
+    if isinstance(source, Policy):
+        return source
+    try:
+        with Path(source).open("rb") as file:
+            policy: Policy = TypeAdapter(AnyPolicy).validate_json(file.read(_LONGEST))
+    except OSError as error:
+        raise InputError(f"Can't read the policy {source}: {error.strerror}.") from None
+    except ValidationError as error:
+        raise InputError(
+            f"{source} isn't a policy, or is from a newer Hushfit ({first_fault(error)}). Copy it again, or upgrade."
+        ) from None
+    return policy
+
+
+def write_policy(policy: Policy, out: str | os.PathLike[str]) -> None:
+    if len(content := policy.text().encode()) > _LONGEST:
+        raise InputError("A policy must be under 1 MiB. Shorten its schema.")
+    try:
+        with Path(out).open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise InputError(f"Can't write the policy {out}: {error.strerror}. Choose another name.") from None

@@ -1,0 +1,55 @@
+"""The process inside the enclave. It reads the policy, and then touches no disk."""
+
+from collections.abc import Callable
+
+from hushfit.enclave.attestation.claims import Attester
+from hushfit.enclave.identity import Identity
+from hushfit.enclave.listener import Listener
+from hushfit.enclave.policy import Policy
+from hushfit.enclave.service import Job, Service
+from hushfit.errors import HushfitError, InputError
+from hushfit.io.address import Address
+from hushfit.io.terminal import say
+from hushfit.workflows.enclave.policies import PolicySource, read_policy
+from hushfit.workflows.enclave.train_policy import TrainPolicy
+
+
+def job_for(policy: Policy) -> Job:
+    if isinstance(policy, TrainPolicy):
+        from hushfit.workflows.enclave.train_job import TrainJob
+
+        return TrainJob(policy)
+    raise InputError(f"This Hushfit has no job {policy.job!r}. Upgrade it.")
+
+
+def serve(
+    policy: PolicySource,
+    listen: str | Address,
+    *,
+    simulate: bool = False,
+    attester: Attester | None = None,
+    on_ready: Callable[[Address], None] = lambda address: None,
+) -> None:
+    """Run the policy's job once, and return when its recipients have the result. A port alone means loopback."""
+    agreed = read_policy(policy)
+    address = listen if isinstance(listen, Address) else Address.to_listen_on(str(listen))
+    identity = Identity(agreed, attester or _attester(simulate))
+    service, listener = Service(identity, job_for(agreed), say), Listener(address)
+    if identity.simulated:
+        say("This enclave is simulated and gives no protection: whoever runs it can read all that is sent to it.")
+    with listener.attending(service):
+        say(f"Waiting for {', '.join(owner.name for owner in agreed.roster)} on {listener.address}.")
+        on_ready(listener.address)
+        failure = service.run()
+    if failure is not None:
+        raise HushfitError("The job failed, and its recipients were told why. What was charged stays spent.")
+
+
+def _attester(simulate: bool) -> Attester:
+    if simulate:
+        from hushfit.enclave.attestation.simulated import SimulatedAttester
+
+        return SimulatedAttester()
+    from hushfit.enclave.attestation.tsm import TsmAttester
+
+    return TsmAttester()
