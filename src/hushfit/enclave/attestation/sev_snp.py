@@ -83,8 +83,7 @@ def read(evidence: Evidence, at: float) -> Attested:
     _check_format(report)
     chain = _find_chain(load_certificates(evidence.chain))
     crls = load_crls(evidence.revocations)
-    root = check_chain(chain, ROOTS, at, crls)
-    product = ROOTS[root]
+    product = ROOTS[check_chain(chain, ROOTS, at, crls)]
     _check_signature(report, chain[0])
     _check_endorsement(report, chain[0], product)
     _check_isolation(report)
@@ -96,7 +95,7 @@ def read(evidence: Evidence, at: float) -> Attested:
         registers={"host_data": report[_HOST_DATA], "id_key_digest": report[_ID_KEY_DIGEST]},
         patch=_patch_levels(report, product),
         revocation_checked=bool(crls),
-        root=root,
+        root=f"AMD ARK {product.name}",
     )
 
 
