@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -59,10 +60,9 @@ def read(evidence: Evidence, at: float) -> Attested:
 
 def _library() -> ModuleType:
     try:
-        import dcap_qvl
+        return import_module("dcap_qvl")
     except ImportError:
         raise InputError('Intel\'s quotes need dcap-qvl. Install it with: pip install ".[attestation]"') from None
-    return dcap_qvl
 
 
 def _parse(dcap: ModuleType, evidence: Evidence) -> Any:
