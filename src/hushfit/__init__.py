@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hushfit import encrypted, federated, redact, training
     from hushfit.enclave.attestation import verify as verify_attestation
     from hushfit.privacy import local
+    from hushfit.workflows import enclave as enclaves
     from hushfit.workflows import federate, stats, vertical
     from hushfit.workflows.advise import advise
     from hushfit.workflows.assessment import report
@@ -52,6 +53,7 @@ __all__ = [
     "audit_text",
     "calculate",
     "curve",
+    "enclaves",
     "encrypted",
     "erase",
     "explore",
@@ -79,6 +81,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts at once and prediction needs no torch.
 _MODULES = {
+    "enclaves": "workflows.enclave",
     "encrypted": "encrypted",
     "federate": "workflows.federate",
     "federated": "federated",

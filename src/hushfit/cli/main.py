@@ -16,6 +16,7 @@ from hushfit.cli import (
     budget,
     calculate,
     curve,
+    enclave,
     encrypted,
     erase,
     federate,
@@ -72,6 +73,7 @@ app.command("filter")(filter_text)
 app.add_typer(api_key.app, name="api-key")
 app.add_typer(attest.app, name="attest")
 app.add_typer(budget.app, name="budget")
+app.add_typer(enclave.app, name="enclave")
 app.add_typer(encrypted.app, name="encrypted")
 app.add_typer(federate.app, name="federate")
 app.add_typer(inventory.app, name="inventory")

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hushfit.cli import attest_options as attest
 from hushfit.cli.console import out, print_json
 from hushfit.cli.options import JsonOption, option
-from hushfit.errors import VerificationError
+from hushfit.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
     from hushfit.evidence.statement_envelope import Participant
@@ -21,13 +22,26 @@ def verify(
         list[Path] | None,
         option("--key", "FILE", "A public key that you trust. May be repeated; one must have signed."),
     ] = None,
+    kind: Annotated[str | None, option("--kind", "KIND", "The kind of enclave that must have made the run.")] = None,
+    measurement: Annotated[str | None, option("--measurement", "HEX", "The hash of that enclave's code.")] = None,
+    at: attest.AtOption = None,
+    register: attest.RegisterOption = None,
+    least_patch: attest.LeastPatchOption = None,
+    allow_status: attest.AllowStatusOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check a run's signature, its files and its ε. Works offline and changes nothing."""
     from hushfit.workflows.verify import verify_run
 
+    expected = None
+    if kind is not None and measurement is not None:
+        expected = attest.expectation(
+            kind, measurement, at=at, registers=register, least_patch=least_patch, allow_status=allow_status
+        )
+    elif any(given is not None for given in (kind, measurement, at, register, least_patch, allow_status)):
+        raise InputError("To check an enclave's evidence, give both --kind and --measurement.")
     try:
-        verified = verify_run(run, keys or ())
+        verified = verify_run(run, keys or (), expected)
     except VerificationError as error:
         if as_json:
             print_json({"verified": False, "error": str(error)})
@@ -48,6 +62,8 @@ def _described(participant: "Participant") -> dict[str, str]:
 
 def _lines(verified: "Verified", keys_given: bool) -> list[str]:
     trust = "trusted: you gave it with --key" if keys_given else "trusted: it is your own"
+    if (enclave := verified.enclave) and not keys_given:
+        trust = "trusted: the enclave's evidence vouches for it"
     lines = [
         f"Run {verified.run} passes{'' if verified.trusted else ', but its signer is unknown'}.",
         f"Signer:    calls themselves {verified.signer!r}; key {verified.fingerprint}",
@@ -59,6 +75,11 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
         f"Guarantee: ε = {verified.epsilon:g}, δ = {verified.delta:g} per {verified.unit!r}, recomputed from the label",
         f"Made with: Hushfit {verified.versions.get('hushfit')}, source {verified.source_sha256[:16]}",
     ]
+    if enclave:
+        evidence = "passes" if enclave.checked else "was NOT CHECKED: give --kind and --measurement"
+        warning = " It was SIMULATED and gave no protection." * enclave.simulated
+        lines.append(f"Enclave:   its {enclave.kind} evidence {evidence}.{warning}")
+        lines.append(f"Policy:    {enclave.policy_sha256[:16]}, of {', '.join(enclave.owners)}; --json shows it")
     if others := verified.participants[1:]:
         lines.append(f"Also named by the signer: {', '.join(map(str, others))}")
     if not verified.internal_checked:

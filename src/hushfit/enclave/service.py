@@ -46,7 +46,7 @@ class Service:
         self._uncollected, self._spent = set(self._policy.recipients), False
 
     def run(self) -> str | None:
-        """Waits for every upload, runs the job, and waits until the recipients have been. Gives why it failed, if so."""
+        """Waits for every upload, runs the job, and waits for the recipients to leave. Gives any failure's reason."""
         with self._changed:
             self._changed.wait_for(lambda: not self._missing)
             if self._spent:

@@ -90,6 +90,14 @@ class VerticalRecord(_Record):
     neighbours: str = "Against the other party: two tables with the same IDs that differ in one person's values"
 
 
+class EnclaveRecord(_Record):
+    """Owners pooled their tables inside an enclave. Its evidence and their policy are in the statement."""
+
+    kind: str
+    simulated: bool
+    owners: tuple[str, ...]
+
+
 class Label(_Record):
     format: int = FORMAT
     run: str
@@ -118,6 +126,7 @@ class Label(_Record):
     model_type: str = "Central"
     federation: FederationRecord | None = None
     vertical: VerticalRecord | None = None
+    enclave: EnclaveRecord | None = None
     composition: str = "μ² adds up over stages and runs; steps are calibrated by their privacy-loss distribution"
     randomness: str = (
         "AES-256 keyed by the operating system, and OpenDP's exact samplers. "

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from hushfit.evidence import audit_wording, charts, federation_wording, wording
+from hushfit.evidence import audit_wording, federation_wording, wording
 from hushfit.evidence.accounting import Point
 from hushfit.evidence.label import Label
 from hushfit.io.terminal import plain
@@ -22,6 +22,8 @@ def model_card(label: Label, schema: Schema | None) -> str:
 
 def report(label: Label, schema: Schema | None, charge: Charge | None, accounting: Sequence[Point], **more: Any) -> str:
     """One page that needs no other file and no network."""
+    from hushfit.evidence import charts
+
     if charge is not None:
         cap = mu_for(charge.cap_epsilon, charge.delta) ** 2
         more["this_run"] = this_run = charge.allowance.mu_squared / cap
@@ -52,6 +54,11 @@ def _run_facts(label: Label, schema: Schema | None) -> dict[str, Any]:
 
 def render(template: str, **facts: Any) -> str:
     is_html = ".html" in template
+    if is_html:
+        # Importing matplotlib writes a cache, and an enclave makes its model card without touching a disk.
+        from hushfit.evidence import charts
+
+        facts["charts"] = charts
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(
             [jinja2.PackageLoader("hushfit.evidence"), jinja2.PackageLoader("hushfit.evidence.assessment")]
@@ -63,7 +70,7 @@ def render(template: str, **facts: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template(template).render(words=wording, tests=audit_wording, charts=charts, **facts)
+    return environment.get_template(template).render(words=wording, tests=audit_wording, **facts)
 
 
 def _as_markdown_text(value: Any) -> str:

@@ -12,11 +12,18 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
 from hushfit.evidence.label import Label, PlanRecord
-from hushfit.evidence.statement_envelope import MAX_TEXT, FileName, Hex, Participant, Predicate, Text, sign
+from hushfit.evidence.statement_envelope import MAX_TEXT, FileName, Hex, Participant, Predicate, Record, Text, sign
 from hushfit.io.signing import own_name
 
 # Those that the guarantee or the weights depend on.
 _LIBRARIES = ("cryptography", "dp-accounting", "numpy", "opendp", "polars", "safetensors", "scipy", "torch")
+
+
+class EnclaveFacts(Record):
+    """The policy's text, and in base64 the evidence that binds it and the signer's key to the enclave's code."""
+
+    policy: str
+    proof: str
 
 
 class ReleaseFacts(Predicate):
@@ -28,6 +35,7 @@ class ReleaseFacts(Predicate):
     source_sha256: Hex
     versions: dict[Text, Text]
     ledger_commitment: Hex
+    enclave: EnclaveFacts | None = None
 
 
 class InternalFacts(Predicate):
@@ -49,10 +57,17 @@ class InternalFacts(Predicate):
         return self.model_copy(update={"participants": (participant(key),), **changes})
 
 
-def sign_release(files: Mapping[str, bytes], label: Label, commitment: str, key: Ed25519PrivateKey) -> bytes:
+def sign_release(
+    files: Mapping[str, bytes],
+    label: Label,
+    commitment: str,
+    key: Ed25519PrivateKey,
+    enclave: EnclaveFacts | None = None,
+) -> bytes:
     sites = label.federation.sites if label.federation else label.vertical.parties if label.vertical else ()
+    signer = participant(key).model_copy(update={"name": "enclave"} if enclave else {})
     facts = ReleaseFacts(
-        participants=(participant(key), *(Participant(name=site.name, public_key=site.public_key) for site in sites)),
+        participants=(signer, *(Participant(name=site.name, public_key=site.public_key) for site in sites)),
         run=label.run,
         plan=label.plan,
         source_sha256=source_digest(),
@@ -62,6 +77,7 @@ def sign_release(files: Mapping[str, bytes], label: Label, commitment: str, key:
             **{name: found.version for name in _LIBRARIES for found in _installed(name)},
         },
         ledger_commitment=commitment,
+        enclave=enclave,
     )
     return sign(digests_of(files), facts, key)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from hushfit.audit.findings import Finding
 from hushfit.errors import VerificationError
-from hushfit.evidence import audit_wording, charts, pages
+from hushfit.evidence import audit_wording, pages
 from hushfit.evidence.label import Label
 from hushfit.io.run_folder import create_file
 from hushfit.ledger import Ledger, Request
@@ -89,6 +89,8 @@ def _leaves(node: Any) -> Iterator[Finding]:
 def encoded(node: Any) -> Any:
     if not isinstance(node, Finding):
         return {name: encoded(child) for name, child in node.items()}
+    from hushfit.evidence import charts
+
     pictures = {name: charts.picture_row(images) for name, images in node.pictures.items()}
     return {"verdict": node.verdict, "contradicts": node.contradicts, **node.figures} | (
         {"pictures": pictures} if pictures else {}

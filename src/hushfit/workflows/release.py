@@ -134,6 +134,12 @@ class Draft:
     data_digest: str | None = None
     audit: Audit | None = None
 
+    def unsigned_release(self) -> dict[str, bytes]:
+        texts = {LABEL: self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
+        if self.schema is not None:
+            texts["schema.json"] = self.schema.to_json()
+        return {WEIGHTS: self.weights, **_encoded(texts)}
+
     def publish(self, destination: Destination) -> None:
         points = accounting.accounting_of(self.label, self.plan)
         key, salt, entry_hash = (
@@ -141,10 +147,7 @@ class Draft:
             secrets.token_hex(32),
             self.charge.entry_hash if self.charge else "",
         )
-        texts = {LABEL: self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
-        if self.schema is not None:
-            texts["schema.json"] = self.schema.to_json()
-        release = {WEIGHTS: self.weights, **_encoded(texts)}
+        release = self.unsigned_release()
         release[STATEMENT] = sign_release(release, self.label, commitment_to(entry_hash, salt), key)
 
         record = RunRecord(self.charge, list(self.warnings), self.data_digest)

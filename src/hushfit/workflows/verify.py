@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hushfit.enclave.attestation.claims import Expected
 from hushfit.errors import VerificationError
 from hushfit.evidence.statement import InternalFacts
 from hushfit.evidence.statement_envelope import Participant
@@ -13,6 +14,7 @@ from hushfit.io import run_folder
 from hushfit.io.keys import has_secret
 from hushfit.io.run_folder import LABEL, RELEASE, STATEMENT
 from hushfit.io.signing import PublicKey, own_key
+from hushfit.workflows.verify_enclave import VerifiedEnclave, verify_enclave
 
 KeySource = PublicKey | str | os.PathLike[str]
 
@@ -41,13 +43,17 @@ class Verified:
     ledger_entry_hash: str | None
     audited: bool
     unsigned: tuple[str, ...]
+    enclave: VerifiedEnclave | None = None
 
 
-def verify_run(path: str | os.PathLike[str], keys: KeySource | Iterable[KeySource] = ()) -> Verified:
+def verify_run(
+    path: str | os.PathLike[str], keys: KeySource | Iterable[KeySource] = (), expected: Expected | None = None
+) -> Verified:
     """Checks a run folder, or its `release/` alone, and raises `VerificationError` if anything is wrong.
 
     With `keys` (public keys, or their PEM files) the signer must be one of them. Without, only this user's own key
-    counts as trusted. It needs no network and no ledger, and writes nothing.
+    counts as trusted. It needs no network and no ledger, and writes nothing. With `expected`, the run must be from
+    that enclave, whose key is then trusted unless it was simulated.
     """
     sources = [keys] if isinstance(keys, PublicKey | str | os.PathLike) else keys
     given = [key if isinstance(key, PublicKey) else PublicKey.read(key) for key in sources]
@@ -64,12 +70,13 @@ def verify_run(path: str | os.PathLike[str], keys: KeySource | Iterable[KeySourc
     if (facts.run, facts.plan) != (label.run, label.plan):
         raise VerificationError(f"{folder / LABEL} and {STATEMENT} differ on the run or its plan. Don't rely on it.")
     epsilon = recompute_epsilon(label)
+    enclave = verify_enclave(release, expected)
     internal, signed, unsigned = _internal(release, [*given, *own])
     return Verified(
         run=facts.run,
         signer=facts.signer.name,
         fingerprint=facts.signer.key.fingerprint,
-        trusted=facts.signer.key in (*given, *own),
+        trusted=facts.signer.key in (*given, *own) or bool(enclave and enclave.checked and not enclave.simulated),
         epsilon=epsilon,
         delta=label.delta,
         unit=label.unit,
@@ -82,6 +89,7 @@ def verify_run(path: str | os.PathLike[str], keys: KeySource | Iterable[KeySourc
         ledger_entry_hash=internal.ledger_entry_hash if internal else None,
         audited="audit.json" in signed,
         unsigned=unsigned,
+        enclave=enclave,
     )
 
 

@@ -28,6 +28,16 @@ class Payment(Message):
     looks: Annotated[int, Field(ge=0, lt=2**32)]
 
 
+@dataclasses.dataclass(frozen=True)
+class JointCharge:
+    """What a label says of the owners' charges."""
+
+    delta: float
+    allowance: Allowance
+    looks: int = 0
+    budget: str = "each owner's own"
+
+
 def run_id_of(binding: Binding) -> str:
     """The same in every owner's ledger and in the label."""
     return f"enclave-{hashlib.sha256(binding.instance).hexdigest()[:16]}"

@@ -1,6 +1,6 @@
 """The process inside the enclave. It reads the policy, and then touches no disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hushfit.enclave.attestation.claims import Attester
 from hushfit.enclave.identity import Identity
@@ -27,13 +27,17 @@ def serve(
     listen: str | Address,
     *,
     simulate: bool = False,
-    attester: Attester | None = None,
+    chain: Sequence[bytes] = (),
+    collateral: bytes | None = None,
     on_ready: Callable[[Address], None] = lambda address: None,
 ) -> None:
-    """Run the policy's job once, and return when its recipients have the result. A port alone means loopback."""
+    """Run the policy's job once, and return when its recipients have the result. A port alone means loopback.
+
+    `chain` holds AMD's certificates, and `collateral` is Intel's. Owners need them to check the evidence offline.
+    """
     agreed = read_policy(policy)
     address = listen if isinstance(listen, Address) else Address.to_listen_on(str(listen))
-    identity = Identity(agreed, attester or _attester(simulate))
+    identity = Identity(agreed, _attester(simulate, chain, collateral))
     service, listener = Service(identity, job_for(agreed), say), Listener(address)
     if identity.simulated:
         say("This enclave is simulated and gives no protection: whoever runs it can read all that is sent to it.")
@@ -45,11 +49,11 @@ def serve(
         raise HushfitError("The job failed, and its recipients were told why. What was charged stays spent.")
 
 
-def _attester(simulate: bool) -> Attester:
+def _attester(simulate: bool, chain: Sequence[bytes], collateral: bytes | None) -> Attester:
     if simulate:
         from hushfit.enclave.attestation.simulated import SimulatedAttester
 
         return SimulatedAttester()
     from hushfit.enclave.attestation.tsm import TsmAttester
 
-    return TsmAttester()
+    return TsmAttester(chain, collateral)

@@ -1,0 +1,46 @@
+"""Checking what a release says of the enclave that made it."""
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from hushfit.enclave.attestation.claims import Expected
+from hushfit.enclave.client import check_proof
+from hushfit.enclave.identity import Proof, policy_digest
+from hushfit.errors import ProtocolError, VerificationError
+from hushfit.evidence.statement_files import Release
+from hushfit.io.wire import decode
+
+
+@dataclass(frozen=True)
+class VerifiedEnclave:
+    """Unless `checked`, all of this is only the signer's claim. A `simulated` enclave gave no protection."""
+
+    kind: str
+    simulated: bool
+    checked: bool
+    owners: tuple[str, ...]
+    policy_sha256: str
+    policy: dict[str, Any]
+
+
+def verify_enclave(release: Release, expected: Expected | None) -> VerifiedEnclave | None:
+    facts, record = release.facts.enclave, release.label.enclave
+    if facts is None and record is None and expected is None:
+        return None
+    if facts is None or record is None:
+        raise VerificationError("The run holds no evidence that an enclave made it.")
+    try:
+        proof: Proof = decode(base64.b64decode(facts.proof, validate=True), Proof)
+        policy, digest = dict(json.loads(facts.policy)), policy_digest(facts.policy)
+    except (ProtocolError, ValueError, TypeError, RecursionError):
+        raise VerificationError("The run's enclave evidence is damaged. Don't rely on this run.") from None
+    kind, binding = proof.evidence.kind, proof.binding
+    if (binding.signing_key.hex(), binding.policy_digest) != (release.facts.signer.public_key, digest):
+        raise VerificationError("The run's enclave evidence is for another key or policy. Don't rely on this run.")
+    if (record.kind, record.simulated) != (kind, kind == "simulated"):
+        raise VerificationError("The label names another kind of enclave than the evidence. Don't rely on this run.")
+    if expected is not None:
+        check_proof(proof, facts.policy, expected)
+    return VerifiedEnclave(kind, record.simulated, expected is not None, record.owners, digest.hex(), policy)
