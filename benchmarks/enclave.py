@@ -76,7 +76,7 @@ def main():
         for _ in range(options.runs):
             with scratch_ledger() as folder:
                 run, seconds = train(case, folder)
-            accuracy = np.mean(np.asarray(run.predict(case.test)) == case.test[case.target].to_numpy())
+            accuracy = np.mean(run.predict(case.test)["prediction"].to_numpy() == case.test[case.target].to_numpy())
             print(f"{name:<18} ε = {run.label.epsilon:g}  accuracy {accuracy:.4f}  {seconds:.1f} s", flush=True)
 
 

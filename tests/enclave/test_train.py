@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -23,8 +24,10 @@ from hushfit.enclave.identity import Identity
 from hushfit.enclave.listener import Listener
 from hushfit.enclave.service import Service
 from hushfit.errors import InputError, PeerError, VerificationError
+from hushfit.evidence.statement import ReleaseFacts, participant
+from hushfit.evidence.statement_envelope import open_signed, sign
 from hushfit.io.address import Address
-from hushfit.io.signing import PublicKey, own_key
+from hushfit.io.signing import PublicKey, own_key, private_key
 from hushfit.ledger import Ledger
 from hushfit.privacy.gdp import mu_for
 from hushfit.workflows.enclave.paying import Payment, within_all
@@ -155,7 +158,7 @@ def test_a_cut_upload_is_paid_for_once_and_a_new_enclave_again(policy, monkeypat
     [
         (lambda t: t.drop("colour"), "no column 'colour'"),
         (lambda t: t.with_columns(pl.col("x").cast(str).str.replace(".", ",", literal=True)), "--decimal"),
-        (lambda t: t.with_columns(x=pl.lit("25/03/2020")), "--date-order"),
+        (lambda t: t.with_columns(x=pl.lit("03/25/2020")), "--date-order"),
         (lambda t: t.head(20), "--partial"),
     ],
 )
@@ -218,7 +221,7 @@ def test_three_owners_train_and_no_row_reaches_the_wire_or_the_disk(tmp_path, mo
         assert cell not in log
     assert [path.name for path in run.iterdir()] == ["release"]
     fresh = table(9)
-    assert np.mean(np.asarray(hushfit.load(run).predict(fresh)) == fresh["y"].to_numpy()) > 0.9
+    assert np.mean(hushfit.load(run).predict(fresh)["prediction"].to_numpy() == fresh["y"].to_numpy()) > 0.9
     for name in ("label.json", "README.md"):
         assert "gave no protection" in (run / "release" / name).read_text()
     status, said = command(
@@ -236,3 +239,12 @@ def test_a_stored_policy_and_release_still_check_out():
     assert not hushfit.verify_run(STORED).enclave.checked
     with pytest.raises(VerificationError, match="other code"):
         hushfit.verify_run(STORED, expected=Expected(kind="simulated", measurement=bytes(48)))
+
+
+def test_an_enclaves_evidence_vouches_for_no_other_signer(tmp_path):
+    statement = shutil.copytree(STORED, tmp_path / "run") / "release" / "statement.dsse.json"
+    digests, facts = open_signed(statement.read_bytes(), ReleaseFacts, statement)
+    facts = facts.model_copy(update={"participants": (participant(private_key()),)})
+    statement.write_bytes(sign(digests, facts, private_key()))
+    with pytest.raises(VerificationError, match="another key or policy"):
+        hushfit.verify_run(tmp_path / "run", expected=EXPECTED)

@@ -63,7 +63,7 @@ def train_policy(
     categorical: CategoricalOption = None,
     schema: SchemaOption = None,
     decimal: Annotated[str, option("--decimal", "MARK", "The decimal mark that all owners write.")] = ".",
-    date_order: Annotated[str, option("--date-order", "ORDER", "How they all write dates: ymd, dmy or mdy.")] = "ymd",
+    date_order: Annotated[str, option("--date-order", "ORDER", "How they all mean 03/04/2020: dmy or mdy.")] = "dmy",
     encoding: EncodingOption = None,
     separator: SeparatorOption = None,
     header_line: HeaderLineOption = None,
@@ -104,12 +104,14 @@ def serve(
 ) -> None:
     """Run a policy's job once, inside a confidential VM."""
     from hushfit.io.table import read_bytes
+    from hushfit.serving.coarsening import shown
     from hushfit.workflows import enclave
 
     enclave.serve(
         policy,
         listen,
         simulate=simulate,
+        coarsen=shown,
         chain=[read_bytes(path) for path in chain or ()],
         collateral=read_bytes(collateral) if collateral else None,
     )

@@ -32,7 +32,7 @@ class TrainPolicy(Policy):
     categorical: tuple[str, ...] = ()
     declared: dict[str, Any] | None = None
     decimal: Literal[".", ","] = "."
-    date_order: Literal["ymd", "dmy", "mdy"] = "ymd"
+    date_order: Literal["dmy", "mdy"] = "dmy"
 
     def header(self) -> Table:
         if len({*map(fold_name, self.columns)}) < len(self.columns):
