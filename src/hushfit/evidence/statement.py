@@ -35,7 +35,7 @@ class ReleaseFacts(Predicate):
     source_sha256: Hex
     versions: dict[Text, Text]
     ledger_commitment: Hex
-    enclave: EnclaveFacts | None = None
+    enclave: EnclaveFacts | None = Field(default=None, exclude_if=lambda facts: facts is None)
 
 
 class InternalFacts(Predicate):

@@ -27,7 +27,8 @@ def check_formats(table: Table, policy: TrainPolicy) -> None:
     for column in map(declared.column, table.cells.columns):
         if column.kind not in (None, "number", "date"):
             continue
-        agreed = ColumnFormat("empty", column.decimal or policy.decimal, column.date_order or policy.date_order)
+        order = policy.date_order if column.date_order is None or column.date_order == "ymd" else column.date_order
+        agreed = ColumnFormat("empty", column.decimal or policy.decimal, order)
         found = guess_format(count_shapes(table.cells[column.name]), default=agreed, separator=table.separator)
         for kind, field in (("number", "decimal"), ("date", "date_order")):
             if (column.kind or found.kind) == kind and getattr(found, field) != getattr(agreed, field):
