@@ -17,6 +17,8 @@ from hushfit.cli import (
     calculate,
     curve,
     enclave,
+    enclave_jobs,
+    enclave_policies,
     encrypted,
     erase,
     federate,
@@ -73,6 +75,8 @@ app.command("filter")(filter_text)
 app.add_typer(api_key.app, name="api-key")
 app.add_typer(attest.app, name="attest")
 app.add_typer(budget.app, name="budget")
+enclave.app.add_typer(enclave_jobs.app)
+enclave.policy_app.add_typer(enclave_policies.app)
 app.add_typer(enclave.app, name="enclave")
 app.add_typer(encrypted.app, name="encrypted")
 app.add_typer(federate.app, name="federate")

@@ -12,10 +12,13 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from hushfit.enclave.policy import Policy
 from hushfit.errors import InputError
-from hushfit.workflows.enclave.roster import first_fault
+from hushfit.workflows.enclave.intersect_policy import IntersectPolicy
+from hushfit.workflows.enclave.predict_policy import PredictPolicy
+from hushfit.workflows.enclave.roster import P, first_fault
+from hushfit.workflows.enclave.stats_policy import StatsPolicy
 from hushfit.workflows.enclave.train_policy import TrainPolicy
 
-AnyPolicy = Annotated[TrainPolicy, Field(discriminator="job")]
+AnyPolicy = Annotated[TrainPolicy | StatsPolicy | IntersectPolicy | PredictPolicy, Field(discriminator="job")]
 PolicySource = Policy | str | os.PathLike[str]
 _LONGEST = 1 << 20
 
@@ -32,6 +35,12 @@ def read_policy(source: PolicySource) -> Policy:
         raise InputError(
             f"{source} isn't a policy, or is from a newer Hushfit ({first_fault(error)}). Copy it again, or upgrade."
         ) from None
+    return policy
+
+
+def policy_for(kind: type[P], source: PolicySource) -> P:
+    if not isinstance(policy := read_policy(source), kind):
+        raise InputError(f"The policy is for the job {policy.job!r}. See `hushfit enclave --help` for its command.")
     return policy
 
 

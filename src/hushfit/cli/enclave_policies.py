@@ -1,0 +1,120 @@
+"""`hushfit enclave policy stats`, `intersect` and `predict`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushfit.cli import console
+from hushfit.cli.enclave import OwnerOption, PolicyOutOption, RecipientOption, owners_of
+from hushfit.cli.options import SchemaOption, UnitOption, option
+from hushfit.cli.stats import _bins
+from hushfit.errors import InputError
+
+if TYPE_CHECKING:
+    from hushfit.enclave.policy import Policy
+
+app = typer.Typer()
+
+
+@app.command()
+def stats(
+    statistic: Annotated[
+        str, typer.Argument(metavar="STATISTIC", help="count, sum, mean, quantile, histogram or top.")
+    ],
+    epsilon: Annotated[float, option("--epsilon", "E", "What every owner spends on the answer.")],
+    owner: OwnerOption,
+    out: PolicyOutOption,
+    column: Annotated[str | None, typer.Argument(metavar="[COL]", help="Optional for count.")] = None,
+    recipient: RecipientOption = None,
+    by: Annotated[str | None, option("--by", "COL", "One answer for each of its values.")] = None,
+    unit: UnitOption = None,
+    max_rows: Annotated[int | None, option("--max-rows", "N", "A person's greatest weight in the pool.")] = None,
+    bounds: Annotated[tuple[float, float] | None, option("--bounds", "LOW HIGH", "Default: learned.")] = None,
+    q: Annotated[list[float] | None, option("--q", "Q", "A quantile's level. May be repeated. Default: 0.5.")] = None,
+    k: Annotated[int | None, option("--k", "K", "How many values top gives. Default: 5.")] = None,
+    bins: Annotated[str | None, option("--bins", "N|A,B,...", "A number of bins, or their edges.")] = None,
+    delta: Annotated[float, option("--delta", "D", "The δ of every owner's budget.")] = 1e-6,
+    decimal: Annotated[str, option("--decimal", "MARK", "The decimal mark that all owners write.")] = ".",
+    schema: SchemaOption = None,
+    mechanism: Annotated[str | None, option("--mechanism", "NAME", "gaussian (the default) or laplace.")] = None,
+) -> None:
+    """One noisy statistic of the pooled tables."""
+    from hushfit.workflows.enclave import stats_policy
+
+    policy = stats_policy(
+        owners_of(owner),
+        statistic,
+        column,
+        recipients=recipient or (),
+        schema=schema,
+        epsilon=epsilon,
+        delta=delta,
+        by=by,
+        unit=unit,
+        max_rows=max_rows,
+        bounds=bounds,
+        q=q or None,
+        k=k,
+        bins=_bins(bins),
+        mechanism=mechanism,
+        decimal=decimal,
+    )
+    _write(policy, out)
+
+
+@app.command()
+def intersect(
+    owner: OwnerOption,
+    out: PolicyOutOption,
+    recipient: RecipientOption = None,
+    size_only: Annotated[bool, option("--size-only", None, "Recipients learn how many are shared, not who.")] = False,
+    most_ids: Annotated[int, option("--max-ids", "N", "The most IDs that one owner may bring.")] = 100_000,
+    kinds: Annotated[list[str] | None, option("--id-kind", "text|phone|email", "One for each part of the ID.")] = None,
+    region: Annotated[str | None, option("--region", "CC", "The country of phone numbers without a +.")] = None,
+    match_case: Annotated[bool, option("--match-case", None, "A1 and a1 are two IDs.")] = False,
+    ignore_zeros: Annotated[bool, option("--ignore-zeros", None, "007 and 7 are one ID.")] = False,
+    ignore_punctuation: Annotated[bool, option("--ignore-punctuation", None, "A-1 and A1 are one ID.")] = False,
+) -> None:
+    """The people whom every owner holds. It is exact: no ε covers it."""
+    from hushfit.workflows.enclave import intersect_policy
+
+    policy = intersect_policy(
+        owners_of(owner),
+        recipients=recipient or (),
+        size_only=size_only,
+        most_ids=most_ids,
+        kinds=kinds or (),
+        region=region,
+        match_case=match_case,
+        ignore_zeros=ignore_zeros,
+        ignore_punctuation=ignore_punctuation,
+    )
+    _write(policy, out)
+
+
+@app.command()
+def predict(
+    owner: OwnerOption,
+    recipient: Annotated[str, option("--recipient", "NAME", "Who sends the rows. The other owner sends the model.")],
+    out: PolicyOutOption,
+    run: Annotated[Path | None, option("--run", "RUN", "The model. Only its input columns' names are taken.")] = None,
+    column: Annotated[list[str] | None, option("--column", "COL", "An input, in place of --run. Repeat it.")] = None,
+    detail: Annotated[str, option("--detail", "label|coarse|exact", "How much of each answer is given.")] = "coarse",
+    most_rows: Annotated[int, option("--max-rows", "N", "The most rows that are answered.")] = 10_000,
+) -> None:
+    """Predictions by one owner's model on the other's rows."""
+    from hushfit.workflows.enclave import predict_policy
+    from hushfit.workflows.run import load_table_run
+
+    if (run is None) == (not column):
+        raise InputError("Name the model's inputs with either --run or --column.")
+    columns = (column or []) if run is None else [each.name for each in load_table_run(run).schema.features]
+    _write(predict_policy(owners_of(owner), recipient, columns, detail=detail, most_rows=most_rows), out)
+
+
+def _write(policy: "Policy", out: Path) -> None:
+    from hushfit.workflows.enclave import write_policy
+
+    write_policy(policy, out)
+    console.out(f"Wrote {out}. Give a copy to every owner, and to whoever starts the enclave.")

@@ -1,0 +1,129 @@
+"""The people whom every owner holds: the enclave's side, and an owner's."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from hushfit.enclave.identity import Identity
+from hushfit.errors import InputError, PolicyError, ProtocolError
+from hushfit.io.address import Address
+from hushfit.io.channel import PATIENCE
+from hushfit.io.run_folder import create_file
+from hushfit.io.table import ReadOptions, Table, read_table
+from hushfit.io.terminal import say
+from hushfit.io.writing import form_of, table_bytes
+from hushfit.ledger import Ledger, Request, fingerprint
+from hushfit.multiparty.psi import keys_of
+from hushfit.workflows.enclave.intersect_policy import IntersectPolicy
+from hushfit.workflows.enclave.paying import run_id_of
+from hushfit.workflows.enclave.policies import PolicySource, policy_for
+from hushfit.workflows.enclave.visiting import Trust, visiting
+from hushfit.workflows.erasure import without_erased
+from hushfit.workflows.psi import _target, _usable
+from hushfit.workflows.table_job import names_of
+
+# IDs travel as digests only to have one length. What hides them is the channel.
+_WIDTH = 16
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Exact, and for the operator alone. What this owner didn't learn is None."""
+
+    ids: int
+    shared: int | None
+    simulated: bool
+    table: pl.DataFrame | None = field(default=None, repr=False, compare=False)
+
+
+class IntersectJob:
+    """Privacy claim: a recipient learns which of its own IDs all owners sent or, with `size_only`, how many. That is
+    exact, and outside every ε. A reply's length depends on that recipient's own upload alone.
+    """
+
+    def __init__(self, policy: IntersectPolicy) -> None:
+        self._policy = policy
+
+    def accept(self, owner: str, content: bytes) -> set[bytes]:
+        if len(content) % _WIDTH:
+            raise ProtocolError("The upload isn't a set of IDs. Check that both sides run the same Hushfit.")
+        _check_size(len(content) // _WIDTH, self._policy)
+        return set(_split(content))
+
+    def run(self, uploads: Mapping[str, Any], identity: Identity) -> Mapping[str, bytes]:
+        shared = set.intersection(*uploads.values())
+        size = len(shared).to_bytes(_WIDTH)
+        if self._policy.size_only:
+            return dict.fromkeys(self._policy.recipients, size)
+        # Sorted, since a set's order could tell of another owner's IDs.
+        listed = b"".join(sorted(shared))
+        return {name: size + listed.ljust(_WIDTH * len(uploads[name]), b"\0") for name in self._policy.recipients}
+
+
+def send_ids(
+    policy: PolicySource,
+    data: Any,
+    ids: str | Sequence[str],
+    connect: str | Address,
+    trust: Trust,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    budget: str | None = None,
+    distinct: bool = False,
+    patience: float = PATIENCE,
+    **reading: Any,
+) -> Shared:
+    """Verifies the enclave, logs a look, and sends the distinct usable IDs in the columns `ids`."""
+    agreed, names = policy_for(IntersectPolicy, policy), names_of(ids)
+    if len(names) != len(agreed.rules.kinds):
+        raise InputError(f"Give one --id for each part of the policy's ID, in order: {', '.join(agreed.rules.kinds)}.")
+    target = None if out is None else _target(Path(out).expanduser(), learns_no_rows=False)
+    table = without_erased(read_table(data, ReadOptions(**reading), expected_columns=names), budget, distinct)
+    id_cells = pl.DataFrame({str(place): table.cells[table.column(name)] for place, name in enumerate(names)})
+    keys = keys_of(id_cells.get_columns(), agreed.rules)
+    own = {hashlib.blake2b(key.encode(), digest_size=_WIDTH).digest(): key for key in _usable(keys, id_cells)}
+    _check_size(len(own), agreed)
+    for note in table.notes:
+        say(note)
+
+    with visiting(agreed, connect, trust, patience) as visit:
+        if target is not None and (agreed.size_only or not visit.is_recipient):
+            raise InputError("Under this policy you learn no rows to write. Leave out --out. No data was sent.")
+        if not visit.has_uploaded:
+            _record_look(table, agreed, run_id_of(visit.binding), budget, distinct)
+            visit.upload(b"".join(sorted(own)))
+        if not visit.is_recipient:
+            return Shared(len(own), None, visit.simulated)
+        size, *listed = _split(visit.result(say))
+        rows = None
+        if not agreed.size_only:
+            found = pl.Series([own[digest] for digest in listed if digest in own], dtype=pl.String)
+            rows = table.cells.filter(keys.is_in(found.implode()))
+            if target is not None:
+                create_file(target, table_bytes(rows, form_of(target)))
+        visit.leave()
+    return Shared(len(own), int.from_bytes(size), visit.simulated, rows)
+
+
+def _split(content: bytes) -> list[bytes]:
+    return [content[start : start + _WIDTH] for start in range(0, len(content), _WIDTH)]
+
+
+def _check_size(count: int, policy: IntersectPolicy) -> None:
+    if count > policy.most_ids:
+        raise PolicyError(f"The policy allows {policy.most_ids:,} IDs an owner. Send fewer, or agree on a new policy.")
+
+
+def _record_look(table: Table, policy: IntersectPolicy, run: str, budget: str | None, distinct: bool) -> None:
+    people = fingerprint(table, None)
+    details = {"recipients": ", ".join(policy.recipients), "learn": "size" if policy.size_only else "rows"}
+    with Ledger.open() as ledger:
+        unit = ledger.unit_for_look(people, budget, distinct)
+        look = ledger.record_look(Request(1, None, unit, budget, people, "enclave intersect", run, details, distinct))
+    for notice in look.notices:
+        say(notice)

@@ -1,0 +1,108 @@
+"""The enclave's side of predictions, where neither the model nor the rows are shown to the other party."""
+
+import contextlib
+import hashlib
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from nacl.bindings import sodium_pad
+
+from hushfit.enclave.identity import Identity
+from hushfit.enclave.messages import MOST_CONTENT
+from hushfit.errors import InputError, PolicyError
+from hushfit.evidence.statement_files import Files, Release
+from hushfit.io.cells import count_shapes
+from hushfit.io.table import Table, fold_name
+from hushfit.io.wire import Message, decode, encode
+from hushfit.tables.model import TableModel, predictions_of
+from hushfit.tables.schema import Column, Task
+from hushfit.workflows.enclave.cells import Cells, frame_of
+from hushfit.workflows.enclave.predict_policy import Coarsen, PredictPolicy
+from hushfit.workflows.predict import _date_order, places_for, predictions_frame
+from hushfit.workflows.run import _table_run
+
+_SCALE = 1e30
+
+
+class ModelUpload(Message):
+    files: dict[str, bytes]
+
+
+class RowsUpload(Message):
+    cells: Cells
+    date_order: Literal["dmy", "mdy"] | None
+
+
+class Answers(Message):
+    upload_digest: bytes
+    columns: list[tuple[str, list[str] | list[float]]]
+
+
+class PredictJob:
+    """Privacy claim: the model's owner gets no reply, and the rows' owner gets only the answers. Each upload is checked
+    against the policy alone, so a refusal tells its sender nothing of the other's. No ε protects the model: enough
+    answers let anyone copy it.
+    """
+
+    def __init__(self, policy: PredictPolicy, coarsen: Coarsen) -> None:
+        self._policy, self._coarsen = policy, coarsen
+
+    def accept(self, owner: str, content: bytes) -> Any:
+        if owner != self._policy.rows_owner:
+            return checked_model(decode(content, ModelUpload), self._policy)
+        upload: RowsUpload = decode(content, RowsUpload)
+        rows = frame_of(upload.cells, self._policy.columns)
+        check_rows(rows, upload.date_order, self._policy)
+        return rows, upload.date_order, hashlib.sha256(content).digest()
+
+    def run(self, uploads: Mapping[str, Any], identity: Identity) -> Mapping[str, bytes]:
+        asker, detail = self._policy.rows_owner, self._policy.detail
+        rows, date_order, digest = uploads[asker]
+        (model,) = (upload for owner, upload in uploads.items() if owner != asker)
+        if (room := _room_for(rows.height, model.task, detail)) > MOST_CONTENT:
+            raise PolicyError("The answers would be too large to send. Try again with fewer rows, or less detail.")
+        # Reading warns of columns that are unlike the model's, which tells of both sides.
+        with contextlib.redirect_stderr(io.StringIO()):
+            scores = model.scores(places_for(Table(rows), model.schema, date_order))
+        if detail == "exact":
+            answers = predictions_frame(scores, model.schema)
+        else:
+            answers = pl.DataFrame(self._coarsen(predictions_of(scores, model.schema), model.task, detail))
+        reply = Answers(upload_digest=digest, columns=[(column.name, column.to_list()) for column in answers])
+        return {asker: sodium_pad(encode(reply), room)}
+
+
+def checked_model(upload: ModelUpload, policy: PredictPolicy) -> TableModel:
+    release = Release(Files(Path("release"), upload.files))
+    if release.label.model != "table":
+        raise InputError("The release holds a PyTorch model. An enclave predicts with a table's model only.")
+    model = _table_run(release, "the release").model
+    named = {*map(fold_name, policy.columns)}
+    if absent := [column.name for column in model.schema.features if fold_name(column.name) not in named]:
+        raise InputError(f"The model needs columns that the policy lacks: {', '.join(map(repr, absent))}. Add them.")
+    # A model that overflows on some rows would fail just on those, and the host sees a failure.
+    finite = all(weights.dtype == np.float32 and np.isfinite(weights).all() for weights in model.tensors().values())
+    if not (finite and abs(model.task.centre) < _SCALE and 1 / _SCALE < model.task.spread < _SCALE):
+        raise InputError("The model has numbers too large to compute with. Train it again.")
+    return model
+
+
+def check_rows(rows: pl.DataFrame, date_order: str | None, policy: PredictPolicy) -> None:
+    if not 0 < rows.height <= policy.most_rows:
+        raise PolicyError(f"The policy allows 1 to {policy.most_rows:,} rows. Send fewer, or agree on a new policy.")
+    if date_order is None:
+        # Asked of every column, since which ones the model reads as dates is its secret.
+        for cells in rows:
+            _date_order(Column(name=cells.name, date_order="ymd"), count_shapes(cells))
+
+
+def _room_for(rows: int, task: Task, detail: str) -> int:
+    """A reply's length, whatever the answers are. It shows the longest class name only as a power of two from 64."""
+    classes = task.classes or ("",)
+    name = max(64, 1 << max(len(each.encode()) for each in classes).bit_length())
+    figures = len(classes) if detail == "exact" else 1
+    return 256 + figures * (name + 32) + rows * (name + 9 + 9 * figures)

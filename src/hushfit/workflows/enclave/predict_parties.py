@@ -1,0 +1,105 @@
+"""The two parties to predictions in an enclave."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+from nacl.bindings import sodium_unpad
+
+from hushfit.enclave.client import check_fits, owner_of
+from hushfit.errors import InputError, PolicyError
+from hushfit.io.address import Address
+from hushfit.io.channel import PATIENCE
+from hushfit.io.run_folder import STATEMENT
+from hushfit.io.signing import private_key
+from hushfit.io.table import ReadOptions, read_table
+from hushfit.io.terminal import say
+from hushfit.io.wire import decode, encode
+from hushfit.workflows.enclave.cells import cells_of
+from hushfit.workflows.enclave.policies import PolicySource, policy_for
+from hushfit.workflows.enclave.predict_job import Answers, ModelUpload, RowsUpload, check_rows, checked_model
+from hushfit.workflows.enclave.predict_policy import PredictPolicy
+from hushfit.workflows.enclave.visiting import Trust, visiting
+from hushfit.workflows.erasure import without_erased
+from hushfit.workflows.predict import matched_columns
+from hushfit.workflows.run import _open
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """`table` has a row for each row of the data, in order. That of an erased person is blank."""
+
+    table: pl.DataFrame = field(repr=False, compare=False)
+    simulated: bool
+
+
+def send_model(
+    policy: PolicySource,
+    run: str | os.PathLike[str],
+    connect: str | Address,
+    trust: Trust,
+    *,
+    identity: str | os.PathLike[str] | None = None,
+    patience: float = PATIENCE,
+) -> None:
+    """Verifies the enclave, and sends it the run's release. Nothing comes back."""
+    agreed = _agreed(policy, sends_rows=False)
+    release = _open(run, identity, failed_too=False)
+    files = {name: release.read(name) for name in release.digests} | {STATEMENT: release.files.read(STATEMENT)}
+    checked_model(upload := ModelUpload(files=files), agreed)
+    check_fits(content := encode(upload))
+    with visiting(agreed, connect, trust, patience) as visit:
+        if not visit.has_uploaded:
+            visit.upload(content)
+
+
+def send_rows(
+    policy: PolicySource,
+    data: Any,
+    connect: str | Address,
+    trust: Trust,
+    *,
+    date_order: str | None = None,
+    budget: str | None = None,
+    distinct: bool = False,
+    patience: float = PATIENCE,
+    **reading: Any,
+) -> Predictions:
+    """Verifies the enclave, and sends it the policy's columns. `budget` and `distinct` say whose erasures apply."""
+    agreed = _agreed(policy, sends_rows=True)
+    if date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order is dmy or mdy, not {date_order!r}.")
+    table = read_table(data, ReadOptions(**reading), expected_columns=agreed.columns, keep_empty_rows=True)
+    for note in table.notes:
+        say(note)
+    kept = without_erased(table, budget, distinct)
+    check_rows(rows := matched_columns(kept, list(agreed.columns)), date_order, agreed)
+    check_fits(content := encode(RowsUpload.model_validate({"cells": cells_of(rows), "date_order": date_order})))
+
+    with visiting(agreed, connect, trust, patience) as visit:
+        if not visit.has_uploaded:
+            visit.upload(content)
+        padded = visit.result(say)
+        answers: Answers = decode(sodium_unpad(padded, len(padded)), Answers)
+        if answers.upload_digest != hashlib.sha256(content).digest():
+            raise InputError("The enclave answered the rows that you sent before. Repeat this with that table.")
+        visit.leave()
+    return Predictions(_lined_up(pl.DataFrame(dict(answers.columns)), table.cells, kept.cells), visit.simulated)
+
+
+def _agreed(policy: PolicySource, sends_rows: bool) -> PredictPolicy:
+    agreed = policy_for(PredictPolicy, policy)
+    if (owner_of(agreed, private_key()).name == agreed.rows_owner) != sends_rows:
+        yours, command = ("the model", "send-model") if sends_rows else ("the rows", "predict")
+        raise PolicyError(f"Under this policy you send {yours}. Use `hushfit enclave {command}`.")
+    return agreed
+
+
+def _lined_up(answers: pl.DataFrame, cells: pl.DataFrame, kept: pl.DataFrame) -> pl.DataFrame:
+    if kept.height == cells.height:
+        return answers
+    stays = set(kept.iter_rows())
+    sent = pl.Series([row in stays for row in cells.iter_rows()])
+    return answers.select(pl.all().gather((sent.cum_sum().cast(pl.Int64) - 1).set(~sent, None)))
