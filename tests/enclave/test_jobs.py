@@ -26,7 +26,6 @@ from hushfit.io.signing import own_key
 from hushfit.io.wire import encode
 from hushfit.ledger import Ledger
 from hushfit.privacy.gdp import mu_for
-from hushfit.serving.coarsening import shown
 from hushfit.workflows import enclave
 from hushfit.workflows.enclave import serving
 from hushfit.workflows.enclave.intersect_job import IntersectJob
@@ -76,7 +75,7 @@ class Parties:
     def serve(self, policy):
         ready = Future()
         self.service = in_background(
-            enclave.serve, policy, Address("127.0.0.1", 0), simulate=True, coarsen=shown, on_ready=ready.set_result
+            enclave.serve, policy, Address("127.0.0.1", 0), simulate=True, on_ready=ready.set_result
         )
         wait([ready, self.service], 20, FIRST_COMPLETED)
         return (self.service if self.service.done() else ready).result(0)
@@ -287,8 +286,8 @@ def test_uploads_are_judged_alone_and_replies_have_one_length(parties, trained):
     owners = parties.keys("mr")
     model = encode(ModelUpload(files={file.name: file.read_bytes() for file in (trained[0] / "release").iterdir()}))
     with pytest.raises(InputError, match="policy lacks"):
-        PredictJob(enclave.predict_policy(owners, "r", ["hue"]), shown).accept("m", model)
-    job = PredictJob(enclave.predict_policy(owners, "r", ["x", "hue"], detail="label", most_rows=50), shown)
+        PredictJob(enclave.predict_policy(owners, "r", ["hue"])).accept("m", model)
+    job = PredictJob(enclave.predict_policy(owners, "r", ["x", "hue"], detail="label", most_rows=50))
 
     def rows(x, count=50):
         return job.accept("r", encode(RowsUpload(cells=[[x] * count, ["red"] * count], date_order=None)))

@@ -41,7 +41,9 @@ def test_stacking_and_gaps_are_named():
     advice = hushfit.advise(["coordinator"], "enclave", "high", "health", planned=["secure_aggregation", "sealing"])
     warnings, unprotected = (" ".join(advice["text"]["en"][part]) for part in ("warnings", "unprotected"))
     assert "secure aggregation adds cost" in warnings and "Sealing stops none" in warnings
-    assert "not in this release" in warnings and "Nothing here stops this attacker" in unprotected
+    assert "Nothing here stops" not in unprotected
+    too_dear = hushfit.advise(["host"], "pooled", "low", "health")["text"]["en"]["unprotected"]
+    assert "Nothing here stops this attacker" in " ".join(too_dear)
     assert "Without differential privacy" in unprotected and advice["epsilon_range"][1] == 1
 
 

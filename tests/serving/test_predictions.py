@@ -8,8 +8,8 @@ from clinic import clinic, train
 from servers import ROW, STORED_RUN, served
 
 import hushfit
-from hushfit.serving.coarsening import shown
 from hushfit.serving.predictor import Predictor
+from hushfit.tables.coarsening import shown
 
 ODD_ROWS = [
     ROW | change

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from clinic import clinic, release_bytes, train
+from clinic import clinic, release_bytes
 from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 from toy import points, training
@@ -17,6 +17,7 @@ from hushfit.cli.main import main
 from hushfit.ledger import Ledger
 from hushfit.training import step
 from hushfit.workflows import audit as audit_workflow
+from hushfit.workflows import table_run
 
 TABLE = clinic()[0].with_columns(sex=pl.Series(np.random.default_rng(1).choice(["F", "M"], 4000)))
 
@@ -28,7 +29,7 @@ def looks():
 
 def test_train_audits_by_default_and_a_deeper_audit_changes_only_the_internal_folder(tmp_path, monkeypatch):
     splits = []
-    for module in (audit_workflow, sys.modules[train.func.__module__]):
+    for module in (audit_workflow, table_run):
         real = module.audit_table
         monkeypatch.setattr(module, "audit_table", lambda *given, real=real: splits.append(given[2]) or real(*given))
     hushfit.train(TABLE, "readmitted", out=tmp_path / "a")

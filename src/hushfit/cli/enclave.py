@@ -104,14 +104,12 @@ def serve(
 ) -> None:
     """Run a policy's job once, inside a confidential VM."""
     from hushfit.io.table import read_bytes
-    from hushfit.serving.coarsening import shown
     from hushfit.workflows import enclave
 
     enclave.serve(
         policy,
         listen,
         simulate=simulate,
-        coarsen=shown,
         chain=[read_bytes(path) for path in chain or ()],
         collateral=read_bytes(collateral) if collateral else None,
     )

@@ -12,7 +12,7 @@ from hushfit.cli.enclave import AllowSimulatedOption, ConnectOption, PolicyArgum
 from hushfit.cli.options import BudgetOption, DataArgument, DistinctOption, JsonOption, option
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.cli.seal import IdentityOption
-from hushfit.cli.stats import _print_figures, _print_terms
+from hushfit.cli.stats import print_figures, print_terms
 
 if TYPE_CHECKING:
     from hushfit.workflows.enclave import Trust
@@ -48,8 +48,8 @@ def stats(
     elif as_json:
         console.print_json(result.to_dict() | {"simulated": kind == "simulated"})
     else:
-        _print_figures(result)
-        _print_terms(result)
+        print_figures(result)
+        print_terms(result)
 
 
 @app.command()

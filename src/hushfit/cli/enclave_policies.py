@@ -8,7 +8,7 @@ import typer
 from hushfit.cli import console
 from hushfit.cli.enclave import OwnerOption, PolicyOutOption, RecipientOption, owners_of
 from hushfit.cli.options import SchemaOption, UnitOption, option
-from hushfit.cli.stats import _bins
+from hushfit.cli.stats import parse_bins
 from hushfit.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def stats(
         bounds=bounds,
         q=q or None,
         k=k,
-        bins=_bins(bins),
+        bins=parse_bins(bins),
         mechanism=mechanism,
         decimal=decimal,
     )

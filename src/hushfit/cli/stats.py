@@ -41,7 +41,7 @@ def stats(
     sheet: SheetOption = None,
 ) -> None:
     """Give a noisy statistic with a 95% interval, and charge the table's budget."""
-    given: dict[str, Any] = locals() | {"bins": _bins(bins), "q": q or None}
+    given: dict[str, Any] = locals() | {"bins": parse_bins(bins), "q": q or None}
 
     from hushfit.workflows.stats import Options, compute
 
@@ -50,18 +50,18 @@ def stats(
     if as_json:
         print_json(result.to_dict())
     else:
-        _print_figures(result)
-        _print_terms(result)
+        print_figures(result)
+        print_terms(result)
 
 
-def _bins(text: str | None) -> int | list[float] | None:
+def parse_bins(text: str | None) -> int | list[float] | None:
     try:
         return None if text is None else [float(edge) for edge in text.split(",")] if "," in text else int(text)
     except ValueError:
         raise InputError("--bins takes a number of bins, such as 10, or their edges, such as 0,18,65.") from None
 
 
-def _print_figures(result: "Result") -> None:
+def print_figures(result: "Result") -> None:
     key = {"quantile": "q", "histogram": result.column, "top": result.column}.get(result.statistic)
     heading = "count" if result.statistic in ("histogram", "top") else f"{result.statistic} {result.column or ''}"
     lines = [[result.by, key, heading, "95% interval"]]
@@ -75,7 +75,7 @@ def _print_figures(result: "Result") -> None:
         out("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
-def _print_terms(result: "Result") -> None:
+def print_terms(result: "Result") -> None:
     out(f"\nε = {result.epsilon:.4g}, δ = {result.delta:g}, unit {result.unit!r}, budget {result.budget!r}.")
     if result.bounds:
         out(f"Values were clamped to the range {_shown(result.bounds[0])} to {_shown(result.bounds[1])}.")

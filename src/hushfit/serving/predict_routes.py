@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from hushfit.serving.coarsening import shown
 from hushfit.serving.gate import Gate, documented
 from hushfit.serving.predictor import MOST_CELL_CHARACTERS, Predictor
 from hushfit.serving.refusals import Refusal, invalid
 from hushfit.serving.settings import Settings
+from hushfit.tables.coarsening import shown
 from hushfit.workflows.run import Run
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 from collections.abc import Iterator
+from typing import Any
 
 from hushfit.errors import BudgetError, InputError, PolicyError, VerificationError
 from hushfit.io import channel as channels
@@ -54,9 +55,15 @@ def partner_channel(
 def record_meeting(
     table: Table, channel: Channel, action: str, budget: str | None, distinct: bool, **details: str
 ) -> None:
-    """Logs, as a look, that the partner learns something exact of these people."""
-    sketched, run_id = fingerprint(table, None), f"partner-{secrets.token_hex(5)}"
     logged = {"partner": channel.key and channel.key.fingerprint, **details}
+    record_disclosure(table, action, f"partner-{secrets.token_hex(5)}", logged, budget, distinct)
+
+
+def record_disclosure(
+    table: Table, action: str, run_id: str, logged: dict[str, Any], budget: str | None, distinct: bool
+) -> None:
+    """Logs, as a look, that someone else learns something exact of these people."""
+    sketched = fingerprint(table, None)
     with Ledger.open() as ledger:
         unit = ledger.unit_for_look(sketched, budget, distinct)
         look = ledger.record_look(Request(1, None, unit, budget, sketched, action, run_id, logged, distinct))

@@ -88,7 +88,7 @@ def _as_written(column: Column, cells: pl.Series, date_order: str | None) -> Col
     else:
         counts = count_shapes(cells)
         if column.kind == "date":
-            column = column.model_copy(update={"date_order": date_order or _date_order(column, counts)})
+            column = column.model_copy(update={"date_order": date_order or date_order_of(column, counts)})
         else:
             column = column.model_copy(update={"decimal": _decimal(column, cells, counts)})
         filled = category_keys(cells).count()
@@ -98,7 +98,7 @@ def _as_written(column: Column, cells: pl.Series, date_order: str | None) -> Col
     return column
 
 
-def _date_order(column: Column, counts: np.ndarray) -> str | None:
+def date_order_of(column: Column, counts: np.ndarray) -> str | None:
     if counts[Shape.DATE_DAY_FIRST] != counts[Shape.DATE_MONTH_FIRST]:
         return "dmy" if counts[Shape.DATE_DAY_FIRST] > counts[Shape.DATE_MONTH_FIRST] else "mdy"
     if counts[Shape.DATE_AMBIGUOUS] and column.date_order == "ymd":

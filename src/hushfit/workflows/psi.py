@@ -76,11 +76,11 @@ def psi(
     )
     if max_partner_ids is not None and max_partner_ids < 1:
         raise InputError("--max-partner-ids is the most IDs that the partner may bring: 1 or more.")
-    target = None if out is None else _target(Path(out).expanduser(), size_only or learner == "partner")
+    target = None if out is None else result_file(Path(out).expanduser(), size_only or learner == "partner")
     table = without_erased(read_table(data, ReadOptions(**reading), expected_columns=names), budget, distinct)
     id_cells = pl.DataFrame({str(place): table.cells[table.column(name)] for place, name in enumerate(names)})
     keys = keys_of(id_cells.get_columns(), rules)
-    usable = _usable(keys, id_cells)
+    usable = usable_keys(keys, id_cells)
     for note in table.notes:
         say(note)
 
@@ -123,7 +123,7 @@ def _rules(**options: Any) -> IdRules:
         raise InputError("--kind is text, phone or email, and --region is a country's two letters, as in US.") from None
 
 
-def _target(path: Path, learns_no_rows: bool) -> Path:
+def result_file(path: Path, learns_no_rows: bool) -> Path:
     """Checked early, so that the partner doesn't learn a result that this side then loses."""
     if learns_no_rows:
         raise InputError("With --size-only or --learner partner, this side learns no rows to write. Leave out --out.")
@@ -135,7 +135,7 @@ def _target(path: Path, learns_no_rows: bool) -> Path:
     return path
 
 
-def _usable(keys: pl.Series, id_cells: pl.DataFrame) -> pl.Series:
+def usable_keys(keys: pl.Series, id_cells: pl.DataFrame) -> pl.Series:
     """The distinct keys. What the operator should know before the partner is met is said here."""
     usable = keys.drop_nulls().unique()
     if not 0 < len(usable) <= MOST_IDS:

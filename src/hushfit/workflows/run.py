@@ -108,20 +108,20 @@ def load(path: str | os.PathLike[str], *, identity: str | os.PathLike[str] | Non
     A sealed run is opened in memory, with the age `identity` file or this user's own. This doesn't say who signed the
     run; `hushfit verify` does.
     """
-    release = _open(path, identity, failed_too=False)
-    return TorchRun(release, Path(path)) if release.label.model == "torch" else _table_run(release, path)
+    release = open_release(path, identity, failed_too=False)
+    return TorchRun(release, Path(path)) if release.label.model == "torch" else table_run_of(release, path)
 
 
 def load_table_run(
     path: str | os.PathLike[str], failed_too: bool = False, identity: str | os.PathLike[str] | None = None
 ) -> Run:
-    release = _open(path, identity, failed_too)
+    release = open_release(path, identity, failed_too)
     if release.label.model != "table":
         raise InputError(f"{path} holds a PyTorch model, not a table's. Use `hushfit.load(...).load_into(model)`.")
-    return _table_run(release, path)
+    return table_run_of(release, path)
 
 
-def _open(path: str | os.PathLike[str], identity: str | os.PathLike[str] | None, failed_too: bool) -> Release:
+def open_release(path: str | os.PathLike[str], identity: str | os.PathLike[str] | None, failed_too: bool) -> Release:
     if (file := Path(path).expanduser()).is_file():
         return Release(sealed_release(file, identity, failed_too=failed_too))
     folder = find_release(path)
@@ -130,7 +130,7 @@ def _open(path: str | os.PathLike[str], identity: str | os.PathLike[str] | None,
     return Release(Files(folder.absolute()))
 
 
-def _table_run(release: Release, path: str | os.PathLike[str]) -> Run:
+def table_run_of(release: Release, path: str | os.PathLike[str]) -> Run:
     damaged = InputError(f"The model in {path} is damaged, or doesn't belong with its schema. Copy the run again.")
     try:
         schema = read_schema(dict(json.loads(release.read("schema.json"))))

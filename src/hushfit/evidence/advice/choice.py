@@ -19,11 +19,11 @@ class Technique:
 
     stops: frozenset[str]
     cost: str
-    carries: frozenset[str] = frozenset()
-    commands: tuple[str, ...] = ()  # Empty for a technique that this release lacks.
+    carries: frozenset[str]
+    commands: tuple[str, ...]
 
 
-def _technique(stops: str, cost: str, carries: str = "", *commands: str) -> Technique:
+def _technique(stops: str, cost: str, carries: str, *commands: str) -> Technique:
     return Technique(frozenset(stops.split()), cost, frozenset(carries.split()), commands)
 
 
@@ -64,7 +64,13 @@ TECHNIQUES = {
     "encrypted_prediction": _technique(
         "host", "high", "", "hushfit serve RUN --encrypted --detail exact", "hushfit encrypted predict URL DATA"
     ),
-    "enclave": _technique("coordinator partner host administrator", "medium", "enclave"),
+    "enclave": _technique(
+        "coordinator partner host administrator",
+        "medium",
+        "enclave",
+        "hushfit enclave serve POLICY --listen PORT",
+        "hushfit enclave send POLICY DATA --connect HOST:PORT --kind KIND --measurement HEX --out RUN",
+    ),
 }
 # The first of each pair adds nothing beside the second.
 POINTLESS = (

@@ -37,7 +37,6 @@ def advice_for(situation: Situation, planned: Sequence[str] = ()) -> dict[str, A
         "format": FORMAT,
         "answers": asdict(situation) | {"attackers": list(situation.attackers)},
         "techniques": list(chosen),
-        "unavailable": [name for name in chosen if not TECHNIQUES[name].commands],
         "epsilon_range": list(epsilons),
         "commands": [line.format(epsilon=epsilons[1]) for name in chosen for line in TECHNIQUES[name].commands],
         "text": {language: _text(situation, chosen, planned, words(language)) for language in LANGUAGES},
@@ -48,17 +47,15 @@ def _text(situation: Situation, chosen: Sequence[str], planned: Sequence[str], s
     def title(name: str) -> str:
         return say["technique"][name]["title"]
 
-    # Only what can really be run protects anyone.
-    stopped = stopped_by([name for name in chosen if TECHNIQUES[name].commands])
+    stopped = stopped_by(chosen)
     open_to = [name for name in ATTACKERS if name in situation.attackers and name not in stopped]
     unprotected = [say["still_open"].format(attacker=say["attacker"][name]) for name in open_to]
     unprotected += [say["technique"][name]["leaves"] for name in chosen]
-    if "recipient" not in stopped_by(chosen):
+    if "recipient" not in stopped:
         unprotected.append(say["no_dp"])
 
-    warnings = [say["unavailable"].format(technique=title(name)) for name in chosen if not TECHNIQUES[name].commands]
     dear = [name for name in chosen if COSTS.index(TECHNIQUES[name].cost) > COSTS.index(situation.cost)]
-    warnings += [say["too_dear"].format(technique=title(name)) for name in dear]
+    warnings = [say["too_dear"].format(technique=title(name)) for name in dear]
     together = {*chosen, *planned}
     stacked = [(extra, base) for extra, base in POINTLESS if {extra, base} <= together]
     warnings += [say["pointless"].format(extra=title(extra), base=title(base)) for extra, base in stacked]

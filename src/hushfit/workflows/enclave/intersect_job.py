@@ -14,17 +14,17 @@ from hushfit.errors import InputError, PolicyError, ProtocolError
 from hushfit.io.address import Address
 from hushfit.io.channel import PATIENCE
 from hushfit.io.run_folder import create_file
-from hushfit.io.table import ReadOptions, Table, read_table
+from hushfit.io.table import ReadOptions, read_table
 from hushfit.io.terminal import say
 from hushfit.io.writing import form_of, table_bytes
-from hushfit.ledger import Ledger, Request, fingerprint
 from hushfit.multiparty.psi import keys_of
 from hushfit.workflows.enclave.intersect_policy import IntersectPolicy
 from hushfit.workflows.enclave.paying import run_id_of
 from hushfit.workflows.enclave.policies import PolicySource, policy_for
 from hushfit.workflows.enclave.visiting import Trust, visiting
 from hushfit.workflows.erasure import without_erased
-from hushfit.workflows.psi import _target, _usable
+from hushfit.workflows.partner import record_disclosure
+from hushfit.workflows.psi import result_file, usable_keys
 from hushfit.workflows.table_job import names_of
 
 # IDs travel as digests only to have one length. What hides them is the channel.
@@ -82,11 +82,11 @@ def send_ids(
     agreed, names = policy_for(IntersectPolicy, policy), names_of(ids)
     if len(names) != len(agreed.rules.kinds):
         raise InputError(f"Give one --id for each part of the policy's ID, in order: {', '.join(agreed.rules.kinds)}.")
-    target = None if out is None else _target(Path(out).expanduser(), learns_no_rows=False)
+    target = None if out is None else result_file(Path(out).expanduser(), learns_no_rows=False)
     table = without_erased(read_table(data, ReadOptions(**reading), expected_columns=names), budget, distinct)
     id_cells = pl.DataFrame({str(place): table.cells[table.column(name)] for place, name in enumerate(names)})
     keys = keys_of(id_cells.get_columns(), agreed.rules)
-    own = {hashlib.blake2b(key.encode(), digest_size=_WIDTH).digest(): key for key in _usable(keys, id_cells)}
+    own = {hashlib.blake2b(key.encode(), digest_size=_WIDTH).digest(): key for key in usable_keys(keys, id_cells)}
     _check_size(len(own), agreed)
     for note in table.notes:
         say(note)
@@ -95,7 +95,8 @@ def send_ids(
         if target is not None and (agreed.size_only or not visit.is_recipient):
             raise InputError("Under this policy you learn no rows to write. Leave out --out. No data was sent.")
         if not visit.has_uploaded:
-            _record_look(table, agreed, run_id_of(visit.binding), budget, distinct)
+            details = {"recipients": ", ".join(agreed.recipients), "learn": "size" if agreed.size_only else "rows"}
+            record_disclosure(table, "enclave intersect", run_id_of(visit.binding), details, budget, distinct)
             visit.upload(b"".join(sorted(own)))
         if not visit.is_recipient:
             return Shared(len(own), None, visit.simulated)
@@ -117,13 +118,3 @@ def _split(content: bytes) -> list[bytes]:
 def _check_size(count: int, policy: IntersectPolicy) -> None:
     if count > policy.most_ids:
         raise PolicyError(f"The policy allows {policy.most_ids:,} IDs an owner. Send fewer, or agree on a new policy.")
-
-
-def _record_look(table: Table, policy: IntersectPolicy, run: str, budget: str | None, distinct: bool) -> None:
-    people = fingerprint(table, None)
-    details = {"recipients": ", ".join(policy.recipients), "learn": "size" if policy.size_only else "rows"}
-    with Ledger.open() as ledger:
-        unit = ledger.unit_for_look(people, budget, distinct)
-        look = ledger.record_look(Request(1, None, unit, budget, people, "enclave intersect", run, details, distinct))
-    for notice in look.notices:
-        say(notice)

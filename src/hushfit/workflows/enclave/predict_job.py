@@ -18,12 +18,13 @@ from hushfit.evidence.statement_files import Files, Release
 from hushfit.io.cells import count_shapes
 from hushfit.io.table import Table, fold_name
 from hushfit.io.wire import Message, decode, encode
+from hushfit.tables.coarsening import shown
 from hushfit.tables.model import TableModel, predictions_of
 from hushfit.tables.schema import Column, Task
 from hushfit.workflows.enclave.cells import Cells, frame_of
-from hushfit.workflows.enclave.predict_policy import Coarsen, PredictPolicy
-from hushfit.workflows.predict import _date_order, places_for, predictions_frame
-from hushfit.workflows.run import _table_run
+from hushfit.workflows.enclave.predict_policy import PredictPolicy
+from hushfit.workflows.predict import date_order_of, places_for, predictions_frame
+from hushfit.workflows.run import table_run_of
 
 _SCALE = 1e30
 
@@ -48,8 +49,8 @@ class PredictJob:
     answers let anyone copy it.
     """
 
-    def __init__(self, policy: PredictPolicy, coarsen: Coarsen) -> None:
-        self._policy, self._coarsen = policy, coarsen
+    def __init__(self, policy: PredictPolicy) -> None:
+        self._policy = policy
 
     def accept(self, owner: str, content: bytes) -> Any:
         if owner != self._policy.rows_owner:
@@ -71,7 +72,7 @@ class PredictJob:
         if detail == "exact":
             answers = predictions_frame(scores, model.schema)
         else:
-            answers = pl.DataFrame(self._coarsen(predictions_of(scores, model.schema), model.task, detail))
+            answers = pl.DataFrame(shown(predictions_of(scores, model.schema), model.task, detail))
         reply = Answers(upload_digest=digest, columns=[(column.name, column.to_list()) for column in answers])
         return {asker: sodium_pad(encode(reply), room)}
 
@@ -80,7 +81,7 @@ def checked_model(upload: ModelUpload, policy: PredictPolicy) -> TableModel:
     release = Release(Files(Path("release"), upload.files))
     if release.label.model != "table":
         raise InputError("The release holds a PyTorch model. An enclave predicts with a table's model only.")
-    model = _table_run(release, "the release").model
+    model = table_run_of(release, "the release").model
     named = {*map(fold_name, policy.columns)}
     if absent := [column.name for column in model.schema.features if fold_name(column.name) not in named]:
         raise InputError(f"The model needs columns that the policy lacks: {', '.join(map(repr, absent))}. Add them.")
@@ -97,7 +98,7 @@ def check_rows(rows: pl.DataFrame, date_order: str | None, policy: PredictPolicy
     if date_order is None:
         # Asked of every column, since which ones the model reads as dates is its secret.
         for cells in rows:
-            _date_order(Column(name=cells.name, date_order="ymd"), count_shapes(cells))
+            date_order_of(Column(name=cells.name, date_order="ymd"), count_shapes(cells))
 
 
 def _room_for(rows: int, task: Task, detail: str) -> int:

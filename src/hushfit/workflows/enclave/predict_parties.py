@@ -24,7 +24,7 @@ from hushfit.workflows.enclave.predict_policy import PredictPolicy
 from hushfit.workflows.enclave.visiting import Trust, visiting
 from hushfit.workflows.erasure import without_erased
 from hushfit.workflows.predict import matched_columns
-from hushfit.workflows.run import _open
+from hushfit.workflows.run import open_release
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def send_model(
 ) -> None:
     """Verifies the enclave, and sends it the run's release. Nothing comes back."""
     agreed = _agreed(policy, sends_rows=False)
-    release = _open(run, identity, failed_too=False)
+    release = open_release(run, identity, failed_too=False)
     files = {name: release.read(name) for name in release.digests} | {STATEMENT: release.files.read(STATEMENT)}
     checked_model(upload := ModelUpload(files=files), agreed)
     check_fits(content := encode(upload))

@@ -1,18 +1,14 @@
 """The policy of predictions by one party's model on another's rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from hushfit.enclave.policy import Policy
 from hushfit.io.table import fold_name
-from hushfit.tables.levels import Floats
-from hushfit.tables.schema import Task
 from hushfit.workflows.enclave.roster import Owners, make_policy
 from hushfit.workflows.table_job import names_of
-
-Coarsen = Callable[[Floats, Task, str], list[dict[str, Any]]]
 
 
 class PredictPolicy(Policy):

@@ -50,7 +50,7 @@ def send(
     _check_out(owner_of(agreed, private_key()).name in agreed.recipients, out)
     with contextlib.nullcontext() if out is None else Destination(out) as destination:
         request, cells = _prepare(agreed, data, ReadOptions(**reading), budget, distinct, partial)
-        check_fits(unpaid := encode(TableUpload(payment=_LONGEST_PAYMENT, cells=cells)))
+        check_fits(unpaid := encode(TableUpload(payment=LONGEST_PAYMENT, cells=cells)))
         with visiting(agreed, connect, trust) as visit:
             if not visit.has_uploaded:
                 payment = pay_once(request, visit.binding, unpaid)
@@ -63,7 +63,7 @@ def send(
 
 
 # Stands in for the real one, to size and to recognise the upload before it is paid for.
-_LONGEST_PAYMENT = Payment(mu_squared=0.1, slack=0.1, looks=2**32 - 1)
+LONGEST_PAYMENT = Payment(mu_squared=0.1, slack=0.1, looks=2**32 - 1)
 
 
 def _check_out(is_recipient: bool, out: object) -> None:

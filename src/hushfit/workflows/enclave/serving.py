@@ -14,13 +14,13 @@ from hushfit.workflows.enclave.intersect_job import IntersectJob
 from hushfit.workflows.enclave.intersect_policy import IntersectPolicy
 from hushfit.workflows.enclave.policies import PolicySource, read_policy
 from hushfit.workflows.enclave.predict_job import PredictJob
-from hushfit.workflows.enclave.predict_policy import Coarsen, PredictPolicy
+from hushfit.workflows.enclave.predict_policy import PredictPolicy
 from hushfit.workflows.enclave.stats_job import StatsJob
 from hushfit.workflows.enclave.stats_policy import StatsPolicy
 from hushfit.workflows.enclave.train_policy import TrainPolicy
 
 
-def job_for(policy: Policy, coarsen: Coarsen | None = None) -> Job:
+def job_for(policy: Policy) -> Job:
     if isinstance(policy, TrainPolicy):
         from hushfit.workflows.enclave.train_job import TrainJob
 
@@ -30,9 +30,7 @@ def job_for(policy: Policy, coarsen: Coarsen | None = None) -> Job:
     if isinstance(policy, IntersectPolicy):
         return IntersectJob(policy)
     if isinstance(policy, PredictPolicy):
-        if coarsen is None:
-            raise InputError("To serve predictions, pass coarsen=hushfit.serving.coarsening.shown.")
-        return PredictJob(policy, coarsen)
+        return PredictJob(policy)
     raise InputError(f"This Hushfit has no job {policy.job!r}. Upgrade it.")
 
 
@@ -43,7 +41,6 @@ def serve(
     simulate: bool = False,
     chain: Sequence[bytes] = (),
     collateral: bytes | None = None,
-    coarsen: Coarsen | None = None,
     on_ready: Callable[[Address], None] = lambda address: None,
 ) -> None:
     """Run the policy's job once, and return when its recipients have the result. A port alone means loopback.
@@ -53,7 +50,7 @@ def serve(
     agreed = read_policy(policy)
     address = listen if isinstance(listen, Address) else Address.to_listen_on(str(listen))
     identity = Identity(agreed, _attester(simulate, chain, collateral))
-    service, listener = Service(identity, job_for(agreed, coarsen), say), Listener(address)
+    service, listener = Service(identity, job_for(agreed), say), Listener(address)
     if identity.simulated:
         say("This enclave is simulated and gives no protection: whoever runs it can read all that is sent to it.")
     with listener.attending(service):

@@ -27,7 +27,7 @@ from hushfit.workflows import stats
 from hushfit.workflows.enclave.cells import Cells, cells_of, frame_of
 from hushfit.workflows.enclave.paying import JointCharge, Payment, pay_once, run_id_of, within_all
 from hushfit.workflows.enclave.policies import PolicySource, policy_for
-from hushfit.workflows.enclave.sending import _LONGEST_PAYMENT
+from hushfit.workflows.enclave.sending import LONGEST_PAYMENT
 from hushfit.workflows.enclave.stats_policy import StatsPolicy
 from hushfit.workflows.enclave.visiting import Trust, visiting
 from hushfit.workflows.erasure import without_erased
@@ -112,7 +112,7 @@ def send_stats(
     sent = pl.DataFrame({name: table.cells[table.column(name)] for name in agreed.named_columns()})
     _check_format(sent, question, agreed.decimal)
     cells: Cells = cells_of(sent) or [[None] * table.cells.height]
-    check_fits(unpaid := encode(_Share(cells=cells, payment=_LONGEST_PAYMENT)))
+    check_fits(unpaid := encode(_Share(cells=cells, payment=LONGEST_PAYMENT)))
     options = dataclasses.replace(agreed.options(), budget=budget, distinct=distinct)
     request = dataclasses.replace(
         stats.request_for(question, options, fingerprint(table, unit)), action="enclave stats"
