@@ -15,7 +15,7 @@ from hushfit.cli.options import JsonOption, option
 from hushfit.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
-    from hushfit.enclave.attestation import Attested, Expected
+    from hushfit.enclave.attestation import Attested
 
 app = typer.Typer(help="Check an enclave's evidence.", no_args_is_help=True)
 
@@ -75,7 +75,7 @@ def verify(
         if as_json:
             print_json({"verified": False, "error": str(error)})
         raise
-    cautions = _cautions(attested, expected)
+    cautions = attested.cautions(expected)
     if as_json:
         print_json({"verified": True, **_in_hex(asdict(attested)), "cautions": cautions})
     else:
@@ -130,19 +130,3 @@ def _lines(attested: "Attested") -> list[str]:
     }
     shown = [f"{name + ':':14}{value}" for name, value in _in_hex(facts).items() if value]
     return [f"The {attested.kind} evidence passes.", *shown]
-
-
-def _cautions(attested: "Attested", expected: "Expected") -> list[str]:
-    unchecked_patch = attested.status is None and attested.patch and not expected.least_patch
-    cautions = {
-        "This evidence is simulated, and gives no protection.": attested.kind == "simulated",
-        "The enclave is in debug mode: its host can read its memory.": attested.debug,
-        "The platform's patch status is degraded.": attested.status not in (None, "UpToDate"),
-        "No nonce was checked, so this evidence may be a replay.": not (expected.nonce or expected.report_data),
-        "No revocation list was checked.": not attested.revocation_checked,
-        "No patch level was checked. Give the lowest that you accept with --least-patch.": unchecked_patch,
-        "MRTD covers only the initial image, usually firmware. Check the RTMRs with --register.": (
-            attested.kind == "tdx" and not expected.registers
-        ),
-    }
-    return [caution for caution, applies in cautions.items() if applies]

@@ -103,6 +103,9 @@ def serve(
     collateral: Annotated[Path | None, option("--collateral", "FILE", "Intel's collateral, as JSON.")] = None,
 ) -> None:
     """Run a policy's job once, inside a confidential VM."""
+    from hushfit.enclave.hardening import shut_out_the_host
+
+    shut_out_the_host()
     from hushfit.io.table import read_bytes
     from hushfit.workflows import enclave
 

@@ -24,6 +24,7 @@ def verify(
     ] = None,
     kind: Annotated[str | None, option("--kind", "KIND", "The kind of enclave that must have made the run.")] = None,
     measurement: Annotated[str | None, option("--measurement", "HEX", "The hash of that enclave's code.")] = None,
+    policy: Annotated[Path | None, option("--policy", "FILE", "The policy that it must have run under.")] = None,
     at: attest.AtOption = None,
     register: attest.RegisterOption = None,
     least_patch: attest.LeastPatchOption = None,
@@ -41,7 +42,7 @@ def verify(
     elif any(given is not None for given in (kind, measurement, at, register, least_patch, allow_status)):
         raise InputError("To check an enclave's evidence, give both --kind and --measurement.")
     try:
-        verified = verify_run(run, keys or (), expected)
+        verified = verify_run(run, keys or (), expected, policy)
     except VerificationError as error:
         if as_json:
             print_json({"verified": False, "error": str(error)})
@@ -64,13 +65,15 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
     trust = "trusted: you gave it with --key" if keys_given else "trusted: it is your own"
     if (enclave := verified.enclave) and not keys_given:
         trust = "trusted: the enclave's evidence vouches for it"
+    remedy = "Get the author's `hushfit key` from them, and give it with --key."
+    if enclave:
+        remedy = "Only a real enclave's evidence can vouch for it."
     lines = [
         f"Run {verified.run} passes{'' if verified.trusted else ', but its signer is unknown'}.",
         f"Signer:    calls themselves {verified.signer!r}; key {verified.fingerprint}",
         f"Key:       {trust}"
         if verified.trusted
-        else "Key:       NOT TRUSTED. Anyone could have signed this run, under any name. "
-        "Get the author's `hushfit key` from them, and give it with --key.",
+        else f"Key:       NOT TRUSTED. Anyone could have signed this run, under any name. {remedy}",
         f"Files:     {len(verified.files)} unchanged, none added or removed",
         f"Guarantee: ε = {verified.epsilon:g}, δ = {verified.delta:g} per {verified.unit!r}, recomputed from the label",
         f"Made with: Hushfit {verified.versions.get('hushfit')}, source {verified.source_sha256[:16]}",
@@ -79,7 +82,8 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
         evidence = "passes" if enclave.checked else "was NOT CHECKED: give --kind and --measurement"
         warning = " It was SIMULATED and gave no protection." * enclave.simulated
         lines.append(f"Enclave:   its {enclave.kind} evidence {evidence}.{warning}")
-        lines.append(f"Policy:    {enclave.policy_sha256[:16]}, of {', '.join(enclave.owners)}; --json shows it")
+        agreed = "it is the one you gave" if enclave.policy_checked else "these names are only CLAIMED: give --policy"
+        lines.append(f"Policy:    {enclave.policy_sha256[:16]}, of {', '.join(enclave.owners)}; {agreed}")
     if others := verified.participants[1:]:
         lines.append(f"Also named by the signer: {', '.join(map(str, others))}")
     if not verified.internal_checked:

@@ -44,5 +44,8 @@ class Policy(Message):
         """The same for equal policies, however their files are laid out."""
         return json.dumps(self.model_dump(mode="json"), indent=1, sort_keys=True, ensure_ascii=False) + "\n"
 
+    def roster_in_words(self) -> str:
+        return ", ".join(f"{owner.name} (key {owner.key.fingerprint})" for owner in self.roster)
+
     def owner_with(self, key: PublicKey) -> Owner | None:
         return next((owner for owner in self.roster if owner.key == key), None)

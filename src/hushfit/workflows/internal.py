@@ -80,6 +80,11 @@ class SavedRun:
         self.internal = internal_beside(release)
         self.label = read_label(release / LABEL)
         self.schema = read_schema(release / "schema.json") if self.label.model == "table" else None
+        if self.label.enclave is not None:
+            raise InputError(
+                "Only the release leaves an enclave, so this run has no audit or assessment. Use its model card, "
+                "`hushfit verify`, and each owner's `hushfit budget log`."
+            )
         if not (self.internal / "run.json").is_file():
             raise InputError(f"{path} has no {INTERNAL} folder, where an audit's results belong. Give the whole run.")
         try:

@@ -47,13 +47,16 @@ class Verified:
 
 
 def verify_run(
-    path: str | os.PathLike[str], keys: KeySource | Iterable[KeySource] = (), expected: Expected | None = None
+    path: str | os.PathLike[str],
+    keys: KeySource | Iterable[KeySource] = (),
+    expected: Expected | None = None,
+    policy: str | os.PathLike[str] | None = None,
 ) -> Verified:
     """Checks a run folder, or its `release/` alone, and raises `VerificationError` if anything is wrong.
 
     With `keys` (public keys, or their PEM files) the signer must be one of them. Without, only this user's own key
     counts as trusted. It needs no network and no ledger, and writes nothing. With `expected`, the run must be from
-    that enclave, whose key is then trusted unless it was simulated.
+    that enclave, whose key is then trusted unless it was simulated. With `policy`, it must have run under that file.
     """
     sources = [keys] if isinstance(keys, PublicKey | str | os.PathLike) else keys
     given = [key if isinstance(key, PublicKey) else PublicKey.read(key) for key in sources]
@@ -70,7 +73,7 @@ def verify_run(
     if (facts.run, facts.plan) != (label.run, label.plan):
         raise VerificationError(f"{folder / LABEL} and {STATEMENT} differ on the run or its plan. Don't rely on it.")
     epsilon = recompute_epsilon(label)
-    enclave = verify_enclave(release, expected)
+    enclave = verify_enclave(release, expected, policy)
     internal, signed, unsigned = _internal(release, [*given, *own])
     return Verified(
         run=facts.run,

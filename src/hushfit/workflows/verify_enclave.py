@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,11 +24,14 @@ class VerifiedEnclave:
     owners: tuple[str, ...]
     policy_sha256: str
     policy: dict[str, Any]
+    policy_checked: bool
 
 
-def verify_enclave(release: Release, expected: Expected | None) -> VerifiedEnclave | None:
+def verify_enclave(
+    release: Release, expected: Expected | None, agreed: str | os.PathLike[str] | None = None
+) -> VerifiedEnclave | None:
     facts, record = release.facts.enclave, release.label.enclave
-    if facts is None and record is None and expected is None:
+    if facts is None and record is None and expected is None and agreed is None:
         return None
     if facts is None or record is None:
         raise VerificationError("The run holds no evidence that an enclave made it.")
@@ -43,4 +47,11 @@ def verify_enclave(release: Release, expected: Expected | None) -> VerifiedEncla
         raise VerificationError("The label names another kind of enclave than the evidence. Don't rely on this run.")
     if expected is not None:
         check_proof(proof, facts.policy, expected)
-    return VerifiedEnclave(kind, record.simulated, expected is not None, record.owners, digest.hex(), policy)
+    if agreed is not None:
+        from hushfit.workflows.enclave.policies import read_policy
+
+        if policy_digest(read_policy(agreed).text()) != digest:
+            raise VerificationError(f"The run was made under another policy than {agreed}. Don't rely on this run.")
+    return VerifiedEnclave(
+        kind, record.simulated, expected is not None, record.owners, digest.hex(), policy, agreed is not None
+    )

@@ -60,6 +60,21 @@ class Attested:
     revocation_checked: bool = False
     root: str = ""
 
+    def cautions(self, expected: Expected) -> list[str]:
+        unchecked_patch = self.status is None and self.patch and not expected.least_patch
+        cautions = {
+            "This evidence is simulated, and gives no protection.": self.kind == "simulated",
+            "The enclave is in debug mode: its host can read its memory.": self.debug,
+            "The platform's patch status is degraded.": self.status not in (None, "UpToDate"),
+            "No nonce was checked, so this evidence may be a replay.": not (expected.nonce or expected.report_data),
+            "No revocation list was checked.": not self.revocation_checked,
+            "No patch level was checked. Give the lowest that you accept with --least-patch.": unchecked_patch,
+            "MRTD covers only the initial image, usually firmware. Check the RTMRs with --register.": (
+                self.kind == "tdx" and not expected.registers
+            ),
+        }
+        return [caution for caution, applies in cautions.items() if applies]
+
 
 class Attester(Protocol):
     def attest(self, report_data: bytes) -> Evidence:

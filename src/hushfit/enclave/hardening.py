@@ -1,0 +1,24 @@
+"""Keeping the service's libraries from telling its host anything."""
+
+import os
+import resource
+import sys
+import warnings
+
+_HARMLESS = ("PATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "OMP_NUM_THREADS")
+
+
+def shut_out_the_host() -> None:
+    """For a process of its own, before it imports Polars, which prints exact counts if the environment asks.
+
+    Afterwards only what Python writes to `sys.stderr` is seen. Settings that act before this, such as LD_PRELOAD,
+    must be pinned by the measured image.
+    """
+    for name in os.environ.keys() - _HARMLESS:
+        del os.environ[name]
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    warnings.simplefilter("ignore")
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, encoding="utf-8")
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for descriptor in (1, 2):
+        os.dup2(nowhere, descriptor)
