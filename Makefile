@@ -7,7 +7,7 @@ venv: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[attestation,encrypted,federated,postgres,serve,transformers,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[attestation,encrypted,federated,onnx,postgres,serve,transformers,dev]"
 	touch $@
 
 demo: venv

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hushfit.workflows.encrypted_host import EncryptedHost
     from hushfit.workflows.erasure import erase
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
+    from hushfit.workflows.export import export
     from hushfit.workflows.inventory import inventory, set_inventory, wipe
     from hushfit.workflows.mask import mask, propose_masking
     from hushfit.workflows.mask_dataset import MaskedDataset
@@ -57,6 +58,7 @@ __all__ = [
     "encrypted",
     "erase",
     "explore",
+    "export",
     "federate",
     "federated",
     "inventory",
@@ -109,6 +111,7 @@ _WORKFLOWS = {
     "curve": "curve",
     "erase": "erasure",
     "explore": "train",
+    "export": "export",
     "inventory": "inventory",
     "load": "run",
     "mask": "mask",

@@ -9,7 +9,7 @@ PADDING = " \t\n\r\v\f\0\x1a\x85\xa0\u1680\u2028\u2029\u202f\u205f\u2060\u3000\u
     map(chr, range(0x2000, 0x2010))
 )
 # `none` and `unknown` are answers that people give, so they stay.
-_MISSING = [
+MISSING = [
     *("", "?", ".", "..", "...", "--", "—", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", "\\n"),
     *("#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!"),
 ]
@@ -36,7 +36,7 @@ def folded(cells: pl.Series) -> pl.Series:
 def plain(cells: pl.Series) -> pl.Series:
     """Folded cells, and null for those that say that the value is missing."""
     text = folded(cells)
-    return text.set(text.is_in(_MISSING), None)
+    return text.set(text.is_in(MISSING), None)
 
 
 def fold_name(name: str) -> str:

@@ -1,0 +1,104 @@
+"""RE2 patterns for the spellings that `category_keys` gives one key.
+
+ONNX can't rewrite text except through the machine's locale, so the patterns list the spellings instead. They may miss
+a rare one, but must never match a cell that has another key: the encoder counts on no cell matching two categories.
+"""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from hushfit.io.text import MISSING, PADDING, folded, trimmed
+
+_LONGEST_PATTERN = 30_000  # Well within the memory that RE2 allows a pattern.
+_PLAIN_FORMS = ("<wide>", "<narrow>")
+
+
+def missing_spellings() -> list[str]:
+    return [_text(marker) for marker in MISSING]
+
+
+def category_spellings(name: str, key: str) -> str:
+    """The spellings of a key. The category's own name is always among them, however rare its characters."""
+    pattern = _number(key) or _text(key)
+    if not key.endswith("."):
+        pattern += f"{_text('.')}?"
+    own = _text(trimmed(pl.Series([name])).item())
+    return pattern if own == _text(key) else f"{pattern}|{own}"
+
+
+def whole_cell_patterns(spellings: Iterable[str]) -> Iterator[str]:
+    """A few patterns that between them match any of these spellings, with padding around it."""
+    batches: list[list[str]] = []
+    room = 0
+    for spelling in spellings:
+        if len(spelling) > room:
+            batches.append([])
+            room = _LONGEST_PATTERN
+        batches[-1].append(spelling)
+        room -= len(spelling) + 1
+    for batch in batches:
+        yield f"{_one_of(PADDING)}*(?:{'|'.join(batch)}){_one_of(PADDING)}*"
+
+
+def _number(key: str) -> str | None:
+    zero, mark = _text("0"), f"(?:{_text('.')}|{_text(',')})"
+    if re.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.000", key):  # Perhaps thousands, and so a key of its own.
+        return f"{_text(key[:-4])}{mark}{zero}{{3}}"
+    if not (parts := re.fullmatch(r"(-?)([0-9]+)(?:\.([0-9]+))?", key)):
+        return None
+    minus, whole, fraction = parts.groups()
+    sign = _text("-") if minus else f"(?:{_text('+')}|{_text('-')})?" if key == "0" else f"{_text('+')}?"
+    digits = _text(whole)
+    if fraction:
+        return f"{sign}{zero}*{digits}{mark}{_text(fraction)}{zero}*"
+    if whole == "0" or len(whole) > 3:
+        return f"{sign}{zero}*{digits}(?:{mark}{zero}+)?"
+    return f"{sign}(?:{zero}+{digits}(?:{mark}{zero}+)?|{digits}(?:{mark}(?:{zero}{{1,2}}|{zero}{{4,}}))?)"
+
+
+def _text(text: str) -> str:
+    return "".join(
+        f"(?:{_character('s') * 2}|[ßẞ])" if piece in ("ss", "ß") else _character(piece)
+        for piece in re.findall("ss|.", text, re.DOTALL)
+    )
+
+
+@functools.cache
+def _character(character: str) -> str:
+    forms = _forms().get(character, character)
+    if " " in forms:
+        return f"{_one_of(forms)}+"
+    apart = sorted({text for form in forms if len(text := unicodedata.normalize("NFD", form)) > 1})
+    if not apart:
+        return _one_of(forms)
+    return f"(?:{'|'.join([_one_of(forms), *(''.join(map(_escaped, text)) for text in apart)])})"
+
+
+@functools.cache
+def _forms() -> dict[str, str]:
+    """For a character, all those that differ from it only in case or width."""
+    characters = [
+        character
+        for character in map(chr, (*range(0xD800), *range(0xE000, 0x10000)))
+        if character.isspace()
+        or not (form := unicodedata.decomposition(character)).startswith("<")
+        or form.startswith(_PLAIN_FORMS)
+    ]
+    groups: dict[str, str] = {}
+    # Between bars, a space isn't trimmed.
+    for character, text in zip(characters, folded("|" + pl.Series(characters) + "|"), strict=True):
+        if len(text) == 3:
+            groups[text] = groups.get(text, "") + character
+    return {character: group for group in groups.values() if len(group) > 1 for character in group}
+
+
+def _one_of(characters: str) -> str:
+    return f"[{''.join(map(_escaped, characters))}]"
+
+
+def _escaped(character: str) -> str:
+    return character if character.isalnum() else f"\\x{{{ord(character):x}}}"

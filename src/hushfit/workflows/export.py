@@ -1,0 +1,28 @@
+"""Exporting a table model as one ONNX file, for prediction where neither Hushfit nor torch is installed."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from hushfit.errors import InputError
+from hushfit.io.run_folder import check_new_file, create_file
+from hushfit.workflows.run import load_table_run
+
+Where = str | os.PathLike[str]
+
+
+def export(run: Where, out: Where, *, identity: Where | None = None) -> Path:
+    """Write a run's model, with its encoder, to a new ONNX file. `run` is a folder, a release or a sealed run.
+
+    The file is computed from the release alone, so the run's (ε, δ) covers it and no budget is spent.
+    """
+    if not find_spec("onnx"):
+        raise InputError('Exporting needs an extra that isn\'t installed. Run: pip install ".[onnx]"')
+    from hushfit.tables.onnx_model import to_onnx
+
+    path = Path(out).expanduser()
+    check_new_file(path)
+    loaded = load_table_run(run, identity=identity)
+    metadata = {name: str(getattr(loaded.label, name)) for name in ("run", "epsilon", "delta", "unit")}
+    create_file(path, to_onnx(loaded.model, metadata).SerializeToString())
+    return path
