@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, VerificationError
+from hushfit.errors import BudgetError, HushfitError, InputError, PolicyError, SearchRefused, VerificationError
 
 if TYPE_CHECKING:
     from hushfit import encrypted, federated, redact, training
@@ -20,12 +20,15 @@ if TYPE_CHECKING:
     from hushfit.workflows.encrypted_host import EncryptedHost
     from hushfit.workflows.erasure import erase
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
+    from hushfit.workflows.explain import explain
     from hushfit.workflows.export import export
+    from hushfit.workflows.fake import fake_rows
     from hushfit.workflows.inventory import inventory, set_inventory, wipe
     from hushfit.workflows.mask import mask, propose_masking
     from hushfit.workflows.mask_dataset import MaskedDataset
     from hushfit.workflows.model_audit import audit_model, audit_secrets, audit_text
     from hushfit.workflows.psi import psi
+    from hushfit.workflows.revocation import record_recipient, revoke
     from hushfit.workflows.run import Run, load
     from hushfit.workflows.sealing import seal, unseal
     from hushfit.workflows.search import Search
@@ -45,6 +48,7 @@ __all__ = [
     "PrivateRegressor",
     "Run",
     "Search",
+    "SearchRefused",
     "Training",
     "VerificationError",
     "advise",
@@ -57,8 +61,10 @@ __all__ = [
     "enclaves",
     "encrypted",
     "erase",
+    "explain",
     "explore",
     "export",
+    "fake_rows",
     "federate",
     "federated",
     "inventory",
@@ -67,8 +73,10 @@ __all__ = [
     "mask",
     "propose_masking",
     "psi",
+    "record_recipient",
     "redact",
     "report",
+    "revoke",
     "seal",
     "set_inventory",
     "stats",
@@ -110,14 +118,18 @@ _WORKFLOWS = {
     "calculate": "calculator",
     "curve": "curve",
     "erase": "erasure",
+    "explain": "explain",
     "explore": "train",
     "export": "export",
+    "fake_rows": "fake",
     "inventory": "inventory",
     "load": "run",
     "mask": "mask",
     "propose_masking": "mask",
     "psi": "psi",
+    "record_recipient": "revocation",
     "report": "assessment",
+    "revoke": "revocation",
     "seal": "sealing",
     "set_inventory": "inventory",
     "train": "train",

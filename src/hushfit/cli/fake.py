@@ -1,0 +1,25 @@
+"""`hushfit fake`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushfit.cli.console import say
+from hushfit.cli.options import option
+from hushfit.cli.seal import IdentityOption
+
+
+def fake(
+    source: Annotated[Path, typer.Argument(metavar="RUN_OR_SCHEMA", help="A run, or its schema.json.")],
+    out: Annotated[Path, option("--out", "FILE", "A new CSV, TSV, Parquet or xlsx file.")],
+    rows: Annotated[int, option("--rows", "N", "How many rows. Default: 1000.")] = 1000,
+    seed: Annotated[int | None, option("--seed", "N", "Draw the same rows each time.")] = None,
+    identity: IdentityOption = None,
+) -> None:
+    """Write made-up rows with a run's columns, for building a pipeline. Spends no budget."""
+    from hushfit.workflows.fake import fake_rows
+
+    fake_rows(source, rows, out=out, seed=seed, identity=identity)
+    say(f"Wrote {rows:,} fake rows to {out}. They keep no relation between columns.")
+    say("To train on them, name a budget of their own with --budget.")

@@ -1,0 +1,123 @@
+"""Explaining a released table model. It reads the release alone, so it costs no budget."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.evidence import explanation
+from hushfit.io.run_folder import create_file
+from hushfit.io.table import ReadOptions, read_table
+from hushfit.io.terminal import say
+from hushfit.tables.encoding import Places
+from hushfit.tables.explanation import ColumnEffect, Explainer
+from hushfit.tables.explanation_noise import Descent, noise_bands
+from hushfit.tables.levels import Floats
+from hushfit.tables.model import TableModel
+from hushfit.workflows.predict import matched_columns, places_for, predictions_frame, to_native
+from hushfit.workflows.run import Run, load_table_run
+
+_REASONS = 3
+_ROWS_AT_ONCE = 4096
+
+
+def explain(
+    run: Run | str | os.PathLike[str],
+    data: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    top: int | None = None,
+    date_order: str | None = None,
+    **reading: Any,
+) -> Any:
+    """Without `data`, a dictionary with the effects of the `top` columns (default: all), which `out` draws on a page.
+
+    With `data`, read as `Run.predict` reads it, a frame with each row's prediction and its `top` reasons (default: 3).
+    That frame quotes the rows, so it is as sensitive as they are.
+    """
+    run = run if isinstance(run, Run) else load_table_run(run)
+    if data is None:
+        return column_effects(run, top, out)
+    reasons = row_reasons(run, data, top, ReadOptions(**reading), date_order)
+    if out is not None:
+        column_effects(run, None, out)
+    return to_native(reasons, run.model.task, like=data)
+
+
+def column_effects(run: Run, top: int | None, out: str | os.PathLike[str] | None) -> dict[str, Any]:
+    _check_top(top)
+    explainer = Explainer(run.model)
+    effects = explainer.effects()
+    bands = noise_bands(run.model, effects, descent_of(run, effects))
+    found = explanation.document(run.model.task, explainer.typical.tolist(), effects, bands)
+    found["columns"] = found["columns"][:top]
+    if out is not None:
+        create_file(Path(out), explanation.page(found).encode())
+    return found
+
+
+def descent_of(run: Run, effects: list[ColumnEffect]) -> Descent:
+    """The label's plan, with the distance that the training recipe covers under it."""
+    plan, is_regression = run.label.plan, run.model.task.kind == "regression"
+    units = plan.divisor / plan.sampling_rate
+    clarity = units * math.sqrt(plan.mu_squared)
+    noise = plan.noise_multiplier * plan.clip / plan.divisor / math.sqrt(plan.steps)
+    if run.label.vertical:
+        # Both parties add the full noise, and under Nesterov's method the distance grows with the steps squared.
+        travel = (1.25 if is_regression else 5) * plan.steps * (plan.steps + 6) / 8
+        return Descent(travel, math.sqrt(2) * noise, units, clarity, plan.clip / 2, refocused=False)
+    strength = math.hypot(*(effect.strength for effect in effects)) * (3 if is_regression else 1)
+    per_clarity, stable = (0.033, 3) if is_regression else (0.058 / plan.clip, 25)
+    travel = min(per_clarity * clarity * min(max(strength, 0.25), 3), stable * plan.steps)
+    return Descent(
+        10 * travel, noise, units, clarity, plan.clip, refocused=True
+    )  # Momentum makes steps ten times as long.
+
+
+def row_reasons(run: Run, data: Any, top: int | None, options: ReadOptions, date_order: str | None) -> pl.DataFrame:
+    """`typical_score`, the effects and `other_effects` add up to `score`."""
+    _check_top(top)
+    schema, task = run.schema, run.model.task
+    table = read_table(data, options, expected_columns=[each.name for each in schema.columns], keep_empty_rows=True)
+    for note in table.notes:
+        say(note)
+    places, names = places_for(table, schema, date_order), [column.name for column in schema.features]
+    scores = run.model.scores(places)
+    typical, values = _contributions(run.model, places, scores.argmax(axis=1))
+    frame = predictions_frame(scores, schema).with_columns(score=typical + values.sum(axis=1), typical_score=typical)
+
+    doubtful = {column["name"] for column in column_effects(run, None, None)["columns"] if column["could_be_noise"]}
+    marks = pl.Series([" (could be noise)" if name in doubtful else "" for name in names], dtype=pl.String)
+    cells = matched_columns(table, names)
+    facts = [f"{name} is " + cells[name].str.strip_chars().replace("", None).fill_null("missing") for name in names]
+    subject = pl.lit(task.target)
+    if task.classes:
+        subject = "the chance of " + (pl.lit(task.classes[1]) if task.kind == "binary" else pl.col("prediction"))
+
+    rows, order = np.arange(len(places)), np.argsort(-np.abs(values), axis=1, kind="stable")
+    for rank, chosen in enumerate(order.T[: top or _REASONS], 1):
+        effects = pl.Series(values[rows, chosen])
+        fact = pl.concat(facts).gather(chosen * len(rows) + rows)
+        verb = pl.when(effects > 0).then(pl.lit("raises")).when(effects < 0).then(pl.lit("lowers"))
+        reason = pl.format("{}, which {} {}{}", fact, verb.otherwise(pl.lit("leaves")), subject, marks.gather(chosen))
+        frame = frame.with_columns(reason.alias(f"reason_{rank}"), effects.alias(f"effect_{rank}"))
+    return frame.with_columns(other_effects=np.take_along_axis(values, order[:, top or _REASONS :], 1).sum(axis=1))
+
+
+def _contributions(model: TableModel, places: Places, outputs: np.ndarray) -> tuple[Floats, Floats]:
+    """The typical score and each column's part, for one output of each row. A regression's are in the target's units."""
+    explainer, task = Explainer(model), model.task
+    values = np.zeros((len(places), len(model.schema.features)))
+    for start in range(0, len(places), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        values[part] = np.take_along_axis(explainer.contributions(places[part]), outputs[part, None, None], 2)[..., 0]
+    return task.centre + task.spread * explainer.typical[outputs], task.spread * values
+
+
+def _check_top(top: int | None) -> None:
+    if top is not None and (not isinstance(top, int) or top < 1):
+        raise InputError(f"--top is a whole number, 1 or more, not {top!r}.")
