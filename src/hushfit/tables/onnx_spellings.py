@@ -35,7 +35,7 @@ def whole_cell_patterns(spellings: Iterable[str]) -> Iterator[str]:
     batches: list[list[str]] = []
     room = 0
     for spelling in spellings:
-        if len(spelling) > room:
+        if len(spelling) >= room:
             batches.append([])
             room = _LONGEST_PATTERN
         batches[-1].append(spelling)
