@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from hushfit.cli.console import say
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.cli.seal import IdentityOption
 
@@ -16,6 +17,12 @@ def predict(
     date_order: Annotated[
         str | None, typer.Option("--date-order", metavar="ORDER", help="dmy or mdy, for dates like 01/02/2024.")
     ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            "--threshold", metavar="P", help="Predict the positive class where its probability is at least P."
+        ),
+    ] = None,
     identity: IdentityOption = None,
     encoding: EncodingOption = None,
     separator: SeparatorOption = None,
@@ -24,10 +31,15 @@ def predict(
 ) -> None:
     """Print a CSV with a prediction for each row of a table. Spends no budget."""
     from hushfit.io.table import ReadOptions
+    from hushfit.tables.thresholds import positive_class
     from hushfit.workflows.predict import predict_table, to_csv
     from hushfit.workflows.run import load_table_run
 
     model = load_table_run(run, identity=identity).model
-    predictions = predict_table(model, data, ReadOptions(encoding, separator, header_line, sheet), date_order)
+    predictions = predict_table(
+        model, data, ReadOptions(encoding, separator, header_line, sheet), date_order, threshold
+    )
+    if threshold is not None:
+        say(f"Predicting “{positive_class(model.task)}” where its probability is at least {threshold:g}.")
     sys.stdout.buffer.write(to_csv(predictions).encode())
     sys.stdout.buffer.flush()

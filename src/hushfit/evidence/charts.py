@@ -15,6 +15,8 @@ from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from hushfit.evidence.accounting import Point
 from hushfit.privacy.gdp import best_detection_rate
+from hushfit.tables.estimates import Estimate
+from hushfit.tables.thresholds import CalibrationBin, Decision
 
 INK, ACCENT, FAINT, ALERT = "#26323b", "#17697a", "#8a97a0", "#a3321f"
 MODELS = {
@@ -93,6 +95,34 @@ def against_epsilon(points: Sequence[Mapping[str, Any]], figure: str, name: str,
     axes.minorticks_off()
     axes.legend(frameon=False)
     return to_svg(axes, translate)
+
+
+def against_threshold(decisions: Sequence[Decision]) -> str:
+    axes, thresholds = new_axes("Threshold", "Share"), [decision.threshold for decision in decisions]
+    colours = {"sensitivity": ACCENT, "specificity": FAINT, "precision": MODELS["baseline"][1], "alert_rate": ALERT}
+    for name, colour in colours.items():
+        values, low, high = _ranges([getattr(decision, name) for decision in decisions])
+        axes.fill_between(thresholds, low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(thresholds, values, color=colour, label=name.replace("_", " ").capitalize())
+    axes.set(xlim=(0, None), ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False, fontsize=8, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1)
+    return to_svg(axes)
+
+
+def calibration(bins: Sequence[CalibrationBin]) -> str:
+    axes = new_axes("Predicted probability", "Share that was positive")
+    values, low, high = _ranges([each.observed for each in bins])
+    axes.errorbar([each.predicted for each in bins], values, (values - low, high - values), fmt="o", color=ACCENT, ms=4)
+    axes.axline((0, 0), slope=1, color=FAINT, linestyle="--")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return to_svg(axes)
+
+
+def _ranges(figures: Sequence[Estimate | None]) -> np.ndarray:
+    """Values, lows and highs. An unknown figure leaves a gap in the plot."""
+    return np.array([(each.value, each.low, each.high) if each else (np.nan,) * 3 for each in figures]).T
 
 
 def picture_row(images: np.ndarray) -> str:

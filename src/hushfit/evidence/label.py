@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hushfit.errors import InputError, PolicyError
 from hushfit.privacy.gdp import SLACK_SHARE, epsilon_for
+from hushfit.tables.score_histogram import ScoreHistogram
 
 FORMAT = 1
 
@@ -132,6 +133,7 @@ class Label(_Record):
         "AES-256 keyed by the operating system, and OpenDP's exact samplers. "
         "Gradient noise is hardened against floating-point attacks, not proven against them."
     )
+    score_histogram: ScoreHistogram | None = None
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n"

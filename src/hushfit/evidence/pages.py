@@ -6,13 +6,14 @@ from typing import Any
 
 import jinja2
 
-from hushfit.evidence import audit_wording, federation_wording, wording
+from hushfit.evidence import audit_wording, federation_wording, threshold_wording, wording
 from hushfit.evidence.accounting import Point
 from hushfit.evidence.label import Label
 from hushfit.io.terminal import plain
 from hushfit.ledger import Charge
 from hushfit.privacy.gdp import mu_for
 from hushfit.tables.schema import Schema
+from hushfit.tables.thresholds import Thresholds
 
 
 def model_card(label: Label, schema: Schema | None) -> str:
@@ -49,7 +50,8 @@ def curve_page(curve: dict[str, Any]) -> str:
 def _run_facts(label: Label, schema: Schema | None) -> dict[str, Any]:
     metrics = wording.metric_lines(label.metrics, schema)
     federation = label.federation and federation_wording.how_summed(label.federation)
-    return {"label": label, "schema": schema, "metrics": metrics, "federation": federation}
+    thresholds = label.score_histogram and Thresholds(label.score_histogram)
+    return {"label": label, "schema": schema, "metrics": metrics, "federation": federation, "thresholds": thresholds}
 
 
 def render(template: str, **facts: Any) -> str:
@@ -70,7 +72,9 @@ def render(template: str, **facts: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template(template).render(words=wording, tests=audit_wording, **facts)
+    return environment.get_template(template).render(
+        words=wording, tests=audit_wording, deciding=threshold_wording, **facts
+    )
 
 
 def _as_markdown_text(value: Any) -> str:

@@ -10,11 +10,13 @@ from hushfit.privacy.plan import Plan
 from hushfit.privacy.purse import Purse
 from hushfit.tables.calibration import calibrate
 from hushfit.tables.descent import CLIP, plan_for
+from hushfit.tables.estimates import Estimate
 from hushfit.tables.holding import Side
-from hushfit.tables.metrics import Estimate, measure
+from hushfit.tables.metrics import measure
 from hushfit.tables.model import TableModel, class_shares
 from hushfit.tables.network import Network, prior_scores
 from hushfit.tables.schema import Schema
+from hushfit.tables.score_histogram import ScoreHistogram
 from hushfit.tables.survey import Part, Survey
 
 _SLOPE_SHARE = 0.3
@@ -26,6 +28,7 @@ class Fit:
 
     model: TableModel
     metrics: dict[str, Estimate]
+    histogram: ScoreHistogram | None
     plan: Plan
     clip: float
     training_shares: dict[str, float]
@@ -62,9 +65,10 @@ def fit(schema: Schema, survey: Survey, share: float, allowance: Allowance, on_s
 
     for_slope = held_out_purse.take(_SLOPE_SHARE, "calibration")
     model = calibrate(network.released(), training, for_calibration, held_out, for_slope)
-    metrics = measure(model, held_out, held_out_purse.take_rest("metrics"))
+    quality = measure(model, held_out, held_out_purse.take_rest("metrics"))
     shares = training_purse.taken, held_out_purse.taken
-    return Fit(model, metrics, ran, CLIP[schema.task.kind], *shares, training.side, held_out.side)
+    clip = CLIP[schema.task.kind]
+    return Fit(model, quality.metrics, quality.histogram, ran, clip, *shares, training.side, held_out.side)
 
 
 def _calibration_share(schema: Schema, count: float, allowance: Allowance) -> float:

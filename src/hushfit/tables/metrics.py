@@ -10,11 +10,13 @@ from scipy.special import expit
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import Noisy
 from hushfit.tables.encoding import typical_places
+from hushfit.tables.estimates import DRAWS, Estimate, around
 from hushfit.tables.holding import Scored
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel
 from hushfit.tables.quantiles import Distribution, refine, tally
 from hushfit.tables.questions import Cuts, ScoreQuestion, ScoreSum, Size
+from hushfit.tables.score_histogram import ScoreHistogram, spread_inside
 from hushfit.tables.survey import Part
 
 # Each kind of task's figures, with their weights in the one sum that carries them all and the count of rows.
@@ -24,16 +26,14 @@ _FIGURES = {
     "regression": {"error": 0.4, "square": 1.0, "level": 0.4, "level_square": 1.0},
 }
 _COUNT_WEIGHT = 0.4
-_DRAWS = 2000
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """A noisy figure and a 95% interval."""
+class Quality:
+    """`histogram` is the one that a two-class model's AUC was worked out from, so releasing it costs nothing more."""
 
-    value: float
-    low: float
-    high: float
+    metrics: dict[str, Estimate]
+    histogram: ScoreHistogram | None = None
 
 
 class Figures(ScoreSum):
@@ -88,16 +88,17 @@ class ScoresByClass(ScoreSum):
         return np.eye(2 * bins)[cells]
 
 
-def measure(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Estimate]:
+def measure(model: TableModel, part: Part, allowance: Allowance) -> Quality:
     """Costs each unit of `part` the allowance."""
     if model.task.kind == "regression":
-        return _regression(model, part, allowance)
+        return Quality(_regression(model, part, allowance))
     if model.task.kind == "multiclass":
-        return {name: _estimate(draws) for name, draws in _means(model, part, allowance).items()}
+        return Quality({name: _estimate(draws) for name, draws in _means(model, part, allowance).items()})
     means = _means(model, part, allowance.share(0.3))
     # The error rate is the smaller of the two, so the noise in the count of rows moves it less.
     means = {"accuracy": 1 - means.pop("error")} | means
-    return {"auc": _auc(model, part, allowance.share(0.7))} | {name: _estimate(means[name]) for name in means}
+    auc, histogram = _auc(model, part, allowance.share(0.7))
+    return Quality({"auc": auc} | {name: _estimate(means[name]) for name in means}, histogram)
 
 
 def _regression(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Estimate]:
@@ -124,11 +125,11 @@ def _means(model: TableModel, part: Part, allowance: Allowance, largest: float =
     means = np.clip(totals[:-1] / count, 0, 1)
     # No figure in [0, 1] varies more than a coin with its mean, and no unit tells less than one row.
     doubt = means * (1 - means) / min(part.count, count) + (noise[:-1] ** 2 + (means * noise[-1]) ** 2) / count**2
-    return dict(zip(figures, np.clip(_around(totals[:-1] / count, np.sqrt(doubt)), 0, 1).T, strict=True))
+    return dict(zip(figures, np.clip(around(totals[:-1] / count, np.sqrt(doubt)), 0, 1).T, strict=True))
 
 
-def _auc(model: TableModel, part: Part, allowance: Allowance) -> Estimate:
-    """From one noisy histogram of scores by class."""
+def _auc(model: TableModel, part: Part, allowance: Allowance) -> tuple[Estimate, ScoreHistogram]:
+    """The AUC, and the one noisy histogram of scores by class that it comes from."""
 
     def histogram(cuts: Floats, spent: Allowance) -> Noisy:
         return part.ask(ScoreRanges, model, spent, cuts=tuple(cuts))
@@ -141,9 +142,17 @@ def _auc(model: TableModel, part: Part, allowance: Allowance) -> Estimate:
     cuts, tie_wins = _score_bins(distribution.sample(), bins)
     noisy = part.ask(ScoresByClass, model, for_counts, cuts=tuple(cuts))
     doubt = np.sqrt(noisy.deviation**2 + np.maximum(noisy.values, 0) * math.sqrt(rows))
-    negatives, positives = np.split(_around(noisy.values, doubt), 2, axis=1)
+    negatives, positives = np.split(around(noisy.values, doubt), 2, axis=1)
     wins = (positives * (np.cumsum(negatives, axis=1) - negatives * (1 - tie_wins))).sum(axis=1)
-    return _estimate(_ratio(wins, positives.sum(axis=1) * negatives.sum(axis=1), (0, 1)))
+    released = ScoreHistogram(
+        cuts=tuple(cuts),
+        negatives=tuple(negatives[0].round(2)),
+        positives=tuple(positives[0].round(2)),
+        deviation=noisy.deviation,
+        rows_per_unit=rows,
+        inside=spread_inside(cuts, typical[:, 0]),
+    )
+    return _estimate(_ratio(wins, positives.sum(axis=1) * negatives.sum(axis=1), (0, 1))), released
 
 
 def _score_bins(scores: Floats, bins: int) -> tuple[Floats, Floats]:
@@ -164,18 +173,12 @@ def _score_bins(scores: Floats, bins: int) -> tuple[Floats, Floats]:
 def _ratio(above: Floats, below: Floats, reach: tuple[float, float]) -> Floats:
     """Draws of a ratio that lies within `reach`. Where the noise has swamped its denominator, nothing is known."""
     if np.mean(below > 0) < 0.95:
-        return np.append(np.mean(reach), np.linspace(*reach, _DRAWS))
+        return np.append(np.mean(reach), np.linspace(*reach, DRAWS))
     ratios = above / np.maximum(below, 1e-12)
     possible = ratios[1:][(ratios[1:] >= reach[0]) & (ratios[1:] <= reach[1])]
     # Noise that carries the figure out of reach shouldn't read as a perfect score.
     ratios[0] = np.median(possible) if len(possible) else ratios[0]
     return np.clip(ratios, *reach)
-
-
-def _around(values: Floats, deviations: Floats) -> Floats:
-    """`values`, and then normal draws around them. This is post-processing, so it needs no secret randomness."""
-    draws = np.random.default_rng(0).normal(values, deviations, (_DRAWS, len(values)))
-    return np.vstack([values, draws])
 
 
 def _estimate(draws: Floats) -> Estimate:

@@ -15,12 +15,19 @@ from hushfit.tables.encoding import Places, encode
 from hushfit.tables.levels import Floats, numbers_of
 from hushfit.tables.model import TableModel, predictions_of
 from hushfit.tables.schema import Column, Schema, Task
+from hushfit.tables.thresholds import check_share, positive_class
 
 _ENOUGH_TO_JUDGE = 20
 
 
-def predict_table(model: TableModel, data: Any, options: ReadOptions, date_order: str | None = None) -> pl.DataFrame:
-    return predictions_frame(model.scores(read_places(model.schema, data, options, date_order)), model.schema)
+def predict_table(
+    model: TableModel, data: Any, options: ReadOptions, date_order: str | None = None, threshold: float | None = None
+) -> pl.DataFrame:
+    if threshold is not None:
+        positive_class(model.task)
+        check_share(threshold, "threshold")
+    scores = model.scores(read_places(model.schema, data, options, date_order))
+    return predictions_frame(scores, model.schema, threshold)
 
 
 def read_places(schema: Schema, data: Any, options: ReadOptions, date_order: str | None) -> Places:
@@ -40,14 +47,15 @@ def places_for(table: Table, schema: Schema, date_order: str | None) -> Places:
     return encode(cells, schema.model_copy(update={"columns": features}))
 
 
-def predictions_frame(scores: Floats, schema: Schema) -> pl.DataFrame:
+def predictions_frame(scores: Floats, schema: Schema, threshold: float | None = None) -> pl.DataFrame:
     """With the classes as text, spelt as in the training table."""
     assert schema.task is not None
     predictions, classes = predictions_of(scores, schema), schema.task.classes
     if classes is None:
         return pl.DataFrame({"prediction": predictions[:, 0]})
+    chosen = predictions.argmax(axis=1) if threshold is None else (predictions[:, 1] >= threshold).astype(int)
     return pl.DataFrame(
-        {"prediction": pl.Series(classes).gather(predictions.argmax(axis=1))}
+        {"prediction": pl.Series(classes).gather(chosen)}
         | {f"p_{name}": predictions[:, index] for index, name in enumerate(classes)}
     )
 

@@ -8,7 +8,7 @@ import safetensors.numpy
 from hushfit.audit.table_rows import Rows
 from hushfit.evidence.label import FederationRecord, Label, Metric, Stage
 from hushfit.ledger import Charge, Request
-from hushfit.tables.metrics import Estimate
+from hushfit.tables.estimates import Estimate
 from hushfit.tables.preparation import LARGEST_SHARE
 from hushfit.tables.schema import Schema, Source
 from hushfit.workflows.findings import Audit, record_audit_of
@@ -81,6 +81,7 @@ def _label(
         model="table",
         stages=tuple(stages),
         metrics={name: Metric.model_validate(estimate) for name, estimate in fit.metrics.items()},
+        score_histogram=fit.histogram,
         assumed_public=tuple(public),
         pre_processing_eda_hyperparameter_tuning=(
             "Kinds, formats, bins, categories, classes and the count were declared, or learned with noise inside ε. "

@@ -19,11 +19,13 @@ from hushfit.multiparty.sharing import Party, Shared
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.randomness import poisson_sample
 from hushfit.tables.encoding import encode, outcomes_of, terms_of
+from hushfit.tables.estimates import Estimate
 from hushfit.tables.holding import Side
 from hushfit.tables.levels import Floats
-from hushfit.tables.metrics import Estimate, measure
+from hushfit.tables.metrics import measure
 from hushfit.tables.model import TableModel, as_targets, class_shares
 from hushfit.tables.schema import Schema
+from hushfit.tables.score_histogram import ScoreHistogram
 from hushfit.tables.survey import Part, Survey
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.vertical.job import Job
@@ -65,6 +67,7 @@ class Outcome:
     noise: Floats = field(repr=False)
     model: TableModel | None = None
     metrics: dict[str, Estimate] = field(default_factory=dict)
+    histogram: ScoreHistogram | None = None
 
 
 def meet(channel: Channel, job: Job, terms: Terms, journal: Journal) -> Meeting:
@@ -109,8 +112,8 @@ def fit(party: Party, meeting: Meeting, pay: Callable[[], object], journal: Jour
     model = _opened(party, outcome)
     scores = shared_scores(party, rows[held], widths, weights, recipe.offset)
     survey = cast(Survey, HeldOut(party, scores, *shared_targets(party, rows[held], recipe)))
-    metrics = measure(model, Part(survey, Side(name="held out", share=held_share), count * held_share), rest)
-    return replace(outcome, model=model, metrics=metrics)
+    quality = measure(model, Part(survey, Side(name="held out", share=held_share), count * held_share), rest)
+    return replace(outcome, model=model, metrics=quality.metrics, histogram=quality.histogram)
 
 
 def swap_numbers(channel: Channel, own: np.ndarray, count: int) -> Floats:

@@ -71,6 +71,7 @@ def vertical_run(
             Stage(name="metrics", units="held out", share=1 - share),
         ),
         metrics={name: Metric.model_validate(estimate) for name, estimate in outcome.metrics.items()},
+        score_histogram=outcome.histogram,
         assumed_public=_PUBLIC,
         pre_processing_eda_hyperparameter_tuning=(
             "Kinds, formats, bins, categories, classes and the count were declared, or learned with noise inside ε. "

@@ -16,7 +16,7 @@ from hushfit.ledger import Ledger, Quote
 from hushfit.multiparty.regression import descend_in_plaintext
 from hushfit.multiparty.sharing import Party, run_locally
 from hushfit.multiparty.sharing.ring import from_ring
-from hushfit.tables.metrics import Estimate
+from hushfit.tables.estimates import Estimate
 from hushfit.tables.schema import Column, Schema
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.run import Run

@@ -1,0 +1,57 @@
+"""`hushfit thresholds`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushfit.cli.console import out, print_json
+from hushfit.cli.options import JsonOption
+from hushfit.cli.seal import IdentityOption
+from hushfit.errors import InputError
+
+
+def thresholds(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, its release alone, or a sealed run.")],
+    at: Annotated[
+        list[float] | None, typer.Option("--at", metavar="P", help="A threshold from 0 to 1. May be repeated.")
+    ] = None,
+    sensitivity: Annotated[
+        float | None, typer.Option("--sensitivity", metavar="S", help="Find the threshold that catches this share.")
+    ] = None,
+    alert_rate: Annotated[
+        float | None, typer.Option("--alert-rate", metavar="A", help="Find the threshold that flags this share.")
+    ] = None,
+    identity: IdentityOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a two-class model's sensitivity, precision and alert rate at any threshold. Spends no budget."""
+    from hushfit.evidence import threshold_wording as words
+    from hushfit.tables.thresholds import positive_class
+    from hushfit.workflows.run import load_table_run
+
+    if sensitivity is not None and alert_rate is not None:
+        raise InputError("Give --sensitivity or --alert-rate, not both: each of them fixes the other.")
+    opened = load_table_run(run, identity=identity)
+    figures, positive = opened.thresholds, positive_class(opened.model.task)
+    decisions = [figures.at(threshold) for threshold in at or ()]
+    if sensitivity is not None:
+        decisions.append(figures.for_sensitivity(sensitivity))
+    if alert_rate is not None:
+        decisions.append(figures.for_alert_rate(alert_rate))
+    decisions = decisions or figures.usual()
+    if as_json:
+        calibration = [asdict(each) for each in figures.calibration()]
+        print_json({"positive": positive, "thresholds": list(map(asdict, decisions)), "calibration": calibration})
+        return
+    out(words.rule(positive))
+    _print_table([words.HEADINGS, *map(words.cells, decisions)])
+    out(words.MEANING)
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        out("  ".join(map(str.ljust, row, widths)).rstrip())

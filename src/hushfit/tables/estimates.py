@@ -1,0 +1,24 @@
+"""Noisy figures with intervals, which come from draws of what the truth might be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushfit.tables.levels import Floats
+
+DRAWS = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A noisy figure and a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def around(values: Floats, deviations: Floats) -> Floats:
+    """`values`, and then normal draws around them. This is post-processing, so it needs no secret randomness."""
+    draws = np.random.default_rng(0).normal(values, deviations, (DRAWS, len(values)))
+    return np.vstack([values, draws])
