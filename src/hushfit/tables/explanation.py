@@ -1,4 +1,4 @@
-"""What each column does to a table model's scores. Exact, against rows with the schema's shares and independent columns.
+"""What each column does to a table model's scores. Exact, against independent columns with the schema's shares.
 
 With each column's factors centred, a score is a constant, plus a main effect for each column, plus a product for each
 pair of columns. A Shapley value is the column's main effect and half of each of its products.

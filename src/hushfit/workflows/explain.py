@@ -109,7 +109,7 @@ def row_reasons(run: Run, data: Any, top: int | None, options: ReadOptions, date
 
 
 def _contributions(model: TableModel, places: Places, outputs: np.ndarray) -> tuple[Floats, Floats]:
-    """The typical score and each column's part, for one output of each row. A regression's are in the target's units."""
+    """The typical score and each column's part, for one output of each row. A regression's are in its own units."""
     explainer, task = Explainer(model), model.task
     values = np.zeros((len(places), len(model.schema.features)))
     for start in range(0, len(places), _ROWS_AT_ONCE):
