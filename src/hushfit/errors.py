@@ -25,6 +25,10 @@ class PolicyError(HushfitError):
     exit_status = 3
 
 
+class SearchRefused(BaseException):
+    """A budget refused a fit of a scikit-learn search. It is no `Exception`, which the search would turn into NaN."""
+
+
 class VerificationError(HushfitError):
     """A check of a run or of the ledger failed."""
 

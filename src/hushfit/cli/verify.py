@@ -77,6 +77,9 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
         f"Files:     {len(verified.files)} unchanged, none added or removed",
         f"Guarantee: ε = {verified.epsilon:g}, δ = {verified.delta:g} per {verified.unit!r}, recomputed from the label",
         f"Made with: Hushfit {verified.versions.get('hushfit')}, source {verified.source_sha256[:16]}",
+        "Revoked:   no, by the ledger here"
+        if verified.revocation_checked
+        else "Revoked:   unknown, since no ledger that paid for this run can be read here",
     ]
     if enclave:
         evidence = "passes" if enclave.checked else "was NOT CHECKED: give --kind and --measurement"

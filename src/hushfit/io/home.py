@@ -7,11 +7,17 @@ import platformdirs
 
 from hushfit.errors import InputError
 
+LEDGER_FILE = "ledger.db"
+
 
 def home_path() -> Path:
     """Where the home folder is, or would be."""
     folder = os.environ.get("HUSHFIT_HOME") or platformdirs.user_data_dir("hushfit", appauthor=False)
     return Path(folder).expanduser().absolute()
+
+
+def ledger_may_exist() -> bool:
+    return bool(os.environ.get("HUSHFIT_LEDGER")) or os.access(home_path() / LEDGER_FILE, os.F_OK)
 
 
 def home() -> Path:

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from hushfit.errors import InputError
-from hushfit.io.home import home, home_path
+from hushfit.io.home import LEDGER_FILE, home, home_path, ledger_may_exist
 from hushfit.ledger.schema import REVISION, REVISION_TABLE
 
 LOCK_WAIT_SECONDS = 60
@@ -17,8 +18,7 @@ _POSTGRESQL_TIMEOUTS = {"connect_timeout": "15", "keepalives_idle": "30", "tcp_u
 _NO_RIGHT = "42501"
 _POSTGRESQL_LOCK = int.from_bytes(b"hushfit")
 _URL_HELP = "Use sqlite:////path/to/ledger.db or postgresql://user@host/database, or unset it."
-
-_FILE = "ledger.db"
+_GLANCE_SECONDS = 2
 
 
 class Database:
@@ -131,13 +131,37 @@ def _is_current(connection: sa.Connection) -> bool:
 
 
 def may_exist() -> bool:
-    return bool(os.environ.get("HUSHFIT_LEDGER")) or (home_path() / _FILE).exists()
+    """Unlike `ledger_may_exist`, this raises if the home folder is closed to this user."""
+    return ledger_may_exist() or (home_path() / LEDGER_FILE).exists()
+
+
+@contextlib.contextmanager
+def glance() -> Iterator[sa.Connection]:
+    """A reader that creates, migrates and writes nothing, and soon gives up, with `InputError`."""
+    url, milliseconds = _configured_url(), _GLANCE_SECONDS * 1000
+    try:
+        if url.get_backend_name() == "sqlite":
+            address = f"{Path(url.database or '').absolute().as_uri()}?mode=ro"
+            engine = sa.create_engine(
+                "sqlite://", creator=lambda: sqlite3.connect(address, _GLANCE_SECONDS, uri=True), poolclass=sa.NullPool
+            )
+            opening = "BEGIN"
+        else:
+            waits = {"connect_timeout": str(_GLANCE_SECONDS), "tcp_user_timeout": str(milliseconds)}
+            engine = sa.create_engine(url.update_query_dict(waits), poolclass=sa.NullPool)
+            opening = f"SET LOCAL statement_timeout = {milliseconds}"
+        with engine.connect() as connection:
+            connection.exec_driver_sql(opening).close()
+            yield connection
+    except (sa.exc.SQLAlchemyError, ImportError, ValueError, LookupError, TypeError):
+        # The driver's message may quote a password.
+        raise InputError("The ledger is out of reach, busy or damaged. Try `hushfit budget list` to see why.") from None
 
 
 def _configured_url() -> sa.URL:
     address = os.environ.get("HUSHFIT_LEDGER")
     if not address:
-        return sa.URL.create("sqlite", database=str(home() / _FILE))
+        return sa.URL.create("sqlite", database=str(home() / LEDGER_FILE))
     try:
         url = sa.make_url(address)
     except (ValueError, sa.exc.ArgumentError):

@@ -1,8 +1,10 @@
 """Puts the routes that the operator asked for behind one gate."""
 
+import contextlib
+from collections.abc import AsyncIterator
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -12,6 +14,7 @@ from hushfit.serving.gate import Gate
 from hushfit.serving.inference_log import InferenceLog
 from hushfit.serving.log_routes import log_routes
 from hushfit.serving.predict_routes import predict_routes
+from hushfit.serving.recall import Recall
 from hushfit.serving.refusals import Discreet, Refusal, refuse
 from hushfit.serving.settings import Settings
 from hushfit.workflows.run import load_table_run
@@ -20,6 +23,13 @@ from hushfit.workflows.run import load_table_run
 def build_app(settings: Settings) -> FastAPI:
     """Serve it from one process, which holds the rate limits."""
     gate = Gate(ApiKeys(), InferenceLog(settings.log_days), settings.rate_limit)
+    recall: Recall | None = None
+
+    @contextlib.asynccontextmanager
+    async def running(_: FastAPI) -> AsyncIterator[None]:
+        async with gate.log.running(), recall.watching() if recall else contextlib.nullcontext():
+            yield
+
     app = FastAPI(
         title="Hushfit",
         version=hushfit.__version__,
@@ -27,17 +37,19 @@ def build_app(settings: Settings) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        lifespan=lambda _: gate.log.running(),
+        lifespan=running,
         exception_handlers=dict.fromkeys((Refusal, HTTPException, RequestValidationError), refuse),
     )
     app.add_middleware(Discreet)
     if settings.run is not None:
         run = load_table_run(settings.run, identity=settings.identity)
-        app.include_router(predict_routes(gate, run, settings))
+        recall = Recall(gate, run.label.run)
+        unless_revoked = [Depends(recall.check)]
+        app.include_router(predict_routes(gate, run, settings), dependencies=unless_revoked)
         if settings.encrypted:
             from hushfit.serving.encrypted_routes import encrypted_routes
 
-            app.include_router(encrypted_routes(gate, run, settings))
+            app.include_router(encrypted_routes(gate, run, settings), dependencies=unless_revoked)
     if settings.data is not None:
         from hushfit.serving.stats_desk import StatsDesk
         from hushfit.serving.stats_routes import stats_routes

@@ -19,6 +19,7 @@ from hushfit.io.run_folder import FAILED, check_new_file, create_file, replace_f
 from hushfit.io.terminal import say
 from hushfit.ledger import Charge, Entry, Ledger, life_cycle
 from hushfit.workflows.internal import SavedRun
+from hushfit.workflows.revocation import standing_of
 from hushfit.workflows.verify import KeySource, verify_run
 
 _ANSWERS = "answers.toml"
@@ -56,6 +57,7 @@ def report(
         curve=_kept(saved, "curve.json", Curve, "curve"),
         threat_model=_kept(saved, "threat_model.json", ThreatModel, "advise"),
         answers=read_answers(answers_path),
+        standing=standing_of(saved.label.run),
     )
     assessment = Assessment(fill_in(records, words), path, answers_path, records, words)
     write = replace_file if out is None else create_file
@@ -84,7 +86,7 @@ def _own_answers(saved: SavedRun, words: Words) -> Path:
 
 def _signature(run: str | os.PathLike[str], keys: Any) -> tuple[Signature | None, str | None]:
     try:
-        verified = verify_run(run, keys)
+        verified = verify_run(run, keys, check_revocation=False)
     except VerificationError as error:
         return None, str(error)
     signature = Signature(

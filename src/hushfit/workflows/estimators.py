@@ -1,11 +1,11 @@
-"""scikit-learn estimators. Every `fit` is a whole run, and is charged."""
+"""scikit-learn estimators. Every `fit` is a whole run, and is charged unless it only explores."""
 
 import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -13,15 +13,22 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from hushfit.errors import InputError
+from hushfit.errors import InputError, PolicyError
 from hushfit.io.cells import category_keys
 from hushfit.io.table import ReadOptions, fold_name, read_table
+from hushfit.workflows.cross_validation import check_groups_not_withheld, stopping_searches
 from hushfit.workflows.predict import predict_table
 from hushfit.workflows.table_job import SchemaSource
-from hushfit.workflows.train import train
+from hushfit.workflows.train import train, uncharged_fit
+
+_GROUP = "group"
+_EXPLORED = "A model fitted with explore=True wasn't charged, so it can't be kept. Fit it again with explore=False."
 
 
 class _PrivateEstimator(BaseEstimator):
+    # Groups decide whom ε protects, so metadata routing passes them without being asked.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
     def __init__(
         self,
         epsilon: float = 1.0,
@@ -35,6 +42,7 @@ class _PrivateEstimator(BaseEstimator):
         keep: Sequence[str] = (),
         positive: Any = None,
         distinct: bool = False,
+        explore: bool = False,
     ) -> None:
         self.epsilon = epsilon
         self.delta = delta
@@ -46,27 +54,48 @@ class _PrivateEstimator(BaseEstimator):
         self.keep = keep
         self.positive = positive
         self.distinct = distinct
+        self.explore = explore
 
     def save(self, out: str | os.PathLike[str]) -> Path:
         """Write the usual run folder. It costs nothing more."""
         check_is_fitted(self)
+        self._check_charged()
         return self.run_.save(out)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._check_charged()
+        return super().__getstate__()
+
+    def _check_charged(self) -> None:
+        """What counts is how the model was fitted, and not what `explore` has been set to since."""
+        if hasattr(self, "_model") and not hasattr(self, "run_"):
+            raise PolicyError(_EXPLORED)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.non_deterministic = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _fit(self, X: Any, y: Any, task: str) -> None:
+    def _fit(self, X: Any, y: Any, groups: Any, task: str) -> None:
         features = _cells(X)
         target = str(getattr(y, "name", None) or "target")
         while fold_name(target) in map(fold_name, features.columns):
             target += " (target)"
-        outcomes = _cells(y.to_frame() if hasattr(y, "to_frame") else y, column_allowed=True)
-        if outcomes.shape != (features.height, 1):
-            raise InputError("y must be one column, with a value for each row of X.")
-        table = features.with_columns(outcomes.to_series().alias(target))
-        self.run_ = train(table, target, task=task, audit=False, progress=False, **self.get_params())
+        table = features.with_columns(_column(y, "y", features.height).alias(target))
+        options = self.get_params(deep=False) | {"task": task, "progress": False}
+        del options["explore"]
+        if groups is not None:
+            options["unit"] = self.unit or _GROUP
+            table = _with_groups(table, groups, options["unit"])
+        with stopping_searches():
+            if options["unit"] is None and not self.explore:
+                check_groups_not_withheld()
+            if self.explore:
+                self._model = uncharged_fit(table, target, **options)[0].model
+                vars(self).pop("run_", None)
+            else:
+                self.run_ = train(table, target, audit=False, **options)
+                self._model = self.run_.model
         self.n_features_in_ = features.width
         self._names = features.columns
         if hasattr(X, "columns"):
@@ -79,7 +108,7 @@ class _PrivateEstimator(BaseEstimator):
             if cells.width != self.n_features_in_:
                 raise InputError(f"X has {cells.width} columns, but the model was fitted on {self.n_features_in_}.")
             cells.columns = self._names
-        return predict_table(self.run_.model, cells, ReadOptions())
+        return predict_table(self._model, cells, ReadOptions())
 
 
 class PrivateClassifier(ClassifierMixin, _PrivateEstimator):
@@ -87,11 +116,14 @@ class PrivateClassifier(ClassifierMixin, _PrivateEstimator):
 
     The fitted estimator is (ε, δ)-DP as `hushfit.train` states, and holds none of the data. `classes_` is learned
     with noise, so it lacks a class that is too rare. Steps fitted ahead of it in a pipeline are outside ε.
+
+    With `groups`, all rows of a group are protected together, as the unit named `unit`, or else "group". With
+    `explore=True` a fit is a recorded look: nothing is charged, nothing is guaranteed, and the model can't be kept.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._fit(X, y, "classification")
-        classes = _as_type_of(y, self.run_.model.task.classes or ())
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        self._fit(X, y, groups, "classification")
+        classes = _as_type_of(y, self._model.task.classes or ())
         self._order = np.argsort(classes)
         self.classes_ = classes[self._order]
         return self
@@ -107,12 +139,31 @@ class PrivateClassifier(ClassifierMixin, _PrivateEstimator):
 class PrivateRegressor(RegressorMixin, _PrivateEstimator):
     """A differentially private regressor, otherwise like `PrivateClassifier`."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._fit(X, y, "regression")
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        self._fit(X, y, groups, "regression")
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predictions(X)["prediction"].to_numpy(writable=True)
+
+
+def _column(values: Any, name: str, height: int) -> pl.Series:
+    cells = _cells(values.to_frame() if hasattr(values, "to_frame") else values, column_allowed=True)
+    if cells.shape != (height, 1):
+        raise InputError(f"{name} must be one column, with a value for each row of X.")
+    return cells.to_series()
+
+
+def _with_groups(table: pl.DataFrame, groups: Any, unit: str) -> pl.DataFrame:
+    if fold_name(unit) == "row":
+        raise InputError("unit='row' protects single rows, and groups protect more. Give one or the other.")
+    keys = _column(groups, "groups", table.height)
+    taken = next((name for name in table.columns if fold_name(name) == fold_name(unit)), None)
+    if taken is None:
+        return table.with_columns(keys.alias(unit))
+    if not category_keys(table[taken]).equals(category_keys(keys)):
+        raise InputError(f"The column {taken!r} differs from groups. Give the groups another name, with unit=.")
+    return table
 
 
 def _cells(data: Any, column_allowed: bool = False) -> pl.DataFrame:

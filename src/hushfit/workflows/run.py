@@ -15,7 +15,9 @@ from hushfit.io.run_folder import WEIGHTS, Destination, check_not_failed, find_r
 from hushfit.io.table import ReadOptions
 from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema, read_schema
+from hushfit.tables.thresholds import Decision, Thresholds, positive_class
 from hushfit.workflows.predict import predict_table, to_native
+from hushfit.workflows.revocation import check_not_revoked
 from hushfit.workflows.sealing import sealed_release
 
 if TYPE_CHECKING:
@@ -49,14 +51,29 @@ class Run:
         """What the audit in `train` found. It is exact, so it isn't for publishing. A saved run has `audit.json`."""
         return self.draft.audit if self.draft else None
 
-    def predict(self, data: Any, date_order: str | None = None, **reading: Any) -> Any:
+    @property
+    def thresholds(self) -> Thresholds:
+        """A two-class model's figures at any threshold, and its calibration. They cost no budget."""
+        positive_class(self.model.task)
+        if self.label.score_histogram is None:
+            raise InputError("This run's label has no histogram of scores. Train again to get figures by threshold.")
+        return Thresholds(self.label.score_histogram)
+
+    def at_threshold(self, threshold: float) -> Decision:
+        """Sensitivity, specificity, precision and alert rate, with intervals. The second class is the positive one."""
+        return self.thresholds.at(threshold)
+
+    def predict(
+        self, data: Any, date_order: str | None = None, *, threshold: float | None = None, **reading: Any
+    ) -> Any:
         """One row for each row of `data`: `prediction`, and for a classifier `p_<class>`.
 
         `data` is a path or a frame, whose columns are matched by name. A pandas frame gives a pandas frame with the
         same index, and anything else a Polars frame. `reading` takes `encoding`, `separator`, `header_line`, `sheet`.
+        With `threshold`, the second of two classes is predicted wherever its probability is at least that.
         """
         return to_native(
-            predict_table(self.model, data, ReadOptions(**reading), date_order), self.model.task, like=data
+            predict_table(self.model, data, ReadOptions(**reading), date_order, threshold), self.model.task, like=data
         )
 
     def save(self, out: str | os.PathLike[str]) -> Path:
@@ -74,6 +91,9 @@ class Run:
         """A pickle holds only what the label covers."""
         return vars(self) | {"draft": None}
 
+    def _repr_html_(self) -> str:
+        return _as_html(self.label, self.schema)
+
     def __repr__(self) -> str:
         return f"Run({self.label.run}, ε={self.epsilon:g}, δ={self.label.delta:g}, budget={self.label.budget!r})"
 
@@ -83,6 +103,13 @@ class TorchRun:
 
     def __init__(self, release: Release, path: Path) -> None:
         self.label, self.path, self.epsilon, self._release = release.label, path, release.label.epsilon, release
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {name: metric.value for name, metric in self.label.metrics.items()}
+
+    def _repr_html_(self) -> str:
+        return _as_html(self.label, None)
 
     def load_into(self, model: Any) -> Any:
         """Puts the weights into a model of the same design. Training it further counts this run in the new label."""
@@ -100,6 +127,13 @@ class TorchRun:
         # Adapters leave the rest of the weights, and what those cost, in place.
         remember_costs(model, costs_of(model, costs) if hasattr(model, "peft_config") else costs)
         return model
+
+
+def _as_html(label: Label, schema: Schema | None) -> str:
+    """A notebook keeps its output and gets shared, so this shows released facts only."""
+    from hushfit.evidence.pages import render
+
+    return render("notebook.html.j2", label=label, schema=schema)
 
 
 def load(path: str | os.PathLike[str], *, identity: str | os.PathLike[str] | None = None) -> Run | TorchRun:
@@ -123,11 +157,15 @@ def load_table_run(
 
 def open_release(path: str | os.PathLike[str], identity: str | os.PathLike[str] | None, failed_too: bool) -> Release:
     if (file := Path(path).expanduser()).is_file():
-        return Release(sealed_release(file, identity, failed_too=failed_too))
-    folder = find_release(path)
+        release = Release(sealed_release(file, identity, failed_too=failed_too))
+    else:
+        folder = find_release(path)
+        if not failed_too:
+            check_not_failed(folder)
+        release = Release(Files(folder.absolute()))
     if not failed_too:
-        check_not_failed(folder)
-    return Release(Files(folder.absolute()))
+        check_not_revoked(release.label.run)
+    return release
 
 
 def table_run_of(release: Release, path: str | os.PathLike[str]) -> Run:

@@ -8,11 +8,13 @@ from typing import Any
 
 from hushfit.io.keys import secret
 from hushfit.io.run_folder import Destination
-from hushfit.ledger import Ledger, Quote
+from hushfit.ledger import Ledger, Look, Quote
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.purse import Purse
 from hushfit.tables.central import CentralSurvey
-from hushfit.tables.metrics import Estimate, measure
+from hushfit.tables.estimates import Estimate
+from hushfit.tables.fitting import Fit
+from hushfit.tables.metrics import measure
 from hushfit.tables.schema import Column, Schema
 from hushfit.tables.survey import Part
 from hushfit.workflows.journal import Journal, now
@@ -100,6 +102,17 @@ class Exploration:
 
 def explore(data: Any, target: str, *, progress: bool = True, **options: Any) -> Exploration:
     """The quality that `train` would reach with these options. Keeps no model and spends nothing, but is recorded."""
+    fit, survey, look = uncharged_fit(data, target, progress=progress, **options)
+    model = fit.model
+    # Bins, categories and the count stay behind: given to a later run as a schema, they would pass for public.
+    columns = (Column(name=column.name, kind=column.kind, reason=column.reason) for column in model.schema.columns)
+    outline = Schema(task=model.task, columns=tuple(columns))
+    held_out = Part(survey, fit.held_out, (model.schema.count or 0) * fit.held_out.share)
+    return Exploration(measure(model, held_out, _NEARLY_EXACT).metrics, outline, look.budget)
+
+
+def uncharged_fit(data: Any, target: str, *, progress: bool, **options: Any) -> tuple[Fit, CentralSurvey, Look]:
+    """Fits as `train` would, but as a recorded look. The caller owes that the model is never released."""
     journal = Journal(progress)
     job = TableJob.read(data, TableOptions(target=target, **options))
     request = job.request("explore")
@@ -111,9 +124,4 @@ def explore(data: Any, target: str, *, progress: bool = True, **options: Any) ->
         journal.note(notice)
     survey = CentralSurvey(job.holding(secrets.token_bytes(32)))
     fit = fit_table(survey, job.brief, Purse(allowance), journal).fit
-    model = fit.model
-    # Bins, categories and the count stay behind: given to a later run as a schema, they would pass for public.
-    columns = (Column(name=column.name, kind=column.kind, reason=column.reason) for column in model.schema.columns)
-    outline = Schema(task=model.task, columns=tuple(columns))
-    held_out = Part(survey, fit.held_out, (model.schema.count or 0) * fit.held_out.share)
-    return Exploration(measure(model, held_out, _NEARLY_EXACT), outline, look.budget)
+    return fit, survey, look

@@ -14,6 +14,7 @@ from hushfit.io import run_folder
 from hushfit.io.keys import has_secret
 from hushfit.io.run_folder import LABEL, RELEASE, STATEMENT
 from hushfit.io.signing import PublicKey, own_key
+from hushfit.workflows.revocation import notice, standing_of
 from hushfit.workflows.verify_enclave import VerifiedEnclave, verify_enclave
 
 KeySource = PublicKey | str | os.PathLike[str]
@@ -24,7 +25,8 @@ class Verified:
     """A run that passed. Unless `trusted`, anyone could have made and signed it. `signer` is only a claimed name.
 
     `epsilon` is recomputed. `internal_signer` and `ledger_entry_hash` are None, and `audited` is false, unless
-    `internal_checked`. `unsigned` names the internal files that no statement covers.
+    `internal_checked`. `unsigned` names the internal files that no statement covers. `revocation_checked` is true
+    if a ledger that paid for the run could be read.
     """
 
     run: str
@@ -44,6 +46,7 @@ class Verified:
     audited: bool
     unsigned: tuple[str, ...]
     enclave: VerifiedEnclave | None = None
+    revocation_checked: bool = False
 
 
 def verify_run(
@@ -51,12 +54,15 @@ def verify_run(
     keys: KeySource | Iterable[KeySource] = (),
     expected: Expected | None = None,
     policy: str | os.PathLike[str] | None = None,
+    *,
+    check_revocation: bool = True,
 ) -> Verified:
     """Checks a run folder, or its `release/` alone, and raises `VerificationError` if anything is wrong.
 
     With `keys` (public keys, or their PEM files) the signer must be one of them. Without, only this user's own key
     counts as trusted. It needs no network and no ledger, and writes nothing. With `expected`, the run must be from
     that enclave, whose key is then trusted unless it was simulated. With `policy`, it must have run under that file.
+    A run that a ledger at hand shows as revoked fails.
     """
     sources = [keys] if isinstance(keys, PublicKey | str | os.PathLike) else keys
     given = [key if isinstance(key, PublicKey) else PublicKey.read(key) for key in sources]
@@ -75,6 +81,9 @@ def verify_run(
     epsilon = recompute_epsilon(label)
     enclave = verify_enclave(release, expected, policy)
     internal, signed, unsigned = _internal(release, [*given, *own])
+    standing = standing_of(facts.run) if check_revocation else None
+    if revoked := notice(standing):
+        raise VerificationError(revoked)
     return Verified(
         run=facts.run,
         signer=facts.signer.name,
@@ -93,6 +102,7 @@ def verify_run(
         audited="audit.json" in signed,
         unsigned=unsigned,
         enclave=enclave,
+        revocation_checked=standing is not None,
     )
 
 

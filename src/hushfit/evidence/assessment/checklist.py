@@ -32,7 +32,7 @@ TOPICS = (
     Topic("parties", "processing", "GDPR 30(1)(a)", "controller dpo processors"),
     Topic("purpose", "processing", "GDPR 5(1)(a–b), 35(7)(a); PIPL 56(1)", "purpose lawful_basis consent_and_notice"),
     Topic("origin", "processing", "GDPR 30(1)(c)", "origin subjects sensitive_categories"),
-    Topic("recipients", "processing", "GDPR 30(1)(d–e); PIPL 55", "recipients transfers"),
+    Topic("recipients", "processing", "GDPR 30(1)(d–e); PIPL 55", "recipients transfers", ledger_checks.recipients),
     _from_files("timing", "processing", "GDPR 35(1); PIPL 55", run_checks.timing, "assessed_on"),
     Topic("provenance", "processing", "GDPR 5(2)", check=run_checks.provenance, if_asked="data_version"),
     Topic("necessity", "necessity", "GDPR 35(7)(b); PIPL 56(1)", "necessity"),

@@ -37,6 +37,16 @@ def cap(records: Records, words: Words) -> Check:
     return Check(State.FAILED, faults) if faults else Check(State.MET, [*lines, words("ledger.whole")])
 
 
+def recipients(records: Records, words: Words) -> Check:
+    """Only a person can say that the list is whole, so the records can fail this item but never meet it."""
+    if (standing := records.standing) is None:
+        return Check(State.NOT_APPLICABLE, [words("ledger.recall_unknown")])
+    received = words("ledger.received", names=words.listing(standing.recipients))
+    if standing.reason is None:
+        return Check(State.NOT_APPLICABLE, [received])
+    return Check(State.FAILED, [words("ledger.revoked", day=standing.day, reason=standing.reason), received])
+
+
 def erasure(records: Records, words: Words) -> Check:
     if records.ledger and (times := records.ledger.erasures):
         return Check(State.FAILED, [words("ledger.erasures", count=len(times), first=min(times)[:10])])

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from hushfit.evidence.label import Label
 from hushfit.ledger import BudgetStatus, Entry
+from hushfit.ledger.revocations import Standing
 from hushfit.tables.schema import Schema
 
 Document = Mapping[str, Any]
@@ -122,6 +123,7 @@ class Records:
     curve: Document | None
     threat_model: Document | None
     answers: Mapping[str, str]
+    standing: Standing | None = None
 
     def date(self, question: str) -> datetime.date | None:
         return datetime.date.fromisoformat(self.answers[question]) if question in self.answers else None

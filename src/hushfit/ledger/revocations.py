@@ -1,0 +1,96 @@
+"""What became of a run after its charge: who received it, and whether it was revoked. Both are events in the log."""
+
+import json
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from hushfit.errors import InputError
+from hushfit.io.signing import own_key
+from hushfit.ledger import chain, store
+from hushfit.ledger.accounts import Account
+from hushfit.ledger.chain import CHARGE, EVENT, Link
+from hushfit.ledger.database import glance
+from hushfit.ledger.ledger import Ledger
+from hushfit.ledger.records import check_name
+from hushfit.ledger.rules import MAX_REASON_LENGTH
+from hushfit.ledger.schema import entries, step_counts
+from hushfit.ledger.team import SPENDERS
+
+REVOKE, RECIPIENT = "revoke", "recipient"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`reason` and `day` (UTC) are those of the first revocation, and None while the run stands."""
+
+    run: str
+    reason: str | None
+    day: str | None
+    recipients: tuple[str, ...]
+
+
+def look_up(run: str) -> Standing | None:
+    """None if this ledger didn't pay for the run. It changes nothing, and doesn't check the log's hashes."""
+    with glance() as connection:
+        return _standing(connection, run)
+
+
+def revoke(ledger: Ledger, run: str, reason: str) -> tuple[Standing, list[str], bool]:
+    """The run's standing, the budgets that paid for it, and whether this call revoked it: in all of them or none."""
+    check_name(reason, "A reason", MAX_REASON_LENGTH)
+    with ledger.transaction(write=True) as connection:
+        before, payers = _for_change(connection, run, "revoke its runs")
+        if is_new := before.reason is None:
+            _log(connection, payers, Link(EVENT, REVOKE, chain.to_text({"reason": reason}), run_id=run))
+        return _standing(connection, run) or before, [str(payer.name) for payer in payers], is_new
+
+
+def add_recipient(ledger: Ledger, run: str, name: str) -> None:
+    check_name(name, "A recipient's name")
+    with ledger.transaction(write=True) as connection:
+        standing, payers = _for_change(connection, run, "record who received its runs")
+        if name not in standing.recipients:
+            _log(connection, payers, Link(EVENT, RECIPIENT, chain.to_text({"name": name}), run_id=run))
+
+
+def runs_naming(ledger: Ledger, run: str) -> set[str]:
+    """Other runs whose charge or checkpoint names this one."""
+    charges = sa.select(entries.c.run_id).where(
+        entries.c.kind == CHARGE, entries.c.details.contains(run, autoescape=True)
+    )
+    checkpoints = sa.select(step_counts.c.run_id).where(step_counts.c.terms.contains(run, autoescape=True))
+    with ledger.transaction(write=False) as connection:
+        return {*connection.scalars(charges), *connection.scalars(checkpoints)} - {run}
+
+
+def _standing(connection: sa.Connection, run: str) -> Standing | None:
+    columns = entries.c
+    query = sa.select(columns.kind, columns.action, columns.time, columns.details).where(columns.run_id == run)
+    rows = connection.execute(query.order_by(columns.id)).all()
+    if not any(row.kind == CHARGE for row in rows):
+        return None
+    events = [row for row in rows if row.kind == EVENT]
+    names = dict.fromkeys(json.loads(row.details)["name"] for row in events if row.action == RECIPIENT)
+    if first := next((row for row in events if row.action == REVOKE), None):
+        return Standing(run, json.loads(first.details)["reason"], first.time[:10], tuple(names))
+    return Standing(run, None, None, tuple(names))
+
+
+def _for_change(connection: sa.Connection, run: str, deed: str) -> tuple[Standing, list[Account]]:
+    if (standing := _standing(connection, run)) is None:
+        raise InputError(
+            f"No budget in this ledger paid for a run {run!r}. Give a run's folder, or its ID from `hushfit budget "
+            "log`. A run that was trained with others is in the ledger of each party that paid."
+        )
+    paid = sa.select(entries.c.budget_id).where(entries.c.kind == CHARGE, entries.c.run_id == run)
+    payers = store.accounts(connection, set(connection.scalars(paid)))
+    for payer in payers:
+        if payer.team.members:
+            payer.team.require(own_key().hex, SPENDERS, deed)
+    return standing, payers
+
+
+def _log(connection: sa.Connection, payers: list[Account], link: Link) -> None:
+    for payer in payers:
+        store.append(connection, payer, link)
