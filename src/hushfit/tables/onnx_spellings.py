@@ -23,11 +23,12 @@ def missing_spellings() -> list[str]:
 
 def category_spellings(name: str, key: str) -> str:
     """The spellings of a key. The category's own name is always among them, however rare its characters."""
-    pattern = _number(key) or _text(key)
-    if not key.endswith("."):
-        pattern += f"{_text('.')}?"
-    own = _text(trimmed(pl.Series([name])).item())
-    return pattern if own == _text(key) else f"{pattern}|{own}"
+    stop = f"{_text('.')}?"
+    pattern = (_number(key) or _text(key)) + ("" if key.endswith(".") else stop)
+    own = trimmed(pl.Series([name]))
+    if _text(own.item()) == _text(key):
+        return pattern
+    return f"{pattern}|{_text(own.item())}{'' if folded(own).item().endswith('.') else stop}"
 
 
 def whole_cell_patterns(spellings: Iterable[str]) -> Iterator[str]:
