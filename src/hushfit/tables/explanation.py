@@ -65,7 +65,7 @@ class Explainer:
             rows, chances = self._columns[-1].combinations()
             self._means.append(chances @ rows)
             self._variances.append((chances @ (rows - self._means[-1]) ** 2)[self._outputs :])
-        mean = np.append(model.bias @ centring, model.factor_bias) + sum(self._means)
+        mean: Floats = np.append(model.bias @ centring, model.factor_bias) + np.sum(self._means, axis=0)
         self._mean_factors = mean[self._outputs :]
         self.typical: Floats = mean[: self._outputs] + (self._mean_factors**2 + sum(self._variances)) @ self._mix
 

@@ -103,7 +103,9 @@ def row_reasons(run: Run, data: Any, top: int | None, options: ReadOptions, date
         effects = pl.Series(values[rows, chosen])
         fact = pl.concat(facts).gather(chosen * len(rows) + rows)
         verb = pl.when(effects > 0).then(pl.lit("raises")).when(effects < 0).then(pl.lit("lowers"))
-        reason = pl.format("{}, which {} {}{}", fact, verb.otherwise(pl.lit("leaves")), subject, marks.gather(chosen))
+        reason = pl.format(
+            "{}, which {} {}{}", fact, verb.otherwise(pl.lit("doesn't move")), subject, marks.gather(chosen)
+        )
         frame = frame.with_columns(reason.alias(f"reason_{rank}"), effects.alias(f"effect_{rank}"))
     return frame.with_columns(other_effects=np.take_along_axis(values, order[:, top or _REASONS :], 1).sum(axis=1))
 
