@@ -176,7 +176,10 @@ def _cells(data: Any, column_allowed: bool = False) -> pl.DataFrame:
             raise InputError("X must be a frame or a dense array with a row for each record.")
         data = pl.DataFrame(
             [
-                pl.Series(f"x{index}", values, dtype=pl.Object if values.dtype == object else None)
+                # Polars takes an array of objects for text if it starts with some, but leaves a list alone.
+                pl.Series(f"x{index}", list(values), pl.Object)
+                if values.dtype == object
+                else pl.Series(f"x{index}", values)
                 for index, values in enumerate(array.T)
             ]
         )
