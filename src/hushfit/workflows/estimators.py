@@ -92,7 +92,7 @@ class _PrivateEstimator(BaseEstimator):
                 check_groups_not_withheld()
             if self.explore:
                 self._model = uncharged_fit(table, target, **options)[0].model
-                vars(self).pop("run_", None)
+                self.__dict__.pop("run_", None)
             else:
                 self.run_ = train(table, target, audit=False, **options)
                 self._model = self.run_.model
