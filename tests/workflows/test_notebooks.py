@@ -33,7 +33,7 @@ def test_groups_are_the_unit_and_no_feature():
     model = PrivateClassifier(unit="patient").fit(X, y, groups=GROUPS)
     assert model.run_.label.unit == "patient" and model.run_.schema.count == pytest.approx(2000, rel=0.25)
     assert len(model.predict(X)) == len(y) and not hasattr(clone(model), "run_")
-    for unit, groups in (("row", GROUPS), ("ward", GROUPS), ("patient", GROUPS[1:]), ("patient", None)):
+    for unit, groups in (("row", GROUPS), ("ward", GROUPS), ("patient", GROUPS[1:]), ("patient", None), (None, GROUPS)):
         with pytest.raises(InputError):
             PrivateClassifier(unit=unit).fit(X, y, groups=groups)
     assert budgets() == [("patient", 1, 0)]
@@ -41,7 +41,9 @@ def test_groups_are_the_unit_and_no_feature():
 
 def test_routed_groups_charge_every_fold_to_one_budget():
     with sklearn.config_context(enable_metadata_routing=True):
-        scores = cross_val_score(PrivateClassifier(1.5), X, y, cv=GroupKFold(3), params={"groups": GROUPS})
+        scores = cross_val_score(
+            PrivateClassifier(1.5, unit="group"), X, y, cv=GroupKFold(3), params={"groups": GROUPS}
+        )
     assert scores.mean() > 0.6 and budgets() == [("group", 3, 0)]
 
 

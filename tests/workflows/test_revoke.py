@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import socket
 import sqlite3
@@ -139,3 +140,11 @@ def test_a_ledger_out_of_reach_stops_nothing(address, tmp_path, monkeypatch, cap
         assert not hushfit.verify_run(STORED_RUN).revocation_checked
     said = capsys.readouterr().err
     assert "Couldn't check" in said and "hunter2" not in said and not any(tmp_path.iterdir())
+
+
+def test_a_pickle_of_a_revoked_run_does_not_open(run):
+    kept = pickle.dumps(run)
+    assert pickle.loads(kept).label == run.label
+    hushfit.revoke(run.path, "Wrong labels")
+    with pytest.raises(PolicyError, match="Wrong labels"):
+        pickle.loads(kept)

@@ -39,5 +39,5 @@ def _callers() -> list[Mapping[str, Any]]:
     return [
         frame.f_locals
         for frame, _ in traceback.walk_stack(inspect.currentframe())
-        if frame.f_globals.get("__name__", "").startswith("sklearn.model_selection.")
+        if frame.f_globals.get("__name__", "").startswith(("sklearn.model_selection.", "sklearn.feature_selection."))
     ]

@@ -21,7 +21,6 @@ from hushfit.workflows.predict import predict_table
 from hushfit.workflows.table_job import SchemaSource
 from hushfit.workflows.train import train, uncharged_fit
 
-_GROUP = "group"
 _EXPLORED = "A model fitted with explore=True wasn't charged, so it can't be kept. Fit it again with explore=False."
 
 
@@ -85,10 +84,10 @@ class _PrivateEstimator(BaseEstimator):
         options = self.get_params(deep=False) | {"task": task, "progress": False}
         del options["explore"]
         if groups is not None:
-            options["unit"] = self.unit or _GROUP
+            options["unit"] = self.unit or _name_of(groups)
             table = _with_groups(table, groups, options["unit"])
         with stopping_searches():
-            if options["unit"] is None and not self.explore:
+            if options["unit"] is None:
                 check_groups_not_withheld()
             if self.explore:
                 self._model = uncharged_fit(table, target, **options)[0].model
@@ -117,7 +116,8 @@ class PrivateClassifier(ClassifierMixin, _PrivateEstimator):
     The fitted estimator is (ε, δ)-DP as `hushfit.train` states, and holds none of the data. `classes_` is learned
     with noise, so it lacks a class that is too rare. Steps fitted ahead of it in a pipeline are outside ε.
 
-    With `groups`, all rows of a group are protected together, as the unit named `unit`, or else "group". With
+    With `groups`, all rows of a group are protected together, as the unit named `unit`, or else by their Series.
+    With
     `explore=True` a fit is a recorded look: nothing is charged, nothing is guaranteed, and the model can't be kept.
     """
 
@@ -152,6 +152,13 @@ def _column(values: Any, name: str, height: int) -> pl.Series:
     if cells.shape != (height, 1):
         raise InputError(f"{name} must be one column, with a value for each row of X.")
     return cells.to_series()
+
+
+def _name_of(groups: Any) -> str:
+    """Under one default name, the ledger would take visits and patients for the same unit."""
+    if not (name := getattr(groups, "name", None)):
+        raise InputError('Say what the groups are, as in unit="patient", so that the budget holds every fit to them.')
+    return str(name)
 
 
 def _with_groups(table: pl.DataFrame, groups: Any, unit: str) -> pl.DataFrame:

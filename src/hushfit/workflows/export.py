@@ -6,13 +6,14 @@ from pathlib import Path
 
 from hushfit.errors import InputError
 from hushfit.io.run_folder import check_new_file, create_file
-from hushfit.workflows.run import load_table_run
+from hushfit.workflows.revocation import check_not_revoked
+from hushfit.workflows.run import Run, load_table_run
 
 Where = str | os.PathLike[str]
 
 
-def export(run: Where, out: Where, *, identity: Where | None = None) -> Path:
-    """Write a run's model, with its encoder, to a new ONNX file. `run` is a folder, a release or a sealed run.
+def export(run: Run | Where, out: Where, *, identity: Where | None = None) -> Path:
+    """Write a run's model, with its encoder, to a new ONNX file. `run` may be a folder or a sealed run.
 
     The file is computed from the release alone, so the run's (ε, δ) covers it and no budget is spent.
     """
@@ -22,7 +23,9 @@ def export(run: Where, out: Where, *, identity: Where | None = None) -> Path:
 
     path = Path(out).expanduser()
     check_new_file(path)
-    loaded = load_table_run(run, identity=identity)
+    loaded = run if isinstance(run, Run) else load_table_run(run, identity=identity)
+    if loaded is run:
+        check_not_revoked(loaded.label.run)
     metadata = {name: str(getattr(loaded.label, name)) for name in ("run", "epsilon", "delta", "unit")}
     create_file(path, to_onnx(loaded.model, metadata).SerializeToString())
     return path

@@ -109,6 +109,8 @@ def _existing_ledger() -> "Ledger":
 
 def _identify(run: Place) -> tuple[str, list[Path]]:
     """The run's ID, and the folder that holds it. A run whose other files are damaged can still be revoked."""
+    if not isinstance(run, str | os.PathLike):
+        raise InputError("Give the run's folder, or its ID, which is `run.label.run`.")
     if not os.path.lexists(Path(run).expanduser()):
         return str(run), []
     release = find_release(run).resolve()

@@ -91,6 +91,10 @@ class Run:
         """A pickle holds only what the label covers."""
         return vars(self) | {"draft": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_not_revoked(state["label"].run)
+        vars(self).update(state)
+
     def _repr_html_(self) -> str:
         return _as_html(self.label, self.schema)
 

@@ -24,6 +24,7 @@ from hushfit.tables.schema import Schema
 from hushfit.workflows.dealer import dealer_channel
 from hushfit.workflows.partner import partner_channel, record_meeting
 from hushfit.workflows.predict import places_for, predictions_frame
+from hushfit.workflows.revocation import check_not_revoked
 from hushfit.workflows.run import Run, load_table_run
 from hushfit.workflows.table_job import read_for_training
 from hushfit.workflows.vertical.job import IdOptions, people_of
@@ -86,6 +87,7 @@ class SharedScorer:
     def __init__(
         self, share: ModelShare, table: Table, date_order: str | None, dealer: tuple[str, Path, float]
     ) -> None:
+        check_not_revoked(share.run)
         self._share, self._dealer = share, dealer
         self.schema, self.identity, self.columns = share.described, f"shares of {share.run}", share.columns
         self._rows = OwnRows(share.features.of(places_for(table, share.own_schema, date_order)), 0, None)
