@@ -25,6 +25,7 @@ class Descent:
     """`travel` is how far a constant mean gradient of 1 would move a weight over the whole run.
 
     `noise` is the standard deviation of the privacy noise in the mean of all the steps' mean gradients.
+    `accelerated_steps` is given for a run that keeps the last of so many steps of Nesterov's method, and no average.
     """
 
     travel: float
@@ -33,6 +34,7 @@ class Descent:
     clarity: float
     largest_residual: float
     refocused: bool
+    accelerated_steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,12 +101,27 @@ def _residual_moments(model: TableModel, limit: float) -> tuple[float, float]:
 
 
 def _weight_variances(variances: Floats, curvature: float, scatter: float, descent: Descent) -> Floats:
-    """`reach` is how much of a push at each moment of the run is left in the mean of the last steps' weights."""
-    pull = (descent.travel * curvature * variances + 1)[:, None]
-    moments = np.linspace(0.001, 0.999, 500)
-    kept = np.exp(-pull * np.maximum(_AVERAGE_FROM - moments, 0)) - np.exp(-pull * (1 - moments))
-    reach = descent.travel * kept / pull / (1 - _AVERAGE_FROM)
+    pulls = descent.travel * curvature * variances[:, None]
+    steps = descent.accelerated_steps
+    reach = descent.travel * (_left_at_last(pulls, steps) if steps else _left_in_average(pulls + 1))
     return descent.noise**2 * (reach**2).mean(axis=1) + scatter * variances / descent.units * reach.mean(axis=1) ** 2
+
+
+def _left_in_average(pulls: Floats) -> Floats:
+    """How much of a push at each moment of the run is left in the mean of the last steps' weights."""
+    moments = np.linspace(0.001, 0.999, 500)
+    kept = np.exp(-pulls * np.maximum(_AVERAGE_FROM - moments, 0)) - np.exp(-pulls * (1 - moments))
+    return kept / pulls / (1 - _AVERAGE_FROM)
+
+
+def _left_at_last(pulls: Floats, steps: int) -> Floats:
+    """The same for the last weights of Nesterov's method, whose momentum carries the noise further."""
+    rate = 8 / (steps * (steps + 6))
+    weights = ahead = np.zeros((len(pulls), steps))
+    for step, push in enumerate(np.eye(steps)):
+        moved = ahead + rate * (push - pulls * ahead)
+        weights, ahead = moved, moved + step / (step + 3) * (moved - weights)
+    return weights * steps
 
 
 def _largest_strength(parts: Floats, freedom: int) -> float:

@@ -69,7 +69,9 @@ def descent_of(run: Run, effects: list[ColumnEffect]) -> Descent:
     if run.label.vertical:
         # Both parties add the full noise, and under Nesterov's method the distance grows with the steps squared.
         travel = (1.25 if is_regression else 5) * plan.steps * (plan.steps + 6) / 8
-        return Descent(travel, math.sqrt(2) * noise, units, clarity, plan.clip / 2, refocused=False)
+        return Descent(
+            travel, math.sqrt(2) * noise, units, clarity, plan.clip / 2, refocused=False, accelerated_steps=plan.steps
+        )
     strength = math.hypot(*(effect.strength for effect in effects)) * (3 if is_regression else 1)
     per_clarity, stable = (0.033, 3) if is_regression else (0.058 / plan.clip, 25)
     travel = min(per_clarity * clarity * min(max(strength, 0.25), 3), stable * plan.steps)
