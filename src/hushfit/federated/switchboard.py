@@ -28,7 +28,7 @@ class Waits:
 
 
 class Switchboard:
-    """Only this side reads a clock. A site that misses a deadline is left out until it answers a ping."""
+    """Only this side keeps deadlines. A site that misses a deadline is left out until it answers a ping."""
 
     def __init__(
         self,
