@@ -12,6 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hushfit.errors import InputError, PolicyError
+from hushfit.privacy.cohorts import Cohorts
 from hushfit.privacy.gdp import SLACK_SHARE, epsilon_for
 from hushfit.tables.score_histogram import ScoreHistogram
 
@@ -30,6 +31,7 @@ class Cost(_Record):
     mu_squared: float
     slack: float
     budget: str | None = None
+    cohorts: Cohorts | None = None
 
 
 class Stage(_Record):

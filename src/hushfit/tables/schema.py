@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
 from hushfit.io.table import fold_name
+from hushfit.privacy.cohorts import Cohorts
 
 FORMAT = 1
 MOST_LEVELS = 1000
@@ -118,6 +119,7 @@ class Source(_Strict):
     unit: str
     mu_squared: Annotated[float, Field(gt=0)]
     slack: Annotated[float, Field(gt=0)]
+    cohorts: Cohorts | None = None
 
 
 class Task(_Strict):
