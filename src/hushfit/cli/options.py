@@ -24,6 +24,12 @@ TaskOption = Annotated[str | None, option("--task", "KIND", "classification or r
 DropOption = Annotated[list[str] | None, option("--drop", "COL", "Leave a column out. May be repeated.")]
 KeepOption = Annotated[list[str] | None, option("--keep", "COL", "Use a column that looks like an identifier.")]
 CategoricalOption = Annotated[list[str] | None, option("--categorical", "COL", "Its numbers are codes.")]
+PrefixOption = Annotated[list[str] | None, option("--prefix", "COL=N", "Group codes by their first N characters.")]
+WhereOption = Annotated[list[str] | None, option("--where", "TEST", "Read only such rows, as in 'age >= 18'.")]
+ConsentOption = Annotated[str | None, option("--consent", "COL", "Read only the rows that say yes in this column.")]
+CohortOption = Annotated[
+    list[str] | None, option("--cohort", "NAME", "Read and charge only these cohorts. Newcomers join the last.")
+]
 SensitiveOption = Annotated[list[str] | None, option("--sensitive", "COL", "A column for the audit to guess.")]
 SchemaOption = Annotated[Path | None, option("--schema", "FILE", "Declared facts, or a run's schema.json.")]
 DistinctOption = Annotated[bool, option("--distinct", None, "These aren't the people that the ledger suspects.")]

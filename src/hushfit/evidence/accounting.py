@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushfit.evidence.label import Label
+from hushfit.evidence.label import Label, total_mu_squared
 from hushfit.privacy.gdp import epsilon_for
 from hushfit.privacy.plan import Plan
 
@@ -24,14 +24,14 @@ class Point(NamedTuple):
 def accounting_of(label: Label, plan: Plan) -> list[Point]:
     """Bookkeeping at a dozen steps, closer together where the curve is steep. The last line is the label's ε."""
 
-    def point(step: int, mu_squared: float, stage: str) -> Point:
+    def point(step: int, spent: float, stage: str) -> Point:
+        mu_squared = total_mu_squared([*label.reused, label.charged.model_copy(update={"mu_squared": spent})])
         epsilon = min(round(epsilon_for(math.sqrt(mu_squared), label.delta), 4), label.epsilon)
         return Point(step, epsilon, mu_squared, stage)
 
-    before = sum(cost.mu_squared for cost in label.reused)
     # What all units pay, apart from this plan's own steps.
-    shared = [stage for stage in label.stages if stage.units == "all"]
-    before += label.charged.mu_squared * sum(stage.share for stage in shared)
+    shared = [stage for stage in label.stages if stage.units in ("all", "earlier")]
+    before = label.charged.mu_squared * sum(stage.share for stage in shared)
     before -= label.plan.mu_squared * (len(shared) == len(label.stages))
     steps = np.unique(np.ceil(plan.steps * np.linspace(0, 1, _POINTS + 1)[1:] ** 1.6).astype(int)).tolist()
     return [

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.privacy.cohorts import Cohorts
+from hushfit.privacy.cohorts import Cohorts, most_for_anyone
 from hushfit.privacy.gdp import SLACK_SHARE, epsilon_for
 from hushfit.tables.score_histogram import ScoreHistogram
 
@@ -35,10 +35,14 @@ class Cost(_Record):
 
 
 class Stage(_Record):
-    """A share of the run's μ². A unit pays for the stages of all units and for those of its own side."""
+    """A share of the run's μ². A unit pays for the stages of all units and for those of its own side.
+
+    With a hold-out by time, the "earlier" rows are profiled and then split into the two sides. A row is earlier or
+    "later", but a person can have both kinds, and pays for both.
+    """
 
     name: str
-    units: Literal["all", "training", "held out"]
+    units: Literal["all", "earlier", "training", "held out", "later"]
     share: float
 
 
@@ -101,6 +105,14 @@ class EnclaveRecord(_Record):
     owners: tuple[str, ...]
 
 
+class ScopeRecord(_Record):
+    """The options that chose the rows. The cohorts that were read are with the charge."""
+
+    where: tuple[str, ...] = ()
+    consent: str | None = None
+    holdout: tuple[str, ...] = ()
+
+
 class Label(_Record):
     format: int = FORMAT
     run: str
@@ -136,6 +148,7 @@ class Label(_Record):
         "Gradient noise is hardened against floating-point attacks, not proven against them."
     )
     score_histogram: ScoreHistogram | None = None
+    scope: ScopeRecord | None = None
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n"
@@ -153,13 +166,19 @@ def read_label(path: Path) -> Label:
         raise InputError(f"{path} is damaged, or isn't a run's label. Copy the run again.") from None
 
 
+def total_mu_squared(costs: Sequence[Cost]) -> float:
+    """The most that any one unit paid for these releases: runs on different cohorts don't add up."""
+    return most_for_anyone((cost.mu_squared, cost.cohorts) for cost in costs)
+
+
 def total_epsilon(costs: Sequence[Cost], delta: float) -> float:
     """The ε at `delta` of releases with these costs together, rounded up. They must all protect the same unit."""
-    slack = max(sum(cost.slack for cost in costs), SLACK_SHARE * delta)
+    slack = max(most_for_anyone((cost.slack, cost.cohorts) for cost in costs), SLACK_SHARE * delta)
     if slack >= delta / 2:
         raise PolicyError(
             "What this run reuses was released under a larger δ than the run's own, so no honest label could cover "
             "both. Run without it."
         )
-    mu = math.sqrt(sum(cost.mu_squared for cost in costs))
-    return math.ceil(epsilon_for(mu, (delta - slack) / (1 - SLACK_SHARE)) * 1e4) / 1e4
+    epsilon = epsilon_for(math.sqrt(total_mu_squared(costs)), (delta - slack) / (1 - SLACK_SHARE))
+    # The inner rounding removes the conversion's own error, so that runs at 3 on different cohorts show as 3.
+    return math.ceil(round(epsilon * 1e4, 6)) / 1e4

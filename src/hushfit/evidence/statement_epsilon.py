@@ -3,7 +3,7 @@
 import math
 
 from hushfit.errors import PolicyError, VerificationError
-from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon
+from hushfit.evidence.label import Cost, Label, PlanRecord, total_epsilon, total_mu_squared
 from hushfit.io.text import fold_name
 from hushfit.privacy import gdp
 from hushfit.privacy.plan import MOST_STEPS, noise_suffices
@@ -48,7 +48,7 @@ def _check_ranges(label: Label) -> None:
 def _epsilon_of_charges(label: Label) -> float:
     costs = [label.charged, *label.reused]
     _require(all(fold_name(cost.unit) == fold_name(label.unit) for cost in costs), "its charges differ in their unit")
-    _require(_same(label.mu, math.sqrt(sum(cost.mu_squared for cost in costs))), "μ isn't that of its charges")
+    _require(_same(label.mu, math.sqrt(total_mu_squared(costs))), "μ isn't that of its charges")
     epsilon = gdp.epsilon_for(math.sqrt(label.charged.mu_squared), label.delta)
     _require(_same(label.charged_epsilon, epsilon), f"the charged μ² means ε = {epsilon:g}")
     _require(_within(label.charged.slack, gdp.SLACK_SHARE * label.delta), "the charged slack doesn't fit in δ")
@@ -71,10 +71,12 @@ def _epsilon_of_charges(label: Label) -> float:
 def _check_stages(label: Label) -> None:
     stages = label.stages
     _require(all(0 <= stage.share <= 2 for stage in stages), "a stage's share is out of range")
-    for side in ("training", "held out"):
-        total = sum(stage.share for stage in stages if stage.units in ("all", side))
+    earlier = [("earlier", "training"), ("earlier", "held out")]
+    for paid in [*earlier, ("later",)] if label.unit == "row" else [(*side, "later") for side in earlier]:
+        total = sum(stage.share for stage in stages if stage.units in ("all", *paid))
         _require(_within(total, 1), "its stages add up to more than was charged")
-    share = max((each.share for each in stages if each.name in _PLANNED_STAGES and each.units != "held out"), default=0)
+    planned = [each for each in stages if each.name in _PLANNED_STAGES and each.units in ("all", "training")]
+    share = max((each.share for each in planned), default=0)
     _require(
         _within(label.plan.mu_squared, share * label.charged.mu_squared)
         and _within(label.plan.slack, share * label.charged.slack),

@@ -8,7 +8,7 @@ import shlex
 from hushfit.errors import HushfitError
 from hushfit.evidence.assessment.language import Words, wording_of
 from hushfit.evidence.assessment.records import Check, Records, State
-from hushfit.evidence.label import total_epsilon
+from hushfit.evidence.label import total_epsilon, total_mu_squared
 from hushfit.tables.identifiers import Hint, hint_for
 
 _ROUNDING = 2e-4  # A label's ε is rounded up at the fourth decimal.
@@ -82,7 +82,7 @@ def guarantee(records: Records, words: Words) -> Check:
         epsilon = total_epsilon(costs, label.delta)
     except (HushfitError, ValueError):
         epsilon = math.inf
-    if epsilon > label.epsilon + _ROUNDING or label.mu**2 < 0.9999 * sum(cost.mu_squared for cost in costs):
+    if epsilon > label.epsilon + _ROUNDING or label.mu**2 < 0.9999 * total_mu_squared(costs):
         return Check(State.FAILED, [words("guarantee.understated", epsilon=epsilon), *lines])
     return Check(State.MET, lines)
 
