@@ -29,6 +29,13 @@ class Side(Message):
     share: Annotated[float, Field(gt=0, lt=1)]
 
 
+class Everyone(Side):
+    """All units. It isn't a `Side` on the wire, so a site, which charges the two sides apart, refuses it."""
+
+    name: Literal["all"] = "all"  # type: ignore[assignment]
+    share: float = 1
+
+
 @dataclass(frozen=True)
 class Encoded:
     schema: Schema
@@ -77,6 +84,8 @@ class Holding:
         return self._kept("numbers", column, lambda: numbers_of(self.one_row_each[column.name], column))
 
     def side(self, side: Side) -> Units:
+        if isinstance(side, Everyone):
+            return self.units
         sides = self._kept(
             "sides", side.share, lambda: split(self.units, self._identities(), self._split_key, side.share)
         )

@@ -121,10 +121,14 @@ def _means(model: TableModel, part: Part, allowance: Allowance, largest: float =
     figures = _FIGURES[model.task.kind]
     weights, noisy = np.array([*figures.values(), _COUNT_WEIGHT]), part.ask(Figures, model, allowance, largest=largest)
     totals, noise = noisy.values / weights, noisy.deviation / weights
-    count = max(totals[-1], noise[-1])
+    count = totals[-1]
+    if count < 3 * noise[-1]:
+        # Each figure is shuffled apart from the others, so that nothing made from two of them looks known.
+        anything = np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, DRAWS), (len(figures), 1)), axis=1)
+        return {name: np.append(0.5, draws) for name, draws in zip(figures, anything, strict=True)}
     means = np.clip(totals[:-1] / count, 0, 1)
     # No figure in [0, 1] varies more than a coin with its mean, and no unit tells less than one row.
-    doubt = means * (1 - means) / min(part.count, count) + (noise[:-1] ** 2 + (means * noise[-1]) ** 2) / count**2
+    doubt = means * (1 - means) / max(min(part.count, count), 1) + (noise[:-1] ** 2 + (means * noise[-1]) ** 2) / count**2
     return dict(zip(figures, np.clip(around(totals[:-1] / count, np.sqrt(doubt)), 0, 1).T, strict=True))
 
 

@@ -1,0 +1,34 @@
+"""A finished model's quality on a table that took no part in its run."""
+
+from dataclasses import replace
+
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.purse import Purse
+from hushfit.tables.holding import Everyone
+from hushfit.tables.metrics import Quality, measure
+from hushfit.tables.model import TableModel
+from hushfit.tables.questions import UnitCount, UnitSizes
+from hushfit.tables.survey import Part, Survey
+
+_COUNT_SHARE, _SIZES_SHARE = 0.02, 0.04
+
+
+def quality_on(model: TableModel, survey: Survey, allowance: Allowance, *, by_person: bool) -> Quality:
+    """A run's metrics and histogram of scores, over all units of `survey`. Costs each of them `allowance`.
+
+    Owed by the caller: the model is public or already paid for. A table that is tiny or empty gets wide intervals.
+    """
+    purse = Purse(allowance)
+    return measure(*size_up(model, survey, purse, by_person=by_person), purse.take_rest("metrics"))
+
+
+def size_up(model: TableModel, survey: Survey, purse: Purse, *, by_person: bool) -> tuple[TableModel, Part]:
+    """All units with their noisy count, and the model with a bound on a unit's rows that suits this table."""
+    count = float(survey.ask(UnitCount(), purse.take(_COUNT_SHARE, "count")).values[0])
+    rows = None
+    if by_person:
+        sizes = survey.ask(UnitSizes(), purse.take(_SIZES_SHARE, "count"))
+        clear = [power for power, units in enumerate(sizes.values) if units > 4 * sizes.deviation]
+        rows = 2 ** max(clear) if clear else model.schema.rows_per_unit or 1
+    schema = model.schema.model_copy(update={"rows_per_unit": rows})
+    return replace(model, schema=schema), Part(survey, Everyone(), max(count, 1))
