@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
-from hushfit.io.cells import category_keys
 from hushfit.io.table import ReadOptions, fold_name
 from hushfit.io.typed import objects_text
 from hushfit.serving.refusals import Refusal, invalid
 from hushfit.tables.encoding import Places, encode
 from hushfit.tables.levels import Floats, numbers_of, places_between
 from hushfit.tables.model import TableModel
+from hushfit.tables.prefixes import keys_of
 from hushfit.tables.schema import Column
 from hushfit.workflows.predict import predict_table
 
@@ -122,15 +122,16 @@ class Predictor:
         return [texts.slice(start, len(cells)) for start in range(0, len(texts), len(cells))]
 
     def _together(self, cells: Cells) -> Floats:
-        """Like `encode`, with one call for all categories and one for all numbers."""
+        """Like `encode`, with one call for all categories of the same prefix and one for all numbers."""
         texts = self._texts(cells)
         places: Places = np.empty((len(cells), len(self._terms)), dtype=np.float32)
 
         def columns_of(kind: str) -> list[tuple[int, Column]]:
             return [(index, column) for index, column in enumerate(self._features) if column.kind == kind]
 
-        if categories := columns_of("category"):
-            keys = iter(category_keys(pl.concat([texts[index] for index, _ in categories], rechunk=True)).to_list())
+        for prefix in {column.prefix for _, column in columns_of("category")}:
+            categories = [(index, column) for index, column in columns_of("category") if column.prefix == prefix]
+            keys = iter(keys_of(pl.concat([texts[index] for index, _ in categories], rechunk=True), prefix).to_list())
             for index, column in categories:
                 levels = self._levels[index]
                 places[:, self._terms.index(column.name)] = [levels.get(next(keys), len(levels) - 1) for _ in cells]

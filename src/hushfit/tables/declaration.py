@@ -1,6 +1,6 @@
 """Gathering what the user declared, in a schema and in options, against a table's header. Reads no cell."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import polars as pl
@@ -9,6 +9,7 @@ from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
 from hushfit.io.table import Table, fold_name
 from hushfit.tables.identifiers import Hint, hint_for
+from hushfit.tables.prefixes import parse_prefixes
 from hushfit.tables.schema import Column, Schema, Task
 
 TaskKind = Literal["classification", "regression"]
@@ -26,6 +27,7 @@ def declare(
     drop: Sequence[str],
     keep: Sequence[str],
     categorical: Sequence[str],
+    prefix: Mapping[str, int] = {},
     has_partner: bool = False,
 ) -> Schema:
     """A schema with an entry for every column, under the table's own names. Options outrank the schema.
@@ -40,13 +42,20 @@ def declare(
     }
     target = None if target is None else table.column(target)
     drop, keep, categorical = ([table.column(name) for name in names] for names in (drop, keep, categorical))
-    _check_options(target, unit, positive, task, drop, [*keep, *categorical], target in categorical)
+    prefix = {table.column(name): length for name, length in parse_prefixes(prefix).items()}
+    _check_options(target, unit, positive, task, drop, [*keep, *categorical, *prefix], target in categorical)
 
     columns = []
     for name in table.cells.columns:
         column = said[name].knowing(name=name) if name in said else Column(name=name)
         if column.kind == "dropped" and name in (target, *keep, *categorical):
             column = Column(name=name)
+        if name in prefix and column.prefix != prefix[name]:
+            column = Column(name=name, prefix=prefix[name])
+        if name == target and column.prefix:
+            raise InputError(
+                f"The target {name!r} can't have a prefix. Add a column that holds its groups, and predict that."
+            )
         classes = name == target and (positive is not None or task == "classification")
         if (name in categorical or classes) and column.kind != "category":
             column = Column(name=name, kind="category")

@@ -7,6 +7,7 @@ import polars as pl
 
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import class_shares
+from hushfit.tables.prefixes import ETC, keys_of
 from hushfit.tables.schema import Column, Schema
 
 
@@ -25,12 +26,25 @@ def _cells(schema: Schema, column: Column, count: int, generator: np.random.Gene
         return _typed(_numbers(np.array(column.bins), shares, count, generator), column)
     if task and task.classes and task.target == column.name:
         names, shares = [*task.classes, None], np.append(class_shares(schema) * (1 - shares[-1]), shares[-1])
+    elif column.prefix:
+        names = [*_codes(column), None]
     else:
         other = "(other)"
         while other in column.keys:
             other = f"({other})"
         names = [*(column.categories or ()), other, None]
     return pl.Series(names, dtype=pl.String).gather(generator.choice(len(names), count, p=shares))
+
+
+def _codes(column: Column) -> list[str]:
+    """A code of each group, and then one of none."""
+    groups = column.keys
+    strangers = pl.Series(["(other)", *map(chr, range(0x4E00, 0x4E01 + len(groups)))])
+    codes = pl.Series([group.removesuffix(ETC) for group in groups], dtype=pl.String)
+    # Without its ending, a group such as `na…` would spell a missing value.
+    read = zip(codes, keys_of(codes, column.prefix), groups, strict=True)
+    other = strangers.filter(~keys_of(strangers, column.prefix).is_in(groups))[0]
+    return [*(code if key == group else group for code, key, group in read), other]
 
 
 def _numbers(bins: Floats, shares: Floats, count: int, generator: np.random.Generator) -> Floats:

@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushfit.io.cells import category_keys, parse_dates, parse_numbers
+from hushfit.io.cells import parse_dates, parse_numbers
+from hushfit.tables.prefixes import keys_of
 from hushfit.tables.schema import DAYS, Column
 
 Floats = NDArray[np.float64]
@@ -21,7 +22,7 @@ def places_of(cells: pl.Series, column: Column) -> Floats:
     """Each cell's level. A number between two bins lies between their levels, and past the ends at the ends."""
     if column.kind != "category":
         return places_between(numbers_of(cells, column), np.array(column.bins))
-    keys, known = category_keys(cells), column.keys
+    keys, known = keys_of(cells, column.prefix), column.keys
     places = keys.replace_strict(known, list(range(len(known))), default=len(known), return_dtype=pl.Int64)
     return np.where(keys.is_null().to_numpy(), len(known) + 1.0, places.to_numpy())
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hushfit.tables.levels import Floats
 from hushfit.tables.onnx_graph import DOUBLE, FLOAT, INT64, STRING, Graph
-from hushfit.tables.onnx_spellings import category_spellings, missing_spellings, whole_cell_patterns
+from hushfit.tables.onnx_spellings import category_spellings, group_spellings, missing_spellings, whole_cell_patterns
 from hushfit.tables.schema import DAYS, Column
 
 # The calendar repeats every 400 years.
@@ -64,7 +64,10 @@ def _last_not_above(graph: Graph, rising: Floats, values: str) -> str:
 
 def _category_level(graph: Graph, cells: str, column: Column) -> str:
     """One pattern finds each bit of a category's number, so a thousand categories cost ten matches and not 1,000."""
-    spellings = [category_spellings(*pair) for pair in zip(column.categories or (), column.keys, strict=True)]
+    if column.prefix:
+        spellings = [group_spellings(group, column.prefix) for group in column.keys]
+    else:
+        spellings = [category_spellings(*pair) for pair in zip(column.categories or (), column.keys, strict=True)]
     other = len(spellings)
     level: str | int = other
     for power in range(other.bit_length()):

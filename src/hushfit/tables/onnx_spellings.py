@@ -1,4 +1,4 @@
-"""RE2 patterns for the spellings that `category_keys` gives one key.
+"""RE2 patterns for the spellings that `keys_of` gives one key.
 
 ONNX can't rewrite text except through the machine's locale, so the patterns list the spellings instead. They may miss
 a rare one, but must never match a cell that has another key: the encoder counts on no cell matching two categories.
@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from hushfit.io.text import MISSING, PADDING, folded, trimmed
+from hushfit.tables.prefixes import ETC, WHOLE_DIGITS
 
 _LONGEST_PATTERN = 30_000  # Well within the memory that RE2 allows a pattern.
 _PLAIN_FORMS = ("<wide>", "<narrow>")
@@ -29,6 +30,58 @@ def category_spellings(name: str, key: str) -> str:
     if _text(own.item()) == _text(key):
         return pattern
     return f"{pattern}|{_text(own.item())}{'' if folded(own).item().endswith('.') else stop}"
+
+
+def group_spellings(group: str, prefix: int) -> str:
+    """The codes of a group, with whatever follows them."""
+    start = group.removesuffix(ETC)
+    mark, digit, space = _forms_of(".,") + ETC, _forms_of("0123456789"), _forms_of(" ")
+    pieces = [_text(piece) for piece in re.findall("ss|.", start, re.DOTALL)]
+    if len(start) == prefix and start.endswith("s") and pieces[-1] == _text("s"):
+        pieces[-1] = f"(?:{pieces[-1]}|[ßẞ])"
+    marks = f"{_one_of(mark)}*"
+    begun = marks + marks.join(pieces).replace(_text("s") * 2, marks.join([_text("s")] * 2))
+    end = f"(?:{_one_of(space)}(?s:.*))?"
+    if not re.fullmatch("[0-9.]+", start):
+        # An accent that follows would make the last letter another.
+        return begun + (r"(?:[^\p{M}ﾞﾟ](?s:.*))?" if len(start) == prefix else marks + end)
+    digits = f"{_one_of(digit + mark)}*"
+    number = _numbered_codes(start, prefix, _one_of(mark), digits) + end
+    if len(start) < prefix or "." in start:
+        return number
+    # The digits may also begin a code that is no number, such as 01234-5678.
+    letter = _none_of(digit + mark + PADDING + space + _lookalikes())
+    return f"{number}|{begun}{digits}{letter}(?s:.*)"
+
+
+def _numbered_codes(start: str, prefix: int, mark: str, digits: str) -> str:
+    whole, _, fraction = start.partition(".")
+    bare, zero = whole.lstrip("0"), _text("0")
+    padded = len(whole) == min(prefix, WHOLE_DIGITS) and bare != whole
+    written = f"{zero}{{0,{len(whole) - len(bare)}}}{_text(bare)}" if padded else _text(whole)
+    if not bare and padded:  # With no digit at all, it must at least begin with a mark.
+        written = f"(?:{zero}{{1,{len(whole)}}})"
+    zeros = prefix - len(whole) - len(fraction)
+    kept = "".join(f"{_text(each)}{mark}*" for each in fraction)
+    after = f"{mark}+{kept}(?:(?:{zero}{mark}*){{0,{zeros}}}|(?:{zero}{mark}*){{{zeros}}}{digits})"
+    options = [f"{written}(?:{after}){'' if fraction else '?'}"]
+    options += [after] * (padded and not bare) + [_text(whole) + digits] * (len(whole) == prefix)
+    return f"(?:{'|'.join(options)})"
+
+
+@functools.cache
+def _lookalikes() -> str:
+    """Characters such as ² and ⒈, which fold to something that begins like a number or with a space."""
+    folding = (each for each in map(chr, range(0x80, 0x20000)) if unicodedata.decomposition(each).startswith("<"))
+    return "".join(each for each in folding if unicodedata.normalize("NFKC", each)[0] in "0123456789., ")
+
+
+def _forms_of(characters: str) -> str:
+    return "".join(_forms().get(character, character) for character in characters)
+
+
+def _none_of(characters: str) -> str:
+    return f"[^{_one_of(characters)[1:]}"
 
 
 def whole_cell_patterns(spellings: Iterable[str]) -> Iterator[str]:

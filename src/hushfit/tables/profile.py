@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hushfit.io.cells import Shape, category_keys, guess_format
+from hushfit.io.cells import Shape, guess_format
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import Noisy, count_scale
 from hushfit.tables.identifiers import Hint, hint_for
 from hushfit.tables.levels import Floats, level_weights, places_between
+from hushfit.tables.prefixes import keys_of
 from hushfit.tables.quantiles import learn_distribution
 from hushfit.tables.questions import MISSING, DistinctValues, Keys, Levels, Ranges, Shapes
 from hushfit.tables.schema import DAYS, Column
@@ -125,7 +126,7 @@ class Profiler:
             return self._with_shares(column, self.spend(self.SHARES))
         if column.kind == "category":
             allowance = self.spend(self.VALUES * self.survey.overhead)
-            common = self.survey.common_keys(Keys(column=column.name, spelt=False), allowance)
+            common = self.survey.common_keys(Keys(column=column.name, spelt=False, prefix=column.prefix), allowance)
             column = self._with_categories(column, common, _MOST_CATEGORIES, allowance)
             return column if column.categories else column.dropped("no value is shared by enough units at this ε")
         return self._with_bins(column, self.spend(self.VALUES), is_target=False)
@@ -168,13 +169,14 @@ class Profiler:
 
     def _with_categories(self, column: Column, common: dict[str, float], most: int, allowance: Allowance) -> Column:
         names = [name for name in common if name != MISSING][:most]
-        keys = _keys(names)
+        keys = _keys(names, column.prefix)
         names = sorted(name for name, key in zip(names, keys, strict=True) if key and name == names[keys.index(key)])
         counts = [common[name] for name in names]
         other = self.units - sum(counts) - common.get(MISSING, 0)
         doubt = math.hypot(count_scale(allowance.mu) * math.sqrt(len(names) + 1), self.units_doubt)
         counts += [other if other > 2 * doubt or not names else 0, common.get(MISSING, 0)]
-        return Column(name=column.name, kind="category", categories=tuple(names), shares=_shares(np.array(counts)))
+        shares = _shares(np.array(counts))
+        return Column(name=column.name, kind="category", prefix=column.prefix, categories=tuple(names), shares=shares)
 
     def _distinct_share(self, column: Column) -> float:
         noisy = self.survey.ask(DistinctValues(column=column.name), self.spend(self.DISTINCT))
@@ -206,8 +208,8 @@ def _mostly_whole(counts: Floats, noise: float, decimal: str) -> bool:
     return bool(fractions.max() < max(4 * noise, 0.005 * counts[Shape.INTEGER]))
 
 
-def _keys(texts: list[str]) -> list[str | None]:
-    return category_keys(pl.Series(texts, dtype=pl.String)).to_list()
+def _keys(texts: list[str], prefix: int | None = None) -> list[str | None]:
+    return keys_of(pl.Series(texts, dtype=pl.String), prefix).to_list()
 
 
 def _shares(counts: Floats) -> tuple[float, ...]:

@@ -8,7 +8,6 @@ import functools
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-import polars as pl
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from hushfit.io.cells import category_keys, count_shapes, spellings
@@ -17,8 +16,9 @@ from hushfit.privacy.mechanisms import clipped_total
 from hushfit.tables.holding import Holding, Scored, Side
 from hushfit.tables.levels import Floats, places_of
 from hushfit.tables.model import TableModel
+from hushfit.tables.prefixes import keys_of
 from hushfit.tables.quantiles import tally
-from hushfit.tables.schema import MOST_LEVELS, Column, Schema
+from hushfit.tables.schema import MOST_LEVELS, Column, Prefix, Schema
 
 MISSING = ""
 _LONGEST_CATEGORY = 200
@@ -132,14 +132,16 @@ class Ranges(Question):
 
 
 class Keys(Message):
-    """A histogram whose cells aren't public: the column's values, as keys or as they are `spelt`."""
+    """A histogram whose cells aren't public: the column's values, as keys, as groups or as `spelt`."""
 
     kind: Literal["keys"] = "keys"
     column: str
     spelt: bool
+    prefix: Prefix = None
 
     def exact(self, rows: Holding) -> dict[str, int]:
-        texts: pl.Series = (spellings if self.spelt else category_keys)(rows.one_row_each[self.column])
+        cells = rows.one_row_each[self.column]
+        texts = spellings(cells) if self.spelt else keys_of(cells, self.prefix)
         texts = texts.fill_null(MISSING).alias("text")
         return dict(texts.filter(texts.str.len_chars() <= _LONGEST_CATEGORY).value_counts().iter_rows())
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from hushfit.errors import InputError
-from hushfit.io.cells import category_keys
 from hushfit.io.table import fold_name
 from hushfit.privacy.cohorts import Cohorts
+from hushfit.tables.prefixes import ETC, LONGEST_PREFIX, keys_of
 
 FORMAT = 1
 MOST_LEVELS = 1000
@@ -22,6 +22,10 @@ _LARGEST_NUMBER = 2.0**65
 _EPOCH = datetime.date(1970, 1, 1)
 
 Share = Annotated[float, Field(ge=0, le=1)]
+# Left out when unset, so that what is stored or sent without one keeps its bytes.
+Prefix = Annotated[
+    Annotated[int, Field(ge=1, le=LONGEST_PREFIX, strict=True)] | None, Field(exclude_if=lambda prefix: prefix is None)
+]
 
 
 class _Strict(BaseModel):
@@ -32,7 +36,7 @@ class Column(_Strict):
     """A field left as None is still to be learned. Dates are held as days since 1970.
 
     `shares` has one entry for each bin and then one for missing cells, or one for each category and then two, for
-    other values and for missing cells.
+    other values and for missing cells. With a `prefix`, the categories are groups of codes.
     """
 
     name: str
@@ -43,6 +47,7 @@ class Column(_Strict):
     whole_numbers: bool | None = None
     bounds: tuple[float, float] | None = None
     bins: Annotated[tuple[float, ...], Field(min_length=1, max_length=MOST_LEVELS)] | None = None
+    prefix: Prefix = None
     categories: Annotated[tuple[str, ...], Field(max_length=MOST_LEVELS)] | None = None
     shares: tuple[Share, ...] | None = None
 
@@ -52,7 +57,7 @@ class Column(_Strict):
         if not isinstance(fields, dict):
             return fields
         fields = dict(fields)
-        if fields.get("kind") is None and fields.get("categories") is not None:
+        if fields.get("kind") is None and (fields.get("categories") is not None or fields.get("prefix")):
             fields["kind"] = "category"
         if fields.get("kind") is None and fields.get("date_order"):
             fields["kind"] = "date"
@@ -67,8 +72,20 @@ class Column(_Strict):
                 fields[key] = [_days(value) for value in fields[key]]
         return fields
 
+    @field_validator("categories")
+    @classmethod
+    def _name_groups(cls, names: tuple[str, ...] | None, info: ValidationInfo) -> tuple[str, ...] | None:
+        if names is None or (prefix := info.data.get("prefix")) is None:
+            return names
+        groups = tuple(keys_of(pl.Series([name + ETC * bool(name.strip()) for name in names], dtype=pl.String), prefix))
+        if None in groups or len(set(groups)) < len(groups):
+            raise ValueError("with a prefix, each category is a group of codes: list each group once")
+        return groups
+
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.kind in ("number", "date") and self.prefix:
+            raise ValueError(f"a {self.kind} has no prefix")
         if self.kind == "category" and (self.bounds or self.bins):
             raise ValueError("a category has no bounds or bins")
         if self.kind in ("number", "date") and self.categories is not None:
@@ -88,7 +105,7 @@ class Column(_Strict):
     @property
     def keys(self) -> list[str]:
         """The categories in the form that cells are compared in."""
-        return category_keys(pl.Series(self.categories or [], dtype=pl.String)).to_list()
+        return keys_of(pl.Series(self.categories or [], dtype=pl.String), self.prefix).to_list()
 
     @property
     def levels(self) -> int:
@@ -191,6 +208,7 @@ class Schema(_Strict):
             self.task is not None
             and self.task.target in (column.name for column in used)
             and all(column.has_levels and column.shares is not None for column in used)
+            and self.column(self.task.target).prefix is None
         )
 
     def to_json(self) -> str:

@@ -1,0 +1,154 @@
+"""Conditions on a table's rows, such as `age >= 18`: which rows meet one, and whether it may be published."""
+
+import datetime
+import math
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushfit.errors import InputError
+from hushfit.io.cells import category_keys, parse_dates, parse_numbers
+from hushfit.io.table import Table, fold_name
+from hushfit.tables.condition_syntax import read_clauses, write_clause
+from hushfit.tables.consent import NO, YES
+from hushfit.tables.identifiers import Hint, hint_for, names_people
+from hushfit.tables.levels import Floats
+from hushfit.tables.schema import Column, Schema
+
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?P<time>[T ][0-9]{2}:[0-9]{2}[0-9:.+Z-]*)?")
+_IDENTIFYING = (Hint.PERSON_KEY, Hint.CONTACT, Hint.FULL_NAME, Hint.DETAIL)
+_DAY = 86_400_000  # Times are compared in whole milliseconds.
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`column` is spelt as in the table. `operator` is =, !=, <, <=, >, >=, in, not in, is missing or is not missing."""
+
+    column: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """The spelling that is published. It parses back to this condition."""
+        return write_clause(self.column, self.operator, self.values)
+
+    def holds(self, table: Table, schema: Schema) -> NDArray[np.bool_]:
+        """Which rows meet it. A cell that is missing, or can't be put in order, fails every comparison.
+
+        Privacy claim: if this returns, each row's answer depends only on its own cell, the condition and `schema`,
+        which must be public. No format is guessed from other rows. Refusals are exact, and for the operator alone.
+        """
+        cells = table.cells[table.column(self.column)]
+        if self.operator in _ORDERS:
+            said = (column for column in schema.columns if fold_name(column.name) == fold_name(self.column))
+            return self._in_order(cells, next(said, Column(name=self.column)))
+        keys = category_keys(cells)
+        filled = keys.is_not_null().to_numpy()
+        if not self.values:
+            return ~filled if self.operator == "is missing" else filled
+        named = keys.is_in(_keys(self.values)).fill_null(False).to_numpy()
+        if self.operator in ("=", "in"):
+            return named
+        if not named.any():
+            raise InputError(
+                f"No row has a value that {self.text!r} leaves out. Check its spelling, or remove the condition. "
+                "Nothing was charged."
+            )
+        return filled & ~named
+
+    def _in_order(self, cells: pl.Series, declared: Column) -> NDArray[np.bool_]:
+        if date := _DATE.fullmatch(self.values[0]):
+            # A day stands for all of it, so noon on 30 June is <= 2024-06-30.
+            step = 1 if date["time"] else _DAY
+            limit = _milliseconds(parse_dates(pl.Series(self.values), "dmy"))[0] // step
+            readings = [
+                np.floor(_milliseconds(parse_dates(cells, order)) / step)
+                for order in ("dmy", "mdy")
+                if declared.date_order in (order, "ymd", None)
+            ]
+            kind, like, remedy = "date", "01/02/2024", 'date_order = "dmy" or "mdy"'
+        else:
+            limit = float(self.values[0])
+            readings = [parse_numbers(cells, mark) for mark in (".", ",") if declared.decimal in (mark, None)]
+            kind, like, remedy = "number", "1,234 or 1.234", 'decimal = "." or ","'
+        if np.isnan(readings[0]).all():
+            raise InputError(
+                f"No cell of {self.column!r} is a {kind}, so none can meet {self.text!r}. Compare numbers with a "
+                "number and dates with a date like 2024-07-01, or list categories with `in (a, b)`. "
+                "Nothing was charged."
+            )
+        first, last = (_ORDERS[self.operator](readings[index], limit) for index in (0, -1))
+        if len(in_doubt := np.flatnonzero(first != last)):
+            raise InputError(
+                f"{self.column!r} has {kind}s written like {like}, and whether they meet {self.text!r} depends on "
+                f"how they are read (the first is row {in_doubt[0] + 1:,} of the data). Declare the column's {remedy} "
+                "in a --schema. Nothing was charged."
+            )
+        return np.asarray(first)
+
+
+def parse_conditions(texts: Sequence[str], table: Table) -> list[Condition]:
+    """The conditions that must all hold. A text may join several with `and`. Reads the header and no cell."""
+    texts = [texts] if isinstance(texts, str) else texts
+    return list(dict.fromkeys(_checked(Condition(*clause)) for text in texts for clause in read_clauses(text, table)))
+
+
+def parse_condition(text: str, table: Table) -> Condition:
+    first, *more = parse_conditions([text], table)
+    if more:
+        raise InputError(f"{text!r} joins conditions with `and`, but only one can be used here.")
+    return first
+
+
+def check_publishable(condition: Condition, unit_column: str | None) -> None:
+    """Refuses a condition whose text could name a person, going by its column's name."""
+    name = condition.column
+    is_unit = unit_column is not None and fold_name(unit_column) == fold_name(name)
+    # `student = yes` and `telephone = no` name nobody, but `patient = 1` may.
+    only_answers = all(key in (*YES, *NO) and not key.isdigit() for key in _keys(condition.values))
+    identifies = (hint_for(name) in _IDENTIFYING or names_people(name)) and not only_answers
+    if condition.values and (is_unit or identifies):
+        raise InputError(
+            f"Conditions are published with the model, and a value of {name!r} could name a person. Remove those "
+            "rows from the file, or mark them in a column of their own and use that. Nothing was charged."
+        )
+
+
+def _checked(condition: Condition) -> Condition:
+    if None in _keys(condition.values):
+        raise InputError(
+            f"{condition.text!r} compares with a missing value, which nothing equals. Use `is missing` or "
+            "`is not missing`."
+        )
+    if condition.operator in _ORDERS and not _has_order(condition.values[0]):
+        raise InputError(
+            f"{condition.text!r} needs a number like 1234.5 or a date like 2024-07-01 after the {condition.operator}. "
+            "For categories, use = or `in (a, b)`."
+        )
+    return condition
+
+
+def _has_order(value: str) -> bool:
+    if not _DATE.fullmatch(value):
+        return bool(_NUMBER.fullmatch(value)) and math.isfinite(float(value))
+    try:
+        datetime.datetime.fromisoformat(value)
+    except ValueError:
+        return False
+    return bool(np.isfinite(parse_dates(pl.Series([value]), "dmy")[0]))
+
+
+def _milliseconds(days: Floats) -> Floats:
+    return np.round(days * _DAY)
+
+
+def _keys(values: Sequence[str]) -> list[str]:
+    return category_keys(pl.Series(values, dtype=pl.String)).to_list()
