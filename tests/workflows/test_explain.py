@@ -14,13 +14,10 @@ from typer.testing import CliRunner
 
 import hushfit
 from hushfit.cli.main import app
-from hushfit.tables import descent
 from hushfit.tables.encoding import terms_of
 from hushfit.tables.explanation import Explainer
 from hushfit.tables.model import TableModel
-from hushfit.tables.network import Network, prior_scores
 from hushfit.tables.schema import read_schema
-from hushfit.workflows.explain import descent_of
 
 STORED = Path(__file__).parents[1] / "stored/table-run-1"
 COLUMNS = [
@@ -148,11 +145,6 @@ def check_marks(run):
 def test_useless_columns_are_marked_and_real_ones_are_not(is_regression):
     run = train(planted(is_regression), "y", epsilon=1.5, progress=False)
     check_marks(run)
-    # Explaining needs no torch, so it restates the learning rate. The two must not drift apart.
-    effects, plan = Explainer(run.model).effects(), run.draft.plan
-    strength = math.hypot(*(effect.strength for effect in effects)) * (3 if is_regression else 1)
-    rate = descent._learning_rate(Network(run.schema, 1000, prior_scores(run.schema)), plan, strength)
-    assert descent_of(run, effects).travel == pytest.approx(rate * plan.steps / (1 - descent._MOMENTUM))
 
 
 def test_a_vertical_runs_useless_columns_are_marked():

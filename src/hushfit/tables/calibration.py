@@ -77,8 +77,8 @@ class SlopeErrors(_AdjustedSum):
 
 def calibrate(
     model: TableModel, training: Part, for_training: Allowance, held_out: Part, for_held_out: Allowance
-) -> TableModel:
-    """Costs the units of each part that part's allowance."""
+) -> tuple[float, Floats]:
+    """The slope and the shift for `model.adjusted`. Costs the units of each part that part's allowance."""
     fit = _Fit(model)
     if model.task.kind == "regression":
         fit.find_largest_error(training, for_training.share(0.2))
@@ -90,7 +90,7 @@ def calibrate(
     fit.move_slope(training, for_training.share(0.2))
     fit.move_shift(training, for_training.share(0.2))
     fit.move_shift(training, for_training.share(0.44))
-    return model.adjusted(fit.slope, fit.shift)
+    return fit.slope, fit.shift
 
 
 class _Fit:

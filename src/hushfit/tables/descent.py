@@ -12,14 +12,12 @@ from hushfit.privacy.units import Units
 from hushfit.tables.encoding import Places
 from hushfit.tables.levels import Floats
 from hushfit.tables.network import Network
+from hushfit.tables.recipe import AVERAGE_FROM, CLIP, MOMENTUM, learning_rate
 from hushfit.training.batches import Batch
 from hushfit.training.engine import Engine
 from hushfit.training.team import Team
 
-CLIP = {"binary": 0.4, "multiclass": 0.55, "regression": 0.7}
-_MOMENTUM = 0.9
 _REFOCUS_AT = (0.2, 0.4, 0.6)
-_AVERAGE_FROM = 0.65
 _LARGEST_BATCH = 16_000
 _VALUES_AT_ONCE = 1 << 23
 
@@ -44,7 +42,7 @@ class TableFeed:
 
 
 def optimiser_for(network: Network) -> torch.optim.Optimizer:
-    return torch.optim.SGD(network.parameters(), 0, _MOMENTUM, nesterov=True)
+    return torch.optim.SGD(network.parameters(), 0, MOMENTUM, nesterov=True)
 
 
 def engine_for(network: Network, feed: TableFeed) -> Engine:
@@ -66,9 +64,10 @@ def descend(
     All that is done between updates (the learning rate, refocusing, decay, averaging) reads only noisy gradients.
     """
     parameters = dict(network.named_parameters())
-    optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, 1)
+    clarity = plan.population * plan.allowance.mu * network.boldness
+    optimiser.param_groups[0]["lr"] = learning_rate(network.kind, clarity, plan.steps, None)
     refocus_at = {int(fraction * plan.steps) for fraction in _REFOCUS_AT}
-    averaged_steps = range(int(_AVERAGE_FROM * plan.steps), plan.steps)
+    averaged_steps = range(int(AVERAGE_FROM * plan.steps), plan.steps)
     averages = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
 
     for step in range(plan.steps):
@@ -76,8 +75,8 @@ def descend(
             ratio = network.refocus()
             if (momentum := optimiser.state[network.additive].get("momentum_buffer")) is not None:
                 momentum.mul_(ratio)
-            strength = math.sqrt(network.effect_variances().sum()) * (3 if network.kind == "regression" else 1)
-            optimiser.param_groups[0]["lr"] = _learning_rate(network, plan, strength)
+            effect_size = math.sqrt(network.effect_variances().sum())
+            optimiser.param_groups[0]["lr"] = learning_rate(network.kind, clarity, plan.steps, effect_size)
 
         update()
         for name, parameter in parameters.items():
@@ -87,10 +86,3 @@ def descend(
                 averages[name] += parameter.detach() / len(averaged_steps)
         on_step()
     network.load_state_dict(averages, strict=False)
-
-
-def _learning_rate(network: Network, plan: Plan, strength: float) -> float:
-    """Travel as far as the signal stays above the noise: further with more units, more budget and stronger effects."""
-    clarity = plan.population * plan.allowance.mu
-    per_clarity, stable = (0.033, 3.0) if network.kind == "regression" else (0.058 / CLIP[network.kind], 25.0)
-    return min(per_clarity * clarity / plan.steps * float(np.clip(strength, 0.25, 3)), stable)

@@ -4,20 +4,26 @@ Near its optimum, descent pulls each uncorrelated feature's weight back in propo
 it away: the privacy noise, which is new at each step, and the luck of the sample, which is the same at all of them.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import gammaincinv, ndtri
 
 from hushfit.tables.basis import basis_for
 from hushfit.tables.encoding import typical_places
-from hushfit.tables.explanation import ColumnEffect
+from hushfit.tables.explanation import ColumnEffect, Explainer
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel
+from hushfit.tables.recipe import AVERAGE_FROM, CLIP, MOMENTUM, learning_rate
+
+if TYPE_CHECKING:
+    from hushfit.privacy.plan import Plan
 
 _CONFIDENCE = 0.99
 _LEFT_OUT = 1.15  # Widens the band for what isn't modelled: the interactions and the calibration of the slope.
-_AVERAGE_FROM = 0.65
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,34 @@ class Descent:
     refocused: bool
     accelerated_steps: int = 0
 
+    @classmethod
+    def of_recipe(
+        cls, model: TableModel, units: float, mu: float, steps: int, noise: float, boldness: float = 1
+    ) -> "Descent":
+        """The descent that `recipe` sets out, as it would have run with the effects that it ended with."""
+        effect_size = math.hypot(*(effect.strength for effect in Explainer(model).effects()))
+        clarity, kind = units * mu * boldness, model.task.kind
+        travel = learning_rate(kind, clarity, steps, effect_size) * steps / (1 - MOMENTUM)
+        return cls(travel, noise, units, clarity, CLIP[kind], refocused=True)
+
+    @classmethod
+    def of_plan(cls, model: TableModel, plan: "Plan", boldness: float = 1) -> "Descent":
+        noise = plan.noise_multiplier * CLIP[model.task.kind] / plan.divisor / math.sqrt(plan.steps)
+        return cls.of_recipe(model, plan.population, plan.allowance.mu, plan.steps, noise, boldness)
+
+
+@dataclass(frozen=True)
+class TermNoise:
+    """For each of a term's directions: the variance that one descent leaves, and how much of a real effect it finds.
+
+    `sampling` is the part of `total` that is the sample's luck. `sizes` is how much each direction moves the scores.
+    """
+
+    total: Floats
+    sampling: Floats
+    recovered: Floats
+    sizes: Floats
+
 
 @dataclass(frozen=True)
 class NoiseBand:
@@ -45,7 +79,7 @@ class NoiseBand:
     by_level: list[Floats]
 
 
-def noise_bands(model: TableModel, effects: list[ColumnEffect], descent: Descent) -> list[NoiseBand]:
+def term_noises(model: TableModel, effects: list[ColumnEffect], descent: Descent) -> list[TermNoise]:
     if not effects:
         return []
     terms, outputs = model.terms, model.task.outputs
@@ -53,17 +87,40 @@ def noise_bands(model: TableModel, effects: list[ColumnEffect], descent: Descent
     variances = [term.shares @ basis**2 for term, basis in zip(terms, bases, strict=True)]
     scales = _squared_scales(effects, np.array([variance.sum() for variance in variances]), descent.refocused)
     curvature, scatter = _residual_moments(model, descent.largest_residual)
-    freedom = max(outputs - 1, 1)
 
-    bands, features = [], zip(bases, variances, scales, strict=True)
+    noises = []
+    for basis, variance, scale in zip(bases, variances, scales, strict=True):
+        lengths = (basis**2).sum(axis=0)
+        reach = _reach(scale * variance * curvature, descent)
+        sampling = scatter * scale * variance / descent.units * reach.mean(axis=1) ** 2
+        total = descent.noise**2 * (reach**2).mean(axis=1) + sampling
+        unit = scale * lengths * max(outputs - 1, 1) / outputs
+        recovered = scale * variance * curvature * reach.mean(axis=1)
+        noises.append(TermNoise(unit * total, unit * sampling, recovered, variance / lengths))
+    return noises
+
+
+def noise_bands(
+    model: TableModel, effects: list[ColumnEffect], noises: Sequence[Sequence[float] | Floats]
+) -> list[NoiseBand]:
+    """`noises` has a `TermNoise.total` for each term."""
+    bands, each = [], iter(noises)
     for effect in effects:
         parts, by_level = [], []
-        for _, (basis, variance, scale) in zip(effect.terms, features, strict=False):
-            doubt = scale * _weight_variances(scale * variance, curvature, scatter, descent) * freedom / outputs
-            parts.append(doubt * variance)
-            by_level.append(_LEFT_OUT * ndtri((1 + _CONFIDENCE) / 2) * np.sqrt(basis**2 @ doubt))
-        bands.append(NoiseBand(_LEFT_OUT * _largest_strength(np.concatenate(parts), freedom), by_level))
+        for term in effect.terms:
+            squares = basis_for(term, 1) ** 2  # The clarity changes only the directions' lengths.
+            squares /= squares.sum(axis=0)
+            noise = fitted_to(next(each), squares.shape[1])
+            parts.append(term.shares @ squares * noise)
+            by_level.append(_LEFT_OUT * ndtri((1 + _CONFIDENCE) / 2) * np.sqrt(squares @ noise))
+        bands.append(NoiseBand(largest_strength(np.concatenate(parts), model.task.outputs), by_level))
     return bands
+
+
+def fitted_to(noise: Sequence[float] | Floats, directions: int) -> Floats:
+    """A term's noise after its number of levels has changed. New directions are taken to be like the finest one."""
+    kept = np.array(noise[:directions], dtype=float)
+    return np.pad(kept, (0, directions - len(kept)), "edge") if len(kept) else np.zeros(directions)
 
 
 def _squared_scales(effects: list[ColumnEffect], sizes: Floats, refocused: bool) -> Floats:
@@ -100,18 +157,17 @@ def _residual_moments(model: TableModel, limit: float) -> tuple[float, float]:
     return float((weights * clipped * sizes).sum()), float((weights * clipped**2).sum())
 
 
-def _weight_variances(variances: Floats, curvature: float, scatter: float, descent: Descent) -> Floats:
-    pulls = descent.travel * curvature * variances[:, None]
-    steps = descent.accelerated_steps
-    reach = descent.travel * (_left_at_last(pulls, steps) if steps else _left_in_average(pulls + 1))
-    return descent.noise**2 * (reach**2).mean(axis=1) + scatter * variances / descent.units * reach.mean(axis=1) ** 2
+def _reach(curvatures: Floats, descent: Descent) -> Floats:
+    """For each direction, how far a push at each moment of the run moves the weight that is kept."""
+    pulls, steps = descent.travel * curvatures[:, None], descent.accelerated_steps
+    return descent.travel * (_left_at_last(pulls, steps) if steps else _left_in_average(pulls + 1))
 
 
 def _left_in_average(pulls: Floats) -> Floats:
     """How much of a push at each moment of the run is left in the mean of the last steps' weights."""
     moments = np.linspace(0.001, 0.999, 500)
-    kept = np.exp(-pulls * np.maximum(_AVERAGE_FROM - moments, 0)) - np.exp(-pulls * (1 - moments))
-    return kept / pulls / (1 - _AVERAGE_FROM)
+    kept = np.exp(-pulls * np.maximum(AVERAGE_FROM - moments, 0)) - np.exp(-pulls * (1 - moments))
+    return kept / pulls / (1 - AVERAGE_FROM)
 
 
 def _left_at_last(pulls: Floats, steps: int) -> Floats:
@@ -124,9 +180,9 @@ def _left_at_last(pulls: Floats, steps: int) -> Floats:
     return weights * steps
 
 
-def _largest_strength(parts: Floats, freedom: int) -> float:
+def largest_strength(parts: Floats, outputs: int) -> float:
     """The quantile of a sum of squared Gaussians, by the gamma distribution with its mean and variance."""
     if not parts.any():
         return 0.0
-    shape = freedom * parts.sum() ** 2 / (2 * (parts**2).sum())
-    return float(np.sqrt(parts.sum() * gammaincinv(shape, _CONFIDENCE) / shape))
+    shape = max(outputs - 1, 1) * parts.sum() ** 2 / (2 * (parts**2).sum())
+    return _LEFT_OUT * float(np.sqrt(parts.sum() * gammaincinv(shape, _CONFIDENCE) / shape))

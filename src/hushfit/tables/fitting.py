@@ -9,15 +9,18 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.purse import Purse
 from hushfit.tables.calibration import calibrate
-from hushfit.tables.descent import CLIP, plan_for
+from hushfit.tables.continuation import Earlier, WarmNetwork, rescaled
+from hushfit.tables.descent import plan_for
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.holding import Side
 from hushfit.tables.metrics import measure
 from hushfit.tables.model import TableModel, class_shares
 from hushfit.tables.network import Network, prior_scores
+from hushfit.tables.recipe import CLIP
 from hushfit.tables.schema import Schema
 from hushfit.tables.score_histogram import ScoreHistogram
 from hushfit.tables.survey import Part, Survey
+from hushfit.tables.warm_start import StartRecord
 
 _SLOPE_SHARE = 0.3
 
@@ -35,6 +38,7 @@ class Fit:
     held_out_shares: dict[str, float]
     training: Side
     held_out: Side
+    start: StartRecord | None = None
 
 
 def held_out_share(schema: Schema) -> float:
@@ -46,12 +50,19 @@ def held_out_share(schema: Schema) -> float:
     return round(float(np.clip(wanted / schema.count, 0.05, 0.15)), 3)
 
 
-def fit(schema: Schema, survey: Survey, share: float, allowance: Allowance, on_step: Callable[[int], None]) -> Fit:
+def fit(
+    schema: Schema,
+    survey: Survey,
+    share: float,
+    allowance: Allowance,
+    on_step: Callable[[int], None],
+    earlier: Earlier | None = None,
+) -> Fit:
     """Costs `allowance`, although the training units and the held-out ones each spend all of it.
 
     That holds because each unit is on one side only, by a coin of its own that ignores the other units, and because
     each side sees the other only through noisy results. `share` is the coin's chance of holding out.
-    `on_step` is called with the number of steps in all.
+    `on_step` is called with the number of steps in all. `earlier` must be released or public: it is used as a constant.
     """
     assert schema.count is not None and schema.task is not None
     training = Part(survey, Side(name="training", share=share), schema.count * (1 - share))
@@ -60,15 +71,18 @@ def fit(schema: Schema, survey: Survey, share: float, allowance: Allowance, on_s
 
     for_calibration = training_purse.take(_calibration_share(schema, training.count, allowance), "calibration")
     plan = plan_for(training_purse.take_rest("training"), training.count)
-    network = Network(schema, training.count * allowance.mu, prior_scores(schema))
+    clarity = training.count * allowance.mu
+    network = WarmNetwork(schema, clarity, earlier, plan) if earlier else Network(schema, clarity, prior_scores(schema))
     ran = survey.descend(network, plan, training.side, lambda: on_step(plan.steps))
+    trained, record = network.weighed() if isinstance(network, WarmNetwork) else (network.released(), None)
 
     for_slope = held_out_purse.take(_SLOPE_SHARE, "calibration")
-    model = calibrate(network.released(), training, for_calibration, held_out, for_slope)
+    slope, shift = calibrate(trained, training, for_calibration, held_out, for_slope)
+    model, record = trained.adjusted(slope, shift), record and rescaled(record, slope)
     quality = measure(model, held_out, held_out_purse.take_rest("metrics"))
     shares = training_purse.taken, held_out_purse.taken
     clip = CLIP[schema.task.kind]
-    return Fit(model, quality.metrics, quality.histogram, ran, clip, *shares, training.side, held_out.side)
+    return Fit(model, quality.metrics, quality.histogram, ran, clip, *shares, training.side, held_out.side, record)
 
 
 def _calibration_share(schema: Schema, count: float, allowance: Allowance) -> float:

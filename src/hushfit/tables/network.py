@@ -29,6 +29,8 @@ class Network(nn.Module):
     mix: Tensor
     prior: Tensor
     emphasis: Tensor
+    boldness = 1.0
+    """How many times the usual distance descent should travel."""
 
     def __init__(self, schema: Schema, clarity: float, prior: Floats) -> None:
         super().__init__()
@@ -51,7 +53,7 @@ class Network(nn.Module):
 
         # Starting weights are public and owe nothing to the data, so they need no secret randomness.
         generator = torch.Generator().manual_seed(0)
-        pairs = min(12, 5 + outputs)
+        pairs = pairs_for(outputs)
         signs = torch.randn(pairs, outputs, generator=generator).sign() * _INTERACTION_SCALE / math.sqrt(2 * pairs)
         self.register_buffer("mix", torch.cat([signs, -signs]))
         self.additive = nn.Parameter(torch.zeros(outputs, self.width))
@@ -125,6 +127,10 @@ class Network(nn.Module):
         """Scales in these proportions under which a typical row has norm 1, and the constant feature's last."""
         variance = np.concatenate([*self.variances, [0]]) @ scales**2
         return np.append(scales[:-1] / math.sqrt(variance or 1), _CONSTANT).astype(np.float32)
+
+
+def pairs_for(outputs: int) -> int:
+    return min(12, 5 + outputs)
 
 
 def prior_scores(schema: Schema) -> Floats:

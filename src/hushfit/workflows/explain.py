@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from hushfit.evidence import explanation
 from hushfit.io.run_folder import create_file
 from hushfit.io.table import ReadOptions, read_table
 from hushfit.io.terminal import say
+from hushfit.tables.carrying import term_key
 from hushfit.tables.encoding import Places
 from hushfit.tables.explanation import ColumnEffect, Explainer
-from hushfit.tables.explanation_noise import Descent, noise_bands
+from hushfit.tables.explanation_noise import Descent, noise_bands, term_noises
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel
 from hushfit.workflows.predict import matched_columns, places_for, predictions_frame, to_native
@@ -52,7 +54,7 @@ def column_effects(run: Run, top: int | None, out: str | os.PathLike[str] | None
     _check_top(top)
     explainer = Explainer(run.model)
     effects = explainer.effects()
-    bands = noise_bands(run.model, effects, descent_of(run, effects))
+    bands = noise_bands(run.model, effects, _noises(run, effects))
     found = explanation.document(run.model.task, explainer.typical.tolist(), effects, bands)
     found["columns"] = found["columns"][:top]
     if out is not None:
@@ -60,7 +62,14 @@ def column_effects(run: Run, top: int | None, out: str | os.PathLike[str] | None
     return found
 
 
-def descent_of(run: Run, effects: list[ColumnEffect]) -> Descent:
+def _noises(run: Run, effects: list[ColumnEffect]) -> Sequence[Sequence[float] | Floats]:
+    """A warm-started run's label has what is left of the noise of every run in its chain."""
+    if start := getattr(run.label, "start", None):
+        return [start.about(*term_key(term)).noise for term in run.model.terms]
+    return [noise.total for noise in term_noises(run.model, effects, descent_of(run))]
+
+
+def descent_of(run: Run) -> Descent:
     """The label's plan, with the distance that the training recipe covers under it."""
     plan, is_regression = run.label.plan, run.model.task.kind == "regression"
     units = plan.divisor / plan.sampling_rate
@@ -72,12 +81,7 @@ def descent_of(run: Run, effects: list[ColumnEffect]) -> Descent:
         return Descent(
             travel, math.sqrt(2) * noise, units, clarity, plan.clip / 2, refocused=False, accelerated_steps=plan.steps
         )
-    strength = math.hypot(*(effect.strength for effect in effects)) * (3 if is_regression else 1)
-    per_clarity, stable = (0.033, 3) if is_regression else (0.058 / plan.clip, 25)
-    travel = min(per_clarity * clarity * min(max(strength, 0.25), 3), stable * plan.steps)
-    return Descent(
-        10 * travel, noise, units, clarity, plan.clip, refocused=True
-    )  # Momentum makes steps ten times as long.
+    return Descent.of_recipe(run.model, units, math.sqrt(plan.mu_squared), plan.steps, noise)
 
 
 def row_reasons(run: Run, data: Any, top: int | None, options: ReadOptions, date_order: str | None) -> pl.DataFrame:

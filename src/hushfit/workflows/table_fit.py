@@ -8,8 +8,10 @@ from hushfit.tables.fitting import Fit, fit, held_out_share
 from hushfit.tables.holding import Holding
 from hushfit.tables.preparation import PURPOSE, prepare
 from hushfit.tables.survey import Survey
+from hushfit.tables.warm_start import StartRecord
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_job import Brief
+from hushfit.workflows.warm_start import Start
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,23 @@ class TableFit:
     fit: Fit
     profile_share: float
 
+    @property
+    def start(self) -> StartRecord | None:
+        """A warm start's record as it stands after this run."""
+        return self.fit.start
+
     def rows_for_audit(self, rows: Holding) -> Rows:
         encoded = rows.encoded(self.fit.model.schema)
         return Rows.of(encoded.places, encoded.targets, rows.side(self.fit.training), rows.side(self.fit.held_out))
 
 
-def fit_table(survey: Survey, brief: Brief, purse: Purse, journal: Journal, share: float | None = None) -> TableFit:
-    """Profile, train, calibrate and measure, with all that is left in `purse`."""
+def fit_table(
+    survey: Survey, brief: Brief, purse: Purse, journal: Journal, share: float | None = None, start: Start | None = None
+) -> TableFit:
+    """Profile, train, calibrate and measure, with all that is left in `purse`.
+
+    A `start` is a released or public value, so it adds nothing to the cost. It must have passed its `check`.
+    """
     with journal.progress("Profiling the columns", len(brief.declared.columns)) as advance:
         schema = prepare(
             survey, brief.declared, by_person=brief.by_person, keep=brief.keep, purse=purse, on_column=advance
@@ -38,5 +50,7 @@ def fit_table(survey: Survey, brief: Brief, purse: Purse, journal: Journal, shar
         journal.note(f"Dropped {', '.join(names)} ({reason}).")
 
     with journal.progress("Training") as advance:
-        fitted = fit(schema, survey, share or held_out_share(schema), purse.take_rest("fit"), advance)
+        fitted = fit(
+            schema, survey, share or held_out_share(schema), purse.take_rest("fit"), advance, start and start.earlier
+        )
     return TableFit(fitted, purse.taken[PURPOSE])

@@ -1,0 +1,40 @@
+"""What a warm-started run's label keeps for the next refresh and for `explain`. It loads neither torch nor Polars."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Amount = Annotated[float, Field(ge=0, le=1e15)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class TermRecord(_Record):
+    """`evidence` is how many noiseless units the term's effect is worth.
+
+    `noise` is the variance that chance has left in it along each of its basis's directions, broadest first.
+    """
+
+    column: str
+    part: str
+    evidence: Amount
+    noise: tuple[Amount, ...]
+
+
+class StartRecord(_Record):
+    """Every number here is worked out from noisy or public values alone.
+
+    `run` is the run that this one started from. `has_public` says that the chain began with a public table.
+    """
+
+    source: Literal["run", "public"]
+    run: str | None = None
+    has_public: bool = False
+    terms: tuple[TermRecord, ...] = ()
+
+    def about(self, column: str, part: str) -> TermRecord:
+        """A term that no earlier run had is worth nothing, and holds no noise."""
+        found = (term for term in self.terms if (term.column, term.part) == (column, part))
+        return next(found, TermRecord(column=column, part=part, evidence=0, noise=()))

@@ -1,0 +1,186 @@
+"""Where a table's run may start instead of from nothing: an earlier run, or a table that the user declares public.
+
+A start is a released or a public value, so using it is post-processing and costs the new run's units nothing. What
+an earlier run cost its own units still holds for the new release, whose label must therefore count `Start.reused`.
+"""
+
+import os
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError, PolicyError
+from hushfit.evidence.label import Cost
+from hushfit.io.cells import category_keys
+from hushfit.io.run_folder import check_not_failed, find_release
+from hushfit.io.table import Table, fold_name
+from hushfit.ledger import Ledger, fingerprint
+from hushfit.ledger.life_cycle_requests import tied_budgets
+from hushfit.privacy.gdp import Allowance
+from hushfit.privacy.purse import Purse
+from hushfit.tables.central import CentralSurvey
+from hushfit.tables.checks import check_target, find_units
+from hushfit.tables.continuation import Earlier, first_terms
+from hushfit.tables.explanation_noise import Descent
+from hushfit.tables.fitting import fit, held_out_share
+from hushfit.tables.holding import Holding
+from hushfit.tables.model import TableModel
+from hushfit.tables.network import pairs_for
+from hushfit.tables.preparation import prepare
+from hushfit.tables.schema import Schema, Task
+from hushfit.tables.warm_start import StartRecord
+from hushfit.workflows.explain import descent_of
+from hushfit.workflows.revocation import check_not_revoked
+from hushfit.workflows.run import Run, load_table_run
+from hushfit.workflows.table_job import Brief, identities_of
+
+# So large that the noise is little beside the sampling error. Nobody is charged it.
+_NEARLY_FREE = Allowance(mu_squared=16, slack=1e-2)
+_FEWEST_PUBLIC = 50
+
+
+@dataclass(frozen=True)
+class Start:
+    """`schema` is what the new run declares, and `reused` is every earlier cost that the weights and schema embody.
+
+    The schema's `learned_by` names runs that `reused` already counts in full.
+    """
+
+    schema: Schema
+    reused: list[Cost]
+    earlier: Earlier
+
+    @property
+    def task(self) -> Task:
+        return self.earlier.model.task
+
+    @property
+    def record(self) -> StartRecord:
+        return self.earlier.record
+
+    def schema_for(self, header: Table) -> Schema:
+        """`schema` without the inputs that the new table lacks. Reads no cell."""
+        wanted = {fold_name(name) for name in (*header.cells.columns, self.task.target)}
+        columns = tuple(column for column in self.schema.columns if fold_name(column.name) in wanted)
+        return self.schema.model_copy(update={"columns": columns})
+
+    def check(self, declared: Schema) -> None:
+        """Refuses options that the start can't go with. Inputs may be new, missing or dropped, but not all of them."""
+        assert declared.task is not None
+        task, cold = self.task, "or train without a warm start. Nothing was charged."
+        if _goal(declared.task) != _goal(task):
+            positive = f" with --positive {task.positive!r}" if task.positive else " without --positive"
+            raise InputError(f"The earlier model predicts {task.target!r}{positive}. Ask for the same, {cold}")
+        used = {fold_name(column.name): column for column in self.earlier.model.schema.columns if column.has_levels}
+        for column in (declared.column(declared.task.target), *declared.features):
+            old = used.get(fold_name(column.name))
+            if old and (column.kind, column.bins, column.categories) != (old.kind, old.bins, old.categories):
+                raise InputError(
+                    f"The earlier model reads {column.name!r} as a {old.kind} with levels of its own, which this run's "
+                    f"options would change. Leave out --categorical, --task and --schema for it, {cold}"
+                )
+        if not any(fold_name(column.name) in used for column in declared.features):
+            raise InputError(f"This table has none of the earlier model's inputs. Check the columns' names, {cold}")
+
+
+def from_run(source: Run | str | os.PathLike[str], cohorts: Collection[str] | None = None) -> Start:
+    """`cohorts` are those that the new run reads. They only tell whether its people are new, never what is owed."""
+    run = source if isinstance(source, Run) else load_table_run(source)
+    label, model = run.label, run.model
+    check_not_revoked(label.run)
+    if run.audit:
+        run.audit.raise_if_failed()
+    if run.path and run.path.is_dir():
+        check_not_failed(find_release(run.path))
+    if label.vertical or len(model.mix) != 2 * pairs_for(model.task.outputs):
+        raise InputError(f"Run {label.run} is a vertical run, or of another design. Train without a warm start.")
+    if not model.schema.features:
+        raise InputError(f"Run {label.run} could use no column, so it has nothing to pass on. Train without it.")
+
+    reused = [*label.reused, label.charged]
+    terms = label.start.terms if label.start else first_terms(model, descent_of(run))
+    record = StartRecord(
+        source="run", run=label.run, has_public=bool(label.start and label.start.has_public), terms=terms
+    )
+    strangers = bool(cohorts) and all(
+        cost.cohorts and not set(cost.cohorts.names) & set(cohorts or ()) for cost in reused
+    )
+    schema = model.schema.model_copy(update={"count": None, "rows_per_unit": None})
+    return Start(schema, reused, Earlier(model, record, strangers))
+
+
+def from_public(public: Table, private: Table, brief: Brief, unit_column: str | None) -> Start:
+    """Learns a schema and a first model from `public`, which gets NO protection: the release may show its values.
+
+    `brief` and `unit_column` are the private table's. Only the columns that both tables have are learned. `private`
+    is read only to refuse a public table that shares its people, which speaks to the operator alone.
+    """
+    assert brief.declared.task is not None
+    names = {fold_name(name): name for name in public.cells.columns}
+    if fold_name(brief.declared.task.target) not in names:
+        raise InputError(f"The public table has no column {brief.declared.task.target!r}, so it can't teach a model.")
+    unit = unit_column if unit_column and fold_name(unit_column) in names else None
+    _check_is_public(public, private, unit)
+
+    columns = tuple(column for column in brief.declared.columns if fold_name(column.name) in names)
+    cells = public.cells.select(names[fold_name(column.name)] for column in columns)
+    table = replace(public, cells=cells.rename(dict(zip(cells.columns, (each.name for each in columns), strict=True))))
+    declared = brief.declared.model_copy(update={"columns": columns, "count": None, "rows_per_unit": None})
+    model, descent = _fit_public(table, declared, unit, brief.keep)
+
+    # What the public table says nothing of is learned from the private one, and so is how common each level is there.
+    used = {column.name: column.knowing(shares=None) for column in model.schema.features}
+    used[model.task.target] = model.schema.column(model.task.target)
+    schema = brief.declared.model_copy(
+        update={"columns": tuple(used.get(column.name, column) for column in brief.declared.columns)}
+    )
+    record = StartRecord(source="public", has_public=True, terms=first_terms(model, descent))
+    return Start(schema, [], Earlier(model, record, strangers=True))
+
+
+def _fit_public(table: Table, declared: Schema, unit: str | None, keep: Collection[str]) -> tuple[TableModel, Descent]:
+    assert declared.task is not None
+    try:
+        unit, units = find_units(table, unit or "row", declared.task.target)
+        if len(units) < _FEWEST_PUBLIC:
+            raise InputError(f"It takes at least {_FEWEST_PUBLIC} units to start from.")
+        check_target(table, units, declared, _NEARLY_FREE, _NEARLY_FREE.slack)
+        survey = CentralSurvey(Holding(table, units, lambda: identities_of(table, unit), secrets.token_bytes(32)))
+        purse = Purse(_NEARLY_FREE)
+        schema = prepare(survey, declared, by_person=unit is not None, keep=keep, purse=purse, on_column=lambda: None)
+    except InputError as error:
+        reason = str(error).replace(" The run's budget is spent.", " Nothing was charged.")
+        raise InputError(f"The public table won't do. {reason}") from None
+    fitted = fit(schema, survey, held_out_share(schema), purse.take_rest("fit"), lambda _: None)
+    return fitted.model, Descent.of_plan(fitted.model, fitted.plan)
+
+
+def _check_is_public(public: Table, private: Table, unit: str | None) -> None:
+    remedy = "A public table gets no protection at all. Give one that anybody may see. Nothing was charged."
+    theirs, ours = fingerprint(public, unit), fingerprint(private, unit)
+    # Every table has a person number 1, so serial IDs alone show nothing.
+    theirs.compare(sketch for sketch in ours.sketches if sketch.view.kind != "serial unit")
+    if any(theirs.overlaps.values()) or _share_rows(public, private):
+        raise PolicyError(f"The public table holds some of the private table's people. {remedy}")
+    with Ledger.open() as ledger:
+        if tied_budgets(ledger, theirs, None):
+            raise PolicyError(f"The ledger knows the public table's people: they have a privacy budget. {remedy}")
+
+
+def _share_rows(public: Table, private: Table) -> bool:
+    """Whether a row is in both, where rows differ so much that this can't be chance. Sketches miss small overlaps."""
+    names = sorted({*map(fold_name, public.cells.columns)} & {*map(fold_name, private.cells.columns)})
+    theirs, ours = (
+        identities_of(replace(table, cells=table.cells.select(map(table.column, names))), None)[:, 0]
+        for table in (public, private)
+    )
+    twins = private.cells.height - private.cells.select(map(private.column, names)).n_unique()
+    by_chance = 2 * (twins + 1) * public.cells.height / private.cells.height
+    return len(np.intersect1d(theirs, ours)) > 3 * by_chance + 5
+
+
+def _goal(task: Task) -> tuple[str, str | None]:
+    return fold_name(task.target), task.positive and category_keys(pl.Series([task.positive]))[0]
