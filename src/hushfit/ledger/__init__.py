@@ -7,12 +7,14 @@ from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.records import BudgetStatus, Charge, Entry, Look, Quote, Request
 
 if TYPE_CHECKING:
+    from hushfit.ledger.cohort_reading import CohortReading
     from hushfit.ledger.fingerprints import Fingerprint, fingerprint
     from hushfit.ledger.identities import row_identities, unit_identities
 
 __all__ = [
     "BudgetStatus",
     "Charge",
+    "CohortReading",
     "Entry",
     "Fingerprint",
     "Ledger",
@@ -26,6 +28,7 @@ __all__ = [
 
 # These need Polars, which the budget commands do without.
 _LAZY = {
+    "CohortReading": "cohort_reading",
     "Fingerprint": "fingerprints",
     "fingerprint": "fingerprints",
     "row_identities": "identities",

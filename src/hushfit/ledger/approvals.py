@@ -1,5 +1,7 @@
 """Whether a run has the approval that it needs, and asking for one if it hasn't."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
 from hushfit.io.signing import own_key
@@ -22,6 +24,12 @@ def draft(request: Request, kind: str, looks: int = 0) -> Link:
         declared_distinct=bool(request.distinct),
         earlier_looks=looks,
     )
+
+
+def charge_draft(payer: Account, request: Request, looks: int = 0) -> Link:
+    """Only the budget that the cohorts belong to is told of them."""
+    cohorts = request.cohorts.claim.to_text() if request.cohorts and payer.focus else ""
+    return replace(draft(request, CHARGE, looks), cohorts=cohorts)
 
 
 def granted(payer: Account, request: Request) -> str:
@@ -55,4 +63,4 @@ def ask(connection: sa.Connection, payer: Account, request: Request) -> str:
 
 
 def _terms(payer: Account, request: Request) -> dict:
-    return rules.run_terms(payer, own_key().hex, draft(request, CHARGE))
+    return rules.run_terms(payer, own_key().hex, charge_draft(payer, request))

@@ -28,13 +28,18 @@ def to_text(details: Mapping[str, Any]) -> str:
 
 def digest(columns: Mapping[str, Any]) -> str:
     content = {name: value for name, value in columns.items() if name not in _UNHASHED}
+    if content.get("cohorts") == "":  # So that entries from before that column keep their hashes.
+        del content["cohorts"]
     # `repr` is for whatever a damaged file holds in place of text, which then fails to match.
     return hashlib.sha256(_PREFIX + json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Link:
-    """One row of `entries`. A charge names the `allowance` that it lies in, and the request that won its `approval`."""
+    """One row of `entries`. A charge names the `allowance` that it lies in, and the request that won its `approval`.
+
+    `cohorts` is a `register.Claim` as text. A charge without one counts for everybody in the budget.
+    """
 
     kind: str
     action: str
@@ -49,6 +54,7 @@ class Link:
     earlier_looks: int = 0
     allowance: int = 0
     approval: str = ""
+    cohorts: str = ""
     author: str = ""
     previous: str = ""
     hash: str = ""

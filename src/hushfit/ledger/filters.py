@@ -17,6 +17,7 @@ def cost(epsilon: float, delta: float) -> float:
     return mu_for(epsilon, delta) ** 2
 
 
+@lru_cache(maxsize=4096)
 def shown_epsilon(mu_squared: Fraction, delta: float) -> float:
     steps = epsilon_for(math.sqrt(mu_squared), delta) * _STEPS_PER_EPSILON
     # The inner rounding removes the conversion's own error, so that one run at 1 shows as 1.
@@ -44,7 +45,7 @@ class Filter:
     def fits(self, mu_squared: float, reserve: float, leeway: float = 0.0) -> bool:
         return float(self.spent + Fraction(mu_squared)) <= self.cap_mu_squared * (1 - reserve) * (1 + leeway)
 
-    def charged(self, mu_squared: float) -> Self:
+    def charged(self, mu_squared: float | Fraction) -> Self:
         return replace(self, spent=self.spent + Fraction(mu_squared))
 
     def slack(self, mu_squared: float, run_delta: float) -> float:

@@ -1,6 +1,6 @@
 """The ledger: the one place where a budget is spent."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import sqlalchemy as sa
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.ledger import approvals, steps, store, verification
+from hushfit.ledger import approvals, enrolments, steps, store, verification
 from hushfit.ledger.accounts import Account
-from hushfit.ledger.chain import CHARGE, LOOK
+from hushfit.ledger.chain import LOOK
 from hushfit.ledger.database import Database
 from hushfit.ledger.governance import Governance
-from hushfit.ledger.policy import Placement, place
+from hushfit.ledger.policy import Placement, check_unit, place
 from hushfit.ledger.recognition import Tie, carry_masked_copies, recognise, remember, uncompared
 from hushfit.ledger.records import (
-    AllowanceStatus,
     BudgetStatus,
     Charge,
     Entry,
@@ -27,10 +26,12 @@ from hushfit.ledger.records import (
     check_name,
     check_terms,
 )
-from hushfit.ledger.team import OWNERS
+from hushfit.ledger.status import status_of
 from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance
 
 if TYPE_CHECKING:
+    from hushfit.io.table import Table
+    from hushfit.ledger.cohort_reading import CohortReading
     from hushfit.ledger.fingerprints import Fingerprint
 
 
@@ -69,6 +70,23 @@ class Ledger:
         with self._database.transaction(write=False) as connection:
             return verification.verify(connection, name, known_hashes)
 
+    def read_cohorts(
+        self, budget: str, names: Sequence[str], table: "Table", unit_column: str, distinct: bool = False
+    ) -> "CohortReading":
+        """The rows that a run on these cohorts may read. It writes nothing: newcomers are enrolled by the charge."""
+        from hushfit.ledger import cohort_reading  # Loads Polars.
+
+        if not budget or not unit_column or unit_column == "row":
+            raise InputError("--cohort needs --budget NAME, and --unit with the column that identifies a person.")
+        check_name(budget)
+        unit_column = table.column(unit_column)
+        with self._database.transaction(write=False) as connection:
+            account = store.account_named(connection, budget) or Account(name=budget)
+            account.check_sound()
+            check_unit(account, unit_column)
+            stored = {digest: enrolments.load(connection, digest) for digest in account.register.enrolments}
+        return cohort_reading.read(account, stored, names, table, unit_column, bool(distinct))
+
     def quote(self, request: Request) -> Quote:
         """What `charge` would do, or the error that it would raise, a missing approval aside. Writes nothing."""
         placement = self._preview(request)
@@ -86,6 +104,7 @@ class Ledger:
         All runs charged to a budget are together (cap, δ)-DP for its unit, even if each was chosen after seeing the
         last. The caller owes that the run costs at most `planned`, and that no noisy value is computed before this
         returns. That two tables hold the same people is a guess from their sketches, and no part of that claim.
+        With cohorts, it also assumes that a person keeps one ID.
         """
         self._compare_before_locking(request)
         with self._database.transaction(write=True) as connection:
@@ -136,15 +155,15 @@ class Ledger:
                     "can only be added to, with `hushfit budget extend`. For other people's data, choose another name."
                 )
             account = replace(account.with_cap(epsilon, delta), unit=unit)
-            return _status(connection, store.save(connection, account))
+            return status_of(connection, store.save(connection, account))
 
     def status(self, name: str) -> BudgetStatus:
         with self._database.transaction(write=False) as connection:
-            return _status(connection, store.existing(connection, name))
+            return status_of(connection, store.existing(connection, name))
 
     def budgets(self) -> list[BudgetStatus]:
         with self._database.transaction(write=False) as connection:
-            return [_status(connection, account) for account in store.accounts(connection)]
+            return [status_of(connection, account) for account in store.accounts(connection)]
 
     def history(self, name: str) -> list[Entry]:
         with self._database.transaction(write=False) as connection:
@@ -189,11 +208,22 @@ def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) ->
             "Nothing was charged: run it again."
         )
     payers = tuple(store.save(connection, payer) for payer in placement.payers)
-    draft = approvals.draft(request, CHARGE, placement.looks)
-    draft = replace(draft, mu_squared=allowance.mu_squared, slack=allowance.slack)
     links = []
     for payer in payers:
-        link = replace(draft, allowance=placement.filter_of(payer), approval=approvals.granted(payer, request))
+        link = replace(
+            approvals.charge_draft(payer, request, placement.looks),
+            mu_squared=allowance.mu_squared,
+            slack=allowance.slack,
+            allowance=placement.filter_of(payer),
+            approval=approvals.granted(payer, request),
+        )
+        if (
+            payer.focus
+            and (reading := request.cohorts)
+            and (newcomers := reading.enrolment(connection, payer.register))
+        ):
+            claim = replace(reading.claim, enrolment=enrolments.save(connection, payer.id, newcomers))
+            link = replace(link, cohorts=claim.to_text())
         links.append(store.append(connection, payer, link)[1])
     if request.fingerprint is not None:
         remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
@@ -205,27 +235,4 @@ def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) ->
         entry_id=links[0].id,
         entry_hash=links[0].hash,
         other_entry_hashes=tuple(link.hash for link in links[1:]),
-    )
-
-
-def _status(connection: sa.Connection, account: Account) -> BudgetStatus:
-    return BudgetStatus(
-        name=str(account.name),
-        cap_epsilon=account.cap_epsilon,
-        delta=account.total_delta,
-        spent_epsilon=account.spent_epsilon,
-        remaining_epsilon=account.remaining_epsilon,
-        unit=account.unit,
-        provisional=account.provisional,
-        runs=account.runs,
-        looks=store.count_looks(connection, [account.id]),
-        created=account.created,
-        owners=account.team.names(OWNERS),
-        allowances=tuple(
-            AllowanceStatus(each.cap_epsilon, each.delta, each.spent_epsilon, each.approver, each.reason)
-            for each in (() if account.fault else account.filters)
-        ),
-        approval_above=account.team.approval_above,
-        reserve=account.reserve,
-        fault=account.fault,
     )

@@ -13,6 +13,7 @@ from hushfit.ledger.accounts import Account
 from hushfit.ledger.chain import CHARGE
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
+from hushfit.ledger.records import Entry
 from hushfit.ledger.team import OWNERS
 
 
@@ -76,9 +77,9 @@ def set_facts(ledger: Ledger, budget: str, changes: dict[str, Any]) -> None:
         store.append_event(connection, account, "inventory", {"changed": sorted(changes)})
 
 
-def charged_runs(connection: sa.Connection, account: Account) -> dict[str, float]:
-    """The ε of each run that the budget has paid for, oldest first."""
-    return {entry.run_id: entry.epsilon for entry in store.history(connection, account) if entry.kind == CHARGE}
+def charged_runs(connection: sa.Connection, account: Account) -> dict[str, Entry]:
+    """The charge of each run that the budget has paid for, oldest first."""
+    return {entry.run_id: entry for entry in store.history(connection, account) if entry.kind == CHARGE}
 
 
 def _facts(connection: sa.Connection, account: Account) -> Facts:

@@ -17,7 +17,7 @@ from hushfit.ledger.life_cycle import charged_runs
 from hushfit.ledger.life_cycle_marks import Marks
 from hushfit.ledger.life_cycle_schema import erasure_requests
 from hushfit.ledger.recognition import Tie, recognise, remember, uncompared
-from hushfit.ledger.records import check_name
+from hushfit.ledger.records import Entry, check_name
 from hushfit.ledger.sketch import Overlap
 
 
@@ -67,7 +67,7 @@ def tied_budgets(ledger: Ledger, fingerprint: Fingerprint | None, budget: str | 
 
 def record(
     ledger: Ledger, marks: Marks, people: int, fingerprint: Fingerprint, budget: str | None, distinct: bool
-) -> tuple[str, list[tuple[Account, dict[str, float]]]]:
+) -> tuple[str, list[tuple[Account, dict[str, Entry]]]]:
     """Files a request under each budget of the table. Returns its ID, and those budgets with their runs so far.
 
     A table that no budget knows gets a provisional one, so that the request binds its first run.

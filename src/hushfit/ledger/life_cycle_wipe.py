@@ -8,7 +8,7 @@ from hushfit.ledger import store
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle import charged_runs
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
-from hushfit.ledger.schema import sketches, step_counts, ties
+from hushfit.ledger.schema import enrolments, sketches, step_counts, ties
 
 
 def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[[str], None]) -> list[str]:
@@ -24,6 +24,7 @@ def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[
         connection.execute(step_counts.delete().where(step_counts.c.run_id.in_(runs)))
         connection.execute(inventory.delete().where(inventory.c.budget_id == account.id))
         connection.execute(erasure_requests.update().filter_by(budget_id=account.id).values(marks=None))
+        connection.execute(enrolments.delete().where(enrolments.c.budget_id == account.id))
         if with_sketches:
             connection.execute(ties.delete().where(ties.c.budget_id == account.id))
             connection.execute(sketches.delete().where(sketches.c.digest.not_in(sa.select(ties.c.digest))))

@@ -62,7 +62,14 @@ class Placement:
         first, is_new = after[0], self.accounts[0].provisional
         notices = [*self.notices, *([_registration(first)] if is_new else [])]
         notices += [
-            f"Under {LOW_SHARE:.0%} of the budget {payer.name or 'for these people'} remains after this run. "
+            f"The budget {payer.name!r} has cohorts. This run names none of them, so it counts for every one, "
+            "including those yet to come."
+            for payer in after
+            if payer.register.cohorts and not payer.focus
+        ]
+        notices += [
+            f"Under {LOW_SHARE:.0%} of the budget {payer.name or 'for these people'} remains after this run"
+            f"{f' for the cohort {payer.tightest_cohort!r}' if payer.register.cohorts else ''}. "
             f"The largest ε that then fits is {payer.remaining_epsilon:g}."
             for payer in after
             if payer.share_left < LOW_SHARE
@@ -85,6 +92,7 @@ class Placement:
             other_budgets=tuple(str(payer.name) for payer in after[1:]),
             extension_deltas=tuple(each.delta for each in first.filters[1:]),
             needs_approval=bool(self.unapproved),
+            cohorts=self.request.cohorts.cohorts if self.request.cohorts else None,
         )
 
 
@@ -111,10 +119,13 @@ def place(connection: sa.Connection, request: Request) -> Placement:
         notices.append(f"This table holds people of the budgets {_names(accounts)}; a run is charged to each of them.")
     elif recognised and request.budget is None and not recognised[0].provisional:
         notices.append(f"Recognised these people: their budget is {_names(accounts)}.")
+    payers = [_with_terms(account, request) for account in accounts]
+    if request.cohorts is not None:
+        payers[0] = payers[0].reading(request.cohorts.claim.names)
     return Placement(
         request=request,
         accounts=tuple(accounts),
-        payers=tuple(_with_terms(account, request) for account in accounts),
+        payers=tuple(payers),
         looked_at=seen.looked_at,
         looks=store.count_looks(connection, {account.id for account in accounts} | seen.looked_at),
         notices=tuple(notices),
@@ -157,9 +168,13 @@ def _check_terms(account: Account, request: Request, was_recognised: bool) -> No
             f"The budget {account.name!r} is kept at δ = {account.delta:g}, and this run asks for "
             f"δ = {request.delta:g}. Leave out --delta.{override}"
         )
-    if account.unit is not None and not _is_same_unit(account.unit, request.unit):
+    check_unit(account, request.unit, override)
+
+
+def check_unit(account: Account, unit: str, override: str = "") -> None:
+    if account.unit is not None and not _is_same_unit(account.unit, unit):
         raise PolicyError(
-            f"The budget {account.name!r} protects the unit {account.unit!r}, and this run asks for {request.unit!r}. "
+            f"The budget {account.name!r} protects the unit {account.unit!r}, and this run asks for {unit!r}. "
             f"An ε for one isn't an ε for the other. Use --unit {shlex.quote(account.unit)}; if that column has been "
             f"renamed, name it back.{override}"
         )
@@ -180,12 +195,17 @@ def _with_terms(account: Account, request: Request) -> Account:
 
 
 def _no_room(payer: Account, epsilon: float) -> str:
-    left = payer.remaining_epsilon
+    left, cohort = payer.remaining_epsilon, payer.tightest_cohort
+    spender = "which" if cohort is None else f"whose cohort {cohort!r}"
+    spent = (payer if cohort is None else payer.reading([cohort])).spent_epsilon
+    used_up = f": the {'budget' if cohort is None else 'cohort'} is used up"
     sentences = [
-        f"A run at ε = {epsilon:g} doesn't fit in the budget {payer.name!r}, which has spent "
-        f"ε = {payer.spent_epsilon:g} of its cap of {payer.cap_epsilon:g}.",
-        f"The largest ε that fits is {left:.15g}{'' if left or payer.reserve else ': the budget is used up'}.",
+        f"A run at ε = {epsilon:g} doesn't fit in the budget {payer.name!r}, {spender} has spent "
+        f"ε = {spent:g} of its cap of {payer.cap_epsilon:g}.",
+        f"The largest ε that fits is {left:.15g}{'' if left or payer.reserve else used_up}.",
     ]
+    if cohort is not None and not payer.register.is_wiped:
+        sentences.append(f"A run on a new cohort alone could have {payer.for_newcomers().remaining_epsilon:.15g}.")
     if payer.filters[1:]:
         sentences.append(_extended(payer))
     if payer.reserve:

@@ -2,13 +2,16 @@
 
 import json
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hushfit.errors import InputError
+from hushfit.privacy.cohorts import Cohorts
 from hushfit.privacy.gdp import Allowance, check_delta, check_epsilon
 
 if TYPE_CHECKING:
+    from hushfit.ledger.cohort_reading import CohortReading
     from hushfit.ledger.fingerprints import Fingerprint
 
 MAX_NAME_LENGTH = 100
@@ -20,6 +23,7 @@ class Request:
 
     `delta` of None means the budget's. `unit` is "row" or a column's name. `details` go into the log as they are, so
     the caller owes that they hold public facts only. `distinct` declares that these people are in no other budget.
+    With `cohorts`, only those pay, and the caller owes that the run reads no row outside `cohorts.rows`.
     """
 
     epsilon: float
@@ -31,10 +35,15 @@ class Request:
     run_id: str
     details: dict[str, Any] = field(default_factory=dict)
     distinct: bool = False
+    cohorts: "CohortReading | None" = None
 
     def __post_init__(self) -> None:
         check_terms(self.epsilon, self.delta, self.unit)
         json.dumps(self.details, allow_nan=False)
+        if (reading := self.cohorts) is not None:
+            read_as = (fold(reading.budget), reading.unit_column, reading.distinct)
+            if (fold(self.budget or ""), self.unit, bool(self.distinct)) != read_as:
+                raise InputError("The cohorts were read for another budget, unit or --distinct than this run's.")
         if self.budget is not None:
             check_name(self.budget)
         elif self.fingerprint is None:
@@ -52,6 +61,8 @@ class Quote:
 
     `delta` is the run's. The data set's guarantee is (`cap_epsilon`, `cap_delta`), each summed over the budget's
     allowances. With `needs_approval`, `charge` would refuse the run and leave a request for approval.
+
+    With `cohorts`, the spent and remaining ε in `budget` are those of the worst of them.
     """
 
     budget: str | None
@@ -67,6 +78,7 @@ class Quote:
     _: KW_ONLY
     extension_deltas: tuple[float, ...] = ()
     needs_approval: bool = False
+    cohorts: Cohorts | None = None
 
     @property
     def cap_delta(self) -> float:
@@ -102,11 +114,21 @@ class AllowanceStatus:
 
 
 @dataclass(frozen=True)
+class CohortStatus:
+    """Its spend and its `runs` include the charges that named no cohort. `name` is None for one that is yet to come."""
+
+    name: str | None
+    spent_epsilon: float
+    remaining_epsilon: float
+    runs: int
+
+
+@dataclass(frozen=True)
 class BudgetStatus:
     """A budget as it stands. A provisional one has only been looked at, and shows the default cap and δ.
 
     `cap_epsilon` and `delta` are the data set's guarantee: the sums over `allowances`. Every run has the first one's δ.
-    A budget with a `fault` in its log shows as used up.
+    A budget with a `fault` in its log shows as used up. With `cohorts`, spent and remaining ε are the worst one's.
     """
 
     name: str
@@ -124,13 +146,15 @@ class BudgetStatus:
     approval_above: float | None = None
     reserve: float = 0.0
     fault: str | None = None
+    cohorts: tuple[CohortStatus, ...] = ()
+    new_cohort: CohortStatus | None = None
 
 
 @dataclass(frozen=True)
 class Entry:
     """One line of a budget's log: a "charge", a "look", an "event", or a change of "governance".
 
-    `spent_epsilon` is the running total. `author` and `approver` are members' names.
+    `spent_epsilon` is the running total, of the worst cohort if there are any. `author` and `approver` are members' names.
     """
 
     id: int
@@ -147,6 +171,12 @@ class Entry:
     hash: str = ""
     author: str | None = None
     approver: str | None = None
+    cohorts: tuple[str, ...] = ()
+    register_id: str | None = None
+
+    @property
+    def paid_by(self) -> Cohorts | None:
+        return None if self.register_id is None else Cohorts(register_id=self.register_id, names=self.cohorts)
 
 
 @dataclass(frozen=True)
@@ -175,6 +205,7 @@ class OpenRequest:
     distinct: bool
     unapproved_epsilon: float
     approver: str | None
+    cohorts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

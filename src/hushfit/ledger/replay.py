@@ -29,9 +29,12 @@ def replay(row: Mapping[Any, Any], links: Sequence[Link]) -> list[Account]:
             with _blaming(link):
                 states.append(rules.apply(states[-1], link))
     except VerificationError as error:
-        fault = f"The log of the budget {account.name!r} is broken. {error} {REMEDY}"
-        return [replace(account, fault=fault)] * (len(links) + 1)
+        return [broken(account, error)] * (len(links) + 1)
     return states
+
+
+def broken(account: Account, error: VerificationError) -> Account:
+    return replace(account, fault=f"The log of the budget {account.name!r} is broken. {error} {REMEDY}")
 
 
 def _check_terms(row: Mapping[Any, Any], links: Sequence[Link]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from hushfit.errors import InputError
+from hushfit.errors import InputError, VerificationError
 from hushfit.io.signing import own_key
 from hushfit.ledger import chain, store
 from hushfit.ledger.accounts import Account
@@ -13,21 +13,28 @@ from hushfit.ledger.chain import CHARGE, EVENT, Link
 from hushfit.ledger.database import glance
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.records import check_name
-from hushfit.ledger.rules import MAX_REASON_LENGTH
+from hushfit.ledger.register import Claim
+from hushfit.ledger.rules import MAX_REASON_LENGTH, RECIPIENT, REVOKE
 from hushfit.ledger.schema import entries, step_counts
 from hushfit.ledger.team import SPENDERS
-
-REVOKE, RECIPIENT = "revoke", "recipient"
+from hushfit.privacy.cohorts import Cohorts
 
 
 @dataclass(frozen=True)
 class Standing:
-    """`reason` and `day` (UTC) are those of the first revocation, and None while the run stands."""
+    """`reason` and `day` (UTC) are those of the first revocation, and None while the run stands. `cohorts` paid."""
 
     run: str
     reason: str | None
     day: str | None
     recipients: tuple[str, ...]
+    cohorts: Cohorts | None = None
+
+    def check_cohorts(self, labelled: Cohorts | None) -> None:
+        if labelled != self.cohorts:
+            raise VerificationError(
+                f"The label of run {self.run} and the ledger differ on which cohorts paid for it. Don't rely on it."
+            )
 
 
 def look_up(run: str) -> Standing | None:
@@ -65,16 +72,18 @@ def runs_naming(ledger: Ledger, run: str) -> set[str]:
 
 
 def _standing(connection: sa.Connection, run: str) -> Standing | None:
-    columns = entries.c
-    query = sa.select(columns.kind, columns.action, columns.time, columns.details).where(columns.run_id == run)
-    rows = connection.execute(query.order_by(columns.id)).all()
+    # A glance migrates nothing, so the table may lack later columns.
+    query = sa.select(sa.text("*")).select_from(entries).where(entries.c.run_id == run)
+    rows = connection.execute(query.order_by(entries.c.id)).all()
     if not any(row.kind == CHARGE for row in rows):
         return None
     events = [row for row in rows if row.kind == EVENT]
     names = dict.fromkeys(json.loads(row.details)["name"] for row in events if row.action == RECIPIENT)
+    claim = Claim.from_text(max(getattr(row, "cohorts", "") for row in rows))
+    cohorts = claim.cohorts if claim else None
     if first := next((row for row in events if row.action == REVOKE), None):
-        return Standing(run, json.loads(first.details)["reason"], first.time[:10], tuple(names))
-    return Standing(run, None, None, tuple(names))
+        return Standing(run, json.loads(first.details)["reason"], first.time[:10], tuple(names), cohorts)
+    return Standing(run, None, None, tuple(names), cohorts)
 
 
 def _for_change(connection: sa.Connection, run: str, deed: str) -> tuple[Standing, list[Account]]:

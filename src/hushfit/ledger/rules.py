@@ -10,10 +10,12 @@ from hushfit.ledger.accounts import Account
 from hushfit.ledger.chain import CHARGE, EVENT, GOVERNANCE, LOOK, TERMS, Link
 from hushfit.ledger.filters import Filter
 from hushfit.ledger.records import Member, check_name, check_terms
+from hushfit.ledger.register import Claim
 from hushfit.ledger.team import APPROVERS, OWNERS, ROLES, SPENDERS, Ask
 from hushfit.privacy.gdp import MAX_DELTA, MAX_EPSILON, check_epsilon
 
 ADD, REMOVE, RULES, EXTEND, REQUEST, APPROVE = "member add", "member remove", "rules", "extend", "request", "approve"
+REVOKE, RECIPIENT = "revoke", "recipient"
 MAX_REASON_LENGTH = 1000
 # Another machine's last digits of μ may differ. New charges are first admitted by `policy`, with no leeway.
 _LEEWAY = 1e-9
@@ -22,7 +24,9 @@ _LEEWAY = 1e-9
 def apply(account: Account, link: Link) -> Account:
     """The budget after this entry. Raises if its author had no right to write it, or it breaks a rule."""
     if link.kind == CHARGE:
-        account = _charge(account, link)
+        account = _charge(_with_cohorts(account, link), link).reading(())
+    elif link.cohorts:
+        raise PolicyError("Only a charge can name cohorts.")
     elif link.kind == GOVERNANCE:
         if not link.author:
             raise PolicyError("A change to a budget must be signed.")
@@ -34,6 +38,9 @@ def apply(account: Account, link: Link) -> Account:
     elif (link.kind, link.action) == (EVENT, "wipe"):
         # Without its sketches, a budget no longer claims its people.
         account.team.require(link.author, OWNERS, "wipe it")
+        account = replace(account, register=replace(account.register, enrolments={}, is_wiped=True))
+    elif link.kind == EVENT and link.action in (REVOKE, RECIPIENT):
+        account.team.require(link.author, SPENDERS, "revoke its runs or record who received them")
     elif link.kind in (LOOK, EVENT, TERMS):
         account.team.require(link.author, ROLES, "use its data or write to its log")
     else:
@@ -43,6 +50,7 @@ def apply(account: Account, link: Link) -> Account:
 
 def run_terms(account: Account, requester: str, link: Link) -> dict[str, Any]:
     """All that an approval is for. `link` is the run's charge."""
+    claim = Claim.from_text(link.cohorts)
     return {
         "budget": account.name,
         "requester": requester,
@@ -52,6 +60,7 @@ def run_terms(account: Account, requester: str, link: Link) -> dict[str, Any]:
         "details": link.facts,
         "distinct": link.declared_distinct,
         "unit": account.unit,
+        **({"cohorts": list(claim.names)} if claim else {}),
     }
 
 
@@ -60,11 +69,19 @@ def check_reserve(share: float) -> None:
         raise InputError("A reserve lies between 0% and 100%. Write a fifth as 20% or 0.2.")
 
 
+def _with_cohorts(account: Account, link: Link) -> Account:
+    if (claim := Claim.from_text(link.cohorts)) is None:
+        return account.reading(())
+    if account.unit in (None, "row"):
+        raise PolicyError("It names cohorts in a budget whose units have no ID.")
+    return replace(account, register=account.register.admitting(claim)).reading(claim.names)
+
+
 def _charge(account: Account, link: Link) -> Account:
     team = account.team
     team.require(link.author, SPENDERS, "spend it")
     check_epsilon(link.epsilon)
-    paying = dict(enumerate(account.filters))[link.allowance]
+    paying = dict(enumerate(account.fullest))[link.allowance]
     if not (
         math.isclose(link.mu_squared, account.cost(link.epsilon), rel_tol=_LEEWAY)
         and 0 < link.slack <= paying.slack(link.mu_squared, account.delta) * (1 + _LEEWAY)
@@ -120,6 +137,8 @@ def _request(account: Account, link: Link) -> Account:
     run = Link(CHARGE, terms["action"], epsilon=terms["epsilon"], declared_distinct=terms["distinct"])
     # Another run may since have fixed another unit. That makes the request useless, not wrong.
     expected = run_terms(account, link.author, run) | {"details": dict(terms["details"]), "unit": terms["unit"]}
+    if "cohorts" in terms:
+        expected["cohorts"] = list(account.register.canonical(terms["cohorts"]))
     if not account.team.members or terms != expected:
         raise PolicyError("It asks in the name of another member, or of another budget.")
     ask = Ask(link.id, link.hash, link.time, terms, account.team.unapproved)

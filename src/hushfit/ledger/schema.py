@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0004"
+REVISION = "0005"
 REVISION_TABLE = "hushfit_revision"
 
 metadata = sa.MetaData(
@@ -52,6 +52,16 @@ entries = sa.Table(
     sa.Column("previous", sa.Text, nullable=False),
     sa.Column("hash", sa.Text, nullable=False),
     sa.Column("signature", sa.Text, nullable=False),
+    sa.Column("cohorts", sa.Text, nullable=False),
+)
+
+# The units that joined a cohort with one charge (`enrolments.Enrolment`). Only a wipe removes a row.
+enrolments = sa.Table(
+    "enrolments",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("budget_id", sa.ForeignKey("budgets.id"), nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
 sketches = sa.Table(

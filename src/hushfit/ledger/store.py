@@ -8,11 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from hushfit.errors import InputError, VerificationError
-from hushfit.ledger import chain, rules
+from hushfit.ledger import chain, enrolments, rules
 from hushfit.ledger.accounts import Account
 from hushfit.ledger.chain import CHARGE, EVENT, GOVERNANCE, LOOK, TERMS, Link
 from hushfit.ledger.records import Entry, check_name, fold
-from hushfit.ledger.replay import replay
+from hushfit.ledger.register import Claim
+from hushfit.ledger.replay import broken, replay
 from hushfit.ledger.schema import budgets, entries
 
 
@@ -89,7 +90,7 @@ def history(connection: sa.Connection, account: Account) -> list[Entry]:
     steps = zip(chained, states, states[1:], strict=False)
     try:
         return [_entry(link, before, after) for link, before, after in steps if link.kind != TERMS]
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, LookupError):
         raise VerificationError(account.fault or f"The log of the budget {account.name!r} is malformed.") from None
 
 
@@ -97,6 +98,7 @@ def _entry(link: Link, before: Account, after: Account) -> Entry:
     author = before.team.members.get(link.author) or after.team.members.get(link.author)
     approved = before.team.asks.get(link.approval)
     approver = before.team.members.get(approved.approver or "") if approved and link.kind == CHARGE else None
+    claim = Claim.from_text(link.cohorts)
     return Entry(
         id=link.id,
         time=link.time,
@@ -112,6 +114,8 @@ def _entry(link: Link, before: Account, after: Account) -> Entry:
         hash=link.hash,
         author=author.name if author else None,
         approver=approver.name if approver else None,
+        cohorts=claim.names if claim else (),
+        register_id=claim.register_id if claim else None,
     )
 
 
@@ -121,4 +125,12 @@ def _row(connection: sa.Connection, account: Account) -> sa.RowMapping:
 
 def _accounts(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Account]:
     rows = connection.execute(budgets.select().where(condition).order_by(budgets.c.id)).mappings().all()
-    return [replay(row, links(connection, row["id"]))[-1] for row in rows]
+    return [_with_lists_checked(connection, replay(row, links(connection, row["id"]))[-1]) for row in rows]
+
+
+def _with_lists_checked(connection: sa.Connection, account: Account) -> Account:
+    try:
+        enrolments.check(connection, account.register.enrolments)
+    except VerificationError as error:
+        return broken(account, error)
+    return account

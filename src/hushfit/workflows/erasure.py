@@ -15,7 +15,7 @@ from hushfit.io.run_folder import check_new_file, create_file
 from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.terminal import say
 from hushfit.io.typed import objects_text
-from hushfit.ledger import Ledger, fingerprint
+from hushfit.ledger import Entry, Ledger, fingerprint
 from hushfit.ledger.accounts import Account
 from hushfit.ledger.life_cycle_marks import HashedRows, Marks, Mask
 from hushfit.ledger.life_cycle_requests import Standing, check_key, record, standing_requests, tied_budgets
@@ -26,6 +26,7 @@ class TouchedRun:
     run: str
     epsilon: float
     retrain_fits: bool
+    cohorts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ def erase(
         if target is not None:
             target.unlink()  # It would look like a request that had been dealt with.
         raise
+    if any(account.register.enrolments for account, _ in filed):
+        notes.append("A keyed hash of each ID stays in its cohort's register, as in this request, until a wipe.")
     return Erased(
         request=request,
         people=people,
@@ -190,10 +193,14 @@ def _frame_without(frame: Any, erased: Mask) -> Any:
     return frame.iloc[np.flatnonzero(~erased)]
 
 
-def _retraining(account: Account, runs: dict[str, float]) -> Retraining:
+def _retraining(account: Account, runs: dict[str, Entry]) -> Retraining:
+    # After a wipe no run can name cohorts, so a retrain would count for everybody.
+    again = {run: (each.epsilon, () if account.register.is_wiped else each.cohorts) for run, each in runs.items()}
     return Retraining(
         budget=str(account.name),
-        runs=tuple(TouchedRun(run, epsilon, account.fits(epsilon)) for run, epsilon in runs.items()),
-        all_fit=account.fits(*runs.values()),
+        runs=tuple(
+            TouchedRun(run, each.epsilon, account.all_fit([again[run]]), each.cohorts) for run, each in runs.items()
+        ),
+        all_fit=account.all_fit(again.values()),
         largest_epsilon=account.remaining_epsilon,
     )

@@ -62,7 +62,7 @@ def verify_run(
     With `keys` (public keys, or their PEM files) the signer must be one of them. Without, only this user's own key
     counts as trusted. It needs no network and no ledger, and writes nothing. With `expected`, the run must be from
     that enclave, whose key is then trusted unless it was simulated. With `policy`, it must have run under that file.
-    A run that a ledger at hand shows as revoked fails.
+    A run that a ledger at hand shows as revoked, or as paid for by other cohorts than its label names, fails.
     """
     sources = [keys] if isinstance(keys, PublicKey | str | os.PathLike) else keys
     given = [key if isinstance(key, PublicKey) else PublicKey.read(key) for key in sources]
@@ -84,6 +84,8 @@ def verify_run(
     standing = standing_of(facts.run) if check_revocation else None
     if revoked := notice(standing):
         raise VerificationError(revoked)
+    if standing is not None:
+        standing.check_cohorts(label.charged.cohorts)
     return Verified(
         run=facts.run,
         signer=facts.signer.name,
