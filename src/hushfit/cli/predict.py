@@ -1,6 +1,8 @@
 """`hushfit predict`."""
 
+import os
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +15,14 @@ from hushfit.cli.seal import IdentityOption
 
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, its release alone, or a sealed run.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with the model's columns, in any order.")],
+    data: Annotated[
+        Path,
+        typer.Argument(metavar="DATA", help="A table with the model's columns, in any order; - for standard input."),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", metavar="FILE", help="Write a new .csv or .csv.gz file, whole or not at all."),
+    ] = None,
     date_order: Annotated[
         str | None, typer.Option("--date-order", metavar="ORDER", help="dmy or mdy, for dates like 01/02/2024.")
     ] = None,
@@ -30,16 +39,35 @@ def predict(
     sheet: SheetOption = None,
 ) -> None:
     """Print a CSV with a prediction for each row of a table. Spends no budget."""
+    from hushfit.io.run_folder import create_file
     from hushfit.io.table import ReadOptions
+    from hushfit.io.writing import csv_file_content
     from hushfit.tables.thresholds import positive_class
-    from hushfit.workflows.predict import predict_table, to_csv
+    from hushfit.workflows.predict import predict_batches, to_csv
     from hushfit.workflows.run import load_table_run
 
     model = load_table_run(run, identity=identity).model
-    predictions = predict_table(
-        model, data, ReadOptions(encoding, separator, header_line, sheet), date_order, threshold
-    )
-    if threshold is not None:
-        say(f"Predicting “{positive_class(model.task)}” where its probability is at least {threshold:g}.")
-    sys.stdout.buffer.write(to_csv(predictions).encode())
-    sys.stdout.buffer.flush()
+    options = ReadOptions(encoding, separator, header_line, sheet)
+
+    def content() -> Iterator[bytes]:
+        for index, batch in enumerate(predict_batches(model, data, options, date_order, threshold)):
+            if index == 0 and threshold is not None:
+                say(f"Predicting “{positive_class(model.task)}” where its probability is at least {threshold:g}.")
+            yield to_csv(batch, header=index == 0).encode()
+
+    if out is None:
+        _print(content())
+    else:
+        create_file(out, csv_file_content(out, content()))
+        say(f"Wrote {out}.")
+
+
+def _print(content: Iterable[bytes]) -> None:
+    try:
+        for chunk in content:
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+    except BrokenPipeError as error:
+        # The reader has all that it wants, as with `| head`. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit from error

@@ -5,8 +5,7 @@ the file unbalanced and is refused, and a line with an even number leaves every 
 and `csv` both let a stray quote swallow the rows that follow, which is why neither is used.
 """
 
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,22 +15,25 @@ import polars as pl
 from hushfit.errors import InputError
 from hushfit.io import limits
 from hushfit.io.grid import Grid, ragged
-from hushfit.io.text import PADDING, fold_name, trimmed
+from hushfit.io.separators import (
+    CUT,
+    NEWLINE,
+    Blocks,
+    as_bytes,
+    lines_to_skip,
+    most_agreed,
+    whole_lines,
+    without_lines,
+)
+from hushfit.io.text import PADDING, trimmed
 
-_SEPARATORS = ",;\t|"
-_SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
-_SEPARATOR_HINT = re.compile(r'"?sep=[^\w"\n]"?[,;\t]*\n', re.IGNORECASE)
-_NEWLINE, _QUOTE = ord("\n"), ord('"')
-# Stands in for the separators and line ends that count. Control characters never occur inside UTF-8 sequences.
-_CUT = "\x1f"
 _BLOCK_CELLS = 100_000
 _QUOTED = r'^=?"(?:[^"]|"")*"$'  # ="007" is how exports keep Excel from dropping zeros
-_OPENS_QUOTE_IN_TSV = r'(?m)(?:^|\t) *"(?:[^"\t\n]|"[^"\t\n]*")*(?:\t|$)'
 
 
 @dataclass(frozen=True)
 class _Records:
-    """Where one separator would cut the text."""
+    """Where the separator cuts a block of text."""
 
     separator: str
     cuts: np.ndarray  # the offset at which each cell ends
@@ -43,87 +45,91 @@ class _Records:
         return np.diff(self.last_cells, prepend=-1)
 
 
+class DelimitedText:
+    """A text that comes in pieces, and is read once more for each look. Where the pieces end changes nothing.
+
+    Privacy claim: if two texts that differ by one line are both accepted, they have the same separator and width,
+    and their records differ in one at most. A text is accepted once `grids` has run to its end.
+    """
+
+    def __init__(
+        self, pieces: Blocks, separator: str | None, header_line: int | None, expected: Collection[str]
+    ) -> None:
+        self._pieces, self._skipped = pieces, lines_to_skip(whole_lines(pieces()), header_line)
+        self.reading, *self._rivals = most_agreed(self._blocks, separator, expected)
+        self.separator = self.reading.dialect.separator
+        limits.check_size(0, self.reading.width)
+
+    def grids(self, most_cells: int) -> Iterator[Grid]:
+        """The records from `header_line` on, in order."""
+        if self._rivals:
+            raise self._tie()
+        width = self.reading.width
+        step = max(most_cells // width, 1)  # short lines are padded to the width, so bytes alone bound nothing
+        for cells, widths, lines in self._cut():
+            edges = np.append(0, np.cumsum(widths))
+            for start in range(0, len(widths), step):
+                end = min(start + step, len(widths))
+                yield Grid.from_records(cells[edges[start] : edges[end]], widths[start:end], lines[start:end], width)
+
+    def _blocks(self) -> Iterator[str]:
+        return without_lines(whole_lines(self._pieces()), self._skipped)
+
+    def _cut(self) -> Iterator[tuple[pl.Series, np.ndarray, np.ndarray]]:
+        """For each block, its cells end to end, and each record's width and first line."""
+        line = self._skipped + 1
+        for data, records in self._whole_records():
+            line_ends = np.flatnonzero(data == NEWLINE)
+            edges = np.append(0, records.cuts[records.last_cells] + 1)
+            lines = np.searchsorted(line_ends, edges[:-1]) + line
+            if (too_long := np.diff(edges) > limits.MAX_RECORD_BYTES).any():
+                raise _stray_quote(lines[too_long.argmax()])
+            cells = _cut_cells(data, records, lines)
+            _refuse_swallowed_rows(data, line_ends, records, self.reading.width, lines)
+            line += len(line_ends)
+            yield cells, records.widths, lines
+
+    def _whole_records(self) -> Iterator[tuple[np.ndarray, _Records]]:
+        """A record whose quote is open at the end of a block waits for the next."""
+        rest = as_bytes("")
+        for data in map(as_bytes, self._blocks()):
+            data = np.concatenate([rest, data]) if len(rest) else data
+            cuts = np.flatnonzero(self.reading.dialect.is_cut(data))
+            last_cells = np.flatnonzero(data[cuts] == NEWLINE)
+            end = cuts[last_cells[-1]] + 1 if len(last_cells) else 0
+            if end:
+                yield data[:end], _Records(self.separator, cuts[: last_cells[-1] + 1], last_cells, open_at_end=False)
+            if len(rest := data[end:]) > limits.MAX_RECORD_BYTES:
+                break
+        if len(rest):
+            cuts = np.append(np.flatnonzero(self.reading.dialect.is_cut(rest)), len(rest) - 1)
+            yield rest, _Records(self.separator, cuts, np.array([len(cuts) - 1]), open_at_end=True)
+
+    def _tie(self) -> InputError:
+        """Every record is cut first, since a stray quote would be the likelier cause."""
+        rival, first_lines = self._rivals[0], dict[int, int]()
+        for _, widths, lines in self._cut():
+            for width in (self.reading.width, rival.width):
+                if (widths == width).any():
+                    first_lines.setdefault(width, lines[np.argmax(widths == width)])
+        if rival.dialect != self.reading.dialect:
+            return InputError(
+                f"As many lines split evenly on {self.separator!r} as on {rival.dialect.separator!r}. "
+                "Name the separator with --separator."
+            )
+        first, second = sorted(first_lines, key=first_lines.__getitem__)
+        return ragged(first_lines[second], second, first)
+
+
 def split_text(
     text: str, separator: str | None, header_line: int | None, expected: Collection[str]
 ) -> tuple[Grid, str]:
-    """The records from `header_line` on, and the separator.
-
-    Privacy claim: if two texts that differ by one line are both accepted, they have the same separator and width,
-    and their records differ in one at most.
-    """
-    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace(_CUT, " ")
-    if not text.endswith("\n"):
-        text += "\n"
-    skipped = header_line - 1 if header_line else 0
-    if _SEPARATOR_HINT.match(text):  # skipped and not obeyed, as no one line may decide for the others
-        skipped = max(skipped, 1)
-    limits.check_size(text.count("\n") - skipped - 1, 1)
-    text = text.split("\n", skipped)[-1] or "\n"
-    if "\0" in text[:200].replace("\0\0", "").partition("\n")[0].strip(PADDING):
-        raise InputError("The file isn't text, or is UTF-16 without a byte-order mark (try --encoding utf-16-le).")
-
-    if separator is not None:
-        separators = _check_separator(separator)
-    elif _is_one_column(text, expected):
-        separators = "\t"  # one column, whose commas are decimal marks or plain text
-    else:
-        separators = "".join(candidate for candidate in _SEPARATORS if candidate in text) or ","
-    data = np.frombuffer(text.encode(errors="replace"), np.uint8)
-    line_ends = np.flatnonzero(data == _NEWLINE)
-
-    readings = [_find_records(text, data, candidate) for candidate in separators]
-    (records, width), *rivals = _most_agreed(readings)
-    limits.check_size(len(records.last_cells) - 1, width)
-    starts = np.concatenate([[0], records.cuts[records.last_cells[:-1]] + 1])
-    lines = np.searchsorted(line_ends, starts) + skipped + 1
-    cells = _cut_cells(data, records, lines)
-    _refuse_swallowed_rows(data, line_ends, records, width, lines)
-    for rival, rival_width in rivals:
-        if rival is not records:
-            raise InputError(
-                f"As many lines split evenly on {records.separator!r} as on {rival.separator!r}. "
-                "Name the separator with --separator."
-            )
-        first, second = sorted((np.argmax(records.widths == tied), tied) for tied in (width, rival_width))
-        raise ragged(lines[second[0]], second[1], first[1])
-    return Grid.from_records(cells, records.widths, lines, width), records.separator
-
-
-def _check_separator(given: str) -> str:
-    separator = _SEPARATOR_NAMES.get(given.lower(), given)
-    if len(separator) != 1 or not separator.isascii() or separator.isalnum() or separator in f'"\r\n{_CUT}':
-        raise InputError(f"{given!r} can't be a separator. Give --separator one punctuation mark, or the word tab.")
-    return separator
-
-
-def _is_one_column(text: str, expected: Collection[str]) -> bool:
-    """Whether the first line is the one expected name, and no title above a header that has it too."""
-    first, _, rest = text[:100_000].partition("\n")
-    name = fold_name(first.strip('"'))
-    return set(expected) == {name} and name not in fold_name(rest)
-
-
-def _find_records(text: str, data: np.ndarray, separator: str) -> _Records:
-    is_cut = (data == ord(separator)) | (data == _NEWLINE)
-    # In a TSV a quote is plain text, until some cell opens one that only a later cell or line could close.
-    if '"' in text and (separator != "\t" or pl.Series([text]).str.contains(_OPENS_QUOTE_IN_TSV).item()):
-        is_cut &= ~np.logical_xor.accumulate(data == _QUOTE)
-    open_at_end, is_cut[-1] = not is_cut[-1], True
-    limits.check_cells(int(np.count_nonzero(is_cut)))
-    cuts = np.flatnonzero(is_cut)
-    return _Records(separator, cuts, np.flatnonzero(data[cuts] == _NEWLINE), open_at_end)
-
-
-def _most_agreed(readings: list[_Records]) -> list[tuple[_Records, int]]:
-    """The separators and widths that most records share. One line can turn a lead into a tie, but not into a loss."""
-    votes = [
-        (count, reading, int(width))
-        for reading in readings
-        for width, count in zip(*np.unique(reading.widths, return_counts=True), strict=True)
-        if width > 1
-    ]
-    most = max((count for count, _, _ in votes), default=0)
-    return [(reading, width) for count, reading, width in votes if count == most] or [(readings[0], 1)]
+    """A whole text as one grid, within the limits of what is held in memory, and the separator."""
+    limits.check_size(max(text.count("\n"), text.count("\r")) - (header_line or 1), 1)
+    delimited = DelimitedText(lambda: [text], separator, header_line, expected)
+    limits.check_cells(delimited.reading.cells)
+    limits.check_size(delimited.reading.records - 1, delimited.reading.width)
+    return Grid.joined(delimited.grids(limits.MAX_CELLS)), delimited.separator
 
 
 def _cut_cells(data: np.ndarray, records: _Records, lines: np.ndarray) -> pl.Series:
@@ -133,11 +139,11 @@ def _cut_cells(data: np.ndarray, records: _Records, lines: np.ndarray) -> pl.Ser
         return lines[np.searchsorted(records.last_cells, cell)]
 
     marked = data.copy()
-    marked[records.cuts] = ord(_CUT)
+    marked[records.cuts] = ord(CUT)
     # Block by block, since splitting and trimming need several times the memory of their result.
     edges = [-1, *records.cuts[_BLOCK_CELLS:-1:_BLOCK_CELLS], len(data) - 1]
     blocks = (pl.Series([marked[start + 1 : end].tobytes().decode()]) for start, end in pairwise(edges))
-    cells = pl.concat([trimmed(block.str.split(_CUT)[0]) for block in blocks], rechunk=True)
+    cells = pl.concat([trimmed(block.str.split(CUT)[0]) for block in blocks], rechunk=True)
     with_quotes = cells.str.contains('"', literal=True).arg_true()
     if len(with_quotes):
         text = cells.gather(with_quotes)

@@ -1,5 +1,6 @@
 """The records of a text file or a sheet, before anyone has decided which are the header, the rows and the notes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,14 @@ class Grid:
         # Writers of a single column quote its empty cells, to tell them from blank lines.
         blank = cells.gather(starts).is_null().to_numpy() if width == 1 else filled == 0
         return cls(pl.DataFrame(columns), lines, widths, filled, blank)
+
+    @classmethod
+    def joined(cls, grids: Iterable["Grid"]) -> "Grid":
+        cells, *facts = zip(*(vars(grid).values() for grid in grids), strict=True)
+        return cls(pl.concat(cells), *map(np.concatenate, facts))
+
+    def take(self, records: np.ndarray) -> "Grid":
+        return Grid(*(part[records] for part in vars(self).values()))
 
 
 def ragged(line: int, cells: int, width: int) -> InputError:

@@ -1,6 +1,6 @@
 """Which record names the columns. Names are published, so a record that could be a person is never taken for them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,9 @@ from hushfit.io.text import folded
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 50_000
+_HEAD_RECORDS = 10_000
+# Well inside the head, so that a line above a header can't push it, or the rows that prove it, out of sight.
+_MOST_TITLES = _HEAD_RECORDS // 2
 _YEAR = r"^(?:19|20)[0-9]{2}$"
 
 
@@ -35,8 +38,22 @@ class _Evidence:
         return not self.is_data and self.novel + self.labels > 0
 
 
+def head_of(grids: Iterable[Grid]) -> Grid:
+    """The first records that aren't blank. They are all that is needed to find the header."""
+    parts, room = [], _HEAD_RECORDS
+    for grid in grids:
+        part = grid.take(np.flatnonzero(~grid.blank)[:room])
+        if len(part.lines):
+            parts.append(part)
+        if not (room := room - len(part.lines)):
+            break
+    if not parts:
+        raise InputError("The file is empty. Check that the export finished.")
+    return Grid.joined(parts)
+
+
 def find_header(grid: Grid, expected: Collection[str]) -> int:
-    """The index of the header: the first record that is too full for a title. `expected` holds folded names.
+    """The header's index in `head_of`: the first record that is too full for a title. `expected` holds folded names.
 
     Privacy claim: the header must look unlike data, and the next full record like data. So a line inserted above an
     accepted header is skipped as a title or refused; it can't take the header's place.
@@ -48,10 +65,10 @@ def find_header(grid: Grid, expected: Collection[str]) -> int:
     lacks_one = (grid.widths == width - 1) & (grid.filled == width - 1) & (grid.cells[:, -1].count() <= 1)
     fits = (grid.widths == width) | has_one | lacks_one
     full = np.flatnonzero(fits & (grid.filled > 0) & ((2 * names > width) | (grid.filled >= 3)))
-    if not len(full):
+    if not len(full) or full[0] > _MOST_TITLES:
         raise InputError("No line looks like a header. Put the names of the columns in the first line.")
     header, line = int(full[0]), grid.lines[full[0]]
-    below = np.flatnonzero(~grid.blank[header + 1 :]) + header + 1
+    below = np.arange(header + 1, len(grid.lines))
     if not len(below):
         return header
     first_row = int(full[1]) if len(full) > 1 else int(below[0])

@@ -1,143 +1,178 @@
 """A grid as a table: the header, the rows, and the titles, totals and notes around them that are left out."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
-from hushfit.io.cells import count_shapes, guess_format
+from hushfit.io.footers import find_notes, find_totals
 from hushfit.io.grid import Grid, ragged
-from hushfit.io.header import find_header, same_as
+from hushfit.io.header import find_header, head_of, same_as
 
 ROW_LABELS = "(row label)"
 FOOTERS = _WITH_TOTALS, _BELOW = "with totals", "below the table"
-_TOTAL = (
-    r"(?i)^(?:(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|gesamt|итого"
-    r"|[合总總小][ 　]*[计計])[ :：]*$"
-)
-_SUBTOTAL = "(?i)^(?:sub|小)"
-_NOTE = (
-    r"(?i)^(?:(?:sources?|notes?|generated|exported|printed|copyright|confidential|end of|total)\b"
-    r"|\(?[0-9]+ (?:rows?|records?)\b|[*#]+ |©|```|[-=_]{3,}$|注[0-9:： ]|备注|说明|(?:数据|资料)?来源"
-    r"|\p{L}[\p{L} ]{1,30}(?:: |：|:$))"
-)
-_PROSE = r"(?:\S+ +){4}\S|\p{Han}.*[，。]"
 # From this many on, rows that start with `Total` are a category, such as a kind of knee replacement.
 _TOTALS_AS_DATA = 10
 
 
-def lay_out(
-    grid: Grid, header_line: int | None, expected: Collection[str], keep_empty_rows: bool
-) -> tuple[list[str], pl.DataFrame, list[str]]:
-    """The names of the columns, the rows, and notes on what was left out.
+class Layout:
+    """Which of a file's records are its rows. `grids` gives them all, in order, each time that it is called.
 
     Privacy claim: whether a record is a row or is left out depends on that record and the header alone. Its place
     and its neighbours can only get the file refused, so one more line changes no other row. `keep_empty_rows` gives
     that up, and is only for output that isn't released.
     """
-    if header_line is not None and (grid.lines[0] != header_line or grid.blank[0]):
-        raise InputError(f"Line {header_line} is empty. Give --header-line the line that names the columns.")
-    if grid.blank.all():
-        raise InputError("The file is empty. Check that the export finished.")
-    header = find_header(grid, expected) if header_line is None else 0
-    width = grid.cells.width
-    if not (width - 1 <= grid.widths[header] <= width + 1 and grid.filled[header] <= width):
-        raise ragged(grid.lines[header], grid.widths[header], width)
 
-    position = np.arange(len(grid.lines))
-    below = (position > header) & ~grid.blank
-    repeats = below & same_as(grid.cells, grid, header) & (width > 1)
-    below &= ~repeats
-    totals = _totals(grid, below)
-    footer = totals | _notes(grid, below)
-    rows = below & ~footer
-    last_row = position[rows].max(initial=header)
-    _refuse_misfits(grid, rows, footer & (position < last_row))
+    def __init__(
+        self,
+        grids: Callable[[], Iterable[Grid]],
+        header_line: int | None,
+        expected: Collection[str],
+        keep_empty_rows: bool,
+    ) -> None:
+        if header_line is not None and ((first := next(iter(grids()))).lines[0] != header_line or first.blank[0]):
+            raise InputError(f"Line {header_line} is empty. Give --header-line the line that names the columns.")
+        head = head_of(grids())
+        header = head.take(np.array([find_header(head, expected) if header_line is None else 0]))
+        width = head.cells.width
+        if not (width - 1 <= header.widths[0] <= width + 1 and header.filled[0] <= width):
+            raise ragged(header.lines[0], header.widths[0], width)
 
-    empty = grid.blank & (grid.widths == width) & (position > header) & (width > 1)
-    if rows.any():
-        empty &= position < last_row
-    if keep_empty_rows:
-        rows |= empty
-    if not rows.any():
-        raise InputError(f"There are no rows below the header on line {grid.lines[header]}.")
-    left_out = {
-        "above the header": (position < header) & ~grid.blank,
-        "repeating the header": repeats,
-        "with only empty cells": empty & ~rows,
-        _WITH_TOTALS: totals,
-        _BELOW: footer & ~totals,
-    }
-    notes = [_describe(grid.lines[which], reason) for reason, which in left_out.items() if which.any()]
-    return *_named_columns(grid, header, rows), notes
+        survey = _Survey(grids(), head, header, totals_are_rows=False)
+        if survey.plain_totals == _TOTALS_AS_DATA - 1:  # one line must not tip all the others from totals into rows
+            raise _interruption(survey.totals.first[0])
+        if survey.plain_totals >= _TOTALS_AS_DATA:
+            survey = _Survey(grids(), head, header, totals_are_rows=True)
+        survey.refuse_misfits()
 
+        empty = survey.empty if survey.last_row else survey.trailing_empty
+        kept_empty = keep_empty_rows and empty.count > 0
+        if not (survey.last_row or kept_empty):
+            raise InputError(f"There are no rows below the header on line {header.lines[0]}.")
+        left_out = {
+            "above the header": survey.titles,
+            "repeating the header": survey.repeats,
+            "with only empty cells": _Lines() if kept_empty else empty,
+            _WITH_TOTALS: survey.totals,
+            _BELOW: survey.remarks,
+        }
+        self.notes = [lines.describe(reason) for reason, lines in left_out.items() if lines.count]
+        named = survey.named_columns(kept_empty)
+        self.names, self._columns = list(named.values()), list(named)
+        self._header, self._survey, self._kept_empty = header, survey, kept_empty
 
-def _totals(grid: Grid, below: np.ndarray) -> np.ndarray:
-    """Records with a label like `Total`, followed by numbers alone, one of them too large for a yes or a no."""
-    label = grid.cells.select(pl.coalesce(pl.all())).to_series()
-    totals = below & _fits(label, _TOTAL)
-    if totals.any():
-        words = pl.sum_horizontal(pl.all().str.contains(r"^[^0-9]*\p{L}[^0-9]*$"))
-        large = pl.any_horizontal(pl.all().str.contains("[2-9]|[0-9]{2}").fill_null(False))
-        totals[totals] = grid.cells.filter(totals).select((words == 1) & large).to_series().to_numpy()
-    subtotals = totals & _fits(label, _SUBTOTAL)
-    count = np.sum(totals & ~subtotals)
-    if count == _TOTALS_AS_DATA - 1:  # one line must not tip all the others from totals into rows
-        raise _interruption(grid.lines[totals.argmax()])
-    return subtotals if count >= _TOTALS_AS_DATA else totals
+    def rows(self, grid: Grid) -> pl.DataFrame:
+        """A total or a note above the last row was refused, so none has to be looked for again."""
+        rows = ~grid.blank | _is_empty_row(grid) & self._kept_empty
+        rows &= (grid.lines > self._header.lines[0]) & (grid.lines <= (self._survey.last_row or np.inf))
+        if not self._survey.last_row:
+            rows &= grid.blank
+        elif self._survey.repeats.count:
+            rows &= ~same_as(grid.cells, self._header, 0)
+        return grid.cells.select(self._columns).filter(rows)
 
 
-def _notes(grid: Grid, below: np.ndarray) -> np.ndarray:
-    """Records that are remarks, whether short or padded to the table's width."""
-    width, first = grid.cells.width, grid.cells[:, 0]
-    sparse, misfit = below & (2 * grid.filled < width) & (grid.filled <= 2), below & (grid.widths != width)
-    if not (sparse | misfit).any():
-        return np.zeros_like(below)
-    marked, prose = _fits(first, _NOTE), _fits(first, _PROSE)
-    notes = sparse & (marked | prose & (grid.filled == 1))
-    # A misfit is never a row, so here the column may help to tell a remark from a record that was cut short.
-    column = first.filter(below & ~misfit).head(1000)
-    if guess_format(count_shapes(column)).kind in ("number", "date"):
-        marked = marked | _fits(first, r"\p{L}{3}|\p{Han}{2}") & ~_fits(first, "^[0-9]")
-    elif _fits(column, _PROSE).sum() < 0.1 * len(column):
-        marked = marked | prose
-    return notes | misfit & marked
+def lay_out(
+    grid: Grid, header_line: int | None, expected: Collection[str], keep_empty_rows: bool
+) -> tuple[list[str], pl.DataFrame, list[str]]:
+    """The names of the columns, the rows, and notes on what was left out, for a file that is held whole."""
+    layout = Layout(lambda: [grid], header_line, expected, keep_empty_rows)
+    return layout.names, layout.rows(grid), layout.notes
 
 
-def _fits(cells: pl.Series, pattern: str) -> np.ndarray:
-    return cells.str.contains(pattern).fill_null(False).to_numpy()
+@dataclass
+class _Lines:
+    """As much of a list of lines as a note needs."""
+
+    first: list[int] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, lines: np.ndarray | list[int], count: int | None = None) -> None:
+        self.first = [*self.first, *lines[:5]][:5]
+        self.count += len(lines) if count is None else count
+
+    def describe(self, reason: str) -> str:
+        listed = ", ".join(map(str, self.first)) + (f" and {self.count - 5:,} more" if self.count > 5 else "")
+        return f"Skipped {'line' if self.count == 1 else 'lines'} {listed}, {reason}."
 
 
-def _refuse_misfits(grid: Grid, rows: np.ndarray, interruptions: np.ndarray) -> None:
-    wrong = interruptions | rows & (grid.widths != grid.cells.width)
-    if wrong.any():
-        index = wrong.argmax()
-        if grid.widths[index] != grid.cells.width:
-            raise ragged(grid.lines[index], grid.widths[index], grid.cells.width)
-        raise _interruption(grid.lines[index])
+class _Survey:
+    """One look at every record, which keeps a few line numbers and no cells."""
+
+    def __init__(self, grids: Iterable[Grid], head: Grid, header: Grid, totals_are_rows: bool) -> None:
+        self._header, self._totals_are_rows, self._width = header, totals_are_rows, head.cells.width
+        self._first_column = head.cells[:, 0].filter(self._below(head)[0] & (head.widths == self._width)).head(1000)
+        self.titles, self.repeats, self.totals, self.remarks = _Lines(), _Lines(), _Lines(), _Lines()
+        self.empty, self.trailing_empty = _Lines(), _Lines()
+        self.last_row = self.plain_totals = 0
+        self._firsts: dict[str, tuple[int, int]] = {}  # the line and width of the first footer, and of the first misfit
+        self._unnamed_values: dict[int, int] = {}  # the first line with a value, for each column without a name
+        self._first_column_is_full = True
+        for grid in grids:
+            self._add(grid)
+
+    def _below(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """The records below the header that don't repeat it, and those that do."""
+        below = (grid.lines > self._header.lines[0]) & ~grid.blank
+        repeats = below & same_as(grid.cells, self._header, 0) & (self._width > 1)
+        return below & ~repeats, repeats
+
+    def _add(self, grid: Grid) -> None:
+        below, repeats = self._below(grid)
+        totals, subtotals = find_totals(grid, below)
+        self.plain_totals += int(np.sum(totals & ~subtotals))
+        totals = subtotals if self._totals_are_rows else totals
+        footer = totals | find_notes(grid, below, self._first_column)
+        rows = below & ~footer
+        self.titles.add(grid.lines[(grid.lines < self._header.lines[0]) & ~grid.blank])
+        self.repeats.add(grid.lines[repeats])
+        self.totals.add(grid.lines[totals])
+        self.remarks.add(grid.lines[footer & ~totals])
+        for kind, which in (("footer", footer), ("misfit", rows & (grid.widths != self._width))):
+            if which.any():
+                self._firsts.setdefault(kind, (grid.lines[which.argmax()], grid.widths[which.argmax()]))
+
+        empty = grid.lines[_is_empty_row(grid) & (grid.lines > self._header.lines[0])]
+        if rows.any():
+            self.last_row = grid.lines[rows][-1]
+            self.empty.add(self.trailing_empty.first, self.trailing_empty.count)
+            self.empty.add(empty[empty < self.last_row])
+            self.trailing_empty = _Lines()
+        self.trailing_empty.add(empty[empty > self.last_row])
+
+        for index, name in enumerate(self._header.cells.row(0)):
+            if name is None:
+                filled = grid.cells[:, index].is_not_null().to_numpy()
+                self._first_column_is_full &= index > 0 or bool(filled[rows].all())
+                if (filled & rows).any():
+                    self._unnamed_values.setdefault(index, grid.lines[np.argmax(filled & rows)])
+
+    def refuse_misfits(self) -> None:
+        if wrong := [first for kind, first in self._firsts.items() if kind == "misfit" or first[0] < self.last_row]:
+            line, cells = min(wrong)
+            raise _interruption(line) if cells == self._width else ragged(line, cells, self._width)
+
+    def named_columns(self, with_empty_rows: bool) -> dict[str, str]:
+        """Columns without a name must be empty, and are dropped; or be the first and full, like pandas' index."""
+        named, cells = {}, self._header.cells
+        for index, (column, name) in enumerate(zip(cells.columns, cells.row(0), strict=True)):
+            if name is not None or (index == 0 and self._first_column_is_full and not with_empty_rows):
+                named[column] = name or ROW_LABELS
+            elif index in self._unnamed_values:
+                raise InputError(
+                    f"Column {index + 1} has no name on line {self._header.lines[0]}, but has a value on line "
+                    f"{self._unnamed_values[index]}. Name the column or empty it; "
+                    "if another line is the header, say so with --header-line."
+                )
+        return named
+
+
+def _is_empty_row(grid: Grid) -> np.ndarray:
+    """Bare separators, as opposed to a blank line."""
+    return grid.blank & (grid.widths == grid.cells.width) & (grid.cells.width > 1)
 
 
 def _interruption(line: int) -> InputError:
     return InputError(f"Line {line} looks like a total or a note, but more rows follow it. Remove that line.")
-
-
-def _named_columns(grid: Grid, header: int, rows: np.ndarray) -> tuple[list[str], pl.DataFrame]:
-    """Columns without a name must be empty, and are dropped; or be the first and full, as pandas writes its index."""
-    cells = grid.cells.filter(rows)
-    named = {}
-    for index, (name, column) in enumerate(zip(grid.cells.row(header), cells, strict=True)):
-        if name is not None or (index == 0 and not column.has_nulls()):
-            named[column.name] = name or ROW_LABELS
-        elif column.count():
-            raise InputError(
-                f"Column {index + 1} has no name on line {grid.lines[header]}, but has a value on line "
-                f"{grid.lines[rows][column.is_not_null().arg_true()[0]]}. Name the column or empty it; "
-                "if another line is the header, say so with --header-line."
-            )
-    return list(named.values()), cells.select(*named)
-
-
-def _describe(lines: np.ndarray, reason: str) -> str:
-    listed = ", ".join(map(str, lines[:5])) + (f" and {len(lines) - 5:,} more" if len(lines) > 5 else "")
-    return f"Skipped {'line' if len(lines) == 1 else 'lines'} {listed}, {reason}."

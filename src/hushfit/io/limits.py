@@ -12,6 +12,10 @@ MAX_CELLS = 100_000_000
 MAX_CELL_BYTES = 100_000
 MAX_BYTES = 2**30
 MAX_LINE_BYTES = 2**22
+MAX_RECORD_BYTES = 2**24  # of lines that quotes join
+# What a stream holds at once. Neither changes what is read.
+BATCH_BYTES = 2**22
+BATCH_CELLS = 1_000_000
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -6,7 +6,8 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from hushfit.io.workbook import read_sheet
 
 __all__ = ["ReadOptions", "Table", "fold_name", "read_table"]
 
-GZIP, ZIP, _PARQUET, _OLD_OFFICE = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
+GZIP, ZIP, PARQUET, OLD_OFFICE = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
 
 
 @dataclass(frozen=True)
@@ -81,22 +82,23 @@ def read_table(
     """
     if isinstance(source, str | os.PathLike):
         expected = {fold_name(name) for name in expected_columns}
-        return _read_file(Path(source), options, expected, keep_empty_rows)
+        return table_of(read_bytes(Path(source)), options, expected, keep_empty_rows)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return Table(_named(*polars_cells(source.lazy().collect())))
+        return Table(named(*polars_cells(source.lazy().collect())))
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        return Table(_named(*pandas_cells(source)))
+        return Table(named(*pandas_cells(source)))
     raise InputError(f"A table is a path or a pandas or Polars frame, not a {type(source).__name__}.")
 
 
-def _read_file(path: Path, options: ReadOptions, expected: Collection[str], keep_empty_rows: bool) -> Table:
+def table_of(data: bytes, options: ReadOptions, expected: Collection[str], keep_empty_rows: bool) -> Table:
     """The content says what a file is, since names often lie."""
-    data = read_bytes(path)
     if options.sheet is not None and not data.startswith(ZIP):
-        raise InputError("The file is no xlsx workbook, so it has no sheets. Leave out --sheet.")
-    if data.startswith(_PARQUET) and (data.endswith(_PARQUET) or b"\0" in data[:100]):
-        return Table(_named(*polars_cells(_read_parquet(data))))
-    if data.startswith(_OLD_OFFICE):
+        raise no_sheets()
+    if is_parquet(data, data):
+        with parquet_scan(data) as (scan, rows):
+            limits.check_size(rows, len(scan.collect_schema()))
+            return Table(named(*polars_cells(scan.collect())))
+    if data.startswith(OLD_OFFICE):
         raise InputError("The file is an old .xls workbook, or has a password. Save it as plain xlsx or CSV.")
     separator = encoding = None
     if data.startswith(ZIP):
@@ -105,33 +107,49 @@ def _read_file(path: Path, options: ReadOptions, expected: Collection[str], keep
         text, encoding = decode(limits.check_lines(data), options.encoding)
         grid, separator = split_text(text, options.separator, options.header_line, expected)
     names, cells, notes = lay_out(grid, options.header_line, expected, keep_empty_rows)
-    return Table(_named(names, cells.get_columns()), separator, encoding, tuple(notes))
+    return Table(named(names, cells.get_columns()), separator, encoding, tuple(notes))
+
+
+def no_sheets() -> InputError:
+    return InputError("The file is no xlsx workbook, so it has no sheets. Leave out --sheet.")
+
+
+def is_parquet(start: bytes, end: bytes) -> bool:
+    return start.startswith(PARQUET) and (end.endswith(PARQUET) or b"\0" in start[:100])
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
+    with reading(path):
         limits.check_bytes(path.stat().st_size)
         with path.open("rb") as file:
             data = b"".join(limits.bounded_chunks(file))
         if data.startswith(GZIP):
             data = b"".join(map(limits.check_lines, limits.bounded_chunks(gzip.GzipFile(fileobj=io.BytesIO(data)))))
+    return data
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Says in plain words why a file couldn't be read or unpacked."""
+    try:
+        yield
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise InputError(f"{str(path)!r} is a damaged or unfinished gzip file. Copy or compress it again.") from None
     except OSError as error:
         raise InputError(f"Can't read {str(path)!r}: {error.strerror}. Give the path of a table file.") from None
-    return data
 
 
-def _read_parquet(data: bytes) -> pl.DataFrame:
+@contextmanager
+def parquet_scan(source: bytes | str) -> Iterator[tuple[pl.LazyFrame, int]]:
+    """The file without pandas' unnamed index, and its number of rows. Damage met inside the block is bad input."""
     try:
-        scan = pl.scan_parquet(data)
-        limits.check_size(scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-        return scan.select(pl.exclude(r"^__index_level_\d+__$")).collect()  # pandas' unnamed index
+        scan = pl.scan_parquet(source)
+        yield scan.select(pl.exclude(r"^__index_level_\d+__$")), scan.select(pl.len()).collect().item()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         raise InputError("The Parquet file is damaged or unfinished. Copy or write it again.") from None
 
 
-def _named(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.DataFrame:
+def named(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.DataFrame:
     if not columns or not len(columns[0]):
         raise InputError("The table is empty: it needs at least one column and one row.")
     places: dict[str, int] = {}

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
@@ -25,6 +26,14 @@ def form_of(path: Path) -> str:
         if path.name.lower().endswith(form):
             return form
     raise InputError(f"Can't tell what form {path} should take. End its name in one of {', '.join(_FORMS)}.")
+
+
+def csv_file_content(path: Path, chunks: Iterable[bytes]) -> Iterable[bytes]:
+    """CSV that comes in chunks, gzipped if the file's name says so. A name that promises another form is refused."""
+    name = path.name.lower()
+    if name.endswith(tuple(form for form in _FORMS if not form.startswith(".csv"))):
+        raise InputError(f"{path} would hold CSV. End its name in .csv or .csv.gz.")
+    return (gzip.compress(chunk, compresslevel=4) for chunk in chunks) if name.endswith(".gz") else chunks
 
 
 def table_bytes(cells: pl.DataFrame, form: str) -> bytes:

@@ -1,6 +1,8 @@
 """Predictions of a released table model. They are post-processing, so they cost no budget."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import polars as pl
 
 from hushfit.errors import InputError
 from hushfit.io.cells import DecimalMark, Shape, category_keys, count_shapes, parse_numbers
+from hushfit.io.stream import stream_table
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
 from hushfit.io.writing import without_formulas
@@ -18,16 +21,54 @@ from hushfit.tables.schema import Column, Schema, Task
 from hushfit.tables.thresholds import check_share, positive_class
 
 _ENOUGH_TO_JUDGE = 20
+# The blocks in which a model scores a whole table. A matrix product's last digit can depend on its shape.
+BATCH_ROWS = 1 << 15
 
 
 def predict_table(
     model: TableModel, data: Any, options: ReadOptions, date_order: str | None = None, threshold: float | None = None
 ) -> pl.DataFrame:
+    _check_options(model, date_order, threshold)
+    scores = model.scores(read_places(model.schema, data, options, date_order))
+    return predictions_frame(scores, model.schema, threshold)
+
+
+def predict_batches(
+    model: TableModel, data: Any, options: ReadOptions, date_order: str | None = None, threshold: float | None = None
+) -> Iterator[pl.DataFrame]:
+    """The rows of `predict_table`, a batch at a time. A file that is refused is refused before the first."""
+    _check_options(model, date_order, threshold)
+    names = [column.name for column in model.schema.columns]
+    with stream_table(data, options, expected_columns=names, keep_empty_rows=True) as stream:
+        for note in stream.notes:
+            say(note)
+        features = partial(_features, schema=model.schema)
+        schema = schema_as_written(map(features, stream.batches()), model.schema, date_order)
+        for places in _in_blocks(encode(features(table), schema) for table in stream.batches()):
+            yield predictions_frame(model.scores(places), model.schema, threshold)
+
+
+def _check_options(model: TableModel, date_order: str | None, threshold: float | None) -> None:
+    _check_date_order(date_order)
     if threshold is not None:
         positive_class(model.task)
         check_share(threshold, "threshold")
-    scores = model.scores(read_places(model.schema, data, options, date_order))
-    return predictions_frame(scores, model.schema, threshold)
+
+
+def _check_date_order(date_order: str | None) -> None:
+    if date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order is dmy or mdy, not {date_order!r}.")
+
+
+def _in_blocks(batches: Iterable[Places]) -> Iterator[Places]:
+    rest = None
+    for batch in batches:
+        rest = batch if rest is None else np.concatenate([rest, batch])
+        while len(rest) > BATCH_ROWS:
+            yield rest[:BATCH_ROWS]
+            rest = rest[BATCH_ROWS:]
+    if rest is not None:
+        yield rest
 
 
 def read_places(schema: Schema, data: Any, options: ReadOptions, date_order: str | None) -> Places:
@@ -38,13 +79,29 @@ def read_places(schema: Schema, data: Any, options: ReadOptions, date_order: str
     return places_for(table, schema, date_order)
 
 
-def places_for(table: Table, schema: Schema, date_order: str | None) -> Places:
-    """New rows on the schema's levels, read in this table's own formats."""
-    if date_order not in (None, "dmy", "mdy"):
-        raise InputError(f"--date-order is dmy or mdy, not {date_order!r}.")
-    cells = matched_columns(table, [column.name for column in schema.features])
-    features = tuple(_as_written(column, cells[column.name], date_order) for column in schema.features)
-    return encode(cells, schema.model_copy(update={"columns": features}))
+def places_for(table: Table, schema: Schema, date_order: str | None, *, quiet: bool = False) -> Places:
+    """New rows on the schema's levels, read in this table's own formats. `quiet` holds back warnings about them."""
+    cells = _features(table, schema)
+    return encode(cells, schema_as_written([cells], schema, date_order, quiet=quiet))
+
+
+def schema_as_written(
+    batches: Iterable[pl.DataFrame], schema: Schema, date_order: str | None, *, quiet: bool = False
+) -> Schema:
+    """The schema's features, with the decimal marks and date orders that all of a table's batches show together."""
+    _check_date_order(date_order)
+    surveys = [_ColumnSurvey(column) for column in schema.features]
+    for cells in batches:
+        for survey in surveys:
+            survey.add(cells[survey.column.name])
+    features = tuple(survey.as_written(date_order) for survey in surveys)
+    for name in (survey.column.name for survey in surveys if survey.is_unlike_training and not quiet):
+        say(f"Most values of {name!r} are unlike those that the model learned from, so it can't use them.")
+    return schema.model_copy(update={"columns": features})
+
+
+def _features(table: Table, schema: Schema) -> pl.DataFrame:
+    return matched_columns(table, [column.name for column in schema.features])
 
 
 def predictions_frame(scores: Floats, schema: Schema, threshold: float | None = None) -> pl.DataFrame:
@@ -70,11 +127,11 @@ def to_native(predictions: pl.DataFrame, task: Task, like: Any) -> Any:
     return predictions
 
 
-def to_csv(predictions: pl.DataFrame) -> str:
+def to_csv(predictions: pl.DataFrame, *, header: bool = True) -> str:
     """A class that a spreadsheet would run as a formula gets a leading apostrophe."""
     if predictions["prediction"].dtype == pl.String:
         predictions = predictions.with_columns(without_formulas(predictions["prediction"]))
-    return predictions.write_csv()
+    return predictions.write_csv(include_header=header)
 
 
 def matched_columns(table: Table, wanted: list[str]) -> pl.DataFrame:
@@ -87,23 +144,59 @@ def matched_columns(table: Table, wanted: list[str]) -> pl.DataFrame:
     return pl.DataFrame({name: table.cells[table.column(name)] for name in wanted}) if wanted else table.cells
 
 
-def _as_written(column: Column, cells: pl.Series, date_order: str | None) -> Column:
-    """The column with this table's own decimal mark or date order, where its cells show one."""
-    if column.kind == "category":
-        keys = category_keys(cells).drop_nulls()
-        filled, strange = len(keys), int((~keys.is_in(column.keys)).sum())
-        expected = (column.shares or (0, 0))[-2] / max(1 - (column.shares or (0,))[-1], 1e-9)
-    else:
+class _ColumnSurvey:
+    """What a column's cells show of their format. It adds up whole numbers, so batches don't change the result."""
+
+    def __init__(self, column: Column) -> None:
+        self.column, self._shapes = column, np.zeros(len(Shape), dtype=np.int64)
+        self._filled = self._strange = 0
+        self._strangeness: dict[DecimalMark, int] = {".": 0, ",": 0}
+
+    def add(self, cells: pl.Series) -> None:
+        if self.column.kind == "category":
+            keys = category_keys(cells).drop_nulls()
+            self._filled += len(keys)
+            self._strange += int((~keys.is_in(self.column.keys)).sum())
+            return
         counts = count_shapes(cells)
-        if column.kind == "date":
-            column = column.model_copy(update={"date_order": date_order or date_order_of(column, counts)})
-        else:
-            column = column.model_copy(update={"decimal": _decimal(column, cells, counts)})
-        filled = category_keys(cells).count()
-        strange, expected = filled - int(np.isfinite(numbers_of(cells, column)).sum()), 0
-    if filled >= _ENOUGH_TO_JUDGE and strange / filled > expected + 0.5:
-        say(f"Most values of {column.name!r} are unlike those that the model learned from, so it can't use them.")
-    return column
+        filled = len(cells) - int(counts[Shape.MISSING])
+        self._shapes += counts
+        self._filled += filled
+        # Either mark, and either order, reads the same cells.
+        self._strange += filled - int(np.isfinite(numbers_of(cells, self.column)).sum())
+        if self.column.kind != "date" and counts[Shape.AMBIGUOUS_POINT] + counts[Shape.AMBIGUOUS_COMMA]:
+            for mark in self._strangeness:
+                self._strangeness[mark] += _strangeness(parse_numbers(cells, mark), self.column)
+
+    @property
+    def is_unlike_training(self) -> bool:
+        shares = self.column.shares if self.column.kind == "category" else None
+        expected = shares[-2] / max(1 - shares[-1], 1e-9) if shares else 0
+        return self._filled >= _ENOUGH_TO_JUDGE and self._strange / self._filled > expected + 0.5
+
+    def as_written(self, date_order: str | None) -> Column:
+        """The column with this table's own decimal mark or date order, where its cells show one."""
+        if self.column.kind == "category":
+            return self.column
+        if self.column.kind == "date":
+            return self.column.model_copy(update={"date_order": date_order or date_order_of(self.column, self._shapes)})
+        return self.column.model_copy(update={"decimal": self._decimal()})
+
+    def _decimal(self) -> DecimalMark:
+        """If every cell is like 1,234, the reading whose values are nearer in size to those the model learned from."""
+        points, commas = self._shapes[Shape.DECIMAL_POINT], self._shapes[Shape.DECIMAL_COMMA]
+        if points != commas:
+            return "." if points > commas else ","
+        marks: list[DecimalMark] = [",", "."] if self.column.decimal == "," else [".", ","]
+        return min(marks, key=self._strangeness.__getitem__)
+
+
+def _strangeness(values: Floats, column: Column) -> int:
+    """How far the values lie outside the sizes that the model learned from, in millionths of a logarithm."""
+    sizes, values = np.abs([knot for knot in column.bins or () if knot] or [1]), np.abs(values)
+    values = values[values > 0]
+    distances = np.abs(np.log(values) - np.log(np.clip(values, sizes.min(), sizes.max())))
+    return int(np.rint(1e6 * distances).astype(np.int64).sum())
 
 
 def date_order_of(column: Column, counts: np.ndarray) -> str | None:
@@ -114,21 +207,6 @@ def date_order_of(column: Column, counts: np.ndarray) -> str | None:
             f"The dates in {column.name!r} could be day first or month first. Add --date-order dmy or --date-order mdy."
         )
     return column.date_order
-
-
-def _decimal(column: Column, cells: pl.Series, counts: np.ndarray) -> DecimalMark:
-    """If every cell is like 1,234, the reading whose values are nearer in size to those the model learned from."""
-    if counts[Shape.DECIMAL_POINT] != counts[Shape.DECIMAL_COMMA]:
-        return "." if counts[Shape.DECIMAL_POINT] > counts[Shape.DECIMAL_COMMA] else ","
-    sizes = np.abs([knot for knot in column.bins or () if knot] or [1])
-
-    def strangeness(decimal: DecimalMark) -> float:
-        values = np.abs(parse_numbers(cells, decimal))
-        values = values[values > 0]
-        return float(np.abs(np.log(values) - np.log(np.clip(values, sizes.min(), sizes.max()))).sum())
-
-    marks: list[DecimalMark] = [",", "."] if column.decimal == "," else [".", ","]
-    return min(marks, key=strangeness)
 
 
 def _typed(classes: tuple[str, ...]) -> list[Any]:

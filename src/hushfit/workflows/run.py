@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from hushfit.io.table import ReadOptions
 from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.tables.thresholds import Decision, Thresholds, positive_class
-from hushfit.workflows.predict import predict_table, to_native
+from hushfit.workflows.predict import predict_batches, predict_table, to_native
 from hushfit.workflows.revocation import check_not_revoked
 from hushfit.workflows.sealing import sealed_release
 
@@ -75,6 +76,16 @@ class Run:
         return to_native(
             predict_table(self.model, data, ReadOptions(**reading), date_order, threshold), self.model.task, like=data
         )
+
+    def predict_batches(
+        self, data: Any, date_order: str | None = None, *, threshold: float | None = None, **reading: Any
+    ) -> Iterator[Any]:
+        """The rows of `predict` as Polars frames, in order, for a file of any length and in bounded memory.
+
+        The whole file is checked when the first batch is asked for, so bad input gives no batch at all.
+        """
+        batches = predict_batches(self.model, data, ReadOptions(**reading), date_order, threshold)
+        return (to_native(batch, self.model.task, like=None) for batch in batches)
 
     def save(self, out: str | os.PathLike[str]) -> Path:
         with Destination(out) as destination:

@@ -1,8 +1,6 @@
 """The enclave's side of predictions, where neither the model nor the rows are shown to the other party."""
 
-import contextlib
 import hashlib
-import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -67,8 +65,7 @@ class PredictJob:
         if (room := _room_for(rows.height, model.task, detail)) > MOST_CONTENT:
             raise PolicyError("The answers would be too large to send. Try again with fewer rows, or less detail.")
         # Reading warns of columns that are unlike the model's, which tells of both sides.
-        with contextlib.redirect_stderr(io.StringIO()):
-            scores = model.scores(places_for(Table(rows), model.schema, date_order))
+        scores = model.scores(places_for(Table(rows), model.schema, date_order, quiet=True))
         if detail == "exact":
             answers = predictions_frame(scores, model.schema)
         else:
