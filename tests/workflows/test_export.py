@@ -21,6 +21,7 @@ from hushfit.tables.encoding import terms_of
 from hushfit.tables.levels import places_of
 from hushfit.tables.model import TableModel
 from hushfit.tables.onnx_model import to_onnx
+from hushfit.tables.prefixes import keys_of
 from hushfit.tables.schema import Column, Schema, Task
 from hushfit.workflows.predict import predict_table
 
@@ -186,3 +187,16 @@ def test_predicting_in_python_imports_no_torch():
     script = "import sys, hushfit; print(len(hushfit.load(sys.argv[1]).predict(sys.argv[2])), 'torch' in sys.modules)"
     rows = pl.read_csv(STORED / "expected.csv").height
     assert python("-c", script, STORED, STORED / "expected.csv").split() == [str(rows), "False"]
+
+
+@pytest.mark.parametrize("prefix", [2, 3, 5])
+def test_groups_of_codes_are_matched_as_predict_matches_them(prefix):
+    rng = np.random.default_rng(prefix)
+    pieces = [*"0000112..,eEs -", "１", "．", "ß", "病", "É", "na"]
+    codes = pl.Series(["".join(rng.choice(pieces, rng.integers(0, 8))) for _ in range(3000)] + MISSING)
+    groups = keys_of(codes, prefix).drop_nulls().unique().sort()
+    column = levelled("code", prefix=prefix, categories=groups.sample(min(len(groups) - 2, 100), seed=0).to_list())
+    cells = [*codes, *column.categories]
+    expected, got = places_of(pl.Series(cells), column), levels_in_onnx(column, cells)
+    assert [cell for cell, level, found in zip(cells, expected, got, strict=True) if level != found] == []
+    assert set(expected) == set(range(column.levels))

@@ -29,7 +29,7 @@ _DAY = 86_400_000  # Times are compared in whole milliseconds.
 
 @dataclass(frozen=True)
 class Condition:
-    """`column` is spelt as in the table. `operator` is =, !=, <, <=, >, >=, in, not in, is missing or is not missing."""
+    """`column` is spelt as in the table. `operator` is =, !=, <, <=, >, >=, (not) in or is (not) missing."""
 
     column: str
     operator: str

@@ -14,8 +14,11 @@ import polars as pl
 from hushfit.io.text import MISSING, PADDING, folded, trimmed
 from hushfit.tables.prefixes import ETC, WHOLE_DIGITS
 
-_LONGEST_PATTERN = 30_000  # Well within the memory that RE2 allows a pattern.
+_LONGEST_PATTERN = 10_000  # Well within the memory that RE2 allows a pattern.
 _PLAIN_FORMS = ("<wide>", "<narrow>")
+# Whole Unicode classes, once for each group, would exhaust that memory.
+_NO_ACCENT = r"[^\x{300}-\x{36f}\x{3099}\x{309a}\x{ff9e}\x{ff9f}]"
+_NO_NUMBER = r"[!-+\-/:-~\x{c0}-\x{2af}\x{386}-\x{167f}\x{3400}-\x{d7ff}\x{ff0d}\x{ff0f}\x{ff1a}-\x{ff5e}]"
 
 
 def missing_spellings() -> list[str]:
@@ -36,22 +39,32 @@ def group_spellings(group: str, prefix: int) -> str:
     """The codes of a group, with whatever follows them."""
     start = group.removesuffix(ETC)
     mark, digit, space = _forms_of(".,") + ETC, _forms_of("0123456789"), _forms_of(" ")
-    pieces = [_text(piece) for piece in re.findall("ss|.", start, re.DOTALL)]
-    if len(start) == prefix and start.endswith("s") and pieces[-1] == _text("s"):
-        pieces[-1] = f"(?:{pieces[-1]}|[ßẞ])"
     marks = f"{_one_of(mark)}*"
-    begun = marks + marks.join(pieces).replace(_text("s") * 2, marks.join([_text("s")] * 2))
+    pieces = [
+        _run_of_s(len(run[0]), marks, is_cut=run.end() == prefix) if run[0][0] == "s" else _text(run[0])
+        for run in re.finditer("s+|.", start, re.DOTALL)
+    ]
+    begun = marks + marks.join(pieces)
     end = f"(?:{_one_of(space)}(?s:.*))?"
     if not re.fullmatch("[0-9.]+", start):
         # An accent that follows would make the last letter another.
-        return begun + (r"(?:[^\p{M}ﾞﾟ](?s:.*))?" if len(start) == prefix else marks + end)
+        return begun + (f"(?:{_NO_ACCENT}(?s:.*))?" if len(start) == prefix else marks + end)
     digits = f"{_one_of(digit + mark)}*"
     number = _numbered_codes(start, prefix, _one_of(mark), digits) + end
     if len(start) < prefix or "." in start:
         return number
     # The digits may also begin a code that is no number, such as 01234-5678.
-    letter = _none_of(digit + mark + PADDING + space + _lookalikes())
-    return f"{number}|{begun}{digits}{letter}(?s:.*)"
+    return f"{number}|{begun}{digits}{_NO_NUMBER}(?s:.*)"
+
+
+def _run_of_s(length: int, marks: str, is_cut: bool) -> str:
+    """ß counts as two, and the prefix may end in the middle of it."""
+    one = _character("s")
+    if length == 1:
+        return f"(?:{one}|[ßẞ])" if is_cut else one
+    rest = marks + _run_of_s(length - 2, marks, is_cut) if length > 2 else ""
+    shifted = f"|{one}{marks}[ßẞ]" if length == 3 or (length == 2 and is_cut) else ""
+    return f"(?:(?:{one}{marks}{one}|[ßẞ]){rest}{shifted})"
 
 
 def _numbered_codes(start: str, prefix: int, mark: str, digits: str) -> str:
@@ -69,19 +82,8 @@ def _numbered_codes(start: str, prefix: int, mark: str, digits: str) -> str:
     return f"(?:{'|'.join(options)})"
 
 
-@functools.cache
-def _lookalikes() -> str:
-    """Characters such as ² and ⒈, which fold to something that begins like a number or with a space."""
-    folding = (each for each in map(chr, range(0x80, 0x20000)) if unicodedata.decomposition(each).startswith("<"))
-    return "".join(each for each in folding if unicodedata.normalize("NFKC", each)[0] in "0123456789., ")
-
-
 def _forms_of(characters: str) -> str:
     return "".join(_forms().get(character, character) for character in characters)
-
-
-def _none_of(characters: str) -> str:
-    return f"[^{_one_of(characters)[1:]}"
 
 
 def whole_cell_patterns(spellings: Iterable[str]) -> Iterator[str]:

@@ -1,0 +1,59 @@
+import polars as pl
+import pytest
+
+from hushfit import InputError
+from hushfit.io.table import read_table
+from hushfit.tables.consent import consenting
+
+
+def table_of(**columns):
+    return read_table(pl.DataFrame(columns))
+
+
+def test_only_an_explicit_yes_counts():
+    yes, no, blank = (
+        ["Yes", " y", "TRUE", "1.0", "Agreed", "是", "同意", "Opt-in"],
+        ["no", "0", "不同意"],
+        [None, "N/A"],
+    )
+    found = consenting(table_of(consent=yes + no + blank), "Consent", None)
+    assert found.rows.tolist() == [True] * 8 + [False] * 5
+    assert (found.refused_units, found.unanswered_units) == (3, 2)
+    assert consenting(table_of(consent=[True, False, None]), "consent", None).rows.tolist() == [True, False, False]
+
+
+def test_a_refusal_covers_the_person_and_a_blank_only_its_row():
+    table = table_of(who=["a", "A ", "7", "07", "c", "d"], ok=["yes", "withdrawn", "yes", None, None, "yes"])
+    found = consenting(table, "ok", "who")
+    assert found.rows.tolist() == [False, False, True, False, False, True]
+    assert (found.refused_units, found.unanswered_units) == (1, 1)
+    with pytest.raises(InputError, match="row 2 of"):
+        consenting(table_of(who=["a", None], ok=["yes", "no"]), "ok", "who")
+
+
+def test_an_unknown_value_is_refused_until_the_yes_is_named():
+    table = table_of(who=["a", "b", "b", "c"], ok=[None, "Signed", "lapsed", "signed"])
+    with pytest.raises(InputError, match=r"row 2 of the data.*ok=VALUE") as refusal:
+        consenting(table, "ok", "who")
+    assert "igned" not in str(refusal.value)
+    assert consenting(table, "ok = SIGNED", "who").rows.tolist() == [False, False, False, True]
+    for text, remedy in (("ok=singed", "spelling"), ("ok=", "no consent"), ("ok=no", "refusal"), ("ko=a", "no column")):
+        with pytest.raises(InputError, match=remedy):
+            consenting(table, text, "who")
+
+
+@pytest.mark.parametrize(
+    "name", ["opt_out", "OptedOut", "refused", "consent_withdrawn", "do_not_use", "noConsent", "objection", "是否拒绝"]
+)
+def test_an_opt_out_is_never_read_as_consent(name):
+    table = table_of(**{name: ["yes", "no", None]})
+    with pytest.raises(InputError, match="opt-out"):
+        consenting(table, name, None)
+    with pytest.raises(InputError, match="reads as a refusal"):
+        consenting(table, f"{name}=yes", None)
+    assert consenting(table, f"{name}=no", None).rows.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("name", ["opt_in", "consent (yes/no)", "是否同意", "ok=1", "notified_and_agreed"])
+def test_other_names_mean_what_they_say(name):
+    assert consenting(table_of(**{name: ["yes", "no"]}), name, None).rows.tolist() == [True, False]
