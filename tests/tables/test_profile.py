@@ -14,7 +14,7 @@ from hushfit.tables.identifiers import Hint, hint_for
 from hushfit.tables.preparation import LARGEST_SHARE, prepare
 from hushfit.tables.quantiles import learn_distribution, tally
 from hushfit.tables.schema import read_schema
-from hushfit.workflows.table_job import TableJob, TableOptions
+from hushfit.workflows.central_job import CentralJob, CentralOptions
 
 RNG = np.random.default_rng(0)
 ROWS = 5000
@@ -25,7 +25,7 @@ def histogram_of(values):
 
 
 def profiled(table, target="readmitted", **options):
-    job, purse = TableJob.read(table, TableOptions(target=target, **options)), Purse(Allowance(1.0, 1e-8))
+    job, purse = CentralJob.read(table, CentralOptions(target=target, **options)), Purse(Allowance(1.0, 1e-8))
     by_person = job.unit_column is not None
     survey = CentralSurvey(job.holding(bytes(32)))
     schema = prepare(
@@ -69,7 +69,7 @@ def test_loose_bounds_do_no_harm():
 
 
 def test_a_small_table_of_zeros_and_ones_is_always_two_classes():
-    job = TableJob.read(clinic(1200)[0].with_columns(y=RNG.integers(0, 2, 1200)), TableOptions(target="y"))
+    job = CentralJob.read(clinic(1200)[0].with_columns(y=RNG.integers(0, 2, 1200)), CentralOptions(target="y"))
     for _ in range(8):
         purse = Purse(Allowance(0.2355**2, 1e-8))
         schema = prepare(

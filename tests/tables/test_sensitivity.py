@@ -23,9 +23,9 @@ from hushfit.privacy.plan import Plan
 from hushfit.privacy.purse import Purse
 from hushfit.tables import central, fitting, holding
 from hushfit.training.step import NoisyStep
+from hushfit.workflows.central_job import CentralJob, CentralOptions
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_fit import fit_table
-from hushfit.workflows.table_job import TableJob, TableOptions
 
 ALLOWANCE = Allowance(1.0, 1e-8)
 NEWCOMER = "zzzz"  # Sorts last, so that the other people keep their numbers.
@@ -87,7 +87,7 @@ def run(table, target, newcomer_held_out, recorded=None):
         patch.setattr(fitting, "plan_for", lambda allowance, count: Plan(allowance, count, 1.0, 6))
         patch.setattr(holding, "keyed_coins", coins)
         patch.setattr(units_module, "pick_below", lambda limits: limits - 1)
-        job = TableJob.read(table, TableOptions(target=target, unit="person"))
+        job = CentralJob.read(table, CentralOptions(target=target, unit="person"))
         survey = central.CentralSurvey(job.holding(bytes(32)))
         return queries, fit_table(survey, job.brief, Purse(ALLOWANCE), Journal(False)).fit
 

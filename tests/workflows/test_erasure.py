@@ -12,8 +12,8 @@ from hushfit.io.table import read_table
 from hushfit.ledger import Ledger, Request, fingerprint, life_cycle
 from hushfit.ledger.life_cycle_marks import HashedRows, Marks
 from hushfit.workflows.audit import audit_run
+from hushfit.workflows.central_job import CentralJob, CentralOptions
 from hushfit.workflows.erasure import erase, without_erased
-from hushfit.workflows.table_job import TableJob, TableOptions
 
 STORED = Path(__file__).parents[1] / "stored" / "erasure-1"
 
@@ -87,7 +87,7 @@ def test_blocks_them_without_a_named_budget_and_before_any_run(capsys):
     assert left_out(done.table) == []
     assert capsys.readouterr().err == ""
     assert left_out(patients().drop("patient_id")) == [16]
-    assert TableJob.read(patients(), TableOptions(target="readmitted")).table.cells.height == 599
+    assert CentralJob.read(patients(), CentralOptions(target="readmitted")).table.cells.height == 599
     assert "left out" in capsys.readouterr().err
 
 

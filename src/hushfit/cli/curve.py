@@ -25,6 +25,10 @@ def curve(
     drop: options.DropOption = None,
     keep: options.KeepOption = None,
     categorical: options.CategoricalOption = None,
+    prefix: options.PrefixOption = None,
+    where: options.WhereOption = None,
+    consent: options.ConsentOption = None,
+    cohort: options.CohortOption = None,
     sensitive: options.SensitiveOption = None,
     schema: options.SchemaOption = None,
     distinct: options.DistinctOption = False,
@@ -39,10 +43,10 @@ def curve(
 
     from hushfit.evidence.audit_wording import curve_table
     from hushfit.workflows import curve as workflow
-    from hushfit.workflows.table_job import TableOptions
+    from hushfit.workflows.central_job import CentralOptions
 
     page = out if out or run else _unused_page()
-    chosen = {field.name: given[field.name] for field in dataclasses.fields(TableOptions) if field.name in given}
+    chosen = {field.name: given[field.name] for field in dataclasses.fields(CentralOptions) if field.name in given}
     document = workflow.curve(data, epsilons=epsilons or workflow.EPSILONS, out=page, run=run, **chosen)
     if as_json:
         print_json(document)

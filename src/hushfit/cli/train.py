@@ -9,6 +9,8 @@ from hushfit.cli.console import print_json, say
 from hushfit.cli.options import (
     BudgetOption,
     CategoricalOption,
+    CohortOption,
+    ConsentOption,
     DataArgument,
     DeltaOption,
     DistinctOption,
@@ -18,11 +20,13 @@ from hushfit.cli.options import (
     KeepOption,
     NoAuditOption,
     PositiveOption,
+    PrefixOption,
     SchemaOption,
     SensitiveOption,
     TargetOption,
     TaskOption,
     UnitOption,
+    WhereOption,
     option,
 )
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
@@ -47,6 +51,13 @@ def train(
     drop: DropOption = None,
     keep: KeepOption = None,
     categorical: CategoricalOption = None,
+    prefix: PrefixOption = None,
+    where: WhereOption = None,
+    consent: ConsentOption = None,
+    holdout: Annotated[str | None, option("--holdout", "TEST", "Measure on such rows: 'day >= 2024-07-01'.")] = None,
+    cohort: CohortOption = None,
+    warm_start: Annotated[Path | None, option("--warm-start", "RUN", "Carry on from an earlier run's model.")] = None,
+    public: Annotated[Path | None, option("--public", "DATA", "Start from a table that anybody may see.")] = None,
     sensitive: SensitiveOption = None,
     schema: SchemaOption = None,
     distinct: DistinctOption = False,
@@ -67,9 +78,9 @@ def train(
         raise InputError("Name a new folder for the run with --out, or look first with --dry-run or --explore.")
 
     from hushfit.workflows import train as workflow
-    from hushfit.workflows.table_job import TableOptions
+    from hushfit.workflows.central_job import CentralOptions
 
-    options = {field.name: given[field.name] for field in dataclasses.fields(TableOptions)}
+    options = {field.name: given[field.name] for field in dataclasses.fields(CentralOptions)}
     if dry_run:
         preview = workflow.dry_run(data, out=out, **options)
         _show_preview(preview, as_json)
@@ -83,7 +94,7 @@ def train(
 
 def show_run(run: "Run", as_json: bool) -> None:
     from hushfit.evidence.audit_wording import headline
-    from hushfit.evidence.wording import task_sentence, who
+    from hushfit.evidence.wording import scope_sentences, task_sentence, who
 
     label = run.label
     if as_json:
@@ -92,7 +103,9 @@ def show_run(run: "Run", as_json: bool) -> None:
     show(f"Trained a private model. {task_sentence(run.schema)}")
     show(f"Guarantee: ε = {label.epsilon:g}, δ = {label.delta:g}, for {who(label.unit)}.")
     if label.reused:
-        show(f"That counts the schema that was reused. Only ε = {label.charged_epsilon:g} was charged.")
+        show(f"That counts the earlier runs that it builds on. This one was charged ε = {label.charged_epsilon:g}.")
+    for sentence in scope_sentences(label):
+        show(sentence)
     show_metrics(label.metrics, run.schema, "Quality on held-out data, with noise")
     if run.audit is not None:
         show(f"Audit: {headline(run.audit.document)}")
@@ -124,6 +137,7 @@ def _show_preview(preview: "Preview", as_json: bool) -> None:
         budget = {
             name: getattr(quote, name) for name in ("budget", "cap_epsilon", "spent_epsilon", "remaining_epsilon")
         }
+        budget["cohorts"] = list(quote.cohorts.names) if quote.cohorts else []
         print_json({"epsilon": preview.epsilon, "delta": quote.delta, "unit": preview.unit, **budget, **columns})
         return
     show(f"The run would be labelled ε = {preview.epsilon:g}, δ = {quote.delta:g}, with the unit {preview.unit!r}.")

@@ -15,6 +15,7 @@ from hushfit.errors import InputError, PolicyError
 from hushfit.privacy.cohorts import Cohorts, most_for_anyone
 from hushfit.privacy.gdp import SLACK_SHARE, epsilon_for
 from hushfit.tables.score_histogram import ScoreHistogram
+from hushfit.tables.warm_start import StartRecord
 
 FORMAT = 1
 
@@ -149,6 +150,7 @@ class Label(_Record):
     )
     score_histogram: ScoreHistogram | None = None
     scope: ScopeRecord | None = None
+    start: StartRecord | None = None
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from scipy.special import ndtr
 
-from hushfit.evidence.label import Label
+from hushfit.evidence.label import Label, ScopeRecord
 from hushfit.privacy.gdp import best_detection_rate
 from hushfit.tables.schema import Column, Schema
 
@@ -86,6 +86,29 @@ def task_sentence(schema: Schema) -> str:
     return sentence
 
 
+def scope_sentences(label: Label) -> list[str]:
+    """Whom the run read, and what it started from."""
+    scope, cohorts, start, said = label.scope or ScopeRecord(), label.charged.cohorts, label.start, []
+    if scope.where:
+        said.append(f"It read only rows with {' and '.join(scope.where)}, and may be wrong about others.")
+    if scope.consent:
+        said.append(f"It read only rows with consent, going by “{scope.consent}”.")
+    if cohorts:
+        names = ", ".join(f"“{name}”" for name in cohorts.names)
+        said.append(f"It read and charged only the cohort{'s' * (len(cohorts.names) > 1)} {names}.")
+    if scope.holdout:
+        said.append(f"Rows with {' and '.join(scope.holdout)} were kept from training, and measure its quality.")
+    if start:
+        said.append(f"It started from {f'run {start.run}' if start.run else 'a model of a public table'}.")
+    return said
+
+
+def measured_on(label: Label) -> str:
+    if label.scope and label.scope.holdout:
+        return f"rows with {' and '.join(label.scope.holdout)}, which were kept from training"
+    return "units that were set aside at random and not trained on"
+
+
 def who(unit: str) -> str:
     return "one row" if unit == "row" else f"all the rows of one “{unit}”"
 
@@ -111,6 +134,7 @@ def _percent_up(share: float) -> str:
 def _use(column: Column) -> str:
     if column.kind == "category":
         count = len(column.categories or ())
-        return f"a category, with {count} common value{'s' * (count != 1)}"
+        grouped = f", grouped by their first {column.prefix} characters" if column.prefix else ""
+        return f"a category, with {count} common value{'s' * (count != 1)}" + grouped
     detail = ", with its weekday and month" if column.kind == "date" else ""
     return f"a {column.kind}, in {len(column.bins or ())} bins{detail}"

@@ -9,6 +9,7 @@ import numpy as np
 
 from hushfit.audit.table_rows import Rows
 from hushfit.errors import InputError
+from hushfit.evidence.label import Label, ScopeRecord
 from hushfit.io.keys import has_secret, secret
 from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.terminal import say
@@ -18,12 +19,14 @@ from hushfit.tables.encoding import encode, outcomes_of
 from hushfit.tables.fitting import held_out_share
 from hushfit.tables.holding import split
 from hushfit.tables.model import as_targets
+from hushfit.tables.schema import Schema
 from hushfit.workflows.erasure import binding_requests
 from hushfit.workflows.findings import Audit, record_audit_of
 from hushfit.workflows.internal import SavedRun, conclude
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.predict import matched_columns
 from hushfit.workflows.run import load_table_run
+from hushfit.workflows.scope import Scope, matching, narrow, only
 from hushfit.workflows.table_audit import DEEP, Depth, audit_table
 from hushfit.workflows.table_job import digest_of_sum, identities_of, names_of, split_key_name
 
@@ -63,6 +66,7 @@ def audit_run(
     if unused := [name for name in chosen if name not in used]:
         raise InputError(f"The model doesn't use {unused[0]!r}. With --sensitive, name one of its inputs.")
     table = _trained_on(table, label.budget, key, saved.record.data_digest)
+    table = _as_narrowed(table, label, model.schema)
     unit_column, units = find_units(table, label.unit, model.task.target)
     identities = identities_of(table, unit_column)
 
@@ -74,6 +78,16 @@ def audit_run(
         model, label, rows, [used[name] for name in chosen], Depth(references, canaries), Journal(progress)
     )
     return conclude(findings, saved, label.mu)
+
+
+def _as_narrowed(table: Table, label: Label, schema: Schema) -> Table:
+    """The rows that the run's options chose for training."""
+    record, cohorts = label.scope or ScopeRecord(), label.charged.cohorts
+    unit_column = None if label.unit == "row" else table.column(label.unit)
+    scope = Scope(record.where, record.consent, cohorts.names if cohorts else ())
+    # Everybody in this table was enrolled by then, so there is no newcomer to doubt.
+    read = narrow(table, scope, unit_column, schema, label.budget, distinct=True).table
+    return only(read, ~matching(read, record.holdout, unit_column, schema)[1]) if record.holdout else read
 
 
 def _trained_on(table: Table, budget: str, key: bytes, digest: str | None) -> Table:

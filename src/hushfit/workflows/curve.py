@@ -26,12 +26,12 @@ from hushfit.privacy.purse import Purse
 from hushfit.tables.central import CentralSurvey
 from hushfit.tables.model import TableModel
 from hushfit.tables.twin import train_twin
+from hushfit.workflows.central_job import CentralJob, CentralOptions
 from hushfit.workflows.findings import encoded
 from hushfit.workflows.internal import SavedRun
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_audit import QUICK, sensitive_terms
 from hushfit.workflows.table_fit import fit_table
-from hushfit.workflows.table_job import TableJob, TableOptions
 
 EPSILONS = (0.1, 0.3, 1.0, 3.0, 10.0)
 _HELD_OUT = 0.15
@@ -60,7 +60,10 @@ def curve(
     if out is not None:
         check_new_file(Path(out))
     saved, journal = None if run is None else SavedRun(run), Journal(progress)
-    job = TableJob.read(data, TableOptions(target=target, epsilon=epsilons[-1], **options))
+    settings = CentralOptions(target=target, epsilon=epsilons[-1], **options)
+    if any(each is not None for each in (settings.holdout, settings.warm_start, settings.public)):
+        raise InputError("A curve compares cold starts on a random hold-out. Try that option with `explore`.")
+    job = CentralJob.read(data, settings)
     request = job.request("curve")
     if saved is not None:
         _check_same_task(saved, job)
@@ -151,7 +154,7 @@ def curve(
     return document
 
 
-def _check_same_task(saved: SavedRun, job: TableJob) -> None:
+def _check_same_task(saved: SavedRun, job: CentralJob) -> None:
     task, asked = saved.schema.task if saved.schema else None, job.declared.task
     if task is None or asked is None:
         raise InputError("A curve can only be kept with a table's run. Leave out --run.")

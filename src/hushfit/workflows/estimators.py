@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -37,6 +37,7 @@ class _PrivateEstimator(BaseEstimator):
         unit: str | None = None,
         schema: SchemaSource | None = None,
         categorical: Sequence[str] = (),
+        prefix: Mapping[str, int] | None = None,
         drop: Sequence[str] = (),
         keep: Sequence[str] = (),
         positive: Any = None,
@@ -49,6 +50,7 @@ class _PrivateEstimator(BaseEstimator):
         self.unit = unit
         self.schema = schema
         self.categorical = categorical
+        self.prefix = prefix
         self.drop = drop
         self.keep = keep
         self.positive = positive

@@ -37,12 +37,16 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class RunRecord:
-    """`run.json`. `data_digest` is keyed with the run's secret, and tells whether a table is the one it trained on."""
+    """`run.json`. `data_digest` is keyed with the run's secret, and tells whether a table is the one it trained on.
+
+    `left_out` says, with exact counts, which of the table's rows the run didn't read.
+    """
 
     charge: Charge | None
     warnings: list[str]
     data_digest: str | None
     format: int = FORMAT
+    left_out: tuple[str, ...] = ()
 
 
 def internal_files(
@@ -55,7 +59,9 @@ def internal_files(
             files[FAILED] = _mark_of(audit)
         files["audit.json"] = json.dumps(audit.document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
     document = audit.document if audit else None
-    files["report.html"] = pages.report(label, schema, record.charge, points, warnings=record.warnings, audit=document)
+    files["report.html"] = pages.report(
+        label, schema, record.charge, points, warnings=record.warnings, left_out=record.left_out, audit=document
+    )
     return {name: text.encode() for name, text in files.items()}
 
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from hushfit.errors import InputError, PolicyError
 from hushfit.evidence import accounting, federation_wording, pages
-from hushfit.evidence.label import Cost, FederationRecord, Label, PlanRecord, total_epsilon
+from hushfit.evidence.label import Cost, FederationRecord, Label, PlanRecord, total_epsilon, total_mu_squared
 from hushfit.evidence.statement import InternalFacts, commitment_to, digest_of, participant, sign_release
 from hushfit.evidence.statement_envelope import sign
 from hushfit.io.run_folder import LABEL, STATEMENT, WEIGHTS, Destination
@@ -91,7 +91,7 @@ def make_label(
         hushfit=version("hushfit"),
         epsilon=label_epsilon(request, charge, reused),
         delta=charge.delta,
-        mu=math.sqrt(charge.allowance.mu_squared + sum(cost.mu_squared for cost in reused)),
+        mu=math.sqrt(total_mu_squared([cost_of(request, charge), *reused])),
         unit=request.unit,
         budget=str(charge.budget),
         charged_epsilon=request.epsilon,
@@ -133,6 +133,7 @@ class Draft:
     warnings: Sequence[str] = ()
     data_digest: str | None = None
     audit: Audit | None = None
+    left_out: Sequence[str] = ()
 
     def unsigned_release(self) -> dict[str, bytes]:
         texts = {LABEL: self.label.to_json(), "README.md": pages.model_card(self.label, self.schema)}
@@ -150,7 +151,7 @@ class Draft:
         release = self.unsigned_release()
         release[STATEMENT] = sign_release(release, self.label, commitment_to(entry_hash, salt), key)
 
-        record = RunRecord(self.charge, list(self.warnings), self.data_digest)
+        record = RunRecord(self.charge, list(self.warnings), self.data_digest, left_out=tuple(self.left_out))
         internal = internal_files(self.label, self.schema, record, points, self.audit)
         internal |= _encoded({"accounting.csv": accounting.to_csv(points), "run.log": self.journal.text()})
         internal["run.json"] = record_to_json(record)
@@ -184,6 +185,7 @@ def cost_of(request: Request, quote: Paid) -> Cost:
         mu_squared=allowance.mu_squared,
         slack=allowance.slack,
         budget=quote.budget,
+        cohorts=request.cohorts and request.cohorts.cohorts,
     )
 
 

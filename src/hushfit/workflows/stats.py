@@ -25,6 +25,7 @@ from hushfit.tables.statistics import Answer, Figure, answer, check_answerable
 from hushfit.tables.statistics_question import Question, ask
 from hushfit.workflows.erasure import without_erased
 from hushfit.workflows.release import label_epsilon, new_run_id
+from hushfit.workflows.scope import Scope, narrow
 from hushfit.workflows.table_job import SchemaSource, read_declared
 
 __all__ = ["Figure", "Options", "Result", "count", "histogram", "mean", "quantile", "sum", "top"]
@@ -47,6 +48,9 @@ class Options:
     q: Sequence[float] | None = None
     k: int | None = None
     mechanism: str | None = None
+    where: str | Sequence[str] = ()
+    consent: str | None = None
+    cohort: str | Sequence[str] = ()
     schema: SchemaSource | None = None
     distinct: bool = False
     encoding: str | None = None
@@ -127,10 +131,16 @@ def compute(data: Any, statistic: str, column: str | None, options: Options) -> 
     for note in table.notes:
         say(note)
     # No column is excused from the repeating-ID stop: the top patients are just where it matters.
-    unit, units = find_units(table, options.unit, target="")
-    question = question_of(table, schema, statistic, column, unit, options)
-    request = request_for(question, options, fingerprint(table, unit))
-    return pay_and_answer(table, units, question, schema, request, rehearse=True)
+    unit = find_units(table, options.unit, target="")[0]
+    scope = Scope(options.where, options.consent, options.cohort)
+    read = narrow(table, scope, unit, schema, options.budget, options.distinct)
+    question = question_of(read.table, schema, statistic, column, unit, options)
+    request = dataclasses.replace(request_for(question, options, fingerprint(table, unit)), cohorts=read.cohorts)
+    units = find_units(read.table, unit or "row", target="")[1]
+    result = pay_and_answer(read.table, units, question, schema, request, rehearse=True)
+    if read.where:
+        result.notes.append(f"Only rows with {' and '.join(read.where)} were read.")
+    return result
 
 
 def question_of(

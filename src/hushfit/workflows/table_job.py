@@ -2,7 +2,7 @@
 
 import dataclasses
 import hmac
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import InputError
-from hushfit.evidence.label import Cost
+from hushfit.evidence.label import Cost, ScopeRecord
 from hushfit.io.cells import category_keys
 from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.terminal import say
 from hushfit.ledger import Ledger, Quote, Request, fingerprint, row_identities, unit_identities
-from hushfit.ledger.records import check_terms
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_size, check_target, find_units
 from hushfit.tables.declaration import TaskKind, declare
 from hushfit.tables.holding import Holding
+from hushfit.tables.prefixes import parse_prefixes
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.erasure import without_erased
 from hushfit.workflows.release import label_epsilon, new_run_id
@@ -31,7 +31,7 @@ SchemaSource = str | Path | dict[str, Any] | Schema
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    """The options of `hushfit train`. docs/training-tables.md describes each."""
+    """The options of `hushfit train` that hold wherever the rows are. docs/training-tables.md describes each."""
 
     target: str
     epsilon: float = 1.0
@@ -43,6 +43,7 @@ class TableOptions:
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    prefix: Sequence[str] | Mapping[str, int] = ()
     sensitive: Sequence[str] = ()
     schema: SchemaSource | None = None
     distinct: bool = False
@@ -61,16 +62,21 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Brief:
-    """What the user said of the table and the task. It is public."""
+    """What the user said of the table and the task. It is public. `carried` is what a warm start's weights cost."""
 
     declared: Schema
     by_person: bool
     keep: Collection[str]
     has_schema: bool
+    scope: ScopeRecord | None = None
+    carried: tuple[Cost, ...] = ()
 
     @property
     def reused(self) -> list[Cost]:
-        return [Cost.model_validate(source) for source in self.declared.learned_by]
+        """A run whose weights are carried counts in full, which covers its part in the schema."""
+        whole_runs = {cost.run for cost in self.carried}
+        parts = (Cost.model_validate(source) for source in self.declared.learned_by if source.run not in whole_runs)
+        return [*parts, *self.carried]
 
 
 @dataclass(frozen=True)
@@ -81,14 +87,6 @@ class TableJob:
     units: Units
     brief: Brief
     sensitive: list[str]
-
-    @classmethod
-    def read(cls, data: Any, options: TableOptions) -> "TableJob":
-        check_terms(options.epsilon, options.delta, options.unit)
-        schema = options.read_schema()
-        return cls.of(
-            read_for_training(data, schema, options.reading, options.budget, options.distinct), schema, options
-        )
 
     @classmethod
     def of(cls, table: Table, schema: Schema, options: TableOptions) -> "TableJob":
@@ -103,6 +101,11 @@ class TableJob:
     def declared(self) -> Schema:
         return self.brief.declared
 
+    @property
+    def people(self) -> Table:
+        """The table by which the ledger recognises whose budget pays."""
+        return self.table
+
     def holding(self, split_key: bytes) -> Holding:
         """`split_key` is secret, and this run's own."""
         return Holding(self.table, self.units, lambda: identities_of(self.table, self.unit_column), split_key)
@@ -114,7 +117,7 @@ class TableJob:
             delta=self.options.delta,
             unit=self.unit_column or "row",
             budget=self.options.budget,
-            fingerprint=fingerprint(self.table, self.unit_column),
+            fingerprint=fingerprint(self.people, self.unit_column),
             action=action,
             run_id=new_run_id(),
             details={"target": self.declared.task.target},
@@ -164,6 +167,7 @@ def brief_for(header: Table, schema: Schema, options: TableOptions, unit_column:
         drop=names_of(options.drop),
         keep=keep,
         categorical=names_of(options.categorical),
+        prefix=parse_prefixes(options.prefix or ()),
     )
     return Brief(declared, unit_column is not None, frozenset(map(header.column, keep)), options.schema is not None)
 

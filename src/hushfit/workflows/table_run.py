@@ -14,7 +14,8 @@ from hushfit.tables.schema import Schema, Source
 from hushfit.workflows.findings import Audit, record_audit_of
 from hushfit.workflows.internal import SavedRun
 from hushfit.workflows.journal import Journal
-from hushfit.workflows.release import Draft, Paid, make_label
+from hushfit.workflows.later_rows import LaterRows
+from hushfit.workflows.release import Draft, Paid, cost_of, make_label
 from hushfit.workflows.run import Run
 from hushfit.workflows.table_audit import QUICK, audit_table
 from hushfit.workflows.table_fit import TableFit
@@ -30,9 +31,10 @@ def table_run(
     started: str,
     data_digest: str | None,
     federation: FederationRecord | None = None,
+    later: LaterRows | None = None,
 ) -> Run:
     model = replace(result.fit.model, schema=_with_sources(result, brief, request, paid))
-    label = _label(result, brief, request, paid, started, federation)
+    label = _label(result, brief, request, paid, started, federation, later)
     warnings = warnings_for(model.schema, result.fit.metrics)
     for warning in warnings:
         journal.note(warning)
@@ -55,20 +57,26 @@ def _with_sources(result: TableFit, brief: Brief, request: Request, paid: Paid) 
     sources = brief.declared.learned_by
     if result.profile_share:
         most = paid.allowance.share(LARGEST_SHARE)
-        sources += (Source(run=request.run_id, unit=request.unit, mu_squared=most.mu_squared, slack=most.slack),)
+        cost = cost_of(request, paid).model_dump(include={"run", "unit", "cohorts"})
+        sources += (Source(**cost, mu_squared=most.mu_squared, slack=most.slack),)
     return result.fit.model.schema.model_copy(update={"learned_by": sources})
 
 
 def _label(
-    result: TableFit, brief: Brief, request: Request, paid: Paid, started: str, federation: FederationRecord | None
+    result: TableFit,
+    brief: Brief,
+    request: Request,
+    paid: Paid,
+    started: str,
+    federation: FederationRecord | None,
+    later: LaterRows | None,
 ) -> Label:
-    fit, rest = result.fit, 1 - result.profile_share
-    stages = [Stage(name="profile", units="all", share=result.profile_share)]
-    stages += [Stage(name=name, units="training", share=rest * part) for name, part in fit.training_shares.items()]
-    stages += [Stage(name=name, units="held out", share=rest * part) for name, part in fit.held_out_shares.items()]
+    fit = result.fit
     public = ["The table's column names, separator and encoding.", "The options of the run."]
     if brief.has_schema:
         public.append("Whatever the given schema declares, other than what it says earlier runs learned.")
+    if result.start and result.start.has_public:
+        public.append("The whole of the table that was declared public, and that the first model was learned from.")
     central = "discrete Gaussian histograms, with a threshold for categories; DP-SGD; Gaussian sums."
     return make_label(
         request,
@@ -79,7 +87,9 @@ def _label(
         federation,
         started=started,
         model="table",
-        stages=tuple(stages),
+        stages=_stages(result, later),
+        scope=brief.scope,
+        start=result.start,
         metrics={name: Metric.model_validate(estimate) for name, estimate in fit.metrics.items()},
         score_histogram=fit.histogram,
         assumed_public=tuple(public),
@@ -90,6 +100,17 @@ def _label(
         mechanisms="Gaussian histograms and sums, and DP-SGD, with noise added at the sites."
         if federation
         else central,
+    )
+
+
+def _stages(result: TableFit, later: LaterRows | None) -> tuple[Stage, ...]:
+    fit, whole = result.fit, later.earlier_share if later else 1
+    rest = whole * (1 - result.profile_share)
+    return (
+        Stage(name="profile", units="earlier" if later else "all", share=whole * result.profile_share),
+        *(Stage(name=name, units="training", share=rest * part) for name, part in fit.training_shares.items()),
+        *(Stage(name=name, units="held out", share=rest * part) for name, part in fit.held_out_shares.items()),
+        *([Stage(name="metrics", units="later", share=later.share)] if later else []),
     )
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hushfit.io.keys import secret
@@ -14,14 +14,16 @@ from hushfit.privacy.purse import Purse
 from hushfit.tables.central import CentralSurvey
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.fitting import Fit
+from hushfit.tables.holding import Holding
 from hushfit.tables.metrics import measure
 from hushfit.tables.schema import Column, Schema
 from hushfit.tables.survey import Part
+from hushfit.workflows.central_job import CentralJob, CentralOptions
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.release import label_epsilon
 from hushfit.workflows.run import Run
-from hushfit.workflows.table_fit import fit_table
-from hushfit.workflows.table_job import TableJob, TableOptions, data_digest, split_key_name
+from hushfit.workflows.table_fit import TableFit, fit_table
+from hushfit.workflows.table_job import data_digest, split_key_name
 from hushfit.workflows.table_run import audit_new_run, table_run
 
 # So large that the noise is nothing beside the sampling error. Only for figures that aren't released.
@@ -46,11 +48,11 @@ def train(
     All of the run's `release/` is (ε, δ)-differentially private for adding or removing one unit, given that the
     header, the separator, the encoding, the options and the schema's declarations are public.
     """
-    settings = TableOptions(target=target, **options)
+    settings = CentralOptions(target=target, **options)
     journal, started = Journal(progress), now()
     with contextlib.ExitStack() as stack:
         destination = None if out is None else stack.enter_context(Destination(out))
-        job = TableJob.read(data, settings)
+        job = CentralJob.read(data, settings)
         request = job.request("train")
         with Ledger.open() as ledger:
             quote = job.quote(request, ledger)
@@ -60,8 +62,14 @@ def train(
             journal.note(notice)
 
         rows = job.holding(split_key)
-        result = fit_table(CentralSurvey(rows), job.brief, Purse(quote.allowance), journal)
-        run = table_run(result, job.brief, request, charge, journal, started, data_digest(job.table, split_key))
+        result = _fit(job, rows, quote.allowance, journal)
+        if job.later:
+            quality = job.later.quality_of(result.fit.model, quote.allowance.share(job.later.share))
+            result = replace(result, fit=replace(result.fit, metrics=quality.metrics, histogram=quality.histogram))
+        digest = data_digest(job.whole, split_key)
+        run = table_run(result, job.brief, request, charge, journal, started, digest, later=job.later)
+        assert run.draft is not None
+        run.draft.left_out = job.narrowed.left_out
         # The run is paid for, so it is safely on disk before the audit starts.
         if destination is not None:
             run.publish(destination)
@@ -84,7 +92,7 @@ def dry_run(data: Any, target: str, *, out: str | os.PathLike[str] | None = None
     """Make every check that `train` would, and charge, record and write nothing."""
     if out is not None:
         Destination(out).check()
-    job = TableJob.read(data, TableOptions(target=target, **options))
+    job = CentralJob.read(data, CentralOptions(target=target, **options))
     request = job.request("train")
     with Ledger.open() as ledger:
         quote = job.quote(request, ledger)
@@ -102,19 +110,23 @@ class Exploration:
 
 def explore(data: Any, target: str, *, progress: bool = True, **options: Any) -> Exploration:
     """The quality that `train` would reach with these options. Keeps no model and spends nothing, but is recorded."""
-    fit, survey, look = uncharged_fit(data, target, progress=progress, **options)
+    fit, job, survey, look = uncharged_fit(data, target, progress=progress, **options)
     model = fit.model
     # Bins, categories and the count stay behind: given to a later run as a schema, they would pass for public.
     columns = (Column(name=column.name, kind=column.kind, reason=column.reason) for column in model.schema.columns)
     outline = Schema(task=model.task, columns=tuple(columns))
+    if job.later:
+        return Exploration(job.later.quality_of(model, _NEARLY_EXACT).metrics, outline, look.budget)
     held_out = Part(survey, fit.held_out, (model.schema.count or 0) * fit.held_out.share)
     return Exploration(measure(model, held_out, _NEARLY_EXACT).metrics, outline, look.budget)
 
 
-def uncharged_fit(data: Any, target: str, *, progress: bool, **options: Any) -> tuple[Fit, CentralSurvey, Look]:
+def uncharged_fit(
+    data: Any, target: str, *, progress: bool, **options: Any
+) -> tuple[Fit, CentralJob, CentralSurvey, Look]:
     """Fits as `train` would, but as a recorded look. The caller owes that the model is never released."""
     journal = Journal(progress)
-    job = TableJob.read(data, TableOptions(target=target, **options))
+    job = CentralJob.read(data, CentralOptions(target=target, **options))
     request = job.request("explore")
     with Ledger.open() as ledger:
         delta, allowance = ledger.terms(request)
@@ -122,6 +134,9 @@ def uncharged_fit(data: Any, target: str, *, progress: bool, **options: Any) -> 
         look = ledger.record_look(request)
     for notice in look.notices:
         journal.note(notice)
-    survey = CentralSurvey(job.holding(secrets.token_bytes(32)))
-    fit = fit_table(survey, job.brief, Purse(allowance), journal).fit
-    return fit, survey, look
+    rows = job.holding(secrets.token_bytes(32))
+    return _fit(job, rows, allowance, journal).fit, job, CentralSurvey(rows), look
+
+
+def _fit(job: CentralJob, rows: Holding, whole: Allowance, journal: Journal) -> TableFit:
+    return fit_table(CentralSurvey(rows), job.brief, Purse(whole.share(job.earlier_share)), journal, start=job.start)

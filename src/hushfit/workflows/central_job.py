@@ -1,0 +1,119 @@
+"""A job on a table that one operator holds, who may also choose its rows, hold out later ones, and start warm."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+from hushfit.errors import InputError
+from hushfit.evidence.label import ScopeRecord
+from hushfit.io.table import ReadOptions, Table, fold_name, read_table
+from hushfit.io.terminal import say
+from hushfit.ledger import Request
+from hushfit.ledger.records import check_terms
+from hushfit.privacy.gdp import Allowance
+from hushfit.tables.checks import find_units
+from hushfit.tables.schema import Column, Schema
+from hushfit.workflows.later_rows import LaterRows, split_by_time
+from hushfit.workflows.run import Run, load_table_run
+from hushfit.workflows.scope import Narrowed, Scope, narrow
+from hushfit.workflows.table_job import TableJob, TableOptions, names_of, read_for_training
+from hushfit.workflows.warm_start import Start, from_public, from_run
+
+_CONSENT_NAME = re.compile(r"consent|opt(?:ed)?.?(?:in|out)\b|同意")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CentralOptions(TableOptions):
+    """All the options of `hushfit train`. docs/training-tables.md describes each."""
+
+    where: str | Sequence[str] = ()
+    consent: str | None = None
+    cohort: str | Sequence[str] = ()
+    holdout: str | None = None
+    warm_start: Run | str | PathLike[str] | None = None
+    public: Any = None
+
+
+@dataclass(frozen=True)
+class CentralJob(TableJob):
+    """`table` has the rows to train on. `whole` is the table before any were left out, other than erased people's."""
+
+    whole: Table
+    narrowed: Narrowed
+    later: LaterRows | None
+    start: Start | None
+
+    @classmethod
+    def read(cls, data: Any, options: CentralOptions) -> "CentralJob":
+        check_terms(options.epsilon, options.delta, options.unit)
+        start = None
+        if options.warm_start is not None:
+            options, start = _continuing(options)
+        schema = options.read_schema() if start is None else start.schema
+        whole = read_for_training(data, schema, options.reading, options.budget, options.distinct)
+        schema = schema if start is None else start.schema_for(whole)
+
+        unit_column = find_units(whole, options.unit, whole.column(str(options.target)))[0]
+        scope = Scope(options.where, options.consent, options.cohort)
+        narrowed = narrow(whole, scope, unit_column, schema, options.budget, options.distinct)
+        earlier, later = split_by_time(narrowed.table, options.holdout, unit_column, schema)
+        options = replace(options, unit=unit_column or "row")
+        job = TableJob.of(earlier, _without_consent(schema, whole, narrowed.consent_column, options), options)
+
+        if options.public is not None:
+            public = read_table(options.public, ReadOptions(), expected_columns=whole.cells.columns)
+            start = from_public(public, whole, job.brief, unit_column)
+            job = replace(job, brief=replace(job.brief, declared=start.schema))
+        if start is not None:
+            start.check(job.declared)
+        record = ScopeRecord(where=narrowed.where, consent=options.consent, holdout=later.tests if later else ())
+        brief = replace(
+            job.brief, scope=None if record == ScopeRecord() else record, carried=tuple(start.reused if start else ())
+        )
+        return cls(**vars(job) | {"brief": brief}, whole=whole, narrowed=narrowed, later=later, start=start)
+
+    @property
+    def people(self) -> Table:
+        return self.whole
+
+    @property
+    def earlier_share(self) -> float:
+        """The share of the run's μ² that is spent on `table`."""
+        return self.later.earlier_share if self.later else 1.0
+
+    def request(self, action: str) -> Request:
+        return replace(super().request(action), cohorts=self.narrowed.cohorts)
+
+    def check(self, allowance: Allowance, delta: float) -> None:
+        super().check(allowance.share(self.earlier_share), delta)
+        if self.later:
+            self.later.check(allowance, delta)
+
+
+def _continuing(options: CentralOptions) -> tuple[CentralOptions, Start]:
+    """A refresh keeps the earlier run's class, unit and consent column, unless it names its own."""
+    if options.public is not None or options.schema is not None:
+        raise InputError("--warm-start brings its own schema and model. Leave out --schema and --public.")
+    source = options.warm_start
+    assert source is not None
+    run = source if isinstance(source, Run) else load_table_run(source)
+    start, scope = from_run(run, names_of(options.cohort)), run.label.scope or ScopeRecord()
+    if scope.where and not options.where:
+        say(f"The earlier run read only rows with {' and '.join(scope.where)}. This one has no --where.")
+    inherited = {"positive": start.task.positive, "unit": run.label.unit, "consent": scope.consent}
+    return replace(options, **{name: old for name, old in inherited.items() if getattr(options, name) is None}), start
+
+
+def _without_consent(schema: Schema, table: Table, consent: str | None, options: CentralOptions) -> Schema:
+    """Everybody who is left says yes, so the consent column is no input."""
+    if consent is None:
+        for name in table.cells.columns:
+            if _CONSENT_NAME.search(fold_name(name)) and name != table.column(str(options.target)):
+                say(f"{name!r} is named like a record of consent, but without --consent nobody is left out for it.")
+        return schema
+    if consent == table.column(str(options.target)):
+        raise InputError(f"{consent!r} can't be both the target and the consent column. Choose another.")
+    others = (column for column in schema.columns if fold_name(column.name) != fold_name(consent))
+    return schema.model_copy(update={"columns": (*others, Column(name=consent).dropped("it records consent"))})

@@ -1,0 +1,101 @@
+"""Which rows a job reads: those with consent, that pass its filters, and whose people are in its cohorts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfit.errors import InputError
+from hushfit.io.table import Table
+from hushfit.io.terminal import say
+from hushfit.ledger import CohortReading, Ledger
+from hushfit.tables.conditions import check_publishable, parse_conditions
+from hushfit.tables.consent import consenting
+from hushfit.tables.schema import Schema
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Options, so all of it is public. One filter or cohort may be given as a string."""
+
+    where: str | Sequence[str] = ()
+    consent: str | None = None
+    cohort: str | Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    """`where` is in its canonical spelling. `left_out` has exact counts, so it is for the operator alone."""
+
+    table: Table
+    where: tuple[str, ...]
+    consent_column: str | None
+    cohorts: CohortReading | None
+    left_out: tuple[str, ...]
+
+
+def narrow(
+    table: Table, scope: Scope, unit_column: str | None, schema: Schema, budget: str | None, distinct: bool
+) -> Narrowed:
+    """The rows that the job reads. Fingerprint `table` itself: a person can have rows on both sides of a filter.
+
+    Whether a row stays depends only on its own unit's rows and cohort, and on public facts. So tables that differ by
+    one unit still differ by at most that unit.
+    """
+    left_out, consent_column = [], None
+    if scope.consent is not None:
+        consent = consenting(table, scope.consent, unit_column)
+        consent_column, who = consent.column, "people" if unit_column else "rows"
+        left_out.append(
+            f"Left out for want of consent in {consent_column!r}: {consent.refused_units:,} {who} that refused, "
+            f"and {consent.unanswered_units:,} with no answer."
+        )
+        table = _some_rows(table, consent.rows, f"No row gives consent in {consent_column!r}. Check --consent.")
+
+    where, passing = matching(table, scope.where, unit_column, schema)
+    if where:
+        left_out.append(f"Left out by the filter: {np.count_nonzero(~passing):,} of {len(passing):,} rows.")
+        table = _some_rows(table, passing, f"No row has {' and '.join(where)}. Check --where.")
+
+    cohorts = None
+    if names := _listed(scope.cohort):
+        if budget is None or unit_column is None:
+            raise InputError(
+                "A cohort is a set of IDs within one budget, so --cohort needs --budget NAME and --unit COL, "
+                "with the column that identifies a person."
+            )
+        with Ledger.open() as ledger:
+            cohorts = ledger.read_cohorts(budget, names, table, unit_column, distinct)
+        left_out += cohorts.notices
+        table = _some_rows(table, cohorts.rows, "Everybody here is in a cohort that wasn't named. Check --cohort.")
+
+    for sentence in left_out:
+        say(sentence)
+    return Narrowed(table, where, consent_column, cohorts, tuple(left_out))
+
+
+def matching(
+    table: Table, tests: str | Sequence[str] | None, unit_column: str | None, schema: Schema
+) -> tuple[tuple[str, ...], NDArray[np.bool_]]:
+    """The tests as a label may publish them, and the rows that pass them all."""
+    conditions = parse_conditions(_listed(tests), table)
+    passing = np.ones(table.cells.height, dtype=bool)
+    for condition in conditions:
+        check_publishable(condition, unit_column)
+        passing &= condition.holds(table, schema)
+    return tuple(condition.text for condition in conditions), passing
+
+
+def only(table: Table, rows: NDArray[np.bool_]) -> Table:
+    return replace(table, cells=table.cells.filter(rows))
+
+
+def _some_rows(table: Table, rows: NDArray[np.bool_], if_none: str) -> Table:
+    if not rows.any():
+        raise InputError(f"{if_none} Nothing was charged.")
+    return only(table, rows)
+
+
+def _listed(texts: str | Sequence[str] | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else [str(text) for text in texts or ()]

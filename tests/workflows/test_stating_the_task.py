@@ -1,0 +1,152 @@
+import datetime
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from clinic import clinic, release_bytes, train
+
+import hushfit
+from hushfit.errors import BudgetError, InputError, PolicyError, VerificationError
+from hushfit.evidence.label import Cost, Stage, total_epsilon
+from hushfit.evidence.statement_epsilon import recompute_epsilon
+from hushfit.ledger import Ledger
+from hushfit.privacy.cohorts import Cohorts, most_for_anyone
+from hushfit.privacy.gdp import mu_for
+from hushfit.tables.central import CentralSurvey
+from hushfit.workflows.audit import _as_narrowed
+from hushfit.workflows.central_job import CentralJob, CentralOptions
+from hushfit.workflows.train import dry_run
+
+LATER = "day >= 2024-07-01"
+
+
+def stays(rows=3000, seed=0, first_id=0):
+    """Two stays a patient, one in each half of the year. After June the outcome is reversed."""
+    table = clinic(rows, seed)[0]
+    is_later = np.arange(rows) % 2 == 1
+    days = [datetime.date(2024, 7 if later else 1, 1 + index % 28) for index, later in enumerate(is_later)]
+    reversed_outcome = pl.col("readmitted").replace({"Yes": "No", "No": "Yes"})
+    return table.with_columns(
+        patient=pl.Series([f"P{first_id + index // 2:06}" for index in range(rows)]),
+        day=pl.Series(days),
+        readmitted=pl.when(pl.Series(is_later)).then(reversed_outcome).otherwise("readmitted"),
+    )
+
+
+def spent():
+    with Ledger.open() as ledger:
+        return [status.spent_epsilon for status in ledger.budgets()]
+
+
+@pytest.mark.parametrize("unit", ["patient", "row"])
+def test_a_hold_out_by_time_measures_the_later_rows_and_nobody_pays_past_the_charge(unit, monkeypatch):
+    paid = {"earlier": 0.0, "later": 0.0}
+    ask = CentralSurvey.ask
+
+    def counting(self, question, allowance):
+        paid["later" if self._rows.table.cells["day"][0] >= "2024-07" else "earlier"] += allowance.mu_squared
+        return ask(self, question, allowance)
+
+    monkeypatch.setattr(CentralSurvey, "ask", counting)
+    run = train(stays(), "readmitted", epsilon=8, unit=unit, holdout=LATER, drop=["patient"] * (unit == "row"))
+
+    label = run.label
+    assert run.metrics["auc"] < 0.35  # Learned on the first half, and tested where the outcome is reversed.
+    assert max(run.schema.column("day").bins or [0]) < (datetime.date(2024, 6, 1) - datetime.date(1970, 1, 1)).days
+    later = sum(stage.share for stage in label.stages if stage.units == "later")
+    earlier = sum(stage.share for stage in label.stages if stage.units in ("earlier", "training"))
+    assert (earlier, later) == pytest.approx((0.8, 0.2) if unit == "patient" else (1, 1))
+    assert paid["later"] == pytest.approx(later * label.charged.mu_squared)
+    assert label.plan.mu_squared < earlier * label.charged.mu_squared
+    assert recompute_epsilon(label) == 8
+
+    more = label.model_copy(update={"stages": (*label.stages, Stage(name="metrics", units="later", share=0.1))})
+    with pytest.raises(VerificationError, match="add up to more"):
+        recompute_epsilon(more)
+
+
+def test_refusals_and_filtered_rows_are_left_out_and_counted_in_the_report_alone(tmp_path):
+    table = stays().with_columns(
+        consent=pl.when(pl.int_range(pl.len()) % 14 == 1).then(pl.lit("no")).otherwise(pl.lit("Yes"))
+    )
+    refusers = table.filter(consent="no")["patient"]
+    table = table.with_columns(
+        ward=pl.when(pl.col("patient").is_in(refusers.implode())).then(pl.lit("Secret")).otherwise("ward")
+    )
+    options = {"epsilon": 8, "unit": "patient", "where": "age >= 30", "consent": "consent", "holdout": LATER}
+    run = train(table, "readmitted", out=tmp_path / "run", **options)
+
+    assert "Secret" not in run.schema.column("ward").categories
+    assert run.schema.column("consent").kind == "dropped"
+    assert run.label.scope.where == ("age >= 30",)
+    refused = f"{len(refusers)} people that refused"
+    assert refused in (tmp_path / "run/internal/report.html").read_text()
+    assert refused not in (tmp_path / "run/internal/run.log").read_text()
+    assert refused.encode() not in release_bytes(tmp_path / "run/release")
+    assert "age >= 30" in (tmp_path / "run/release/README.md").read_text()
+
+    job = CentralJob.read(table, CentralOptions(target="readmitted", **options))
+    wanted = table.filter(pl.col("age") >= 30, pl.col("ward") != "Secret", pl.col("day") < datetime.date(2024, 7, 1))
+    assert job.table.cells["patient"].to_list() == wanted["patient"].to_list()
+    assert _as_narrowed(job.whole, run.label, run.schema).cells.equals(job.table.cells)
+
+
+def test_filters_on_one_table_share_its_budget():
+    table = clinic()[0]
+    hushfit.stats.count(table, epsilon=1, where="ward = Heart")
+    older = hushfit.stats.count(table, epsilon=1, where="ward != Heart")
+    assert older.value == pytest.approx((table["ward"] != "Heart").sum(), abs=40)
+    assert spent() == [pytest.approx(1.4543)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"where": "age > 200"}, "No row has"),
+        ({"where": "patient != P000001"}, "could name a person"),
+        ({"holdout": "day >= 2030-01-01"}, "divides nothing"),
+        ({"holdout": "day >= 2024-07-28", "epsilon": 2}, "Too few units"),
+        ({"consent": "readmitted"}, "both the target"),
+        ({"cohort": "march"}, "needs --budget"),
+    ],
+)
+def test_a_task_that_cannot_work_is_refused_at_no_cost(options, message):
+    with pytest.raises(InputError, match=message):
+        train(stays(), "readmitted", unit="patient", **{"epsilon": 3} | options)
+    assert spent() == []
+
+
+def test_a_refresh_on_new_people_keeps_the_label_at_one_run_and_one_on_old_people_does_not(tmp_path):
+    with Ledger.open() as ledger:
+        ledger.create("stays", 8)
+    months = [stays(seed=month, first_id=1400 * month).with_columns(consent=pl.lit("yes")) for month in (0, 1)]
+    common = {"target": "readmitted", "budget": "stays", "epsilon": 5}
+    first = train(months[0], unit="patient", consent="consent", cohort="jan", out=tmp_path / "jan", **common)
+    second = train(months[1], cohort="feb", warm_start=tmp_path / "jan", out=tmp_path / "feb", **common)
+
+    assert (second.epsilon, second.label.unit, second.label.scope.consent) == (5, "patient", "consent")
+    assert [cost.run for cost in second.label.reused] == [first.label.run]
+    assert json.loads((tmp_path / "feb/release/label.json").read_text())["charged"]["cohorts"]["names"] == ["feb"]
+    assert recompute_epsilon(second.label) == 5
+    assert (tmp_path / "feb/internal/accounting.csv").read_text().splitlines()[1].startswith("0,5.0,")
+
+    again = dry_run(months[1], cohort=["jan", "feb"], warm_start=second, **common)
+    assert again.epsilon == pytest.approx(again.quote.spent_epsilon) and again.epsilon > 7
+    with pytest.raises(BudgetError):
+        dry_run(months[1], cohort="feb", warm_start=second, **common | {"epsilon": 7})
+    with pytest.raises(PolicyError, match="unit"):
+        dry_run(months[1], unit="row", warm_start=second, **common)
+
+
+def test_costs_add_within_a_cohort_and_across_registers_but_not_across_cohorts():
+    def of(register, *names):
+        return Cohorts(register_id=register, names=names)
+
+    assert most_for_anyone([(1, of("a", "x")), (2, of("a", "y")), (4, of("a", "x", "z"))]) == 5
+    assert most_for_anyone([(1, of("a", "x")), (2, of("b", "y")), (4, None)]) == 7
+    mu_squared = mu_for(3, 1e-6) ** 2
+    year = [
+        Cost(run=name, unit="p", mu_squared=mu_squared, slack=1e-7, cohorts=of("a", name)) for name in "abcdefghijkl"
+    ]
+    assert total_epsilon(year, 1e-6) == 3
