@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hushfit.workflows.encrypted_host import EncryptedHost
     from hushfit.workflows.erasure import erase
     from hushfit.workflows.estimators import PrivateClassifier, PrivateRegressor
+    from hushfit.workflows.evaluate import evaluate
     from hushfit.workflows.explain import explain
     from hushfit.workflows.export import export
     from hushfit.workflows.fake import fake_rows
@@ -61,6 +62,7 @@ __all__ = [
     "enclaves",
     "encrypted",
     "erase",
+    "evaluate",
     "explain",
     "explore",
     "export",
@@ -118,6 +120,7 @@ _WORKFLOWS = {
     "calculate": "calculator",
     "curve": "curve",
     "erase": "erasure",
+    "evaluate": "evaluate",
     "explain": "explain",
     "explore": "train",
     "export": "export",

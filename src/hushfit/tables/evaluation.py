@@ -1,9 +1,13 @@
 """A finished model's quality on a table that took no part in its run."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from scipy.special import ndtri
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.purse import Purse
+from hushfit.tables.estimates import Estimate, difference
 from hushfit.tables.holding import Everyone
 from hushfit.tables.metrics import Quality, measure
 from hushfit.tables.model import TableModel
@@ -11,6 +15,16 @@ from hushfit.tables.questions import UnitCount, UnitSizes
 from hushfit.tables.survey import Part, Survey
 
 _COUNT_SHARE, _SIZES_SHARE = 0.02, 0.04
+_HIGHER_IS_BETTER = dict.fromkeys(("auc", "accuracy", "r2"), True) | dict.fromkeys(("brier", "rmse", "mae"), False)
+
+
+@dataclass(frozen=True)
+class Change:
+    """`verdict` is "within noise", or else "better" or "worse", or "higher" or "lower" where neither is better."""
+
+    before: Estimate
+    difference: Estimate
+    verdict: str
 
 
 def quality_on(model: TableModel, survey: Survey, allowance: Allowance, *, by_person: bool) -> Quality:
@@ -32,3 +46,18 @@ def size_up(model: TableModel, survey: Survey, purse: Purse, *, by_person: bool)
         rows = 2 ** max(clear) if clear else model.schema.rows_per_unit or 1
     schema = model.schema.model_copy(update={"rows_per_unit": rows})
     return replace(model, schema=schema), Part(survey, Everyone(), max(count, 1))
+
+
+def changes(before: Mapping[str, Estimate], after: Mapping[str, Estimate]) -> dict[str, Change]:
+    """For the metrics that both have. The intervals of the differences hold together 95% of the time."""
+    found, names = {}, [name for name in after if name in before]
+    for name in names:
+        gap = difference(after[name], before[name], widen=float(ndtri(0.025 / len(names)) / ndtri(0.025)))
+        if gap.low <= 0 <= gap.high:
+            verdict = "within noise"
+        elif name in _HIGHER_IS_BETTER:
+            verdict = "better" if (gap.value > 0) == _HIGHER_IS_BETTER[name] else "worse"
+        else:
+            verdict = "higher" if gap.value > 0 else "lower"
+        found[name] = Change(before[name], gap, verdict)
+    return found

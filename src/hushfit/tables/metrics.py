@@ -88,10 +88,10 @@ class ScoresByClass(ScoreSum):
         return np.eye(2 * bins)[cells]
 
 
-def measure(model: TableModel, part: Part, allowance: Allowance) -> Quality:
-    """Costs each unit of `part` the allowance."""
+def measure(model: TableModel, part: Part, allowance: Allowance, cap: float | None = None) -> Quality:
+    """Costs each unit of `part` the allowance. A public `cap` replaces the one that `error_cap` would choose."""
     if model.task.kind == "regression":
-        return Quality(_regression(model, part, allowance))
+        return Quality(_regression(model, part, allowance, cap or error_cap(model, part.count * allowance.mu)))
     if model.task.kind == "multiclass":
         return Quality({name: _estimate(draws) for name, draws in _means(model, part, allowance).items()})
     means = _means(model, part, allowance.share(0.3))
@@ -101,13 +101,19 @@ def measure(model: TableModel, part: Part, allowance: Allowance) -> Quality:
     return Quality({"auc": auc} | {name: _estimate(means[name]) for name in means}, histogram)
 
 
-def _regression(model: TableModel, part: Part, allowance: Allowance) -> dict[str, Estimate]:
+def error_cap(model: TableModel, clarity: float) -> float:
+    """A regression's values and errors are cut off at this many standard deviations. `clarity` is units times μ.
+
+    It's as few as will do, since noise grows with the square.
+    """
     rows, task, column = model.schema.rows_per_unit or 1, model.task, model.schema.column(model.task.target)
-    # Values and errors are cut off at this many standard deviations, as few as will do: noise grows with the square.
     sizes = np.abs(np.array(column.bins) - task.centre) / task.spread
     long_tail = np.quantile(sizes, 0.98, weights=np.array(column.shares)[:-1] + 1e-6, method="inverted_cdf")
-    largest = max(3 if part.count * allowance.mu / rows > 300 else 2, 0.7 * float(long_tail))
-    means = _means(model, part, allowance, largest)
+    return max(3 if clarity / rows > 300 else 2, 0.7 * float(long_tail))
+
+
+def _regression(model: TableModel, part: Part, allowance: Allowance, largest: float) -> dict[str, Estimate]:
+    task, means = model.task, _means(model, part, allowance, largest)
     variance = means["level_square"] - (2 * means["level"] - 1) ** 2
     return {
         "r2": _estimate(_ratio(variance - means["square"], variance, (-1, 1))),
@@ -122,13 +128,15 @@ def _means(model: TableModel, part: Part, allowance: Allowance, largest: float =
     weights, noisy = np.array([*figures.values(), _COUNT_WEIGHT]), part.ask(Figures, model, allowance, largest=largest)
     totals, noise = noisy.values / weights, noisy.deviation / weights
     count = totals[-1]
-    if count < 3 * noise[-1]:
+    if count < 4 * noise[-1]:
         # Each figure is shuffled apart from the others, so that nothing made from two of them looks known.
         anything = np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, DRAWS), (len(figures), 1)), axis=1)
         return {name: np.append(0.5, draws) for name, draws in zip(figures, anything, strict=True)}
     means = np.clip(totals[:-1] / count, 0, 1)
     # No figure in [0, 1] varies more than a coin with its mean, and no unit tells less than one row.
-    doubt = means * (1 - means) / max(min(part.count, count), 1) + (noise[:-1] ** 2 + (means * noise[-1]) ** 2) / count**2
+    doubt = (
+        means * (1 - means) / max(min(part.count, count), 1) + (noise[:-1] ** 2 + (means * noise[-1]) ** 2) / count**2
+    )
     return dict(zip(figures, np.clip(around(totals[:-1] / count, np.sqrt(doubt)), 0, 1).T, strict=True))
 
 
