@@ -1,5 +1,6 @@
 import contextlib
 import os
+import secrets
 
 import numpy as np
 import polars as pl
@@ -39,8 +40,20 @@ def request(frame=None, epsilon=1, *, unit="row", budget=None, delta=None, disti
 
 
 def spend(ledger, *arguments, **options):
-    asked = request(*arguments, **options)
+    return pay(ledger, request(*arguments, **options))
+
+
+def cohort_request(ledger, frame, names, epsilon=1, *, budget="shop", distinct=False):
+    reading = ledger.read_cohorts(budget, names, as_table(frame), "row_id", distinct)
+    return Request(epsilon, None, "row_id", budget, None, "train", secrets.token_hex(4), {}, distinct, reading)
+
+
+def pay(ledger, asked):
     return ledger.charge(asked, ledger.quote(asked).allowance)
+
+
+def spend_on(ledger, *arguments, **options):
+    return pay(ledger, cohort_request(ledger, *arguments, **options))
 
 
 class Person:

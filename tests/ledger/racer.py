@@ -7,16 +7,24 @@ import signal
 import sys
 
 import sqlalchemy as sa
-from ledger.ledger_helpers import people, request
+from ledger.ledger_helpers import cohort_request, people, request
 
 from hushfit.errors import HushfitError
 from hushfit.ledger import Ledger
 
 
-def race(start):
+def on_everybody(ledger):
+    return request(people(300, seed=0))
+
+
+def on_a_cohort_of_its_own(ledger):
+    return cohort_request(ledger, people(300, seed=0).select("row_id"), [f"process {os.getpid()}"], 3)
+
+
+def race(start, ask):
     start.wait()
-    asked = request(people(300, seed=0))
     with Ledger.open() as ledger:
+        asked = ask(ledger)
         planned = ledger.quote(asked).allowance
         start.wait()
         try:
@@ -58,7 +66,9 @@ if __name__ == "__main__":
     forks = multiprocessing.get_context("fork")
     if sys.argv[1] == "race":
         # Polars isn't safe across a fork once it has run, so here only the children use it.
-        print(*run_all(race, [forks.Barrier(20, timeout=120)], count=20))
+        print(*run_all(race, [forks.Barrier(20, timeout=120), on_everybody], count=20))
+    elif sys.argv[1] == "enrol":
+        print(*run_all(race, [forks.Barrier(5, timeout=120), on_a_cohort_of_its_own], count=5))
     else:
         asked = request(people(2000, seed=0))
         with Ledger.open() as ledger:

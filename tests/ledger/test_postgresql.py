@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from ledger.ledger_helpers import by_hand, people, raw_connection, request, spend
+from ledger.ledger_helpers import by_hand, people, raw_connection, request, spend, spend_on
 from ledger.postgres_server import dropping_proxy
 
 from hushfit.errors import InputError, PolicyError
@@ -60,6 +60,7 @@ def test_the_documented_grants_let_a_team_work_but_not_rewrite(server, postgresq
         with trainer.acting():
             assert spend(ledger, frame, 2).budget == "wards"
             assert spend(ledger, people(300, 1)).is_new
+            assert spend_on(ledger, people(300, 2), ["2026"]).cohorts.names == ("2026",)
             ledger.start_counting_steps("run-1", 10, {})
             assert ledger.take_steps("run-1", 4) == 4
             with pytest.raises(InputError, match="role lacks a right"):
@@ -70,11 +71,12 @@ def test_the_documented_grants_let_a_team_work_but_not_rewrite(server, postgresq
             "TRUNCATE entries",
             "UPDATE budgets SET cap_epsilon = 30",
             "DELETE FROM ties",
+            "DELETE FROM enrolments",
             "DROP TABLE entries",
         ):
             with pytest.raises(sa.exc.ProgrammingError, match=r"permission denied|must be owner"):
                 by_hand(statement)
-        assert len(ledger.verify()) == 3
+        assert len(ledger.verify()) == 4
 
 
 def test_a_missing_driver_gives_the_install_command(tmp_path, monkeypatch):

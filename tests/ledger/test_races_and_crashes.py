@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ledger.ledger_helpers import people, request
+from ledger.ledger_helpers import people, request, spend_on
 
 from hushfit.ledger import Ledger
 
@@ -23,6 +23,13 @@ def test_twenty_processes_on_a_new_home_register_one_budget_and_never_overspend(
     with Ledger.open() as ledger:
         assert [(budget.runs, budget.cap_epsilon) for budget in ledger.budgets()] == [(7, 3)]
         assert ledger.verify()[0].entries == 8
+
+
+def test_racing_processes_enrol_the_same_people_only_once(shared):
+    spend_on(shared, people(10, seed=0), ["first"])
+    assert sorted(run_racer("enrol")) == ["0"] + ["3"] * 4
+    assert [cohort.spent_epsilon for cohort in shared.status("shop").cohorts] == [1, 3]
+    assert shared.verify()[0].entries == 3
 
 
 def test_a_kill_at_any_write_leaves_all_of_the_charge_or_none(tmp_path, monkeypatch):

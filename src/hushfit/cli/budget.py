@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushfit.cli import budget_team
+from hushfit.cli import budget_plan, budget_team
 from hushfit.cli.budget_output import AnyName, AsJson, Name, open_ledger, pairs, print_columns, print_status, summary
 from hushfit.cli.console import out, print_json, say
 from hushfit.errors import InputError, VerificationError
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hushfit.ledger import Entry
 
 app = typer.Typer(help="Create privacy budgets, see what has been spent, and share them.", no_args_is_help=True)
+app.add_typer(budget_plan.app)
 app.add_typer(budget_team.app)
 
 
@@ -86,6 +87,8 @@ def verify(
     known = [entry_hash for run in runs or () for entry_hash in _entry_hashes(run, name)]
     with open_ledger() as ledger:
         logs = ledger.verify(name, known)
+    for run in runs or ():
+        _check_cohorts(run)
     if as_json:
         print_json([asdict(sound) for sound in logs])
         return
@@ -120,8 +123,27 @@ def _entry_hashes(run: Path, budget: str | None) -> list[str]:
     return found
 
 
+def _check_cohorts(run: Path) -> None:
+    from hushfit.ledger import revocations
+    from hushfit.privacy.cohorts import Cohorts
+
+    # The label's own class would load Polars.
+    path = run / "release" / "label.json"
+    if not path.exists():
+        return
+    try:
+        label = json.loads(path.read_bytes())
+        run_id, named = str(label["run"]), label["charged"].get("cohorts")
+        cohorts = None if named is None else Cohorts.model_validate(named)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        raise InputError(f"Can't read {path}. Restore it from a copy, or give another run.") from None
+    if (standing := revocations.look_up(run_id)) is None:
+        raise VerificationError(f"{path} names a run that this ledger didn't pay for. Don't rely on it.")
+    standing.check_cohorts(cohorts)
+
+
 def _log_line(entry: "Entry") -> list[str]:
     people = {role: who for role, who in (("by", entry.author), ("approver", entry.approver)) if who}
-    details = "; ".join(filter(None, [pairs(people, False), pairs(entry.details, entry.distinct)]))
+    details = "; ".join(filter(None, [pairs(people, False), pairs(entry.details, entry.distinct, entry.cohorts)]))
     charged = f"{entry.epsilon:g}" if entry.mu_squared else "none"
     return [str(entry.id), entry.time, entry.action, entry.run_id, charged, f"{entry.spent_epsilon:g}", details]

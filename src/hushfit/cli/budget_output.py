@@ -28,6 +28,9 @@ def print_status(budget: "BudgetStatus", as_json: bool) -> None:
         print_json(asdict(budget))
     else:
         print_columns([*summary(budget).items(), *_team_lines(budget)])
+        if budget.cohorts:
+            out("\nThe spend above is the worst cohort's.")
+            print_columns([["Cohort", "Spent ε", "Largest ε that fits", "Runs"], *_cohort_lines(budget)])
 
 
 def summary(budget: "BudgetStatus") -> dict[str, str]:
@@ -42,6 +45,13 @@ def summary(budget: "BudgetStatus") -> dict[str, str]:
         "Runs": str(budget.runs),
         "Looks": str(budget.looks),
     }
+
+
+def _cohort_lines(budget: "BudgetStatus") -> list[list[str]]:
+    return [
+        [each.name or "(a new one)", f"{each.spent_epsilon:g}", f"{each.remaining_epsilon:.15g}", str(each.runs)]
+        for each in filter(None, [*budget.cohorts, budget.new_cohort])
+    ]
 
 
 def _team_lines(budget: "BudgetStatus") -> list[tuple[str, str]]:
@@ -61,8 +71,9 @@ def _team_lines(budget: "BudgetStatus") -> list[tuple[str, str]]:
     return lines
 
 
-def pairs(details: dict[str, Any], distinct: bool) -> str:
-    return ", ".join([*(f"{key}={value}" for key, value in details.items()), *["declared distinct"] * distinct])
+def pairs(details: dict[str, Any], distinct: bool, cohorts: Sequence[str] = ()) -> str:
+    named = [*details.items(), *(("cohort", name) for name in cohorts)]
+    return ", ".join([*(f"{key}={value}" for key, value in named), *["declared distinct"] * distinct])
 
 
 def print_columns(rows: Sequence[Sequence[str]]) -> None:

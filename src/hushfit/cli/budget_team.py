@@ -147,4 +147,4 @@ def _print_requests(waiting: Sequence["OpenRequest"]) -> None:
 def _request_line(request: "OpenRequest") -> list[str]:
     run = [str(request.id), request.budget, request.requester, request.action]
     terms = [f"{request.epsilon:g}", f"{request.delta:g}", str(request.unit), f"{request.unapproved_epsilon:g}"]
-    return [*run, *terms, request.approver or "(waiting)", pairs(request.details, request.distinct)]
+    return [*run, *terms, request.approver or "(waiting)", pairs(request.details, request.distinct, request.cohorts)]

@@ -86,6 +86,7 @@ def _describe(data_set: "DataSet") -> str:
         "Retain until": (data_set.retain_until or "(not stated)") + overdue,
         "Spent": f"ε = {data_set.spent_epsilon:g} of {data_set.cap_epsilon:g}",
         "Runs": ", ".join(data_set.runs) or "none",
+        "Cohorts": "; ".join(data_set.cohorts),
         "Erasure requests": ", ".join(requests) or "none",
         "Wiped": data_set.wiped,
     }

@@ -9,7 +9,7 @@ from typing import Self
 from hushfit.privacy.gdp import DEFAULT_DELTA, MIN_EPSILON, allowance_under_cap, epsilon_for, mu_for
 
 DEFAULT_CAP = 3.0
-_STEPS_PER_EPSILON = 10_000
+STEPS_PER_EPSILON = 10_000
 
 
 @lru_cache(maxsize=4096)
@@ -19,9 +19,9 @@ def cost(epsilon: float, delta: float) -> float:
 
 @lru_cache(maxsize=4096)
 def shown_epsilon(mu_squared: Fraction, delta: float) -> float:
-    steps = epsilon_for(math.sqrt(mu_squared), delta) * _STEPS_PER_EPSILON
+    steps = epsilon_for(math.sqrt(mu_squared), delta) * STEPS_PER_EPSILON
     # The inner rounding removes the conversion's own error, so that one run at 1 shows as 1.
-    return math.ceil(round(steps, 6)) / _STEPS_PER_EPSILON
+    return math.ceil(round(steps, 6)) / STEPS_PER_EPSILON
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Filter:
         if not self.spent and not reserve and run_delta == self.delta:
             return self.cap_epsilon
         left = epsilon_for(math.sqrt(self.room(reserve)), run_delta)
-        for steps in range(math.ceil(left * _STEPS_PER_EPSILON), round(MIN_EPSILON * _STEPS_PER_EPSILON) - 1, -1):
-            if self.fits(cost(steps / _STEPS_PER_EPSILON, run_delta), reserve):
-                return steps / _STEPS_PER_EPSILON
+        for steps in range(math.ceil(left * STEPS_PER_EPSILON), round(MIN_EPSILON * STEPS_PER_EPSILON) - 1, -1):
+            if self.fits(cost(steps / STEPS_PER_EPSILON, run_delta), reserve):
+                return steps / STEPS_PER_EPSILON
         return 0.0

@@ -128,7 +128,7 @@ class BudgetStatus:
     """A budget as it stands. A provisional one has only been looked at, and shows the default cap and δ.
 
     `cap_epsilon` and `delta` are the data set's guarantee: the sums over `allowances`. Every run has the first one's δ.
-    A budget with a `fault` in its log shows as used up. With `cohorts`, spent and remaining ε are the worst one's.
+    A budget with a `fault` in its log shows as used up. With `cohorts`, spend and room are the worst one's.
     """
 
     name: str
@@ -154,7 +154,7 @@ class BudgetStatus:
 class Entry:
     """One line of a budget's log: a "charge", a "look", an "event", or a change of "governance".
 
-    `spent_epsilon` is the running total, of the worst cohort if there are any. `author` and `approver` are members' names.
+    `spent_epsilon` is the running total (the worst cohort's). `author` and `approver` are members' names.
     """
 
     id: int

@@ -31,6 +31,7 @@ class DataSet:
     runs: tuple[str, ...]
     erasures: tuple[life_cycle.Erasure, ...]
     wiped: str | None
+    cohorts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,10 @@ def set_inventory(
 
 
 def wipe(budget: str, *, sketches: bool = False) -> Wiped:
-    """Delete a data set's hold-out keys, step counts, erasure hashes and inventory facts. Its spend and log stay.
+    """Delete a data set's hold-out keys, step counts, erasure hashes, cohort register and inventory facts.
 
-    The sketches stay too unless `sketches` is set: without them, a surviving copy would get a fresh budget.
+    Its spend and log stay. So do the sketches, unless `sketches` is set: without them, a surviving copy would get a
+    fresh budget.
     """
     with Ledger.open() as ledger:
         runs = life_cycle_wipe.wipe(ledger, budget, sketches, _delete_split_key)
@@ -114,6 +116,7 @@ def _data_set(ledger: Ledger, status: BudgetStatus) -> DataSet:
         runs=tuple(entry.run_id for entry in log if entry.kind == "charge"),
         erasures=tuple(life_cycle.erasures(ledger, status.name)),
         wiped=max((entry.time for entry in log if entry.action == "wipe"), default=None),
+        cohorts=tuple(str(cohort.name) for cohort in status.cohorts),
     )
 
 

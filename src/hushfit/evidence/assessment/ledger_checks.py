@@ -5,6 +5,7 @@ import shlex
 
 from hushfit.evidence.assessment.language import Words
 from hushfit.evidence.assessment.records import Check, Records, State
+from hushfit.privacy.cohorts import most_for_anyone
 from hushfit.privacy.gdp import mu_for
 
 
@@ -14,7 +15,8 @@ def charged(records: Records, words: Words) -> Check:
     if ledger is None:
         return _unless_in_doubt(records, words, Check(State.UNCHECKED, lines))
     entry = next((each for each in ledger.entries if each.kind == "charge" and each.run_id == label.run), None)
-    if entry is None or not math.isclose(entry.mu_squared, label.charged.mu_squared):
+    cost = label.charged
+    if entry is None or not math.isclose(entry.mu_squared, cost.mu_squared) or entry.paid_by != cost.cohorts:
         return Check(State.FAILED, [words("ledger.not_charged", budget=label.budget), *lines])
     looks = max(entry.earlier_looks, label.earlier_looks)
     lines.append(words("ledger.charged", epsilon=entry.epsilon, budget=label.budget, day=entry.time[:10]))
@@ -29,7 +31,7 @@ def cap(records: Records, words: Words) -> Check:
     lines = [words("ledger.spent", **vars(status))]
     lines += [words("ledger.extended", **vars(each)) for each in status.allowances[1:]]
     # The status never shows more than the cap, so the charges are added up here.
-    spent = math.fsum(entry.mu_squared for entry in ledger.entries if entry.kind == "charge")
+    spent = most_for_anyone((entry.mu_squared, entry.paid_by) for entry in ledger.entries if entry.kind == "charge")
     allowed = math.fsum(mu_for(each.cap_epsilon, each.delta) ** 2 for each in status.allowances)
     faults = [words("ledger.overspent")] if spent > allowed * (1 + 1e-9) else []
     if ledger.chain_error:

@@ -1,0 +1,281 @@
+import shutil
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from ledger.ledger_helpers import (
+    as_table,
+    by_hand,
+    cohort_request,
+    pay,
+    people,
+    raw_connection,
+    request,
+    spend,
+    spend_on,
+)
+from pydantic import TypeAdapter
+
+from hushfit.errors import BudgetError, InputError, PolicyError, VerificationError
+from hushfit.ledger import Charge, Ledger, enrolments, revocations, store
+from hushfit.ledger.chain import CHARGE, EVENT, Link
+from hushfit.ledger.register import Claim
+from hushfit.privacy.gdp import mu_for
+from hushfit.workflows.erasure import erase
+from hushfit.workflows.inventory import inventory, wipe
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def ids(*values):
+    return pl.DataFrame({"row_id": list(values)})
+
+
+def spends(ledger):
+    return {cohort.name: cohort.spent_epsilon for cohort in ledger.status("shop").cohorts}
+
+
+def test_new_people_have_a_whole_budget_when_the_old_have_none(shared):
+    spend_on(shared, ids(1, 2, 2), ["Old"], 3)
+    asked = cohort_request(shared, ids("002", "3", "1.0", "3", "4"), ["new"], 2)
+    reading = asked.cohorts
+    assert (reading.rows.tolist(), reading.new_units, reading.left_out_units) == ([0, 1, 0, 1, 1], 2, 2)
+    charge = pay(shared, asked)
+    assert (charge.spent_epsilon, charge.cohorts) == (2, reading.cohorts)
+    assert TypeAdapter(Charge).validate_json(TypeAdapter(Charge).dump_json(charge)) == charge
+    status = shared.status("shop")
+    assert (status.spent_epsilon, status.remaining_epsilon, status.new_cohort.remaining_epsilon) == (3, 0, 3)
+    assert [entry.cohorts for entry in shared.history("shop")] == [("Old",), ("new",)]
+    with pytest.raises(BudgetError, match="cohort 'Old' has spent ε = 3"):
+        spend_on(shared, ids(1, 3), ["OLD", "new"], 0.1)
+    with pytest.raises(BudgetError, match="cohort 'Old'"):
+        spend(shared, None, 0.1, unit="row_id", budget="shop")
+    assert shared.verify("shop")[0].entries == 3
+
+
+def test_a_charge_without_cohorts_counts_for_present_and_future_ones(ledger):
+    spend_on(ledger, ids(1), ["a"])
+    assert "counts for every one" in " ".join(spend(ledger, unit="row_id", budget="shop").notices)
+    spend_on(ledger, ids(2), ["b"])
+    assert spends(ledger) == {"a": 1.4543, "b": 1.4543}
+    assert [cohort.runs for cohort in ledger.status("shop").cohorts] == [2, 2]
+
+
+def test_another_budget_of_the_table_pays_for_everybody(ledger):
+    frame = people(600, 0)
+    spend(ledger, frame[:300], unit="row_id", budget="other")
+    spend(ledger, frame[300:], unit="row_id", budget="shop")
+    pay(ledger, replace(cohort_request(ledger, frame, ["a"]), fingerprint=request(frame, unit="row_id").fingerprint))
+    assert [ledger.history(name)[-1].cohorts for name in ("shop", "other")] == [("a",), ()]
+    assert ledger.status("other").spent_epsilon == 1.4543
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_person_passes_any_allowance_by_a_tally_of_the_rows_read(ledger, seed):
+    random = np.random.default_rng(seed)
+    ledger.create("shop", 2, unit="row_id")
+    ledger.governance.extend("shop", 1, "more")
+    tally, names, refused = defaultdict(float), [], 0
+    for turn in range(25):
+        present = random.choice(10 + 2 * turn, 12)
+        epsilon = float(random.choice([0.4, 0.9, 1.3]))
+        chosen = [name for name in names if random.random() < 0.3] + [f"c{random.integers(turn // 3 + 1)}"]
+        try:
+            if turn % 8 == 3:
+                spend(ledger, None, epsilon := 0.3, unit="row_id", budget="shop")
+                read = range(100)
+            else:
+                asked = cohort_request(ledger, ids(*present.tolist()), chosen, epsilon)
+                pay(ledger, asked)
+                names, read = list(dict.fromkeys(names + chosen)), set(present[asked.cohorts.rows].tolist())
+        except (BudgetError, InputError):
+            refused += 1
+            continue
+        with ledger.transaction(write=False) as connection:
+            allowance = store.links(connection, 1)[-1].allowance
+        for person in read:
+            tally[allowance, person] += mu_for(epsilon, 1e-6) ** 2
+    caps = [mu_for(cap, 1e-6) ** 2 for cap in (2, 1)]
+    assert 0.8 < max(spent / caps[allowance] for (allowance, _), spent in tally.items()) <= 1 + 1e-12
+    assert refused
+    assert sum(entry.mu_squared for entry in ledger.history("shop")) > sum(caps)
+
+
+def test_only_a_charge_enrols(ledger):
+    asked = cohort_request(ledger, ids(1, 2), ["a"])
+    ledger.quote(asked), ledger.terms(asked), ledger.record_look(asked)
+    assert cohort_request(ledger, ids(1, 2), ["b"]).cohorts.new_units == 2
+    assert spends(ledger) == {}
+
+
+def test_a_reading_holds_unless_its_newcomers_went_elsewhere(shared):
+    rival_register = cohort_request(shared, ids(9), ["z"])
+    spend_on(shared, ids(1), ["a"])
+    lost, same, apart = (
+        cohort_request(shared, ids(*who), [name]) for who, name in [((2, 3), "c"), ((3, 4), "b"), ((5,), "d")]
+    )
+    spend_on(shared, ids(3), ["b"])
+    for stale in (lost, rival_register):
+        with pytest.raises(PolicyError, match="run it again"):
+            pay(shared, stale)
+    pay(shared, same), pay(shared, apart)
+    assert spends(shared) == {"a": 1, "b": 1.4543, "d": 1}
+    assert cohort_request(shared, ids(1, 2, 3, 4, 5), ["b"]).cohorts.rows.tolist() == [0, 1, 1, 1, 0]
+
+
+def test_bad_options_are_explained(ledger):
+    spend_on(ledger, ids(1), ["a"])
+    for frame, names, message in [
+        (ids(2), ["typo", "a"], "no cohort 'typo'. Its cohorts are 'a'"),
+        (ids(2), [" "], "cohort's name"),
+        (ids(2), [], "one or more"),
+        (ids(1), ["b"], "already in another cohort: 'a'"),
+        (ids(2, None).with_columns(age=1), ["a"], "no 'row_id'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            cohort_request(ledger, frame, names)
+    with pytest.raises(InputError, match="--unit"):
+        ledger.read_cohorts("shop", ["a"], as_table(ids(1)), "row")
+    with pytest.raises(PolicyError, match="protects the unit 'row_id'"):
+        ledger.read_cohorts("shop", ["a"], as_table(people(5, 0)), "age")
+    with pytest.raises(InputError, match="another budget"):
+        replace(cohort_request(ledger, ids(2), ["a"]), budget="other")
+
+
+def test_under_another_key_nobody_passes_for_new(shared, staff):
+    spend_on(shared, ids(1), ["a"], 3)
+    with staff[0].acting(), pytest.raises(PolicyError, match=r"sketch\.key"):
+        cohort_request(shared, ids(1), ["b"])
+
+
+def test_the_same_rows_under_other_ids_are_refused(ledger):
+    frame = people(900, 0)
+    old, newer = frame[:300], frame[300:600]
+    spend_on(ledger, old, ["old"], 3)
+    spend_on(ledger, frame[:600], ["newer"])
+    masked = old.with_columns(pl.format("p{}", "row_id").alias("row_id"))
+    for disguised in (masked, old.with_columns(newer["row_id"])):
+        with pytest.raises(PolicyError, match="look like those of the cohort 'old'"):
+            cohort_request(ledger, disguised, ["newer"])
+    assert cohort_request(ledger, frame, ["newest"]).cohorts.new_units == 300
+    declared = cohort_request(ledger, masked, ["newer"], distinct=True)
+    assert "past the cap" in declared.cohorts.notices[-1]
+    pay(ledger, declared)
+    assert ledger.history("shop")[-1].distinct
+
+
+def test_the_register_stores_no_id_and_no_exact_count(ledger, home):
+    spend_on(ledger, ids(*(f"planted{number}" for number in range(300))), ["a"])
+    spend_on(ledger, ids(*range(411)), ["b"])
+    assert b"planted" not in (home / "ledger.db").read_bytes()
+    with ledger.transaction(write=False) as connection:
+        lists = [enrolments.load(connection, each) for each in store.existing(connection, "shop").register.enrolments]
+    assert [len(set(each.units)) for each in lists] == [512, 512]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["DELETE FROM enrolments", "UPDATE enrolments SET content = 'x'", "UPDATE entries SET cohorts = ''"],
+)
+def test_a_damaged_register_is_a_fault(shared, damage):
+    spend_on(shared, ids(1), ["a"], 3)
+    by_hand(damage)
+    for use in (shared.verify, lambda: cohort_request(shared, ids(1), ["b"])):
+        with pytest.raises(VerificationError, match="broken"):
+            use()
+
+
+def test_replay_holds_each_cohort_to_the_cap_and_the_register(ledger):
+    paid = spend_on(ledger, ids(1), ["a"], 3)
+    with ledger.transaction(write=False) as connection:
+        claim = Claim.from_text(store.links(connection, paid.budget_id)[-1].cohorts)
+    fresh = replace(claim, names=("b",), enrolment="")
+
+    def write(text):
+        with ledger.transaction(write=True) as connection:
+            link = Link(CHARGE, "train", epsilon=3.0, cohorts=text, **vars(paid.allowance))
+            store.append(connection, store.existing(connection, "shop"), link)
+
+    changes = [
+        {"names": ("a",)},
+        {"names": ("A",)},
+        {"register_id": "x"},
+        {"key_id": "x"},
+        {"enrolment": claim.enrolment},
+    ]
+    for text in ["", *(replace(fresh, **change).to_text() for change in changes)]:
+        with pytest.raises(PolicyError):
+            write(text)
+    write(fresh.to_text())
+    assert spends(ledger) == {"a": 3, "b": 3}
+
+
+def test_an_approval_is_for_its_cohorts(shared, staff):
+    owner, approver = staff[0], staff[2]
+    with owner.acting():
+        shared.create("shop", 3, unit="row_id")
+        shared.governance.add_member("shop", approver.key, "ada", "approver")
+        shared.governance.set_rules("shop", approval_above=1)
+        with pytest.raises(PolicyError, match="approval"):
+            spend_on(shared, ids(1), ["a"], 2)
+    with approver.acting():
+        assert shared.governance.approve(shared.governance.requests()[0].id).cohorts == ["a"]
+    with owner.acting():
+        with pytest.raises(PolicyError, match="approval"):
+            spend_on(shared, ids(1), ["b"], 2)
+        spend_on(shared, ids(1), ["a"], 2)
+    assert spends(shared) == {"a": 2}
+
+
+def test_erasing_and_wiping(shared):
+    frame = people(60, 0)
+    spend_on(shared, frame[:30], ["a"], 3)
+    spend_on(shared, frame, ["b"], 2)
+    (budget,) = erase(frame, "row_id", [40], budget="shop").budgets
+    assert [(run.cohorts, run.retrain_fits) for run in budget.runs] == [(("a",), False), (("b",), True)]
+    assert inventory()[0].cohorts == ("a", "b")
+    planned = cohort_request(shared, ids(99), ["c"])
+    wipe("shop")
+    with raw_connection() as connection:
+        assert connection.exec_driver_sql("SELECT count(*) FROM enrolments").scalar() == 0
+    for use in (lambda: cohort_request(shared, frame, ["c"]), lambda: pay(shared, planned)):
+        with pytest.raises(PolicyError, match="wiped"):
+            use()
+    assert shared.verify("shop")
+    assert spends(shared) == {"a": 3, "b": 2}
+
+
+def test_only_a_spender_may_revoke(shared, team):
+    _, trainer, approver, _ = team
+    with trainer.acting():
+        spend(shared, budget="wards")
+    with approver.acting():
+        with pytest.raises(PolicyError, match="may revoke"):
+            revocations.revoke(shared, "run-1", "wrong labels")
+        with pytest.raises(PolicyError, match="may revoke"), shared.transaction(write=True) as connection:
+            store.append(connection, store.existing(connection, "wards"), Link(EVENT, "revoke", run_id="run-1"))
+    assert revocations.look_up("run-1").reason is None
+    with trainer.acting():
+        revocations.revoke(shared, "run-1", "wrong labels")
+    assert revocations.look_up("run-1").reason == "wrong labels"
+    assert shared.verify("wards")
+
+
+def test_a_ledger_from_before_cohorts_can_be_glanced_at_unmigrated(home):
+    home.mkdir(exist_ok=True)
+    shutil.copy(STORED / "team-ledger-1/ledger.db", home)
+    assert revocations.look_up("run-1").cohorts is None
+
+
+def test_a_stored_register_still_knows_its_people(home):
+    shutil.copytree(STORED / "cohort-ledger-1", home, dirs_exist_ok=True)
+    frame = pl.read_csv(home / "table.csv")
+    with Ledger.open() as ledger:
+        assert ledger.verify("shop")[0].entries == 4
+        assert spends(ledger) == {"2025": 1.8131, "2026": 1.4543}
+        assert cohort_request(ledger, frame, ["2026"]).cohorts.rows.tolist() == [False] * 40 + [True] * 40
+        with pytest.raises(PolicyError, match="look like"):
+            cohort_request(ledger, frame.with_columns(pl.col("row_id") + 1000), ["2027"])
