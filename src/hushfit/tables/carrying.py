@@ -24,7 +24,7 @@ def carried(model: TableModel, schema: Schema) -> TableModel:
     for term in terms_of(schema):
         if term_key(term) in earlier:
             old, table = earlier.pop(term_key(term))
-            rows.append(table[_earlier_levels(term, old)])
+            rows.append(table[earlier_levels(term, old)])
         else:
             rows.append(np.zeros((len(term.shares), len(constant))))
     constant = (constant + sum(term.shares @ table for term, table in earlier.values())).astype(np.float32)
@@ -37,7 +37,8 @@ def term_key(term: Term) -> tuple[str, str]:
     return fold_name(term.column.name), term.part
 
 
-def _earlier_levels(term: Term, old: Term) -> list[int]:
+def earlier_levels(term: Term, old: Term) -> list[int]:
+    """For each of the term's levels, the one that its cells used to fall on."""
     if term.column.kind != "category":
         return list(range(len(term.shares)))
     known = {key: level for level, key in enumerate(old.column.keys)}

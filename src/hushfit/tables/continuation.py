@@ -16,8 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hushfit.privacy.plan import Plan
-from hushfit.tables.carrying import carried, term_key
-from hushfit.tables.encoding import Places, look_up
+from hushfit.tables.carrying import carried, earlier_levels, term_key
+from hushfit.tables.encoding import Places, Term, look_up
 from hushfit.tables.explanation import Explainer
 from hushfit.tables.explanation_noise import Descent, TermNoise, fitted_to, largest_strength, term_noises
 from hushfit.tables.levels import Floats
@@ -50,7 +50,7 @@ def evidence_of(units: float, clarity: float) -> float:
 def first_terms(model: TableModel, descent: Descent) -> tuple[TermRecord, ...]:
     """The record of a model that was trained from nothing."""
     noises = term_noises(model, Explainer(model).effects(), descent)
-    evidence = [evidence_of(descent.units, descent.clarity)] * len(noises)
+    evidence = [np.full(len(term.shares), evidence_of(descent.units, descent.clarity)) for term in model.terms]
     return _records(model, evidence, [noise.total for noise in noises])
 
 
@@ -61,10 +61,10 @@ class WarmNetwork(Network):
         self._earlier, self._plan, start = earlier, plan, carried(earlier.model, schema)
         self._known = [earlier.record.about(*term_key(term)) for term in start.terms]
         self._fresh = evidence_of(plan.population, plan.population * plan.allowance.mu)
-        past = np.array([term.evidence for term in self._known])
+        past = np.concatenate([_evidence_by_level(term, earlier) for term in start.terms])
         self._past = past / (1 + past / (_MEMORY[earlier.record.source] * self._fresh))
         # A correction that will be averaged with others can afford more noise, and so reach finer effects.
-        boldness = min(math.sqrt(1 + self._past.sum() / max(len(past), 1) / self._fresh), _MOST_BOLDNESS)
+        boldness = min(math.sqrt(1 + self._past.mean() / self._fresh), _MOST_BOLDNESS)
         super().__init__(schema, clarity * boldness, start.bias)
         self.boldness, self._shares = boldness, [term.shares for term in start.terms]
         self._level_ends = np.cumsum([len(shares) for shares in self._shares], dtype=int)
@@ -95,7 +95,7 @@ class WarmNetwork(Network):
         return self._variances(self.released().effects)
 
     def released(self) -> TableModel:
-        return self._corrected(np.ones(len(self._known)), 1)
+        return self._corrected(np.ones(len(self._past)), 1)
 
     def weighed(self) -> tuple[TableModel, StartRecord]:
         """After descent: the model that weighs the corrections against the earlier evidence, and its record."""
@@ -107,7 +107,7 @@ class WarmNetwork(Network):
             for term, new in zip(self._known, noises, strict=True)
         ]
 
-        before = Explainer(self._corrected(np.zeros(len(noises)), 0)).effects()
+        before = Explainer(self._corrected(np.zeros(len(self._past)), 0)).effects()
         changes = [
             a - b for x, y in zip(effects, before, strict=True) for a, b in zip(x.by_level, y.by_level, strict=True)
         ]
@@ -118,11 +118,14 @@ class WarmNetwork(Network):
         ]
         by_chance = np.minimum(np.array(chance) / (sizes + 1e-12), 1)
         past = self._past * min(max(self._scale, 0) / _SOUND_SCALE, 1) ** 2
-        weights = 1 - by_chance * past / (past + self._fresh)
+        weights = 1 - np.repeat(by_chance, np.diff(self._level_ends, prepend=0)) * past / (past + self._fresh)
 
-        model = self._corrected(weights, float(weights @ sizes / (sizes.sum() + 1e-12)))
-        left = [self._noise_left(*each) for each in zip(kept, noises, weights, strict=True)]
-        return model, self._earlier.record.model_copy(update={"terms": _records(model, self._fresh / weights, left)})
+        by_term = self._by_term_levels(weights)
+        typical = np.array([shares @ each for shares, each in zip(self._shares, by_term, strict=True)])
+        model = self._corrected(weights, float(typical @ sizes / (sizes.sum() + 1e-12)))
+        left = [self._noise_left(*each) for each in zip(kept, noises, typical, strict=True)]
+        terms = _records(model, [self._fresh / each for each in by_term], left)
+        return model, self._earlier.record.model_copy(update={"terms": terms})
 
     @property
     def _scale(self) -> float:
@@ -136,10 +139,9 @@ class WarmNetwork(Network):
 
     def _corrected(self, weights: Floats, factor_weight: float) -> TableModel:
         start, change = self._start, super().released()
-        by_level = np.repeat(weights, np.diff(self._level_ends, prepend=0)).astype(np.float32)[:, None]
         return replace(
             change,
-            effects=self._scale * start.effects + by_level * change.effects,
+            effects=self._scale * start.effects + weights.astype(np.float32)[:, None] * change.effects,
             factor_bias=start.factor_bias + factor_weight * change.factor_bias,
             factors=start.factors + factor_weight * change.factors,
         )
@@ -168,9 +170,23 @@ def rescaled(record: StartRecord, slope: float) -> StartRecord:
     return record.model_copy(update={"terms": tuple(terms)})
 
 
-def _records(model: TableModel, evidence: Floats | list[float], noises: list[Floats]) -> tuple[TermRecord, ...]:
+def _evidence_by_level(term: Term, earlier: Earlier) -> Floats:
+    """A new column has none, nor has a new category. Other values keep half once some are split off them."""
+    old = next((each for each in earlier.model.terms if term_key(each) == term_key(term)), None)
+    evidence = np.array(earlier.record.about(*term_key(term)).evidence)
+    if old is None or len(evidence) != len(old.shares):
+        return np.zeros(len(term.shares))
+    levels = np.array(earlier_levels(term, old))
+    evidence = evidence[levels]
+    if len(levels) > len(old.shares):
+        evidence[:-2][levels[:-2] == levels[-2]] = 0
+        evidence[-2] /= 2
+    return evidence
+
+
+def _records(model: TableModel, evidence: list[Floats], noises: list[Floats]) -> tuple[TermRecord, ...]:
     return tuple(
-        TermRecord(column=column, part=part, evidence=round(worth, 1), noise=_rounded(noise))
+        TermRecord(column=column, part=part, evidence=_rounded(worth), noise=_rounded(noise))
         for (column, part), worth, noise in zip(map(term_key, model.terms), evidence, noises, strict=True)
     )
 

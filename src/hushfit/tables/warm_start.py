@@ -12,14 +12,14 @@ class _Record(BaseModel):
 
 
 class TermRecord(_Record):
-    """`evidence` is how many noiseless units the term's effect is worth.
+    """`evidence` is how many noiseless units the model rests on, at each of the term's levels.
 
     `noise` is the variance that chance has left in it along each of its basis's directions, broadest first.
     """
 
     column: str
     part: str
-    evidence: Amount
+    evidence: tuple[Amount, ...]
     noise: tuple[Amount, ...]
 
 
@@ -37,4 +37,4 @@ class StartRecord(_Record):
     def about(self, column: str, part: str) -> TermRecord:
         """A term that no earlier run had is worth nothing, and holds no noise."""
         found = (term for term in self.terms if (term.column, term.part) == (column, part))
-        return next(found, TermRecord(column=column, part=part, evidence=0, noise=()))
+        return next(found, TermRecord(column=column, part=part, evidence=(), noise=()))

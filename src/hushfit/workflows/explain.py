@@ -64,7 +64,7 @@ def column_effects(run: Run, top: int | None, out: str | os.PathLike[str] | None
 
 def _noises(run: Run, effects: list[ColumnEffect]) -> Sequence[Sequence[float] | Floats]:
     """A warm-started run's label has what is left of the noise of every run in its chain."""
-    if start := getattr(run.label, "start", None):
+    if start := run.label.start:
         return [start.about(*term_key(term)).noise for term in run.model.terms]
     return [noise.total for noise in term_noises(run.model, effects, descent_of(run))]
 

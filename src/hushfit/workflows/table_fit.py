@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from hushfit.audit.table_rows import Rows
+from hushfit.io.text import fold_name
 from hushfit.privacy.purse import Purse
 from hushfit.tables.fitting import Fit, fit, held_out_share
 from hushfit.tables.holding import Holding
 from hushfit.tables.preparation import PURPOSE, prepare
+from hushfit.tables.schema import Schema
 from hushfit.tables.survey import Survey
 from hushfit.tables.warm_start import StartRecord
+from hushfit.tables.widening import widen
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.table_job import Brief
 from hushfit.workflows.warm_start import Start
@@ -42,6 +45,9 @@ def fit_table(
         schema = prepare(
             survey, brief.declared, by_person=brief.by_person, keep=brief.keep, purse=purse, on_column=advance
         )
+    if start:
+        schema = widen(survey, schema, start.earlier.model, purse)
+        _note_changes(start.earlier.model.schema, schema, journal)
     dropped: dict[str, list[str]] = {}
     for column in schema.columns:
         if column.kind == "dropped":
@@ -54,3 +60,11 @@ def fit_table(
             schema, survey, share or held_out_share(schema), purse.take_rest("fit"), advance, start and start.earlier
         )
     return TableFit(fitted, purse.taken[PURPOSE])
+
+
+def _note_changes(before: Schema, after: Schema, journal: Journal) -> None:
+    old, new = ({fold_name(column.name): repr(column.name) for column in each.features} for each in (before, after))
+    if gone := [name for key, name in old.items() if key not in new]:
+        journal.note(f"This run lacks {', '.join(gone)}, so what the earlier model learned from that is left behind.")
+    if added := [name for key, name in new.items() if key not in old]:
+        journal.note(f"The earlier model lacked {', '.join(added)}, which this run learns from nothing.")

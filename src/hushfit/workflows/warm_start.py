@@ -30,7 +30,7 @@ from hushfit.tables.holding import Holding
 from hushfit.tables.model import TableModel
 from hushfit.tables.network import pairs_for
 from hushfit.tables.preparation import prepare
-from hushfit.tables.schema import Schema, Task
+from hushfit.tables.schema import Column, Schema, Task
 from hushfit.tables.warm_start import StartRecord
 from hushfit.workflows.explain import descent_of
 from hushfit.workflows.revocation import check_not_revoked
@@ -77,10 +77,10 @@ class Start:
         used = {fold_name(column.name): column for column in self.earlier.model.schema.columns if column.has_levels}
         for column in (declared.column(declared.task.target), *declared.features):
             old = used.get(fold_name(column.name))
-            if old and (column.kind, column.bins, column.categories) != (old.kind, old.bins, old.categories):
+            if old and _levels(column) != _levels(old):
                 raise InputError(
                     f"The earlier model reads {column.name!r} as a {old.kind} with levels of its own, which this run's "
-                    f"options would change. Leave out --categorical, --task and --schema for it, {cold}"
+                    f"options would change. Leave out --categorical, --prefix, --task and --schema for it, {cold}"
                 )
         if not any(fold_name(column.name) in used for column in declared.features):
             raise InputError(f"This table has none of the earlier model's inputs. Check the columns' names, {cold}")
@@ -160,9 +160,11 @@ def _fit_public(table: Table, declared: Schema, unit: str | None, keep: Collecti
 
 def _check_is_public(public: Table, private: Table, unit: str | None) -> None:
     remedy = "A public table gets no protection at all. Give one that anybody may see. Nothing was charged."
-    theirs, ours = fingerprint(public, unit), fingerprint(private, unit)
-    # Every table has a person number 1, so serial IDs alone show nothing.
-    theirs.compare(sketch for sketch in ours.sketches if sketch.view.kind != "serial unit")
+    theirs = fingerprint(public, unit)
+    # Every table has a person number 1, so with serial IDs only the rows can tell.
+    if any(sketch.view.kind == "serial unit" for sketch in theirs.sketches):
+        theirs = fingerprint(replace(public, cells=public.cells.drop(public.column(str(unit)))), None)
+    theirs.compare(fingerprint(private, unit).sketches)
     if any(theirs.overlaps.values()) or _share_rows(public, private):
         raise PolicyError(f"The public table holds some of the private table's people. {remedy}")
     with Ledger.open() as ledger:
@@ -180,6 +182,10 @@ def _share_rows(public: Table, private: Table) -> bool:
     twins = private.cells.height - private.cells.select(map(private.column, names)).n_unique()
     by_chance = 2 * (twins + 1) * public.cells.height / private.cells.height
     return len(np.intersect1d(theirs, ours)) > 3 * by_chance + 5
+
+
+def _levels(column: Column) -> dict[str, object]:
+    return column.model_dump(include={"kind", "bins", "prefix", "categories"})
 
 
 def _goal(task: Task) -> tuple[str, str | None]:
