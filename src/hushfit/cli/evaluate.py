@@ -82,9 +82,8 @@ def _show_preview(job: "EvaluationJob", quote: "Quote", as_json: bool) -> None:
     else:
         measured = "quality and drift" if job.labelled else "drift alone"
         show(f"It would measure {measured} at ε = {epsilon:g}, δ = {quote.delta:g}, with the unit {unit!r}.")
-        show(
-            f"{quote.budget or 'A new budget'} would then have spent ε = {quote.spent_epsilon:g} of {quote.cap_epsilon:g}."
-        )
+        budget_name = quote.budget or "A new budget"
+        show(f"{budget_name} would then have spent ε = {quote.spent_epsilon:g} of {quote.cap_epsilon:g}.")
         show("Nothing was charged or written.")
     if quote.needs_approval:
         raise PolicyError("This needs a second person's approval. Run it without --dry-run to ask for that.")

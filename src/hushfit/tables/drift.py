@@ -17,7 +17,7 @@ from hushfit.privacy.purse import Purse
 from hushfit.tables.drift_reference import Origin, Reference, of_column, of_scores
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.holding import Holding, Scored
-from hushfit.tables.levels import Floats, level_weights, places_of
+from hushfit.tables.levels import level_weights, places_of
 from hushfit.tables.model import TableModel
 from hushfit.tables.quantiles import to_total
 from hushfit.tables.questions import Cuts, Levels, Question, ScoreQuestion

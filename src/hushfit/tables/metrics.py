@@ -26,6 +26,8 @@ _FIGURES = {
     "regression": {"error": 0.4, "square": 1.0, "level": 0.4, "level_square": 1.0},
 }
 _COUNT_WEIGHT = 0.4
+# The shares of units above two extra cuts, which lie on either side of the alert rates that people choose.
+_TOP_SHARES = (0.12, 0.04)
 
 
 @dataclass(frozen=True)
@@ -148,9 +150,9 @@ def _auc(model: TableModel, part: Part, allowance: Allowance) -> tuple[Estimate,
 
     rows, typical = model.schema.rows_per_unit or 1, model.scores(typical_places(model.terms))
     reach = np.array([typical.min() - 0.1, typical.max() + 0.1])
-    distribution = refine(histogram, Distribution(reach, np.array([part.count]), False), allowance.share(0.15))
-    for_counts = allowance.share(0.85)
-    bins = int(np.clip(math.sqrt(part.count * for_counts.mu / rows) / 2, 4, 32))
+    distribution = refine(histogram, Distribution(reach, np.array([part.count]), False), allowance.share(0.08))
+    for_counts = allowance.share(0.92)
+    bins = int(np.clip(math.sqrt(part.count * for_counts.mu / rows) / 2.05, 4, 32))
     cuts, tie_wins = _score_bins(distribution.sample(), bins)
     noisy = part.ask(ScoresByClass, model, for_counts, cuts=tuple(cuts))
     doubt = np.sqrt(noisy.deviation**2 + np.maximum(noisy.values, 0) * math.sqrt(rows))
@@ -171,10 +173,15 @@ def _score_bins(scores: Floats, bins: int) -> tuple[Floats, Floats]:
     """Cuts for these rising scores, and how often a positive should outrank a negative in the same bin.
 
     Bins are wide where the model is sure, since a nearly empty cell would add noise to the AUC and nothing else.
+    Where that leaves the top bin too wide to tell one low alert rate from another, it is divided, and the rest give
+    up a bin.
     """
     chances = np.clip(expit(scores), 1e-6, 1 - 1e-6)
     doubt = np.cumsum((chances * (1 - chances)) ** 0.8)
-    ends = np.searchsorted(doubt, doubt[-1] * np.arange(1, bins) / bins)
+    ends, fewer = (np.searchsorted(doubt, doubt[-1] * np.arange(1, count) / count) for count in (bins, bins - 1))
+    tops = len(scores) * np.array(_TOP_SHARES)
+    if (tops < 0.65 * (len(scores) - ends[-1])).any():
+        ends = np.append(fewer, len(scores) - tops[tops < 0.65 * (len(scores) - fewer[-1])].astype(int))
     tie_wins = [
         part @ (np.cumsum(1 - part) - (1 - part) / 2) / (part.sum() * (1 - part).sum()) if len(part) else 0.5
         for part in np.split(chances, ends)
