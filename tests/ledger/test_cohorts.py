@@ -279,3 +279,10 @@ def test_a_stored_register_still_knows_its_people(home):
         assert cohort_request(ledger, frame, ["2026"]).cohorts.rows.tolist() == [False] * 40 + [True] * 40
         with pytest.raises(PolicyError, match="look like"):
             cohort_request(ledger, frame.with_columns(pl.col("row_id") + 1000), ["2027"])
+
+
+def test_other_patients_of_the_same_hospitals_raise_no_alarm(ledger, shared_data):
+    stays = pl.read_csv(shared_data / "tables/diabetic_data.csv.gz", infer_schema=False, n_rows=3000)
+    stays = stays.drop("encounter_id").rename({"patient_nbr": "row_id"})
+    spend_on(ledger, stays[:1500], ["first"])
+    assert cohort_request(ledger, stays, ["second"]).cohorts.new_units > 1000

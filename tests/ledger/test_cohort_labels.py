@@ -1,0 +1,54 @@
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from ledger.ledger_helpers import by_hand, people
+from typer.testing import CliRunner
+
+import hushfit
+from hushfit.cli.budget import app
+from hushfit.errors import VerificationError
+from hushfit.evidence.assessment import ledger_checks
+from hushfit.evidence.assessment.records import State
+from hushfit.workflows.internal import SavedRun
+from hushfit.workflows.verify import verify_run
+
+
+class Keys:
+    def __call__(self, key, **_):
+        return key
+
+    stored = staticmethod(str)
+
+
+def test_a_label_must_name_the_cohorts_that_paid(ledger, home, tmp_path, monkeypatch):
+    frame, run = people(3000, 0), tmp_path / "new"
+    options = {"target": "left", "unit": "row_id", "budget": "shop", "epsilon": 3, "audit": False}
+    hushfit.train(frame[:1500], cohort="old", out=tmp_path / "old", **options)
+    hushfit.train(frame, cohort="new", out=run, **options)
+    saved = SavedRun(run)
+    assert saved.record.charge.cohorts == saved.label.charged.cohorts
+    assert verify_run(run).revocation_checked
+    assert CliRunner().invoke(app, ["verify", "--run", str(run)]).exit_code == 0
+
+    def states(entries):
+        known = SimpleNamespace(status=ledger.status("shop"), entries=entries, chain_error=None)
+        records = SimpleNamespace(label=saved.label, ledger=known)
+        return [check(records, Keys()).state for check in (ledger_checks.charged, ledger_checks.cap)]
+
+    log = ledger.history("shop")
+    assert states(log) == [State.MET] * 2
+    assert states([replace(entry, cohorts=("old",)) for entry in log]) == [State.FAILED] * 2
+
+    path = run / "release/label.json"
+    signed = path.read_bytes()
+    label = json.loads(signed)
+    label["charged"]["cohorts"]["names"] = ["old"]
+    path.write_text(json.dumps(label))
+    assert "which cohorts paid" in str(CliRunner().invoke(app, ["verify", "--run", str(run)]).exception)
+    path.write_bytes(signed)
+    monkeypatch.setenv("HUSHFIT_LEDGER", f"sqlite:///{home}/ledger.db")
+    by_hand("UPDATE entries SET cohorts = ''")
+    with pytest.raises(VerificationError, match="which cohorts paid"):
+        verify_run(run)
