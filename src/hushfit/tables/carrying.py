@@ -16,8 +16,7 @@ def carried(model: TableModel, schema: Schema) -> TableModel:
     A new column has no effect yet, a new category has that of other values, and a column that is gone leaves its mean.
     """
     outputs = model.task.outputs
-    ends = np.cumsum([len(term.shares) for term in model.terms], dtype=int)
-    tables = np.split(np.hstack([model.effects, model.factors]), ends)[:-1]
+    tables = model.by_term(np.hstack([model.effects, model.factors]))
     earlier = {term_key(term): (term, table) for term, table in zip(model.terms, tables, strict=True)}
     constant = np.append(model.bias, model.factor_bias)
     rows = [np.zeros((0, len(constant)))]

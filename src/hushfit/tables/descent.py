@@ -64,8 +64,8 @@ def descend(
     All that is done between updates (the learning rate, refocusing, decay, averaging) reads only noisy gradients.
     """
     parameters = dict(network.named_parameters())
-    clarity = plan.population * plan.allowance.mu * network.boldness
-    optimiser.param_groups[0]["lr"] = learning_rate(network.kind, clarity, plan.steps, None)
+    clarity = plan.population * plan.allowance.mu
+    optimiser.param_groups[0]["lr"] = learning_rate(network.kind, clarity * network.boldness, plan.steps, None)
     refocus_at = {int(fraction * plan.steps) for fraction in _REFOCUS_AT}
     averaged_steps = range(int(AVERAGE_FROM * plan.steps), plan.steps)
     averages = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
@@ -76,7 +76,9 @@ def descend(
             if (momentum := optimiser.state[network.additive].get("momentum_buffer")) is not None:
                 momentum.mul_(ratio)
             effect_size = math.sqrt(network.effect_variances().sum())
-            optimiser.param_groups[0]["lr"] = learning_rate(network.kind, clarity, plan.steps, effect_size)
+            optimiser.param_groups[0]["lr"] = learning_rate(
+                network.kind, clarity * network.boldness, plan.steps, effect_size
+            )
 
         update()
         for name, parameter in parameters.items():

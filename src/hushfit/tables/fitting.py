@@ -9,7 +9,7 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.purse import Purse
 from hushfit.tables.calibration import calibrate
-from hushfit.tables.continuation import Earlier, WarmNetwork, rescaled
+from hushfit.tables.continuation import Continuation, Earlier, rescaled
 from hushfit.tables.descent import plan_for
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.holding import Side
@@ -72,9 +72,10 @@ def fit(
     for_calibration = training_purse.take(_calibration_share(schema, training.count, allowance), "calibration")
     plan = plan_for(training_purse.take_rest("training"), training.count)
     clarity = training.count * allowance.mu
-    network = WarmNetwork(schema, clarity, earlier, plan) if earlier else Network(schema, clarity, prior_scores(schema))
+    warm = Continuation(schema, clarity, earlier, plan) if earlier else None
+    network = warm.network if warm else Network(schema, clarity, prior_scores(schema))
     ran = survey.descend(network, plan, training.side, lambda: on_step(plan.steps))
-    trained, record = network.weighed() if isinstance(network, WarmNetwork) else (network.released(), None)
+    trained, record = warm.weighed() if warm else (network.released(), None)
 
     for_slope = held_out_purse.take(_SLOPE_SHARE, "calibration")
     slope, shift = calibrate(trained, training, for_calibration, held_out, for_slope)

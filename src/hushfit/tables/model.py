@@ -47,9 +47,12 @@ class TableModel:
         shapes = [(outputs,), (levels, outputs), (width,), (levels, width), (width, outputs)]
         return [tensor.shape for tensor in self.tensors().values()] == shapes
 
+    def by_term(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Splits anything that has a row for each level."""
+        return np.split(rows, np.cumsum([len(term.shares) for term in self.terms], dtype=int))[:-1]
+
     def scores(self, places: Places) -> Floats:
-        ends = np.cumsum([len(term.shares) for term in self.terms], dtype=int)
-        tables = np.split(np.hstack([self.effects, self.factors]), ends)[:-1]
+        tables = self.by_term(np.hstack([self.effects, self.factors]))
         outputs = len(self.bias)
         scores = np.empty((len(places), outputs))
         for start in range(0, len(places), _ROWS_AT_ONCE):
