@@ -1,15 +1,20 @@
 """Printing. Results go to standard output, and messages to standard error."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from hushfit.io.terminal import plain, say
+from hushfit.io.terminal import aligned, plain, say
 
-__all__ = ["out", "plain", "print_json", "say"]
+__all__ = ["out", "plain", "print_json", "print_table", "say"]
 
 
 def out(text: object = "") -> None:
     print(plain(text))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    out("\n".join(aligned(rows)))
 
 
 def print_json(value: Any) -> None:

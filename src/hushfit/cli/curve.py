@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from hushfit.cli import options
-from hushfit.cli.console import out as show
-from hushfit.cli.console import print_json, say
+from hushfit.cli.console import print_json, print_table, say
 from hushfit.cli.options import option
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 
@@ -51,10 +50,7 @@ def curve(
     if as_json:
         print_json(document)
     else:
-        lines = curve_table(document)
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        for line in lines:
-            show("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        print_table(curve_table(document))
     if run:
         say(f"`hushfit report` now shows this curve for {run}.")
     if page:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hushfit.cli import options
-from hushfit.cli.console import out, plain, print_json
+from hushfit.cli.console import out, print_json, print_table
 from hushfit.cli.options import option
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.errors import InputError
@@ -72,10 +72,7 @@ def print_figures(result: "Result") -> None:
         interval = "" if figure.value is None else f"{_shown(figure.low)} to {_shown(figure.high)}"
         value = "too few to tell" if figure.value is None else _shown(figure.value)
         lines.append([figure.group, None if figure.key is None else str(figure.key), value, interval])
-    cells = [[plain(cell).replace("\n", " ") for cell in line if cell is not None] for line in lines]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        out("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    print_table([[cell for cell in line if cell is not None] for line in lines])
 
 
 def print_terms(result: "Result") -> None:

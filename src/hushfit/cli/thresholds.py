@@ -1,13 +1,12 @@
 """`hushfit thresholds`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hushfit.cli.console import out, print_json
+from hushfit.cli.console import out, print_json, print_table
 from hushfit.cli.options import JsonOption
 from hushfit.cli.seal import IdentityOption
 from hushfit.errors import InputError
@@ -47,11 +46,5 @@ def thresholds(
         print_json({"positive": positive, "thresholds": list(map(asdict, decisions)), "calibration": calibration})
         return
     out(words.rule(positive))
-    _print_table([words.HEADINGS, *map(words.cells, decisions)])
+    print_table([words.HEADINGS, *map(words.cells, decisions)])
     out(words.MEANING)
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        out("  ".join(map(str.ljust, row, widths)).rstrip())

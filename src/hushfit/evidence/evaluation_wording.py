@@ -1,14 +1,14 @@
 """An evaluation in plain words, alike in the terminal, a notebook and its page."""
 
 import itertools
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from scipy.special import expit
 
-from hushfit.evidence.explanation import _level_names
+from hushfit.evidence.explanation import level_names
 from hushfit.evidence.threshold_wording import percent
 from hushfit.evidence.wording import metric_lines, who
+from hushfit.io.terminal import aligned
 from hushfit.tables.drift import FALSE_ALARMS, SMALL, Drift
 from hushfit.tables.encoding import Term
 
@@ -90,7 +90,7 @@ def calibration(found: "Evaluation") -> str | None:
 def level_names(found: "Evaluation", column: str | None) -> list[str]:
     """Those of a column, or with None those of the scores."""
     if column is not None:
-        return _level_names(Term(found.schema.column(column)))
+        return level_names(Term(found.schema.column(column)))
     assert found.label.score_histogram is not None
     edges = [0, *expit(found.label.score_histogram.cuts), 1]
     return [f"{low:.3g}–{high:.3g}" for low, high in itertools.pairwise(edges)]
@@ -114,8 +114,3 @@ def terminal_lines(found: "Evaluation") -> list[str]:
         lines += [*aligned([QUALITY_HEADINGS, *quality_rows(found)]), *filter(None, [calibration(found)]), ""]
     lines += aligned([DRIFT_HEADINGS, *(line.cells for line in drift_lines(found))])
     return [*lines, DRIFT_MEANING, "", guarantee(found), *notes(found)]
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

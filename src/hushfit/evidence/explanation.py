@@ -70,7 +70,7 @@ def _levels(effect: ColumnEffect, band: NoiseBand, spread: float) -> list[dict[s
     levels = []
     for term, sizes, noises in zip(effect.terms, effect.by_level, band.by_level, strict=True):
         # A date's weekday and month have no name for a missing cell, so that it is listed once.
-        for name, share, size, noise in zip(_level_names(term), term.shares, sizes, noises, strict=False):
+        for name, share, size, noise in zip(level_names(term), term.shares, sizes, noises, strict=False):
             if share > 0:
                 levels.append(
                     {
@@ -85,7 +85,7 @@ def _levels(effect: ColumnEffect, band: NoiseBand, spread: float) -> list[dict[s
     return levels
 
 
-def _level_names(term: Term) -> list[str]:
+def level_names(term: Term) -> list[str]:
     column = term.column
     if term.part != "value":
         return list(calendar.day_name) if term.part == "weekday" else list(calendar.month_name)[1:]

@@ -2,6 +2,9 @@
 
 import sys
 import unicodedata
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
 
 
 def plain(text: object) -> str:
@@ -12,6 +15,13 @@ def plain(text: object) -> str:
         else character
         for character in str(text)
     )
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines, padded by the width that each character takes on a terminal."""
+    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
 
 
 def say(text: object = "") -> None:

@@ -65,7 +65,7 @@ def predict_routes(gate: Gate, run: Run, settings: Settings) -> APIRouter:
         call = gate.admit(request, "predict")
         return {
             "columns": [
-                column.model_dump(include={"name", "kind", "categories"}, exclude_none=True)
+                column.model_dump(include={"name", "kind", "categories", "prefix"}, exclude_none=True)
                 for column in run.schema.features
             ],
             "target": task.target,

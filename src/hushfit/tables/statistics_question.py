@@ -124,7 +124,8 @@ def _column(column: Column, statistic: str, bounds: object, bins: object, edges:
 
 
 def _as_category(column: Column) -> Column:
-    return Column(name=column.name, kind="category", categories=column.categories or None)
+    """A statistic counts whole values, so groups of codes are no use to it."""
+    return Column(name=column.name, kind="category", categories=None if column.prefix else column.categories or None)
 
 
 def _whole(option: str, value: object, most: int) -> int | None:
