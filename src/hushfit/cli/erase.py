@@ -101,9 +101,9 @@ def _wipe(budget: str, sketches: bool, yes: bool, as_json: bool) -> None:
         with Ledger.open() as ledger:
             name = ledger.status(budget).name
         say(
-            f"This deletes the hold-out keys, step counts, erasure hashes and inventory facts of {name!r}"
-            f"{', and its sketches' if sketches else ''}. Its runs can then be neither audited nor resumed, and erased "
-            "people are no longer blocked. It can't be undone.\nType yes to go on:"
+            f"This deletes the hold-out keys, step counts, erasure hashes, cohorts and inventory facts of {name!r}"
+            f"{', and its sketches' if sketches else ''}. Its runs can then be neither audited nor resumed, no run can "
+            "name a cohort, and erased people are no longer blocked. It can't be undone.\nType yes to go on:"
         )
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise InputError("Nothing was wiped. Answer yes, or add --yes.")

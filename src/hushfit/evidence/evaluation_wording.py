@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from scipy.special import expit
 
-from hushfit.evidence.explanation import level_names
+from hushfit.evidence import explanation
 from hushfit.evidence.threshold_wording import percent
 from hushfit.evidence.wording import metric_lines, who
 from hushfit.io.terminal import aligned
@@ -90,7 +90,7 @@ def calibration(found: "Evaluation") -> str | None:
 def level_names(found: "Evaluation", column: str | None) -> list[str]:
     """Those of a column, or with None those of the scores."""
     if column is not None:
-        return level_names(Term(found.schema.column(column)))
+        return explanation.level_names(Term(found.schema.column(column)))
     assert found.label.score_histogram is not None
     edges = [0, *expit(found.label.score_histogram.cuts), 1]
     return [f"{low:.3g}–{high:.3g}" for low, high in itertools.pairwise(edges)]

@@ -17,6 +17,7 @@ from hushfit.io.writing import without_formulas
 from hushfit.tables.encoding import Places, encode
 from hushfit.tables.levels import Floats, numbers_of
 from hushfit.tables.model import TableModel, predictions_of
+from hushfit.tables.prefixes import keys_of
 from hushfit.tables.schema import Column, Schema, Task
 from hushfit.tables.thresholds import check_share, positive_class
 
@@ -154,7 +155,7 @@ class _ColumnSurvey:
 
     def add(self, cells: pl.Series) -> None:
         if self.column.kind == "category":
-            keys = category_keys(cells).drop_nulls()
+            keys = keys_of(cells, self.column.prefix).drop_nulls()
             self._filled += len(keys)
             self._strange += int((~keys.is_in(self.column.keys)).sum())
             return
