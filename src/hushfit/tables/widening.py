@@ -73,17 +73,14 @@ def _with_more_categories(survey: Survey, column: Column, count: float, allowanc
     *known, other, missing = column.shares or ()
     shares, keys = dict(zip(column.categories or (), known, strict=True)), set(column.keys)
     for name, units in common.items():
-        if name == MISSING or len(shares) >= _MOST_CATEGORIES or (key := _key(name, column)) in {None, *keys}:
+        key = keys_of(pl.Series([name]), column.prefix)[0]
+        if name == MISSING or key is None or key in keys or len(shares) >= _MOST_CATEGORIES:
             continue
         keys.add(key)
         shares[name] = units / count
         other = max(other - units / count, _LEAST_OTHER / 2)
     names = sorted(shares)
     return _with_shares(column, np.array([*map(shares.get, names), other, missing]), categories=names)
-
-
-def _key(name: str, column: Column) -> str | None:
-    return keys_of(pl.Series([name]), column.prefix)[0]
 
 
 def _with_shares(column: Column, shares: Floats, **fields: list[str]) -> Column:

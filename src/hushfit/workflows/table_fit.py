@@ -57,7 +57,12 @@ def fit_table(
 
     with journal.progress("Training") as advance:
         fitted = fit(
-            schema, survey, share or held_out_share(schema), purse.take_rest("fit"), advance, start and start.earlier
+            schema,
+            survey,
+            share or held_out_share(schema),
+            purse.take_rest("fit"),
+            advance,
+            start.earlier if start else None,
         )
     return TableFit(fitted, purse.taken[PURPOSE])
 

@@ -131,14 +131,20 @@ def from_public(public: Table, private: Table, brief: Brief, unit_column: str | 
     declared = brief.declared.model_copy(update={"columns": columns, "count": None, "rows_per_unit": None})
     model, descent = _fit_public(table, declared, unit, brief.keep)
 
-    # What the public table says nothing of is learned from the private one, and so is how common each level is there.
-    used = {column.name: column.knowing(shares=None) for column in model.schema.features}
-    used[model.task.target] = model.schema.column(model.task.target)
-    schema = brief.declared.model_copy(
-        update={"columns": tuple(used.get(column.name, column) for column in brief.declared.columns)}
-    )
+    inherited = tuple(_inherited(column, model) for column in brief.declared.columns)
+    schema = brief.declared.model_copy(update={"columns": inherited})
     record = StartRecord(source="public", has_public=True, terms=first_terms(model, descent))
     return Start(schema, [], Earlier(model, record, strangers=True))
+
+
+def _inherited(declared: Column, model: TableModel) -> Column:
+    """The public model's levels. How common they are, and how numbers and dates are written, is the private table's."""
+    learned = next((each for each in model.schema.columns if each.name == declared.name and each.has_levels), None)
+    if learned is None:
+        return declared
+    # The target's shares set a regression's scale, which the model's scores count in.
+    shares = learned.shares if declared.name == model.task.target else None
+    return learned.knowing(shares=shares, decimal=declared.decimal, date_order=declared.date_order)
 
 
 def _fit_public(table: Table, declared: Schema, unit: str | None, keep: Collection[str]) -> tuple[TableModel, Descent]:
