@@ -134,7 +134,7 @@ def test_the_runs_unit_and_scope_apply_and_so_do_erasure_and_revocation(tmp_path
         hushfit.evaluate(run, new.drop("agreed"))
     found = hushfit.evaluate(run, new, budget="later")
     assert (found.unit, set(found.changes), found.score_drift) == ("patient_id", {"r2", "rmse", "mae"}, None)
-    assert any("as in the run" in note for note in found.notes)
+    assert any("the run's own" in note for note in found.notes)
 
     before = read()
     hushfit.erase(new, "patient_id", new.filter("agreed", pl.col("weight") > 60)["patient_id"][-1:].to_list())

@@ -1,5 +1,6 @@
 import datetime
 import json
+import shutil
 
 import numpy as np
 import polars as pl
@@ -150,3 +151,44 @@ def test_costs_add_within_a_cohort_and_across_registers_but_not_across_cohorts()
         Cost(run=name, unit="p", mu_squared=mu_squared, slack=1e-7, cohorts=of("a", name)) for name in "abcdefghijkl"
     ]
     assert total_epsilon(year, 1e-6) == 3
+
+
+def test_another_filter_does_not_hide_that_renumbered_people_are_in_a_cohort():
+    table = stays()
+    asked = {"unit": "patient", "budget": "stays", "epsilon": 3}
+    hushfit.stats.count(table, where="day < 2024-07-01", cohort="a", **asked)
+    with pytest.raises(PolicyError, match="look like those of the cohort 'a'"):
+        hushfit.stats.count(table.with_columns(patient="Q" + pl.col("patient")), where=LATER, cohort="b", **asked)
+
+
+def test_a_warm_start_answers_for_its_whole_lineage(home, tmp_path, capsys):
+    with Ledger.open() as ledger:
+        ledger.create("stays", 20)
+    months = [
+        stays(2000, month, 1000 * month).with_columns(pl.col("day").dt.strftime("%d/%m/%Y"), status=pl.lit("signed"))
+        for month in (0, 1, 2)
+    ]
+    common = {"target": "readmitted", "budget": "stays", "epsilon": 8, "holdout": LATER}
+    hushfit.stats.count(months[0], unit="patient", budget="stays", cohort="jan", epsilon=0.1)
+    shutil.copytree(home, tmp_path / "backup")
+    declared = {"columns": {"day": {"date_order": "dmy"}}}
+    first = train(
+        months[1], unit="patient", cohort="feb", consent="status=signed", schema=declared, drop=["day"], **common
+    )
+    second = train(months[2], cohort="mar", warm_start=first, **common)
+    assert second.schema.learned_by[0].mu_squared == first.label.charged.mu_squared
+    assert hushfit.evaluate(second, months[2], epsilon=3, budget="stays", cohort="mar").metrics["auc"] > 0
+
+    hushfit.erase(months[1], "patient", ["P001000"], budget="stays")
+    capsys.readouterr()
+    dry_run(months[2], cohort="mar", warm_start=second, **common)
+    assert "People were erased after" in capsys.readouterr().err
+
+    with pytest.MonkeyPatch.context() as restored:
+        restored.setenv("HUSHFIT_HOME", str(tmp_path / "backup"))
+        with pytest.raises(PolicyError, match="not in this copy of the ledger"):
+            dry_run(months[1], cohort="again", warm_start=first, **common)
+
+    assert hushfit.revoke(first.label.run, "Wrong extract").built_on_it == ()
+    with pytest.raises(PolicyError, match="was revoked"):
+        dry_run(months[2], cohort="mar", warm_start=second, **common)

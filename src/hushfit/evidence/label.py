@@ -18,6 +18,7 @@ from hushfit.tables.score_histogram import ScoreHistogram
 from hushfit.tables.warm_start import StartRecord
 
 FORMAT = 1
+GIVEN_SCHEMA = "Whatever the given schema declares, other than what it says earlier runs learned."
 
 
 class _Record(BaseModel):
@@ -151,6 +152,10 @@ class Label(_Record):
     score_histogram: ScoreHistogram | None = None
     scope: ScopeRecord | None = None
     start: StartRecord | None = None
+
+    @property
+    def had_schema(self) -> bool:
+        return GIVEN_SCHEMA in self.assumed_public
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n"

@@ -99,7 +99,8 @@ def scope_sentences(label: Label) -> list[str]:
     if scope.holdout:
         said.append(f"Rows with {' and '.join(scope.holdout)} were kept from training, and measure its quality.")
     if start:
-        said.append(f"It started from {f'run {start.run}' if start.run else 'a model of a public table'}.")
+        earlier = f"run {start.run}, whose own label says which rows that read"
+        said.append(f"It started from {earlier if start.run else 'a model of a public table'}.")
     return said
 
 

@@ -96,6 +96,7 @@ def read(
     table: Table,
     unit_column: str,
     distinct: bool,
+    whole: Table,
 ) -> CohortReading:
     """`stored` holds the account's enrolments, by digest.
 
@@ -122,7 +123,13 @@ def read(
             "in their first cohort, so name that one with --cohort. Nothing was charged."
         )
 
-    new_rows, returning_rows = (_Rows(table, unit_column, chosen[unit_of_row]) for chosen in (is_new, is_returning))
+    # Another filter may show other rows of the same people, so all of their rows stand for them.
+    owners, owner_of_row = (
+        (units, unit_of_row) if whole is table else _hash_units(whole, unit_column, claim.register_id)
+    )
+    new_rows, returning_rows = (
+        _Rows(whole, unit_column, np.isin(owners, units[chosen])[owner_of_row]) for chosen in (is_new, is_returning)
+    )
     # New numbers may also fall on IDs that other people had.
     lookalikes = [
         cohort

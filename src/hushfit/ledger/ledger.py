@@ -71,9 +71,18 @@ class Ledger:
             return verification.verify(connection, name, known_hashes)
 
     def read_cohorts(
-        self, budget: str, names: Sequence[str], table: "Table", unit_column: str, distinct: bool = False
+        self,
+        budget: str,
+        names: Sequence[str],
+        table: "Table",
+        unit_column: str,
+        distinct: bool = False,
+        whole: "Table | None" = None,
     ) -> "CohortReading":
-        """The rows that a run on these cohorts may read. It writes nothing: newcomers are enrolled by the charge."""
+        """The rows that a run on these cohorts may read. It writes nothing: newcomers are enrolled by the charge.
+
+        If `table` was filtered from `whole`, its people are recognised by all their rows there.
+        """
         from hushfit.ledger import cohort_reading  # Loads Polars.
 
         if not budget or not unit_column or unit_column == "row":
@@ -85,7 +94,7 @@ class Ledger:
             account.check_sound()
             check_unit(account, unit_column)
             stored = {digest: enrolments.load(connection, digest) for digest in account.register.enrolments}
-        return cohort_reading.read(account, stored, names, table, unit_column, bool(distinct))
+        return cohort_reading.read(account, stored, names, table, unit_column, bool(distinct), whole or table)
 
     def quote(self, request: Request) -> Quote:
         """What `charge` would do, or the error that it would raise, a missing approval aside. Writes nothing."""

@@ -64,7 +64,7 @@ def add_recipient(ledger: Ledger, run: str, name: str) -> None:
 def runs_naming(ledger: Ledger, run: str) -> set[str]:
     """Other runs whose charge or checkpoint names this one."""
     charges = sa.select(entries.c.run_id).where(
-        entries.c.kind == CHARGE, entries.c.details.contains(run, autoescape=True)
+        entries.c.kind == CHARGE, entries.c.action != "evaluate", entries.c.details.contains(run, autoescape=True)
     )
     checkpoints = sa.select(step_counts.c.run_id).where(step_counts.c.terms.contains(run, autoescape=True))
     with ledger.transaction(write=False) as connection:

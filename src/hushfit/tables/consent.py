@@ -44,7 +44,7 @@ def consenting(table: Table, column: str, unit_column: str | None) -> Consent:
     Privacy claim: whether a row is kept depends only on the rows of its own unit and on the arguments, so adding or
     removing a unit changes the kept rows of no other.
     """
-    name, value = _column_and_value(table, column)
+    name, value = column_and_value(table, column)
     keys = category_keys(table.cells[name])
     yes = _known_yes(name, keys) if value is None else _named_yes(name, keys, value)
     no = keys.is_not_null().to_numpy() & ~yes
@@ -54,7 +54,7 @@ def consenting(table: Table, column: str, unit_column: str | None) -> Consent:
     return Consent(yes & ~refused[owners], int(refused.sum()), int((~refused & ~agreed).sum()), name)
 
 
-def _column_and_value(table: Table, text: str) -> tuple[str, str | None]:
+def column_and_value(table: Table, text: str) -> tuple[str, str | None]:
     names = {fold_name(name) for name in table.cells.columns}
     if "=" not in text or fold_name(text) in names:
         return table.column(text), None

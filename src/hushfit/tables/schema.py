@@ -119,7 +119,8 @@ class Column(_Strict):
         return Column(**(self.model_dump() | fields))
 
     def dropped(self, reason: str) -> "Column":
-        return Column(name=self.name, kind="dropped", reason=reason)
+        """The format stays, since a filter or a hold-out may still read the column."""
+        return Column(name=self.name, kind="dropped", reason=reason, decimal=self.decimal, date_order=self.date_order)
 
 
 class Reading(_Strict):

@@ -48,10 +48,13 @@ class CentralJob(TableJob):
     @classmethod
     def read(cls, data: Any, options: CentralOptions) -> "CentralJob":
         check_terms(options.epsilon, options.delta, options.unit)
-        start = None
+        start, had_schema = None, False
         if options.warm_start is not None:
-            options, start = _continuing(options)
-        schema = options.read_schema() if start is None else start.schema
+            options, start, had_schema = _continuing(options)
+        schema = options.read_schema()
+        if start is not None:
+            start = replace(start, schema=_overlaid(start.schema, schema))
+            schema = start.schema
         whole = read_for_training(data, schema, options.reading, options.budget, options.distinct)
         schema = schema if start is None else start.schema_for(whole)
 
@@ -70,9 +73,12 @@ class CentralJob(TableJob):
             start.check(job.declared)
         record = ScopeRecord(where=narrowed.where, consent=options.consent, holdout=later.tests if later else ())
         brief = replace(
-            job.brief, scope=None if record == ScopeRecord() else record, carried=tuple(start.reused if start else ())
+            job.brief,
+            has_schema=job.brief.has_schema or had_schema,
+            scope=None if record == ScopeRecord() else record,
+            carried=tuple(start.reused if start else ()),
         )
-        return cls(**vars(job) | {"brief": brief}, whole=whole, narrowed=narrowed, later=later, start=start)
+        return cls(**vars(replace(job, brief=brief)), whole=whole, narrowed=narrowed, later=later, start=start)
 
     @property
     def people(self) -> Table:
@@ -92,18 +98,40 @@ class CentralJob(TableJob):
             self.later.check(allowance, delta)
 
 
-def _continuing(options: CentralOptions) -> tuple[CentralOptions, Start]:
-    """A refresh keeps the earlier run's class, unit and consent column, unless it names its own."""
-    if options.public is not None or options.schema is not None:
-        raise InputError("--warm-start brings its own schema and model. Leave out --schema and --public.")
+def _continuing(options: CentralOptions) -> tuple[CentralOptions, Start, bool]:
+    """A refresh keeps the earlier run's class, unit and consent column, unless it names its own.
+
+    The flag says whether the earlier run rests on a schema's declarations.
+    """
+    if options.public is not None:
+        raise InputError("A run has one start. Choose between --warm-start and --public.")
     source = options.warm_start
     assert source is not None
     run = source if isinstance(source, Run) else load_table_run(source)
     start, scope = from_run(run, names_of(options.cohort)), run.label.scope or ScopeRecord()
     if scope.where and not options.where:
         say(f"The earlier run read only rows with {' and '.join(scope.where)}. This one has no --where.")
-    inherited = {"positive": start.task.positive, "unit": run.label.unit, "consent": scope.consent}
-    return replace(options, **{name: old for name, old in inherited.items() if getattr(options, name) is None}), start
+    if options.consent and not scope.consent:
+        raise InputError(
+            "The earlier run didn't go by consent, so its model may rest on people who refuse. Train without "
+            "--warm-start. Nothing was charged."
+        )
+    inherited: dict[str, Any] = {"positive": start.task.positive, "unit": run.label.unit, "consent": scope.consent}
+    kept = {name: old for name, old in inherited.items() if getattr(options, name) is None}
+    return replace(options, **kept), start, run.label.had_schema
+
+
+def _overlaid(earlier: Schema, declared: Schema) -> Schema:
+    """The user may declare new columns, and formats. `Start.check` refuses a change to the levels in use."""
+    columns = {fold_name(column.name): column for column in earlier.columns}
+    for column in declared.columns:
+        old = columns.get(fold_name(column.name))
+        is_format = not (column.bounds or column.has_levels or column.prefix) and old and old.kind == column.kind
+        said = column.model_dump(exclude_none=True)
+        columns[fold_name(column.name)] = old.knowing(**said) if old and is_format else column
+    sources = tuple(dict.fromkeys((*earlier.learned_by, *declared.learned_by)))
+    reading = declared.reading or earlier.reading
+    return earlier.model_copy(update={"columns": tuple(columns.values()), "learned_by": sources, "reading": reading})
 
 
 def _without_consent(schema: Schema, table: Table, consent: str | None, options: CentralOptions) -> Schema:

@@ -194,6 +194,7 @@ def _frame_without(frame: Any, erased: Mask) -> Any:
 
 
 def _retraining(account: Account, runs: dict[str, Entry]) -> Retraining:
+    runs = {run: each for run, each in runs.items() if each.action not in ("stats", "evaluate")}  # They made no model.
     # After a wipe no run can name cohorts, so a retrain would count for everybody.
     again = {run: (each.epsilon, () if account.register.is_wiped else each.cohorts) for run, each in runs.items()}
     return Retraining(

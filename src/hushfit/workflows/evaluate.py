@@ -94,7 +94,7 @@ def _error_cap_of(run: Run) -> float | None:
 
 def _had_schema(run: Run) -> bool:
     inherited = [source.run for source in run.schema.learned_by] != [run.label.run]
-    return inherited or any("given schema" in line for line in run.label.assumed_public)
+    return inherited or run.label.had_schema
 
 
 def _noise_inflation(run: Run) -> float:

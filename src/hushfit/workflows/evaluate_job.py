@@ -18,6 +18,7 @@ from hushfit.ledger import CohortReading, Ledger, Quote, Request, fingerprint
 from hushfit.ledger.fingerprints import Fingerprint
 from hushfit.ledger.records import check_terms
 from hushfit.tables.checks import find_units
+from hushfit.tables.consent import column_and_value
 from hushfit.tables.evaluation_checks import check_labelled, check_large_enough
 from hushfit.tables.holding import Holding
 from hushfit.tables.levels import numbers_of
@@ -149,11 +150,14 @@ def _unit_for(run: Run, table: Table, unit: str | None) -> str | None:
 def _narrow(run: Run, table: Table, unit_column: str | None, options: EvaluationOptions) -> tuple[Narrowed, list[str]]:
     """The rows to read, and sentences that say which they are. The run's choices apply where no other is given."""
     own = run.label.scope or ScopeRecord()
-    if own.consent and not options.consent and not _has(table, own.consent):
-        raise InputError(
-            f"The run read only rows with consent in {own.consent!r}, and this table has no such column. Add it, or "
-            "name another with --consent COL. Nothing was charged."
-        )
+    if own.consent and not options.consent:
+        try:
+            column_and_value(table, own.consent)
+        except InputError:
+            raise InputError(
+                f"The run read only rows with consent in {own.consent!r}, and this table has no such column. Add it, "
+                "or name another with --consent COL. Nothing was charged."
+            ) from None
     scope = Scope(options.where or own.where, options.consent or own.consent, options.cohort)
     known = {fold_name(column.name): column for column in run.schema.columns}
     said = {name: value for name in ("decimal", "date_order") if (value := getattr(options, name))}
@@ -168,13 +172,8 @@ def _narrow(run: Run, table: Table, unit_column: str | None, options: Evaluation
             f"{error} The run's filter, {' and '.join(own.where)}, applies unless --where is given."
         ) from None
 
-    notes = [f"Only rows with consent in {read.consent_column!r} were read."] if read.consent_column else []
-    if read.where:
-        whose = "as --where asked" if options.where else "as in the run"
-        notes.append(f"Only rows with {' and '.join(read.where)} were read, {whose}.")
-    if options.cohort:
-        notes.append("Only the people of the named cohorts were read.")
-    return read, notes
+    inherited = ["That filter is the run's own."] if own.where and not options.where else []
+    return read, [*read.sentences, *inherited]
 
 
 def _formats(cells: pl.DataFrame, columns: list[Column], options: EvaluationOptions) -> dict[str, dict[str, str]]:

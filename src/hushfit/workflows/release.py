@@ -185,7 +185,7 @@ def cost_of(request: Request, quote: Paid) -> Cost:
         mu_squared=allowance.mu_squared,
         slack=allowance.slack,
         budget=quote.budget,
-        cohorts=request.cohorts and request.cohorts.cohorts,
+        cohorts=request.cohorts.cohorts if request.cohorts else None,
     )
 
 

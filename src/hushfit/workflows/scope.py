@@ -34,6 +34,14 @@ class Narrowed:
     cohorts: CohortReading | None
     left_out: tuple[str, ...]
 
+    @property
+    def sentences(self) -> list[str]:
+        """Which rows were read, in words that may be published."""
+        limits = [f"with consent in {self.consent_column!r}"] if self.consent_column else []
+        limits += [f"with {' and '.join(self.where)}"] if self.where else []
+        limits += [f"of the cohort {' or '.join(map(repr, self.cohorts.cohorts.names))}"] if self.cohorts else []
+        return [f"Only rows {limit} were read." for limit in limits]
+
 
 def narrow(
     table: Table, scope: Scope, unit_column: str | None, schema: Schema, budget: str | None, distinct: bool
@@ -43,7 +51,7 @@ def narrow(
     Whether a row stays depends only on its own unit's rows and cohort, and on public facts. So tables that differ by
     one unit still differ by at most that unit.
     """
-    left_out, consent_column = [], None
+    whole, left_out, consent_column = table, [], None
     if scope.consent is not None:
         consent = consenting(table, scope.consent, unit_column)
         consent_column, who = consent.column, "people" if unit_column else "rows"
@@ -66,7 +74,7 @@ def narrow(
                 "with the column that identifies a person."
             )
         with Ledger.open() as ledger:
-            cohorts = ledger.read_cohorts(budget, names, table, unit_column, distinct)
+            cohorts = ledger.read_cohorts(budget, names, table, unit_column, distinct, whole)
         left_out += cohorts.notices
         table = _some_rows(table, cohorts.rows, "Everybody here is in a cohort that wasn't named. Check --cohort.")
 

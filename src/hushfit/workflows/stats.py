@@ -24,6 +24,7 @@ from hushfit.tables.schema import Schema, read_schema
 from hushfit.tables.statistics import Answer, Figure, answer, check_answerable
 from hushfit.tables.statistics_question import Question, ask
 from hushfit.workflows.erasure import without_erased
+from hushfit.workflows.lineage import check_lineage
 from hushfit.workflows.release import label_epsilon, new_run_id
 from hushfit.workflows.scope import Scope, narrow
 from hushfit.workflows.table_job import SchemaSource, read_declared
@@ -138,8 +139,7 @@ def compute(data: Any, statistic: str, column: str | None, options: Options) -> 
     request = dataclasses.replace(request_for(question, options, fingerprint(table, unit)), cohorts=read.cohorts)
     units = find_units(read.table, unit or "row", target="")[1]
     result = pay_and_answer(read.table, units, question, schema, request, rehearse=True)
-    if read.where:
-        result.notes.append(f"Only rows with {' and '.join(read.where)} were read.")
+    result.notes += read.sentences
     return result
 
 
@@ -178,7 +178,9 @@ def pay_and_answer(
         if rehearse:
             check_delta_suits(len(units), quote.delta)
             check_answerable(table, units, question, quote.allowance)
-        epsilon = label_epsilon(request, quote, [Cost.model_validate(source) for source in schema.learned_by])
+        reused = [Cost.model_validate(source) for source in schema.learned_by]
+        epsilon = label_epsilon(request, quote, reused)
+        check_lineage(request, reused)
         charge = ledger.charge(request, quote.allowance)
     for notice in charge.notices:
         say(notice)

@@ -24,6 +24,7 @@ from hushfit.tables.holding import Holding
 from hushfit.tables.prefixes import parse_prefixes
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.erasure import without_erased
+from hushfit.workflows.lineage import check_lineage, erasure_warnings
 from hushfit.workflows.release import label_epsilon, new_run_id
 
 SchemaSource = str | Path | dict[str, Any] | Schema
@@ -133,6 +134,10 @@ class TableJob:
         quote = ledger.quote(request)
         self.check(quote.allowance, quote.delta)
         label_epsilon(request, quote, self.brief.reused)
+        check_lineage(request, self.brief.reused)
+        if not quote.is_new:
+            for warning in erasure_warnings(ledger, quote.budget, self.brief.reused):
+                say(warning)
         return quote
 
 

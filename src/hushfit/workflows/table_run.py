@@ -6,7 +6,7 @@ from dataclasses import replace
 import safetensors.numpy
 
 from hushfit.audit.table_rows import Rows
-from hushfit.evidence.label import FederationRecord, Label, Metric, Stage
+from hushfit.evidence.label import GIVEN_SCHEMA, FederationRecord, Label, Metric, Stage
 from hushfit.ledger import Charge, Request
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.preparation import LARGEST_SHARE
@@ -55,6 +55,8 @@ def audit_new_run(run: Run, rows: Rows, sensitive: Sequence[str], journal: Journ
 def _with_sources(result: TableFit, brief: Brief, request: Request, paid: Paid) -> Schema:
     """The learned schema, naming every run that paid for part of it, so that a later label can count them."""
     sources = brief.declared.learned_by
+    if brief.carried:  # The earlier weights choose which columns are looked at again.
+        sources = tuple(Source(**cost.model_dump(exclude={"budget"})) for cost in brief.reused)
     if result.profile_share:
         most = paid.allowance.share(LARGEST_SHARE)
         cost = cost_of(request, paid).model_dump(include={"run", "unit", "cohorts"})
@@ -74,7 +76,7 @@ def _label(
     fit = result.fit
     public = ["The table's column names, separator and encoding.", "The options of the run."]
     if brief.has_schema:
-        public.append("Whatever the given schema declares, other than what it says earlier runs learned.")
+        public.append(GIVEN_SCHEMA)
     if result.start and result.start.has_public:
         public.append("The whole of the table that was declared public, and that the first model was learned from.")
     central = "discrete Gaussian histograms, with a threshold for categories; DP-SGD; Gaussian sums."
