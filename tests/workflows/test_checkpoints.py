@@ -1,15 +1,18 @@
 import itertools
+import random
 import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from toy import flat, points, training
 
+import hushfit
 from hushfit import InputError, PolicyError
 from hushfit.ledger import Ledger
-from hushfit.training.states import state_from_bytes
+from hushfit.training.states import state_from_bytes, state_to_bytes
 
 
 class Setup:
@@ -92,3 +95,65 @@ def test_a_stored_ledger_and_checkpoint_still_resume(home):
     shutil.copy(stored / "ledger.db", home)
     assert len(state_from_bytes((stored / "five.safetensors").read_bytes())["history"]) == 5
     assert Setup(resume=stored / "five.safetensors").advance() == list(range(6, 21))
+
+
+def test_a_changed_bit_anywhere_is_refused_or_harmless(first, tmp_path):
+    content, chance = (tmp_path / "five").read_bytes(), random.Random(0)
+    refused = 0
+    for _ in range(400):
+        damaged = bytearray(content)
+        damaged[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
+        try:
+            assert state_to_bytes(state_from_bytes(bytes(damaged))) == content
+        except InputError as error:
+            refused += "damaged" in str(error)
+    assert refused > 380
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda state: [state],
+        lambda state: state | {"reused": [{"run": "a"}]},
+        lambda state: state | {"weights": {"weight": 1, "bias": 2}},
+        lambda state: state | {"states": state["states"] | {"Adam": {}}},
+        lambda state: state | {"states": state["states"] | {"clip": {"bounds": [1, 1], "updates": 5}}},
+    ],
+)
+def test_a_whole_file_of_another_form_is_refused(first, tmp_path, change):
+    (tmp_path / "odd").write_bytes(state_to_bytes(change(state_from_bytes((tmp_path / "five").read_bytes()))))
+    with pytest.raises(InputError, match="checkpoint"):
+        Setup(resume=tmp_path / "odd")
+
+
+def test_every_kind_of_tensor_comes_back():
+    kinds = [torch.tensor(2.0), torch.zeros(0, 3), torch.ones(3, 2).bfloat16().T, torch.arange(4)[::4] > 1]
+    assert all(map(torch.equal, state_from_bytes(state_to_bytes(kinds)), kinds))
+    with pytest.raises(InputError, match="isn't a Hushfit checkpoint"):
+        state_from_bytes(safetensors.torch.save({"weight": kinds[0]}))
+
+
+@pytest.mark.parametrize("method", ["start_counting_steps", "return_steps"])
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_ledger_that_fails_at_the_first_checkpoint_neither_loses_nor_adds_a_step(
+    tmp_path, monkeypatch, method, committed
+):
+    def fail(*arguments, real=getattr(Ledger, method)):  # noqa: B008
+        if committed:
+            real(*arguments)
+        raise InputError("The disk is full.")
+
+    setup = Setup()
+    setup.advance(5)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="full"):
+        patch.setattr(Ledger, method, fail)
+        setup.run.checkpoint(tmp_path / "saved")
+    assert not (tmp_path / "saved").exists() and setup.advance(3) == [6, 7, 8]
+    setup.run.checkpoint(tmp_path / "saved")
+    assert Setup(resume=tmp_path / "saved").advance() == list(range(9, 21)) and not setup.advance()
+
+
+def test_a_revoked_run_is_not_resumed(first, tmp_path):
+    hushfit.revoke(first.run.save(tmp_path / "a", audit=False), "Wrong labels")
+    with pytest.raises(PolicyError, match="revoked"):
+        Setup(resume=tmp_path / "five")

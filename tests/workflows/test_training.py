@@ -1,6 +1,7 @@
 import copy
 import json
 import math
+import random
 import warnings
 
 import numpy as np
@@ -13,12 +14,14 @@ from torch.utils.data import ConcatDataset, TensorDataset, default_collate
 from toy import accuracy, flat, loss, points, training
 
 import hushfit
-from hushfit import BudgetError, InputError, PolicyError
+from hushfit import BudgetError, InputError, PolicyError, VerificationError
 from hushfit.ledger import Ledger
 from hushfit.privacy.gdp import mu_for
 from hushfit.training import PlanWarning
 from hushfit.training.clip_norms import ClipNorms
 from hushfit.training.step import NoisyStep
+from hushfit.training.sums import reseeded
+from hushfit.workflows import torch_job, training_terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushfit.training.PlanWarning")
 
@@ -134,6 +137,81 @@ def test_a_label_counts_every_run_that_has_touched_the_model(tmp_path):
     list(first), list(second)
     for name, run in (("a", first), ("b", second)):
         assert hushfit.load(run.save(tmp_path / name, audit=False)).epsilon == pytest.approx(1.4543, abs=1e-3)
+
+
+def test_a_model_remembers_a_budget_while_it_trains_on_another():
+    model = nn.Linear(5, 2)
+    list(training(model, steps=1))
+    list(other := training(model, steps=1, budget="others", builds_on=[]))
+    assert other.epsilon == 1 and training(model, builds_on=[]).epsilon == pytest.approx(1.4543, abs=1e-3)
+
+
+def test_nothing_builds_on_a_revoked_or_failed_run(tmp_path):
+    def search(**options):
+        def build(_):
+            return (own := copy.deepcopy(model)), torch.optim.SGD(own.parameters(), 0.1)
+
+        return hushfit.Search(build, [{}, {}], loss, loss, points(), epsilon=1, steps=1, batch_size=500, **options)
+
+    list(first := training(model := nn.Linear(5, 2), steps=1))
+    first.save(tmp_path / "a", audit=False)
+    (first.save(tmp_path / "failed", audit=False) / "internal/FAILED.txt").touch()
+    with pytest.raises(VerificationError, match="failed its audit"):
+        training(builds_on=[tmp_path / "failed"])
+    waiting, searching = training(model), search(budget="toy")
+    assert searching.epsilon > 1.45 and search(budget="others", builds_on=[]).epsilon == 1
+
+    hushfit.revoke(tmp_path / "a", "Wrong labels")
+    for attempt in (
+        waiting.start,
+        searching.run,
+        lambda: training(builds_on=[tmp_path / "a"]),
+        lambda: training(model),
+        lambda: training(model, budget="others", builds_on=[]),
+        lambda: search(budget="toy"),
+    ):
+        with pytest.raises(PolicyError, match="revoked"):
+            attempt()
+    assert spent() == [1]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (torch_job, "charge_for", PolicyError),
+        (training_terms, "count_of", KeyboardInterrupt),
+        (training_terms.Terms, "plan", KeyboardInterrupt),
+    ],
+)
+def test_a_start_that_was_refused_or_interrupted_goes_on_and_is_charged_once(monkeypatch, owner, name, error):
+    def stop(*_):
+        raise error
+
+    run = training(steps=2)
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(owner, name, stop)
+        list(run)
+    assert list(run) == [1, 2] and spent() == [1]
+
+
+def test_a_paid_run_is_not_lost_to_a_folder_that_exists(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/theirs").touch()
+    list(run := training(model := nn.Linear(5, 2), steps=1))
+    with pytest.raises(InputError, match="already exists") as refusal:
+        run.save(tmp_path / "a", audit=False)
+    (beside,) = tmp_path.glob("a-*")
+    assert str(beside) in str(refusal.value) and [each.name for each in (tmp_path / "a").iterdir()] == ["theirs"]
+    assert torch.equal(hushfit.load(beside).load_into(nn.Linear(5, 2)).weight, model.weight)
+
+
+def test_dropout_draws_from_a_wholly_secret_state_and_not_from_32_bits():
+    source, reference = random.Random(7), np.random.MT19937()
+    source.getrandbits(63)
+    key = np.frombuffer(source.randbytes(624 * 4), np.uint32)
+    reference.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 624}}
+    with reseeded(torch.device("cpu"), 7):
+        assert np.array_equal(torch.rand(700).numpy() * 2**24, reference.random_raw(700) % 2**24)
 
 
 def test_a_started_run_cannot_be_copied_to_take_its_steps_twice(monkeypatch):

@@ -28,8 +28,9 @@ def advice_on(plan: "Plan", parameters: int) -> list[str]:
     waste = (plan.noise_multiplier * plan.allowance.mu / (plan.sampling_rate * math.sqrt(plan.steps))) ** 2
     if waste > 5 and swamping > 0.05:
         suggested = min(plan.population, 1.5 * plan.population * plan.allowance.mu / math.sqrt(plan.steps))
+        roughly = float(f"{waste:.1g}")
         advice.append(
-            f"The batch is so small that noise swamps it: the run gets about {waste:.0f} times the noise variance "
+            f"The batch is so small that noise swamps it: the run gets about {roughly:,.0f} times the noise variance "
             f"that a large batch would. Try batch_size={2 ** math.ceil(math.log2(max(suggested, 2)))}; it takes no "
             "more memory."
         )

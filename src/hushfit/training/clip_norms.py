@@ -93,7 +93,10 @@ class ClipNorms:
         return {"bounds": self.bounds.tolist(), "updates": self.updates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.bounds, self.updates = np.where(self.adaptive, state["bounds"], self.bounds), state["updates"]
+        bounds = np.array(state["bounds"], float)
+        if bounds.shape != self.bounds.shape or not (np.isfinite(bounds) & (bounds > 0)).all():
+            raise ValueError("These aren't the bounds of as many groups.")
+        self.bounds, self.updates = np.where(self.adaptive, bounds, self.bounds), int(state["updates"])
 
     @property
     def _vote_size(self) -> float:

@@ -1,5 +1,6 @@
 """Nested state, such as an optimizer's, as one safetensors file. No pickle is written or read."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping
@@ -13,7 +14,8 @@ from torch import Tensor
 from hushfit.errors import InputError
 
 FORMAT = 1
-_TREE = "(tree)"
+DAMAGED = "The file is damaged, or isn't a Hushfit checkpoint."
+_TREE, _DIGEST = "(tree)", "(sha256)"
 
 
 def tensors_to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -42,7 +44,8 @@ def state_to_bytes(state: Any) -> bytes:
         )
 
     tree = json.dumps({"format": FORMAT, "state": encode(state)}).encode()
-    return tensors_to_bytes(tensors | {_TREE: torch.frombuffer(bytearray(tree), dtype=torch.uint8)})
+    tensors[_TREE] = _as_tensor(tree)
+    return tensors_to_bytes(tensors | {_DIGEST: _digest_of(tensors)})
 
 
 def state_from_bytes(content: bytes) -> Any:
@@ -58,10 +61,36 @@ def state_from_bytes(content: bytes) -> Any:
 
     try:
         tensors = safetensors.torch.load(content)
+        # The first checkpoints have no digest, and no other name that isn't a number.
+        if not tensors.keys() - {_TREE} <= set(map(str, range(len(tensors)))):
+            stated = tensors.pop(_DIGEST)
+            if not torch.equal(stated, _digest_of(tensors)):
+                raise ValueError
         tree = json.loads(tensors[_TREE].numpy().tobytes())
-        state = decode(tree["state"]) if tree["format"] == FORMAT else None
-    except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
-        raise InputError("The file is damaged, or isn't a Hushfit checkpoint.") from None
-    if state is None:
-        raise InputError("The checkpoint was written by a newer Hushfit. Upgrade to resume it.")
-    return state
+        if tree["format"] == FORMAT:
+            return decode(tree["state"])
+    except (safetensors.SafetensorError, KeyError, ValueError, TypeError, RuntimeError):
+        raise InputError(DAMAGED) from None
+    raise InputError("The checkpoint was written by a newer Hushfit. Upgrade to resume it.")
+
+
+def _digest_of(tensors: Mapping[str, Tensor]) -> Tensor:
+    """Safetensors has no checksum, and a changed bit would go unnoticed into the weights or a label's earlier costs."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
+        if tensor.numel():
+            digest.update(
+                tensor.detach()
+                .cpu()
+                .flatten()
+                .clone(memory_format=torch.contiguous_format)
+                .view(torch.uint8)
+                .numpy()
+                .data
+            )
+    return _as_tensor(digest.digest())
+
+
+def _as_tensor(content: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from hushfit.errors import HushfitError, InputError
 from hushfit.privacy.units import Units
 from hushfit.training.batches import Batch, Feed
-from hushfit.training.clipping import Clipped, Clipper, Loss
+from hushfit.training.clipping import Clipped, Clipper, Loss, internals
 from hushfit.training.clipping.bounds import Bounds
 from hushfit.training.clipping.state import Snapshot
 
@@ -198,6 +198,7 @@ def reseeded(device: torch.device, seed: int) -> Iterator[None]:
     try:
         for each in generators:
             each.manual_seed(source.getrandbits(63))
+        internals.fill_cpu_generator(torch.default_generator, source.randbytes)
         random.seed(source.getrandbits(128))
         np.random.seed(np.frombuffer(source.randbytes(16), np.uint32))
         yield

@@ -12,7 +12,6 @@ from torch import nn
 
 from hushfit.errors import InputError
 from hushfit.evidence.label import Cost, Metric, Stage
-from hushfit.io.run_folder import Destination
 from hushfit.privacy.gdp import Allowance, epsilon_for
 from hushfit.privacy.plan import Plan
 from hushfit.privacy.purse import Purse
@@ -28,8 +27,8 @@ from hushfit.training.team import Team
 from hushfit.workflows import torch_job
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.release import Draft, cost_of, label_epsilon
-from hushfit.workflows.step_audit import audit_saved_step
-from hushfit.workflows.weights import Weights, costs_of, remember_costs
+from hushfit.workflows.torch_saving import save_run
+from hushfit.workflows.weights import Ancestry, Weights
 
 Build = Callable[[Mapping[str, Any]], Sequence[Any]]
 _HELD_OUT = 0.1
@@ -56,11 +55,7 @@ class SearchResult:
 
     def save(self, out: str | os.PathLike[str], *, audit: bool = True) -> Path:
         """Writes the run folder and audits the training step, as `Training.save` does."""
-        with Destination(out) as destination:
-            self._draft.publish(destination)
-        if audit:
-            audit_saved_step(self._engine, destination.path)
-        return destination.path
+        return save_run(self._draft, self._engine, out, audit)
 
 
 class Search:
@@ -95,6 +90,7 @@ class Search:
         collate_fn: Collate | None = None,
         chunk_size: int | None = None,
         autocast: torch.dtype | None = None,
+        builds_on: Iterable[str | os.PathLike[str]] | None = None,
         progress: bool = True,
     ) -> None:
         self._team, self._journal = Team(), Journal(progress)
@@ -110,11 +106,13 @@ class Search:
         self._request = torch_job.request_for("search", epsilon, delta, budget, unit, self._team)
         self._source = source = Source(dataset, collate_fn, unit)
         self._quote = torch_job.quote_for(self._request, source.units, None, [], self._team)
+        self._payment = torch_job.Payment(self._request, self._team, self._journal)
+        self._ancestry = Ancestry(builds_on, budget)
+        self._reused: dict[str, Cost] = {}
+        self._earlier: dict[str, Cost] = {}
 
         each = self._quote.allowance.share((1 - final_share) / len(self._candidates))
-        reused: dict[str, Cost] = {}
         self.advice: list[str] = []
-        self._charging = False
         self._result: SearchResult | None = None
         previous: set[nn.Parameter] = set()
         for candidate in self._candidates:
@@ -124,10 +122,9 @@ class Search:
                 raise InputError("`build` must make a new model each time, or one trial would train on from another.")
             previous = trained
             self._scorer(engine).rehearse()
-            reused |= {cost.run: cost for cost in costs_of(engine.model)}
             self.advice += torch_job.advise(engine, length, each, len(source.units) * (1 - _HELD_OUT), self._team)
-        self._reused = list(reused.values())
-        self.epsilon = label_epsilon(self._request, self._quote, self._reused)
+        torch_job.check_ancestry(self._request, list(self._earlier.values()), self._team)
+        self.epsilon = label_epsilon(self._request, self._quote, list(self._reused.values()))
 
     @property
     def quote(self) -> str:
@@ -149,15 +146,13 @@ class Search:
         if self._result is not None:
             return self._result
         journal, started, units = self._journal, now(), self._source.units
-        if self._charging:
+        if self._payment.charge is not None:
             raise InputError(
                 "This search was interrupted after its charge. Another needs a new Search, and a new charge."
             )
         journal.note(self.quote)
-        self._charging = True
-        charge = torch_job.charge_for(self._request, self._quote, self._team)
-        for notice in charge.notices:
-            journal.note(notice)
+        torch_job.check_ancestry(self._request, list(self._earlier.values()), self._team)
+        charge = self._payment.make(self._quote)
         purse = Purse(self._quote.allowance)
         count = torch_job.count_of(units, None, purse, self._team)
         final = purse.take(self._final_share * purse.left, "final training") if self._final_share else None
@@ -181,7 +176,7 @@ class Search:
         label = torch_job.torch_label(
             self._request,
             charge,
-            self._reused,
+            list(self._reused.values()),
             plan,
             engine,
             declared=False,
@@ -191,7 +186,9 @@ class Search:
             mechanisms="a discrete Gaussian count; DP-SGD; Gaussian sums of scores.",
             pre_processing_eda_hyperparameter_tuning=f"The best of {len(trials)} candidates was chosen inside ε.",
         )
-        remember_costs(engine.model, [*self._reused, cost_of(self._request, charge)])
+        # The choice rests on every candidate, and so on the runs behind each.
+        self._ancestry.named += self._earlier.values()
+        self._ancestry.mark(engine.model, cost_of(self._request, charge))
         draft = Draft(label, None, tensors_to_bytes(weights.state()), charge, plan, journal)
         self._result = SearchResult(engine.model, best, trials, draft, engine)
         return self._result
@@ -204,7 +201,10 @@ class Search:
         length = torch_job.Length(settings["batch_size"], settings["steps"], settings["epochs"])
         model, optimizer, *schedulers = self._build(candidate)
         options: dict[str, Any] = {"clip": settings["clip"], "chunk_size": self._chunk_size, "autocast": self._autocast}
-        return Engine(model, optimizer, self._loss, self._source, self._team, **options), length, schedulers
+        engine = Engine(model, optimizer, self._loss, self._source, self._team, **options)
+        for noted, costs in ((self._reused, self._ancestry.counted), (self._earlier, self._ancestry.whole)):
+            noted |= {cost.run: cost for cost in costs(engine.model) if cost.run != self._request.run_id}
+        return engine, length, schedulers
 
     def _scorer(self, engine: Engine) -> Scorer:
         return Scorer(engine.model, self._score, self._source, self._chunk_size, self._autocast)
@@ -214,6 +214,7 @@ class Search:
     ) -> tuple[Engine, Plan, Weights]:
         engine, length, schedulers = self._prepare(candidate)
         noisy_step, weights = NoisyStep(length.plan(allowance, count)), Weights(engine.model)
+        self._ancestry.mark(engine.model, cost_of(self._request, self._quote))
         with self._journal.progress(title, noisy_step.plan.steps) as advance:
             for _ in range(noisy_step.plan.steps):
                 engine.update(noisy_step, units)

@@ -15,7 +15,7 @@ class StepPermits:
     """
 
     def __init__(self, run_id: str, steps: int, *, resumed: bool) -> None:
-        self._run_id, self._lot, self._shared = run_id, max(1, steps // 100), resumed
+        self._run_id, self._steps, self._shared = run_id, steps, resumed
         self._in_hand = 0 if resumed else steps
         self._process = os.getpid()
 
@@ -30,19 +30,25 @@ class StepPermits:
         self._check_process()
         if not self._in_hand and self._shared:
             with Ledger.open() as ledger:
-                self._in_hand = ledger.take_steps(self._run_id, self._lot)
+                self._in_hand = ledger.take_steps(self._run_id, max(1, self._steps // 100))
         if not self._in_hand:
             return False
         self._in_hand -= 1
         return True
 
     def share(self, terms: dict[str, Any]) -> None:
-        """Hands the steps in hand to the ledger. They leave the hand first, so a failure can only lose them."""
+        """Hands the steps in hand to the ledger. Owed by the caller: no checkpoint exists until a call has returned."""
         self._check_process()
         with Ledger.open() as ledger:
-            unused, self._in_hand = self._in_hand, 0
             if self._shared:
+                # They leave the hand first, so a failure can only lose this lot.
+                unused, self._in_hand = self._in_hand, 0
                 ledger.return_steps(self._run_id, unused)
-            else:
-                ledger.start_counting_steps(self._run_id, unused, terms)
-                self._shared = True
+                return
+            # This time the hand holds the whole run, so it lets go last. Nobody can take from the ledger meanwhile.
+            try:
+                ledger.take_steps(self._run_id, self._steps)  # What an attempt that failed late has left there.
+            except PolicyError:
+                ledger.start_counting_steps(self._run_id, 0, terms)
+            ledger.return_steps(self._run_id, self._in_hand)
+            self._in_hand, self._shared = 0, True

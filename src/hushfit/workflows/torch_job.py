@@ -10,8 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 from pydantic import TypeAdapter
 
-from hushfit.errors import InputError
+from hushfit.errors import HushfitError, InputError
 from hushfit.evidence.label import Cost, Label
+from hushfit.io.terminal import say
 from hushfit.ledger import Charge, Ledger, Quote, Request
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import noisy_counts
@@ -23,6 +24,8 @@ from hushfit.training.advice import PlanWarning, advice_on
 from hushfit.training.clip_norms import ClipNorms
 from hushfit.training.engine import Engine
 from hushfit.training.team import Team
+from hushfit.workflows.journal import Journal
+from hushfit.workflows.lineage import check_lineage, erasure_warnings
 from hushfit.workflows.release import Paid, label_epsilon, make_label, new_run_id
 
 COUNT_SHARE = 0.002
@@ -43,6 +46,10 @@ class Length:
         check_whole("steps", self.steps, most=MOST_STEPS)
         if self.epochs is not None and not 0 < self.epochs <= 10_000:
             raise InputError("`epochs` must lie above 0 and at most at 10,000.")
+
+    def __str__(self) -> str:
+        length = f"steps={self.steps}" if self.epochs is None else f"epochs={self.epochs:g}"
+        return f"batch_size={self.batch_size} and {length}"
 
     def plan(self, allowance: Allowance, count: float) -> Plan:
         return Plan(allowance, count, *self.rate_and_steps(count))
@@ -81,8 +88,12 @@ def quote_for(request: Request, units: Units, count: float | None, reused: Seque
     """Raises whatever would stop the run, while that still costs nothing."""
 
     def ask() -> Any:
+        check_lineage(request, reused)
         with Ledger.open() as ledger:
-            return to_json(ledger.quote(request))
+            quote = ledger.quote(request)
+            for warning in () if quote.is_new else erasure_warnings(ledger, quote.budget, reused):
+                say(warning)
+            return to_json(quote)
 
     quote = TypeAdapter(Quote).validate_python(team.leader_does(ask))
     check_delta_suits(len(units), quote.delta, "delta=")
@@ -90,6 +101,10 @@ def quote_for(request: Request, units: Units, count: float | None, reused: Seque
     if count is not None and not 0.5 <= count / len(units) <= 2:
         raise InputError("`count` is far from the number of units. Leave it out, and it will be learned with noise.")
     return quote
+
+
+def check_ancestry(request: Request, earlier: Sequence[Cost], team: Team) -> None:
+    team.leader_does(lambda: check_lineage(request, earlier))
 
 
 def advise(engine: Engine, length: Length, allowance: Allowance, units: float, team: Team) -> list[str]:
@@ -111,6 +126,32 @@ def charge_for(request: Request, quote: Quote, team: Team) -> Charge:
             return to_json(ledger.charge(request, quote.allowance))
 
     return TypeAdapter(Charge).validate_python(team.leader_does(pay))
+
+
+class Payment:
+    """Charges a request once, however often it's asked to. After a refusal it may be asked again."""
+
+    def __init__(self, request: Request, team: Team, journal: Journal) -> None:
+        self._request, self._team, self._journal = request, team, journal
+        self._in_doubt = False
+        self.charge: Charge | None = None
+
+    def make(self, quote: Quote) -> Charge:
+        if self.charge is None:
+            if self._in_doubt:
+                raise InputError(
+                    "This run was interrupted as it was being charged. `hushfit budget log` shows whether it was. "
+                    "Make a new one."
+                )
+            self._in_doubt = True
+            try:
+                self.charge = charge_for(self._request, quote, self._team)
+            except HushfitError:
+                self._in_doubt = False
+                raise
+            for notice in self.charge.notices:
+                self._journal.note(notice)
+        return self.charge
 
 
 def count_of(units: Units, declared: float | None, purse: Purse, team: Team) -> float:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from hushfit.evidence.label import Cost
-from hushfit.evidence.statement_files import Files, Release
-from hushfit.io.run_folder import find_release
+from hushfit.io.text import fold_name
+from hushfit.workflows.run import open_release
 
 # Plain data on each module, so that it follows the weights into copies, wrappers and other models.
 _COSTS = "_hushfit_costs"
@@ -18,13 +18,15 @@ def costs_of(model: nn.Module, named: Iterable[Cost] = (), only_budget: str | No
     """The runs that a label must count: those `named`, and those that the model remembers (from `only_budget`)."""
     remembered = [Cost(**cost) for module in model.modules() for cost in vars(module).get(_COSTS, ())]
     if only_budget is not None:
-        remembered = [cost for cost in remembered if (cost.budget or "").casefold() == only_budget.casefold()]
-    return list({cost.run: cost for cost in (*named, *remembered)}.values())
+        remembered = [cost for cost in remembered if fold_name(cost.budget or "") == fold_name(only_budget)]
+    # A label may count only a part of an earlier run, such as its schema. The whole outranks that.
+    return list({cost.run: cost for cost in sorted((*named, *remembered), key=lambda cost: cost.mu_squared)}.values())
 
 
 def costs_of_runs(runs: Iterable[str | os.PathLike[str]]) -> list[Cost]:
+    """Refuses a run that was revoked, or whose label an audit has contradicted."""
     paths = [runs] if isinstance(runs, str | os.PathLike) else runs
-    labels = [Release(Files(find_release(path))).label for path in paths]
+    labels = [open_release(path, None, failed_too=False).label for path in paths]
     return [cost for label in labels for cost in (*label.reused, label.charged)]
 
 
@@ -32,6 +34,28 @@ def remember_costs(model: nn.Module, costs: Iterable[Cost]) -> None:
     recorded = tuple(cost.model_dump() for cost in costs)
     for module in model.modules():
         vars(module)[_COSTS] = recorded
+
+
+class Ancestry:
+    """The earlier runs behind a job's starting weights. Ask anew each time: another run may have touched the model.
+
+    Giving `builds_on` declares that what a model remembers from other budgets concerns other people.
+    """
+
+    def __init__(self, builds_on: Iterable[str | os.PathLike[str]] | None, budget: str) -> None:
+        self.named = costs_of_runs(builds_on or ())
+        self._only_budget = None if builds_on is None else budget
+
+    def counted(self, model: nn.Module) -> list[Cost]:
+        """Those that this job's label must count."""
+        return costs_of(model, self.named, self._only_budget)
+
+    def whole(self, model: nn.Module) -> list[Cost]:
+        """Other people's too: one of those may be revoked, or a later job may return to those people."""
+        return costs_of(model, self.named)
+
+    def mark(self, model: nn.Module, own: Cost) -> None:
+        remember_costs(model, [*(cost for cost in self.whole(model) if cost.run != own.run), own])
 
 
 class Weights:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._C import _functorch
@@ -47,6 +48,14 @@ def convolve_with_onednn(image: Tensor, kernel: Tensor, bias: Tensor | None) -> 
     return torch.mkldnn_convolution(
         image, kernel, bias if bias is None else bias.contiguous(), (0, 0), (1, 1), (1, 1), 1
     )
+
+
+def fill_cpu_generator(generator: torch.Generator, random_bytes: Callable[[int], bytes]) -> None:
+    """Replaces all 624 words of a newly seeded Mersenne Twister. `manual_seed` uses only 32 bits of its seed."""
+    state = generator.get_state()
+    # After the seed, two flags and a position, each word lies in 64 bits.
+    state.numpy()[24 : 24 + 624 * 8].view(np.uint64)[:] = np.frombuffer(random_bytes(624 * 4), np.uint32)
+    generator.set_state(state)
 
 
 def read_tensor_of_finished_vmap(error: Exception) -> bool:
