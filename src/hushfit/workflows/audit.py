@@ -11,7 +11,7 @@ from hushfit.audit.table_rows import Rows
 from hushfit.errors import InputError
 from hushfit.evidence.label import Label, ScopeRecord
 from hushfit.io.keys import has_secret, secret
-from hushfit.io.table import ReadOptions, Table, read_table
+from hushfit.io.table import ReadOptions, Table
 from hushfit.io.terminal import say
 from hushfit.ledger import row_identities
 from hushfit.tables.checks import find_units
@@ -28,7 +28,7 @@ from hushfit.workflows.predict import matched_columns
 from hushfit.workflows.run import load_table_run
 from hushfit.workflows.scope import Scope, matching, narrow, only
 from hushfit.workflows.table_audit import DEEP, Depth, audit_table
-from hushfit.workflows.table_job import digest_of_sum, identities_of, names_of, split_key_name
+from hushfit.workflows.table_job import digest_of_sum, identities_of, names_of, read_declared, split_key_name
 
 
 def audit_run(
@@ -60,7 +60,7 @@ def audit_run(
             "Audit with the HUSHFIT_HOME that trained it."
         )
     names, key = [column.name for column in model.schema.columns], secret(split_key_name(label.run))
-    table = read_table(data, ReadOptions(**reading), expected_columns=names)
+    table = read_declared(data, model.schema, ReadOptions(**reading))
     chosen = [table.column(name) for name in names_of(sensitive)]
     used = {table.column(column.name): column.name for column in model.schema.features}
     if unused := [name for name in chosen if name not in used]:
@@ -86,7 +86,13 @@ def _as_narrowed(table: Table, label: Label, schema: Schema) -> Table:
     unit_column = None if label.unit == "row" else table.column(label.unit)
     scope = Scope(record.where, record.consent, cohorts.names if cohorts else ())
     # Everybody in this table was enrolled by then, so there is no newcomer to doubt.
-    read = narrow(table, scope, unit_column, schema, label.budget, distinct=True).table
+    narrowed = narrow(table, scope, unit_column, schema, label.budget, distinct=True)
+    if narrowed.cohorts and narrowed.cohorts.new_units:
+        raise InputError(
+            "This ledger doesn't know the cohorts of the table's people, so it's unknown who was trained on. "
+            "Audit with the ledger that paid for the run."
+        )
+    read = narrowed.table
     return only(read, ~matching(read, record.holdout, unit_column, schema)[1]) if record.holdout else read
 
 

@@ -53,8 +53,7 @@ def audit_model(
             raise InputError("The run's label is the claim under test, so leave out `epsilon`.")
         check_terms(epsilon, delta, None)
         claim = Claim(epsilon, delta, mu_for(epsilon, delta))
-    if saved is not None and not _is_released_by(model, own, saved):
-        raise InputError(f"This model isn't the one that {run} released. Audit that one, or leave out `run`.")
+    _check_released(model, own, saved, run)
     if label and label.unit != "row" and units is None:
         raise InputError(f"The run protects each {label.unit!r}, so give each row's person in `units`.")
     _record(label, budget)
@@ -116,8 +115,14 @@ def audit_secrets(
     from hushfit.audit import exposure
 
     saved = None if run is None else SavedRun(run)
+    _check_released(model, None, saved, run)
     _record(saved.label if saved else None, budget)
     return conclude({"memorised_text": exposure.measure(model, tokenizer, secrets, prefix=prefix)}, saved, None)
+
+
+def _check_released(model: Any, own_label: Any, saved: SavedRun | None, run: Run) -> None:
+    if saved is not None and not _is_released_by(model, own_label, saved):
+        raise InputError(f"This model isn't the one that {run} released. Audit that one, or leave out `run`.")
 
 
 def _is_released_by(model: Any, own_label: Any, saved: SavedRun) -> bool:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _SENSITIVE = re.compile(
 )
 _MOST_VALUES = 12
 _LEAST_UNITS = 30
+_THIS_RUN_ALONE = "It tests this run alone, and not what the model kept from the one that it started from."
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def audit_table(
         scores = {name: quality(kind, each[~rows.trained_on], held_out.targets) for name, each in expected.items()}
         for name, finding in found.items():
             finding.figures.update(quality=scores[name], measure=quality_name(kind))
+        if label.start and label.start.source == "run":
+            found["private"] = replace(found["private"], verdict=f"{found['private'].verdict} {_THIS_RUN_ALONE}")
         findings["membership"] = found
 
         guessable = [index for index in columns if not model.terms[index].ordered or named][: len(named) or 1]
@@ -101,7 +104,10 @@ def audit_table(
 
 
 def _side_claim(label: Label) -> Claim:
-    """Held-out units aren't absent: they shape the calibration. So the two sides can differ by both of their parts."""
+    """Held-out units aren't absent: they shape the calibration. So the two sides can differ by both of their parts.
+
+    The split's key is this run's own, so whatever it started from tells nothing of the sides, whoever that had read.
+    """
     share = sum(stage.share for stage in label.stages if stage.units != "all" and stage.name != "metrics")
     return Claim(label.epsilon, label.delta, max(label.mu, math.sqrt(label.charged.mu_squared * share)))
 
