@@ -1,4 +1,6 @@
+import io
 import json
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,9 @@ import polars as pl
 import pyrage
 import pytest
 
+from hushfit.cli.main import main
 from hushfit.errors import InputError, PolicyError
+from hushfit.io import age_keys
 from hushfit.redact import OutputFilter, RecordIndex, Redactor
 from hushfit.redact.output import index_file
 from hushfit.workflows.erasure import erase
@@ -26,9 +30,16 @@ def labels(index, text):
     return {span.label for span in OutputFilter(index, redactor=Redactor(names=False)).filter(text).spans}
 
 
-def hushfit(*arguments, stdin=""):
-    command = [sys.executable, "-m", "hushfit", *map(str, arguments)]
-    return subprocess.run(command, input=stdin, capture_output=True, text=True)
+@pytest.fixture
+def hushfit(monkeypatch, capsys):
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["hushfit", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return subprocess.CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
+
+    return run
 
 
 def test_a_saved_index_is_encrypted_and_for_its_owner(tmp_path, monkeypatch):
@@ -66,6 +77,31 @@ def test_cut_and_newer_files_are_refused(tmp_path, monkeypatch):
         RecordIndex.load(tmp_path / "cut")
 
 
+def test_damage_under_the_encryption_is_refused_or_leaves_every_layer(tmp_path):
+    path, chance, own = tmp_path / "index", random.Random(0), age_keys.own_identity()
+    RecordIndex.build([RECORD], model=vowel_counts).save(path)
+    plain, refused = pyrage.decrypt(path.read_bytes(), [own]), 0
+    for _ in range(300):
+        damaged = bytearray(plain)
+        damaged[chance.randrange(len(plain))] = chance.choice(b'019aeF",[\xff\x7f')
+        path.write_bytes(pyrage.encrypt(bytes(damaged), [own.to_public()]))
+        try:
+            index = RecordIndex.load(path, model=vowel_counts)
+        except InputError:
+            refused += 1
+        else:
+            assert index.meanings is not None and np.isfinite(index.meanings.vectors).all()
+            assert index.passages.least >= 6
+    assert refused > 150
+
+
+def test_a_bad_recipient_is_refused_before_the_building(hushfit, tmp_path, monkeypatch):
+    monkeypatch.delattr(RecordIndex, "build")
+    (tmp_path / "a.txt").write_text(RECORD)
+    done = hushfit("index", tmp_path / "a.txt", "--out", tmp_path / "index", "--to", "age1wrong")
+    assert done.returncode == 2 and "recipient" in done.stderr
+
+
 def test_the_stored_index_opens_with_its_own_model_only():
     def load(model):
         return RecordIndex.load(STORED / "records.index", identity=STORED / "test-identity.txt", model=model)
@@ -92,16 +128,23 @@ def test_a_missing_or_broken_model_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.txt", f"{RECORD}\n{OTHER}\n"), ("a.jsonl", "\n".join(json.dumps({"text": t}) for t in (RECORD, OTHER)))],
+    [
+        ("a.txt", f"{RECORD}\n{OTHER}\n".encode()),
+        ("a.txt", f"{RECORD}\r{OTHER}\r".encode()),
+        ("a.txt", f"{RECORD}\r\n{OTHER}\r\n".encode("utf-16")),
+        ("a.jsonl", "\r\n".join(json.dumps({"text": text}) for text in (RECORD, OTHER)).encode("utf-8-sig")),
+        ("a.json", json.dumps([{"text": text} for text in (RECORD, None, OTHER)], indent=1).encode()),
+    ],
+    ids=["lines", "old Mac", "Notepad", "JSON lines", "JSON"],
 )
-def test_the_commands_index_and_filter(tmp_path, name, content):
-    (tmp_path / name).write_text(content)
+def test_the_commands_index_and_filter(hushfit, tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
     assert "Records: 2" in hushfit("index", tmp_path / name, "--out", tmp_path / "index", "--no-meaning").stdout
     done = hushfit("filter", "--index", tmp_path / "index", "--no-names", stdin=f"So: {RECORD.upper()}!\n好，{OTHER}。")
     assert done.stdout == "So: [BLOCKED]!\n好，[BLOCKED]。"
 
 
-def test_a_bad_line_is_named_and_not_quoted(tmp_path):
+def test_a_bad_line_is_named_and_not_quoted(hushfit, tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "fine"}\n{"text": "welder')
     done = hushfit("index", tmp_path / "a.jsonl", "--out", tmp_path / "index", "--no-meaning")
     assert done.returncode == 2
@@ -109,7 +152,7 @@ def test_a_bad_line_is_named_and_not_quoted(tmp_path):
     assert "welder" not in done.stderr
 
 
-def test_erased_people_are_left_out(tmp_path):
+def test_erased_people_are_left_out(hushfit, tmp_path):
     notes = [RECORD, OTHER, *(f"Routine visit number {number}" for number in range(40))]
     table = pl.DataFrame({"id": [f"p{number}" for number in range(42)], "note": notes})
     table.write_csv(tmp_path / "a.csv")

@@ -1,7 +1,8 @@
 """Building the output filter's index from a file of records."""
 
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from hushfit.redact.output.index_file import check_destination
 from hushfit.workflows.erasure import without_erased
 
 _TABLES = {".csv", ".tsv", ".parquet", ".xlsx"}
-_JSON_LINES = {".jsonl", ".ndjson"}
+_JSON = {".json", ".jsonl", ".ndjson"}
 
 
 def index_file(
@@ -25,13 +26,13 @@ def index_file(
     *,
     budget: str | None,
     distinct: bool,
-    recipients: Iterable[str],
+    recipients: Sequence[str],
     **building: Any,
 ) -> int:
     """Write the index, and return how many records went in. Each cell of the columns is a record."""
-    check_destination(out)
+    check_destination(out, recipients)
     kind = Path(data.name.lower().removesuffix(".gz")).suffix
-    if kind in _JSON_LINES:
+    if kind in _JSON:
         records = _fields(text_lines(data, reading.encoding), columns or ["text"])
     elif columns:
         table = read_table(data, reading, expected_columns=columns)
@@ -50,21 +51,29 @@ def index_file(
 
 def text_lines(path: Path, encoding: str | None) -> list[str]:
     # Not `splitlines`, which also cuts at separators that a JSON string may hold.
-    return decode(read_bytes(path), encoding)[0].removeprefix("\ufeff").split("\n")
+    return re.split(r"\r\n?|\n", decode(read_bytes(path), encoding)[0].removeprefix("\ufeff"))
 
 
 def _fields(lines: list[str], names: Sequence[str]) -> list[str]:
     records: list[str] = []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-            values = [row[name] for name in names]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            values = None
-        if values is None or not all(isinstance(value, str | None) for value in values):
+    for place, row in _json_values(lines):
+        if not isinstance(row, dict) or not all(isinstance(row.get(name, 0), str | None) for name in names):
             wanted = " and ".join(map(repr, names))
-            raise InputError(f"Line {number} isn't a JSON object with text in {wanted}. Name the field with --column.")
-        records += filter(None, values)
+            raise InputError(f"{place} isn't a JSON object with text in {wanted}. Name the field with --column.")
+        records += filter(None, (row[name] for name in names))
     return records
+
+
+def _json_values(lines: list[str]) -> Iterator[tuple[str, Any]]:
+    """The items of one array, or else the value on each line, with where each stands. None is what doesn't parse."""
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if filled and filled[0][1].lstrip().startswith("[") and isinstance(items := _parsed("\n".join(lines)), list):
+        return ((f"Item {number}", item) for number, item in enumerate(items, 1))
+    return ((f"Line {number}", _parsed(line)) for number, line in filled)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

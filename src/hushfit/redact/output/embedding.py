@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import InputError
+from hushfit.io.extras import require
 
 DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH, _MOST_TOKENS = 32, 512
@@ -18,11 +19,10 @@ class MeanPooling:
 
     def __init__(self, name: str) -> None:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        try:
-            from huggingface_hub import constants
-            from transformers import AutoModel, AutoTokenizer
-        except ImportError:
-            raise InputError(f"Matching by meaning needs `pip install hushfit[transformers]`. {_OTHERWISE}") from None
+        require("Matching by meaning", "transformers", otherwise=_OTHERWISE)
+        from huggingface_hub import constants
+        from transformers import AutoModel, AutoTokenizer
+
         constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported it, and it reads the variable once.
         try:
             self._model = AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False).eval()

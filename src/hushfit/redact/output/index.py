@@ -15,9 +15,8 @@ from hushfit.redact.output.index_file import read_index, write_index
 from hushfit.redact.output.letters import letters
 from hushfit.redact.output.meaning import Embedder, Meanings, comparable, unit_vectors
 from hushfit.redact.output.sentences import sentences
-from hushfit.redact.output.verbatim import LEAST, RECORD_END, SHORTEST_RECORD, Passages
+from hushfit.redact.output.verbatim import LEAST, MOST_LEAST, RECORD_END, SHORTEST_RECORD, Passages, is_least_length
 
-_MOST_LEAST = 1000
 # Its vector is stored, because another model's vectors would match nothing and raise no error.
 _PROBE = "this sentence tells one model from another. 这句话用来区分模型。"
 
@@ -44,8 +43,8 @@ class RecordIndex:
         `model` is a name on the hub, a folder or a callable. `least` is the shortest passage to block, in Latin
         letters, of which a Han character is worth three. `public` passages, such as a standard footer, are left out.
         """
-        if not isinstance(least, int) or not SHORTEST_RECORD <= least <= _MOST_LEAST:
-            raise InputError(f"The least length is a whole number of letters from {SHORTEST_RECORD} to {_MOST_LEAST}.")
+        if not is_least_length(least):
+            raise InputError(f"The least length is a whole number of letters from {SHORTEST_RECORD} to {MOST_LEAST}.")
         records, open_passages = _distinct(texts, "records"), _distinct(public, "public passages")
         joined = b"".join(letters(record) + RECORD_END for record in records)
         for passage in sorted(map(letters, open_passages), key=len, reverse=True):

@@ -15,23 +15,27 @@ from hushfit.errors import InputError, PolicyError
 from hushfit.io import age_keys
 from hushfit.io.age_keys import Source
 from hushfit.io.run_folder import LABEL, RELEASE, check_new_file, create_file
+from hushfit.redact.output.verbatim import is_least_length
 
 _FORMAT = "hushfit-record-index-1"
+_MEANINGS = {"vectors": (np.float32, 2), "probe": (np.float32, 1)}
 
 
-def check_destination(path: Source) -> None:
+def check_destination(path: Source, recipients: Iterable[Source]) -> list[age_keys.Recipient]:
+    """Refuses what would stop the writing, which may come after hours of building. Gives those who may read it."""
     place = Path(path).expanduser()
     if any(folder.name == RELEASE or os.path.lexists(folder / LABEL) for folder in place.resolve().parents):
         raise PolicyError(f"An index holds training text, and {path} is in a release folder. Choose another place.")
     check_new_file(place)
+    others = [reader for source in recipients for reader in age_keys.recipients(source)]
+    return [age_keys.own_identity().to_public(), *others]
 
 
 def write_index(path: Source, settings: dict[str, Any], arrays: dict[str, Any], recipients: Iterable[Source]) -> None:
-    check_destination(path)
-    readers = [reader for source in recipients for reader in age_keys.recipients(source)]
+    readers = check_destination(path, recipients)
     header = np.frombuffer(json.dumps({"format": _FORMAT, **settings}).encode(), np.uint8)
     plain = safetensors.numpy.save({"settings": header, **arrays})
-    create_file(Path(path), pyrage.encrypt(plain, [age_keys.own_identity().to_public(), *readers]))
+    create_file(Path(path), pyrage.encrypt(plain, readers))
 
 
 def read_index(path: Source, identity: Source | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -44,12 +48,28 @@ def read_index(path: Source, identity: Source | None) -> tuple[dict[str, Any], d
             f"Can't decrypt {path}: it is for another key, damaged, or no index. Give a recipient's key with "
             "--identity FILE, or build it again with `hushfit index`."
         ) from None
+    unsound = InputError(f"{path} isn't an index. Build one with `hushfit index`.")
     try:
         arrays = safetensors.numpy.load(plain)
         settings = json.loads(arrays.pop("settings").tobytes())
         version = settings["format"]
-    except (SafetensorError, KeyError, ValueError, TypeError):
-        raise InputError(f"{path} isn't an index. Build one with `hushfit index`.") from None
+    except (SafetensorError, KeyError, ValueError, TypeError, RecursionError):
+        raise unsound from None
     if version != _FORMAT:
         raise InputError(f"{path} was written by a newer Hushfit. Upgrade to open it.")
+    if not _is_sound(settings, arrays):
+        raise unsound
     return settings, arrays
+
+
+def _is_sound(settings: dict[str, Any], arrays: dict[str, Any]) -> bool:
+    """Anyone can encrypt to a public key. An index without its vectors, or with a NaN in them, would block nothing."""
+    forms = {name: (array.dtype, array.ndim) for name, array in arrays.items()}
+    expected = {"letters": (np.uint8, 1)} | (_MEANINGS if "model" in settings else {})
+    if forms != expected or not arrays["letters"].size or not is_least_length(settings.get("least")):
+        return False
+    return "model" not in settings or (
+        isinstance(settings["model"], str | None)
+        and arrays["vectors"].shape[1:] == arrays["probe"].shape
+        and all(np.isfinite(arrays[name]).all() for name in _MEANINGS)
+    )

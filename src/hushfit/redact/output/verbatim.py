@@ -12,8 +12,13 @@ LEAST = 30
 """The shortest passage that is blocked, in bytes of `letters`: 30 Latin letters or digits, or 10 Han characters."""
 SHORTEST_RECORD = 6
 """Shorter records, such as "yes", turn up inside ordinary words. A name of two Han characters is this long."""
+MOST_LEAST = 1000
 RECORD_END = b"\0"
 VERBATIM = "VERBATIM"
+
+
+def is_least_length(least: object) -> bool:
+    return isinstance(least, int) and SHORTEST_RECORD <= least <= MOST_LEAST
 
 
 class Passages:
