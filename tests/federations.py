@@ -4,13 +4,15 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from hushfit.federated import messages
+from hushfit.federated.account import Room
 from hushfit.federated.coordinator import Coordinator, Query, gather_offers
 from hushfit.federated.memo import Memo
 from hushfit.federated.roster import Member, Roster
 from hushfit.federated.simulation import LocalLink
-from hushfit.federated.site import Job, Room, Site
+from hushfit.federated.site import Site
 from hushfit.federated.switchboard import Switchboard, Waits
 from hushfit.federated.tab import Price, Tab
+from hushfit.federated.task import Job
 from hushfit.federated.terms import Protection, SitePolicy, Terms
 from hushfit.io.wire import Message, decode, encode
 from hushfit.privacy.gdp import Allowance
@@ -59,7 +61,10 @@ class Books:
     def quote(self, run, epsilon, delta):
         return Room(1e-6, WHOLE, 0)
 
-    def charge(self, terms):
+    def check(self, terms, builds_on):
+        pass
+
+    def charge(self, terms, room):
         self.charges.append(terms.run)
 
     def save(self, tab):

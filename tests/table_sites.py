@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+from functools import partial
 
 import pytest
 from clinic import clinic
 
 from hushfit.federated.deployment import create_trial
 from hushfit.federated.simulation import LocalLink
+from hushfit.federated.switchboard import Switchboard
 from hushfit.ledger import Ledger
 from hushfit.privacy.plan import Plan
 from hushfit.workflows import federate
@@ -23,8 +25,8 @@ SCHEMA = {
 }
 
 
-def short_plan(allowance, units):
-    return Plan(allowance, units, 1.0, 25)
+def short_plan(allowance, units, steps=25):
+    return Plan(allowance, units, 1.0, steps)
 
 
 def clinics(rows=2000):
@@ -66,6 +68,7 @@ class Trial:
 
         with self.home(site), pytest.MonkeyPatch.context() as patch, contextlib.suppress(_Ready):
             patch.setattr("hushfit.federated.flower.serve", serve)
+            patch.setattr("hushfit.workflows.federate.serving.Pacer", lambda: contextlib.nullcontext)
             federate.join(self.folders[site].path, data, **options)
 
     def join_all(self, tables, **options):
@@ -75,6 +78,7 @@ class Trial:
     def train(self, target="readmitted", out="run", **options):
         link = LocalLink([lambda request, site=site: self._deliver(site, request) for site in sorted(self._handlers)])
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("hushfit.workflows.federate.hub_session.Switchboard", partial(Switchboard, clock=link.clock))
             patch.setattr("hushfit.federated.flower.FlowerLink", lambda _: contextlib.nullcontext(link))
             return federate.train(self.hub.path, target, out=self.path / out, progress=False, **options)
 

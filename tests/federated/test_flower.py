@@ -78,7 +78,7 @@ def exchange(link, requests):
 
 @contextlib.contextmanager
 def activated(site):
-    with flower._Node(site) as node:
+    with flower.Client(site) as node:
         node.pull()
         yield node
 
@@ -160,9 +160,9 @@ def test_a_sites_error_stays_at_the_site(hub):
 
 
 def test_heartbeats_go_on_during_slow_work(hub, monkeypatch):
-    beats, send = threading.Semaphore(0), flower._Node.SendNodeHeartbeat
+    beats, send = threading.Semaphore(0), flower.Client.SendNodeHeartbeat
     monkeypatch.setattr("flwr.supercore.heartbeat.HEARTBEAT_DEFAULT_INTERVAL", 5.05)
-    monkeypatch.setattr(flower._Node, "SendNodeHeartbeat", lambda *call: send(*call).success and beats.release())
+    monkeypatch.setattr(flower.Client, "SendNodeHeartbeat", lambda *call: send(*call).success and beats.release())
     with FlowerLink(hub.folder) as link:
         site = join(hub.sites[0], lambda _: bytes(beats.acquire(timeout=5) for _ in range(4)))
         assert exchange(link, {0: b"bye"}) == {0: b"\1\1\1\1"}
@@ -176,7 +176,7 @@ def test_a_sites_clock_and_proxy_settings_dont_matter(hub, monkeypatch, hours):
             monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "")
         link.send({0: b"ask"})
-        with flower._Node(hub.sites[0]) as node:
+        with flower.Client(hub.sites[0]) as node:
             node._hub_time += timedelta(hours=hours)
             assert (node.pull() or node.pull()) == b"ask"
 
@@ -192,7 +192,7 @@ def test_a_wrong_authority_and_an_unknown_key_are_errors(hub, tmp_path):
 
 
 def test_a_sites_public_key_is_not_enough(hub):
-    with flower._Node(hub.sites[0]) as node:
+    with flower.Client(hub.sites[0]) as node:
         node._key = hub.sites[1].keys.node_key
         with pytest.raises(VerificationError, match="doesn't know this site's key"):
             node.pull()
@@ -217,7 +217,7 @@ def test_a_site_cant_read_or_answer_for_another(hub):
         assert status_of(second.PullMessages, fleet.PullMessagesRequest(node=first._node)) == 409
         assert status_of(second.ActivateNode, fleet.ActivateNodeRequest(public_key=first._public_key)) == 401
         assert first.pull() == b"for the first"
-        forged = flower._pack(b"forged", **first._reply_metadata)
+        forged = flower.envelope.pack(b"forged", **first._reply_metadata)
         for node, status in ((first._node, 409), (second._node, 403)):
             assert (
                 status_of(second.PushMessages, fleet.PushMessagesRequest(node=node, messages_list=[forged])) == status

@@ -8,6 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from hushfit.errors import ProtocolError
+from hushfit.evidence.label import ScopeRecord
 from hushfit.io.table import Table
 from hushfit.io.wire import encode
 from hushfit.privacy.units import Units
@@ -123,7 +124,7 @@ about_cells = st.one_of(
 
 def task_on(rows, withheld=()):
     table = Table(pl.DataFrame(rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row"))
-    task = TableTask(table, "id", Units.of_keys(table.cells["id"]), withheld, lambda run: bytes(32))
+    task = TableTask(table, "id", Units.of_keys(table.cells["id"]), withheld, lambda run: bytes(32), ScopeRecord())
     task.begin(RUN, {})
     return task
 

@@ -1,13 +1,17 @@
 """What a real site settles before it connects, so that the coordinator can't learn of the rows by asking."""
 
+import math
+
 import pytest
-from federations import RUN, Federation
-from table_sites import SCHEMA, Trial, clinics
+from federations import RUN, Books, Federation
+from table_sites import SCHEMA, Trial, charges, clinics
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.federated.messages import Hello, Question, Refusal, Request
+from hushfit.federated.messages import Hello, Proposal, Question, Refusal, Request
 from hushfit.federated.pacing import Pacer
+from hushfit.io.signing import own_key
 from hushfit.io.wire import decode
+from hushfit.ledger import Ledger
 from hushfit.ledger import Request as LedgerRequest
 from hushfit.workflows.federate.accounts import LedgerAccount
 
@@ -79,3 +83,58 @@ def test_answers_take_a_power_of_two_and_never_get_quicker():
             wait(work)
         lengths.append(now[0] - started)
     assert lengths == pytest.approx([4, 0.125, 0.125, 0.125, 0.25, 0.25])
+
+
+def proposing(monkeypatch, accounts):
+    """Two sites with real accounts, and the terms that they are about to be put."""
+    monkeypatch.setattr("federations.Books", lambda: next(accounts))
+    federation = Federation(2)
+    offer = federation.offers[0]
+    return federation, federation.terms.model_copy(update={"mu_squared": offer.mu_squared, "slack": offer.slack})
+
+
+@pytest.mark.parametrize(
+    ("crash_in", "paid"), [("hushfit.ledger.Ledger.charge", 0), ("hushfit.federated.site.Site._keep", 1)]
+)
+def test_a_crash_around_the_charge_leaves_the_run_paid_and_kept_or_neither(monkeypatch, crash_in, paid):
+    def crash(*_):
+        raise Crash
+
+    with account(100) as own:
+        federation, terms = proposing(monkeypatch, iter([own, Books()]))
+        # An earlier charge under the same name, which the coordinator chooses, doesn't pay for this run.
+        own.charge(terms, own.quote(RUN, 1, None))
+        with monkeypatch.context() as patch, pytest.raises(Crash):
+            patch.setattr(crash_in, crash)
+            federation.tell(0, Proposal(terms=terms, commit=True))
+        federation.restart(0)
+        (reply,) = federation.tell(0, Proposal(terms=terms, commit=True))
+    assert len(charges()) == 1 + paid and (reply == b"") == paid == (federation.sites[0].tab is not None)
+
+
+def test_a_site_with_no_room_for_its_tab_is_not_charged(monkeypatch, home):
+    with account(100) as own:
+        federation, terms = proposing(monkeypatch, iter([own, Books()]))
+        (home / "federation" / f"{RUN}-{'a' * 16}.cbor").mkdir()
+        (reply,) = federation.tell(0, Proposal(terms=terms, commit=True))
+    assert isinstance(reply, Refusal) and "Can't write" in federation.notes[0] and charges() == []
+
+
+def test_terms_that_another_machine_rounded_down_are_paid_in_full(monkeypatch):
+    with account(100) as own:
+        federation, terms = proposing(monkeypatch, iter([own, Books()]))
+        terms = terms.model_copy(update={"mu_squared": math.nextafter(terms.mu_squared, 0)})
+        assert federation.tell(0, Proposal(terms=terms, commit=True)) == (b"",) and charges() == [RUN]
+
+
+def test_a_missing_approval_shows_before_any_site_is_charged(monkeypatch):
+    with Ledger.open() as ledger:
+        ledger.create("people", 3)
+        ledger.governance.add_member("people", own_key(), "olga", "owner")
+        ledger.governance.set_rules("people", approval_above=0.5)
+    with account(100) as own:
+        federation, terms = proposing(monkeypatch, iter([own, Books()]))
+        for _ in range(2):
+            (reply,) = federation.tell(0, Proposal(terms=terms, commit=False))
+    with Ledger.open() as ledger:
+        assert isinstance(reply, Refusal) and len(ledger.governance.requests()) == 1 and charges() == []

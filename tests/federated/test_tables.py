@@ -22,7 +22,7 @@ from hushfit.federated.memo import Memo
 from hushfit.ledger import Ledger
 from hushfit.workflows import federate
 from hushfit.workflows.federate.accounts import read_tab
-from hushfit.workflows.federate.session import _Agreement
+from hushfit.workflows.federate.session import Agreement
 
 simulate = functools.partial(federate.simulate, epsilon=3, audit=False, progress=False)
 NEW, _ = clinic(2000, seed=9)
@@ -239,7 +239,7 @@ def test_a_stored_tab_memo_and_run_still_open(command, home):
     assert auc(run) > 0.78 and len(run.label.federation.sites) == 3
 
     memo = Memo(Path(shutil.copytree(STORED / "unfinished-run", "memo")))
-    terms, first = memo.read("agreement", _Agreement).terms, memo.outcome(0)
+    terms, first = memo.read("agreement", Agreement).terms, memo.outcome(0)
     assert memo.epoch == 1 and terms.run == run.label.run and memo.tape(1).question.number == 1
     assert first.heading.encoding.to_floats(first.total, 1)[0] == run.schema.count
 

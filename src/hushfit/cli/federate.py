@@ -10,6 +10,7 @@ from hushfit.cli.console import out as show
 from hushfit.cli.options import (
     BudgetOption,
     CategoricalOption,
+    ConsentOption,
     DataArgument,
     DeltaOption,
     DistinctOption,
@@ -25,6 +26,7 @@ from hushfit.cli.options import (
     TargetOption,
     TaskOption,
     UnitOption,
+    WhereOption,
     option,
 )
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
@@ -58,6 +60,8 @@ def simulate(
     prefix: PrefixOption = None,
     sensitive: SensitiveOption = None,
     schema: SchemaOption = None,
+    where: WhereOption = None,
+    consent: ConsentOption = None,
     distinct: DistinctOption = False,
     min_sites: MinSitesOption = None,
     colluders: ColludersOption = None,
@@ -93,6 +97,8 @@ def join(
     budget: BudgetOption = None,
     unit: UnitOption = None,
     drop: Annotated[list[str] | None, option("--drop", "COL", "Neither name nor use a column.")] = None,
+    where: WhereOption = None,
+    consent: ConsentOption = None,
     distinct: DistinctOption = False,
     min_sites: Annotated[int, option("--min-sites", "N", "Refuse sums of fewer sites. Default: 2.")] = 2,
     colluders: Annotated[int, option("--colluders", "N", "Refuse noise for fewer colluders. Default: 1.")] = 1,

@@ -1,6 +1,7 @@
 """The coordinator's side of a federated run. The sites trust none of it."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
@@ -12,7 +13,7 @@ from hushfit.federated.messages import Farewell, Heading, Hello, Offer, Part, Pr
 from hushfit.federated.rounds import Rounds
 from hushfit.federated.switchboard import Switchboard, reasons_of
 from hushfit.federated.tab import Price
-from hushfit.federated.terms import Terms
+from hushfit.federated.terms import RUN_ID, Terms
 from hushfit.io.wire import decode
 
 
@@ -58,9 +59,10 @@ class Coordinator:
         self._rounds = Rounds(board, terms, memo)
         self.asked, self.lost = 0, 0
 
-    def propose(self) -> None:
-        """Has every site check the terms. Nothing is charged."""
-        if reasons := self._put(Proposal(terms=self.terms, commit=False), len(self.terms.nonces)):
+    def propose(self, builds_on: Sequence[str] = ()) -> None:
+        """Has every site check the terms, and the earlier runs that this one builds on. Nothing is charged."""
+        runs = tuple(run for run in builds_on if re.fullmatch(RUN_ID, run))  # No ledger knows any other.
+        if reasons := self._put(Proposal(terms=self.terms, commit=False, builds_on=runs), len(self.terms.nonces)):
             raise PolicyError(f"Not every site agrees, so none was charged. {reasons}")
 
     def commit(self) -> None:
@@ -82,6 +84,12 @@ class Coordinator:
             question = Question(number=number, content=query.content, price=query.price)
             outcome = self._rounds.together(question, self._heading(query, [question]))
             self.memo.keep_outcome(number, outcome)
+        deviation = query.price.noise_multiplier * (query.sensitivity or 0)
+        # Not by the question's digest: weights that were worked out again may differ in their last bits.
+        if outcome.heading.width != query.width or not math.isclose(
+            outcome.heading.encoding.deviation, deviation, rel_tol=1e-3
+        ):
+            raise self.memo.damaged(f"sum-{number}")
         return self._read(outcome)
 
     def among(self, asked: Mapping[int, Question], query: Query) -> Sum | None:

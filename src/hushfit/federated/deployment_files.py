@@ -1,6 +1,7 @@
 """The formats of the files by which a federation is set up."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
@@ -53,15 +54,16 @@ class _File(Message):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            with path.expanduser().open(encoding="utf-8-sig") as file:
-                text = file.read(_LARGEST_FILE)
+            with path.expanduser().open("rb") as file:
+                content = file.read(_LARGEST_FILE)
+            text = content.decode(json.detect_encoding(content))  # Notepad and PowerShell may save UTF-16.
             if (found := _Header.model_validate_json(text).format) == cls.FORMAT:
                 return cls.model_validate_json(text)
             fault = f"its format is {found[:40]!r}, and this Hushfit reads {cls.FORMAT!r}"
         except OSError as error:
             raise InputError(f"Can't read {path}: {error.strerror}. It should be {cls.WHAT}.") from None
         except UnicodeDecodeError:
-            fault = "it isn't UTF-8 text"
+            fault = "it isn't UTF-8 or UTF-16 text"
         except ValidationError as error:
             fault = first_fault(error)
         raise InputError(f"{path} is not {cls.WHAT} ({fault}). Use the file as `hushfit federate init` wrote it.")

@@ -39,6 +39,7 @@ from hushfit.federated.scheme import (
     TooFewSites,
     Total,
 )
+from hushfit.io.extras import require
 from hushfit.io.wire import Message, decode, encode
 
 # SEAL's 128-bit level. The plain modulus is a prime that is 1 modulo 2 · _SLOTS and holds the sum of 4,095 limbs,
@@ -233,10 +234,7 @@ def _refusing_unsound() -> Iterator[None]:
 
 
 def _tenseal() -> Any:
-    try:
-        import tenseal
-    except ImportError:
-        raise InputError(
-            'Homomorphic aggregation needs TenSEAL. In Hushfit\'s folder, run: pip install ".[encrypted]"'
-        ) from None
+    require("Homomorphic aggregation", "tenseal")
+    import tenseal
+
     return tenseal

@@ -98,8 +98,7 @@ class FlowerLink:
         except OSError:
             self._close()
             raise PeerError(
-                f"The hub isn't running, or has stopped. Start it with `hushfit federate hub {self._folder.path}`, "
-                "and run this command again."
+                f"The hub isn't running, or has stopped. Start it with `hushfit federate hub {self._folder.path}`."
             ) from None
 
     def _close(self) -> None:

@@ -2,12 +2,12 @@
 
 import shutil
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, model_validator
 
 from hushfit.errors import InputError, ProtocolError
-from hushfit.federated.messages import Heading, Question
+from hushfit.federated.messages import Heading, Number, Question
 from hushfit.io.run_folder import replace_file
 from hushfit.io.wire import Array, Message, decode, encode
 
@@ -19,19 +19,25 @@ class Outcome(Message):
     total: Array | None
     sites: tuple[int, ...]
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.total is not None and not (self.sites and self.total.shape == (self.heading.subject.width,)):
+            raise ValueError("the total isn't that of its heading")
+        return self
+
 
 class Tape(Message):
     """The replies so far in a round that sites may already have paid for."""
 
     question: Question
     heading: Heading
-    round: int
+    round: Number
     heard: tuple[dict[int, bytes], ...]
 
 
 class _Cover(Message):
     format: Literal[1] = 1
-    epoch: int
+    epoch: Annotated[int, Field(ge=0, lt=2**30)]
 
 
 class Memo:
@@ -70,7 +76,13 @@ class Memo:
         try:
             return decode(path.read_bytes(), kind)
         except (OSError, ProtocolError):
-            raise InputError(f"{path} is damaged, or from a newer Hushfit, so the run can't be resumed.") from None
+            raise self.damaged(name) from None
+
+    def damaged(self, name: str) -> InputError:
+        return InputError(
+            f"{self._folder}/{name}.cbor is damaged, or from another version of Hushfit, so the run can't be resumed. "
+            "Restore it, or give the run up with --abandon."
+        )
 
     def discard(self) -> None:
         if self._folder is not None:

@@ -22,7 +22,10 @@ class Hello(Message):
 
 
 class Offer(Message):
-    """What a site could give. None of it depends on its rows: `task` names what it serves, such as a header."""
+    """What a site could give. `task` names what it serves, such as a header.
+
+    It follows from the site's options and budget. The rows have a part only in which budget that is, if none was named.
+    """
 
     nonce: bytes
     task: bytes
@@ -35,11 +38,15 @@ class Offer(Message):
 
 
 class Proposal(Message):
-    """With `commit`, the site is charged. Without, it only says whether it would agree."""
+    """With `commit`, the site is charged. Without, it only says whether it would agree.
+
+    `builds_on` names the runs whose schema or weights this one starts from, which a site may have revoked.
+    """
 
     kind: Literal["proposal"] = "proposal"
     terms: Terms
     commit: bool
+    builds_on: Annotated[tuple[RunId, ...], Field(max_length=10_000)] = ()
 
 
 class Question(Message):

@@ -6,81 +6,24 @@ import math
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from hushfit.errors import HushfitError, PolicyError, ProtocolError
 from hushfit.federated import messages
+from hushfit.federated.account import Account
 from hushfit.federated.encoding import Floats
 from hushfit.federated.messages import Call, Farewell, Hello, Offer, Proposal, Question, Refusal, Turn
 from hushfit.federated.roster import Roster
 from hushfit.federated.scheme import Contributor
-from hushfit.federated.tab import Payers, Price, Tab
+from hushfit.federated.tab import Tab
+from hushfit.federated.task import Task
 from hushfit.federated.terms import SitePolicy, Terms
 from hushfit.io.text import fold_name
 from hushfit.io.wire import decode, encode
-from hushfit.privacy.gdp import Allowance
 
 _LIVE_ROUNDS = 3
-
-
-@dataclass(frozen=True)
-class Job:
-    """A question that the task has understood, before any row is read.
-
-    Adding or removing a unit moves what `compute` gives by at most `sensitivity`. If the job `samples`, it reads each
-    unit with the price's sampling rate. A job with `noisy_steps` takes that many of the price's steps by itself, with
-    the full noise, and gives only what follows from them. `share` is the chance of being held out. `kind` is one of
-    a few fixed names.
-    """
-
-    compute: Callable[[Price], Floats]
-    width: int
-    sensitivity: float = 1.0
-    samples: bool = False
-    noisy_steps: int = 0
-    payers: Payers = "all"
-    share: float | None = None
-    kind: str = ""
-
-
-class Task(Protocol):
-    """Code that is installed at the site. Questions only choose among the things that it does.
-
-    `description` is sent, so it must be public. `alike` is never sent: the site serves only a coordinator whose first
-    word on it is the same.
-    """
-
-    description: bytes
-    alike: bytes
-    unit: str
-    memory: dict[str, Any]
-
-    def begin(self, run: str, memory: dict[str, Any]) -> None: ...
-
-    def read(self, question: bytes) -> Job:
-        """Raises `ProtocolError` for a question that it can't answer. Whether it does mustn't depend on the rows."""
-
-
-@dataclass(frozen=True)
-class Room:
-    delta: float
-    allowance: Allowance
-    looks: int
-
-
-class Account(Protocol):
-    """The site's ledger, and a safe place for its tabs."""
-
-    def quote(self, run: str, epsilon: float, delta: float | None) -> Room: ...
-
-    def charge(self, terms: Terms) -> None: ...
-
-    def save(self, tab: Tab) -> None: ...
-
-    def unfinished(self) -> Tab | None:
-        """The run that a crash cut short. The site then serves no other, so that a crash can't bring a new charge."""
 
 
 @dataclass(frozen=True)
@@ -204,9 +147,10 @@ class Site:
         room = self._in_private(lambda: self._account.quote(run, terms.epsilon, terms.delta))
         if terms.mu_squared > room.allowance.mu_squared or terms.slack > room.allowance.slack:
             raise ProtocolError("The terms would spend more than their ε and δ allow.")
+        self._in_private(lambda: self._account.check(terms, proposal.builds_on))
         if proposal.commit:
-            self._in_private(lambda: self._account.charge(terms))
-            self._account.save(tab := Tab(terms=terms))
+            self._in_private(lambda: self._account.charge(terms, room))
+            self._keep(tab := Tab(terms=terms))
             self._begin(tab)
             self._note(_in_words(terms, self._roster))
 

@@ -20,7 +20,8 @@ from hushfit.privacy.gdp import Allowance
 
 Aggregation = Literal["masks", "sparse", "homomorphic", "unmasked"]
 AGGREGATIONS = get_args(Aggregation)
-RunId = Annotated[str, Field(pattern=r"^[0-9]{8}-[0-9a-f]{10}$")]
+RUN_ID = r"^[0-9]{8}-[0-9a-f]{10}$"
+RunId = Annotated[str, Field(pattern=RUN_ID)]
 
 
 class Protection(Message):

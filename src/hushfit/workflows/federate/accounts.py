@@ -2,13 +2,13 @@
 
 import dataclasses
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
 from hushfit.errors import InputError, PolicyError, ProtocolError
+from hushfit.federated.account import Room
 from hushfit.federated.deployment import sole_user
-from hushfit.federated.site import Room
 from hushfit.federated.tab import Tab
 from hushfit.federated.terms import Terms
 from hushfit.io.home import home
@@ -18,12 +18,16 @@ from hushfit.io.terminal import say
 from hushfit.io.wire import Message, decode, encode
 from hushfit.ledger import Ledger, Quote, Request
 from hushfit.tables.checks import check_delta_suits
+from hushfit.workflows.revocation import check_not_revoked
 
 
 class _Stored(Message):
+    """With `charges_before`, it was written just before the charge, and counts only if the ledger now has more."""
+
     format: Literal[1] = 1
     data: bytes
     tab: Tab
+    charges_before: int | None = None
 
 
 class LedgerAccount:
@@ -55,24 +59,34 @@ class LedgerAccount:
         with Ledger.open() as ledger:
             return room_of(ledger.quote(self._asking(run, epsilon, delta)))
 
-    def charge(self, terms: Terms) -> None:
-        details = {"sites": len(terms.nonces), "roster": terms.roster.hex()}
-        request = dataclasses.replace(self._asking(terms.run, terms.epsilon, terms.delta), details=details)
+    def check(self, terms: Terms, builds_on: Sequence[str]) -> None:
+        for run in builds_on:
+            check_not_revoked(run)
         with Ledger.open() as ledger:
-            charge = ledger.charge(request, terms.allowance)
+            if (quote := ledger.quote(request := self._request_of(terms))).needs_approval:
+                # Only a charge leaves a request for approval. This one can't go through, since its plan doesn't match.
+                ledger.charge(request, quote.allowance.share(0.5))
+
+    def charge(self, terms: Terms, room: Room) -> None:
+        # The tab comes first, so that neither a crash nor a full disk leaves a charge without one.
+        self._write(_Stored(data=self._data, tab=Tab(terms=terms), charges_before=self._charges_for(terms.run)))
+        with Ledger.open() as ledger:
+            charge = ledger.charge(self._request_of(terms), room.allowance)
         for notice in charge.notices:
             say(notice)
         say(f"Charged ε = {terms.epsilon:g} to the budget {charge.budget!r}, for run {terms.run}.")
 
     def save(self, tab: Tab) -> None:
-        replace_file(self._folder / f"{tab.terms.run}-{self._site}.cbor", encode(_Stored(data=self._data, tab=tab)))
+        self._write(_Stored(data=self._data, tab=tab))
 
     def unfinished(self) -> Tab | None:
         for path in sorted(self._folder.glob(f"*-{self._site}.cbor")):
             if (stored := read_tab(path)).tab.finished:
                 continue
             run = stored.tab.terms.run
-            if self._abandon:
+            if stored.charges_before is not None and self._charges_for(run) <= stored.charges_before:
+                path.unlink()
+            elif self._abandon:
                 self.save(stored.tab.model_copy(update={"finished": True}))
                 say(f"Gave up run {run}. What it was charged stays spent.")
             elif stored.data == self._data:
@@ -83,6 +97,21 @@ class LedgerAccount:
                     "same to resume it, or add --abandon to give it up."
                 )
         return None
+
+    def _write(self, stored: _Stored) -> None:
+        replace_file(self._folder / f"{stored.tab.terms.run}-{self._site}.cbor", encode(stored))
+
+    def _charges_for(self, run: str) -> int:
+        """The coordinator names the run, and could repeat a name. Other sites may share the ledger."""
+        with Ledger.open() as ledger:
+            entries = [entry for budget in ledger.budgets() for entry in ledger.history(budget.name)]
+        charges = (entry for entry in entries if entry.kind == "charge" and entry.run_id == run)
+        return sum(charge.details.get("site") == self._site for charge in charges)
+
+    def _request_of(self, terms: Terms) -> Request:
+        # An approval covers these, so they are the same when the coordinator asks again.
+        details = {"sites": len(terms.nonces), "roster": terms.roster.hex(), "site": self._site}
+        return dataclasses.replace(self._asking(terms.run, terms.epsilon, terms.delta), details=details)
 
     def _asking(self, run: str, epsilon: float, delta: float | None) -> Request:
         if delta not in (None, self._delta):
@@ -106,7 +135,10 @@ class SimulatedAccount:
     def quote(self, run: str, epsilon: float, delta: float | None) -> Room:
         return self._room
 
-    def charge(self, terms: Terms) -> None:
+    def check(self, terms: Terms, builds_on: Sequence[str]) -> None:
+        pass
+
+    def charge(self, terms: Terms, room: Room) -> None:
         self._pay()
 
     def save(self, tab: Tab) -> None:

@@ -25,6 +25,7 @@ from hushfit.workflows.federate.model_options import check_protect
 from hushfit.workflows.federate.model_site import ModelTask
 from hushfit.workflows.federate.model_vector import Vector
 from hushfit.workflows.federate.serving import serve_one_run
+from hushfit.workflows.lineage import check_lineage
 from hushfit.workflows.table_job import names_of
 from hushfit.workflows.weights import Weights, costs_of, remember_costs
 
@@ -63,6 +64,7 @@ def join_model(
         SitePolicy(epsilon, min_sites, colluders, trust_nobody, names_of(allow), key_holder),
     )
     source, vector = Source(dataset, collate_fn, unit), Vector(unwrapped(model))
+    check_lineage(request, costs_of(vector.model))
     weights = Weights(vector.model)
     task = ModelTask(vector, vector.design(protect), loss, source, request.unit, chunk_size)
     layout = source.units.rows.tobytes() + source.units.sizes.tobytes()

@@ -25,13 +25,15 @@ from hushfit.training.engine import Step, unwrapped
 from hushfit.training.states import tensors_to_bytes
 from hushfit.training.team import Team
 from hushfit.workflows import torch_job
+from hushfit.workflows.federate.hub_session import hub_session
 from hushfit.workflows.federate.model_fit import Fit
 from hushfit.workflows.federate.model_messages import TRAINED, Design, Point
 from hushfit.workflows.federate.model_options import ModelOptions
 from hushfit.workflows.federate.model_site import ModelTask
 from hushfit.workflows.federate.model_vector import Vector
-from hushfit.workflows.federate.session import Session, hub_session, simulated_session, site_names
+from hushfit.workflows.federate.session import Session, simulated_session, site_names
 from hushfit.workflows.journal import Journal
+from hushfit.workflows.lineage import check_lineage
 from hushfit.workflows.release import Draft, Paid, cost_of, label_epsilon
 from hushfit.workflows.run import Run, TorchRun, load
 from hushfit.workflows.weights import Weights, costs_of, costs_of_runs, remember_costs
@@ -74,6 +76,7 @@ def simulate_model(
     if settings.batch_size > 1.5 * len(everyone):
         raise InputError("`batch_size` is larger than the number of units at all sites. Make it at most that.")
     reused = costs_of(fit.vector.model, costs_of_runs(builds_on or ()), None if builds_on is None else budget)
+    check_lineage(request, reused)
     quote, design = (
         torch_job.quote_for(request, everyone, settings.count, reused, team),
         fit.vector.design(settings.protect),
@@ -119,7 +122,7 @@ def train_model(
     earlier = costs_of(fit.vector.model) if builds_on is None else costs_of(nn.Module(), costs_of_runs(builds_on))
     with (
         Destination(out) as destination,
-        hub_session(hub, hello, settings, (design, fit.settings), waits, abandon, fit.journal) as session,
+        hub_session(hub, hello, settings, (design, fit.settings), earlier, waits, abandon, fit.journal) as session,
     ):
         _check_designs(session, design)
         reused = [cost for cost in earlier if cost.run != session.terms.run]

@@ -13,8 +13,8 @@ from torch import nn
 
 from hushfit.errors import InputError, ProtocolError
 from hushfit.federated.encoding import Floats
-from hushfit.federated.site import Job
 from hushfit.federated.tab import Price
+from hushfit.federated.task import Job
 from hushfit.io.wire import decode, encode
 from hushfit.privacy.gradient_noise import add_gaussian_noise
 from hushfit.privacy.randomness import poisson_sample

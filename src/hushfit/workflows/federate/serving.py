@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from hushfit.errors import PeerError, VerificationError
+from hushfit.errors import HushfitError, PeerError, VerificationError
 from hushfit.evidence.label import Label
 from hushfit.evidence.statement_epsilon import recompute_epsilon
 from hushfit.evidence.statement_files import Files, Release
 from hushfit.federated.deployment import SiteFolder
 from hushfit.federated.pacing import Pacer
-from hushfit.federated.site import Site, Task
+from hushfit.federated.site import Site
+from hushfit.federated.task import Task
 from hushfit.federated.terms import SitePolicy, Terms
 from hushfit.io.run_folder import RELEASE, STATEMENT, Destination
 from hushfit.io.terminal import say
@@ -33,7 +34,12 @@ def serve_one_run(
     with contextlib.nullcontext() if out is None else Destination(out) as destination, account:
         site = Site(folder.roster, folder.number, folder.signing_key, policy, task, account, say, Pacer())
         say(f"{folder.roster.sites[folder.number].name} is ready for one run of at most ε = {policy.epsilon:g}.")
-        serve(folder, site.handle, lambda: site.release is not None, say)
+        try:
+            serve(folder, site.handle, lambda: site.release is not None, say)
+        except (KeyboardInterrupt, HushfitError):
+            if site.tab is not None and not site.tab.finished:
+                say(f"Run {site.tab.terms.run} is unfinished. Join again, without --abandon, to go on at no cost.")
+            raise
         if not site.release or site.tab is None:
             raise PeerError("The coordinator ended the run without a model. What was charged stays spent.")
         files = complete(site.release)

@@ -1,24 +1,22 @@
 """What every federated run does, whatever it trains: agree on terms, be charged, and end with a label."""
 
-import contextlib
-import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from hushfit.errors import HushfitError, InputError, PeerError, PolicyError
+from hushfit.errors import InputError, PolicyError
 from hushfit.evidence.label import FederationRecord, SiteRecord
 from hushfit.federated.coordinator import Coordinator, gather_offers
-from hushfit.federated.deployment import HubFolder
 from hushfit.federated.memo import Memo
 from hushfit.federated.messages import Hello, Offer
 from hushfit.federated.roster import MOST_SITES, Member, Roster
 from hushfit.federated.simulation import LocalLink
-from hushfit.federated.site import Site, Task
+from hushfit.federated.site import Site
 from hushfit.federated.switchboard import Switchboard, Waits
+from hushfit.federated.task import Task
 from hushfit.federated.terms import Protection, SitePolicy, Terms
 from hushfit.io.text import fold_name
 from hushfit.io.wire import Message
@@ -26,7 +24,6 @@ from hushfit.ledger import Quote, Request
 from hushfit.privacy.gdp import Allowance
 from hushfit.workflows.federate.accounts import SimulatedAccount
 from hushfit.workflows.journal import Journal, now
-from hushfit.workflows.release import new_run_id
 
 _SITES_BUDGETS = "each site's own"
 
@@ -54,7 +51,7 @@ class Arrangement:
         return Protection.chosen(size, self.min_sites, colluders, self.aggregation, holder)
 
 
-class _Agreement(Message):
+class Agreement(Message):
     settings: bytes
     started: str
     terms: Terms
@@ -74,7 +71,7 @@ class SitesPaid:
 class Session:
     """A run whose terms every site has accepted. Nothing is charged until `start`."""
 
-    def __init__(self, board: Switchboard, agreement: _Agreement, memo: Memo, simulated: bool) -> None:
+    def __init__(self, board: Switchboard, agreement: Agreement, memo: Memo, simulated: bool) -> None:
         self.terms, self.offers, self.started = agreement.terms, agreement.offers, agreement.started
         self.coordinator = Coordinator(board, self.terms, self.offers, memo)
         self.roster, self._agreement, self._simulated = board.roster, agreement, simulated
@@ -148,11 +145,12 @@ def simulated_session(
     ]
     link = LocalLink([site.handle for site in sites])
     board = Switchboard(link, roster, request.run_id, Waits(), journal.note, link.clock)
-    return _agreed(
+    return agreed(
         board,
         Hello(epsilon=request.epsilon, delta=quote.delta, alike=tasks[0].alike),
         arrangement,
         b"",
+        (),
         Memo(),
         simulated=True,
     )
@@ -168,54 +166,14 @@ def site_names(sites: Sequence[Any]) -> list[str]:
     return names if sound and distinct else [f"site {number + 1}" for number in range(len(sites))]
 
 
-@contextlib.contextmanager
-def hub_session(
-    hub: str | os.PathLike[str],
+def agreed(
+    board: Switchboard,
     hello: Hello,
     arrangement: Arrangement,
-    settings: object,
-    waits: Waits,
-    abandon: bool,
-    journal: Journal,
-) -> Iterator[Session]:
-    """A new run over the hub, or the unfinished one, if `settings` and the rest are what that began with."""
-    from hushfit.federated.flower import FlowerLink
-
-    folder = HubFolder.open(hub)
-    arrangement.protection(folder.roster, len(folder.roster.sites))
-    digest = hashlib.sha256(repr((hello, arrangement, settings)).encode()).digest()
-    with FlowerLink(folder) as link:
-        memo = Memo(folder.path / "unfinished-run")
-        earlier = memo.read("agreement", _Agreement)
-        if earlier is not None and abandon:
-            board = Switchboard(link, folder.roster, earlier.terms.run, Waits(5, 5), lambda _: None)
-            Session(board, earlier, memo, simulated=False).finish({})
-            journal.note(f"Gave up run {earlier.terms.run}, whose charge stays spent. The sites must join again.")
-            memo, earlier = Memo(folder.path / "unfinished-run"), None
-        if earlier is not None and earlier.settings != digest:
-            raise InputError(
-                f"Run {earlier.terms.run} is unfinished, and had other options. Repeat its command to resume it, or "
-                "add --abandon to give it up and start this one, which charges the sites again."
-            )
-        board = Switchboard(link, folder.roster, earlier.terms.run if earlier else new_run_id(), waits, journal.note)
-        if earlier is None:
-            journal.note(f"Asking {len(folder.roster.sites)} sites to take part.")
-            session = _agreed(board, hello, arrangement, digest, memo, simulated=False)
-        else:
-            journal.note(f"Resuming run {earlier.terms.run}. The sites aren't charged again.")
-            session = Session(board, earlier, memo, simulated=False)
-        try:
-            yield session
-        except PeerError as error:
-            raise PeerError(f"{error} Repeat this command to resume the run, which costs nothing more.") from None
-        except HushfitError as error:
-            if session.is_started:
-                raise type(error)(f"{error} To start another run instead of this one, add --abandon.") from None
-            raise
-
-
-def _agreed(
-    board: Switchboard, hello: Hello, arrangement: Arrangement, settings: bytes, memo: Memo, simulated: bool
+    settings: bytes,
+    builds_on: Sequence[str],
+    memo: Memo,
+    simulated: bool,
 ) -> Session:
     everyone = len(board.roster.sites)
     offers = gather_offers(board, hello, arrangement.protection(board.roster, everyone).threshold)
@@ -238,6 +196,6 @@ def _agreed(
         unit=first.unit,
         protection=arrangement.protection(board.roster, len(offers)),
     )
-    session = Session(board, _Agreement(settings=settings, started=now(), terms=terms, offers=offers), memo, simulated)
-    session.coordinator.propose()
+    session = Session(board, Agreement(settings=settings, started=now(), terms=terms, offers=offers), memo, simulated)
+    session.coordinator.propose(builds_on)
     return session

@@ -14,11 +14,13 @@ from hushfit.tables.holding import Holding, Side
 
 
 class Header(Message):
-    """What a site with a table tells the coordinator. It is assumed public."""
+    """What a site with a table tells the coordinator. It is assumed public, as options are."""
 
     kind: Literal["table"] = "table"
     columns: tuple[str, ...]
     separator: str | None
+    where: tuple[str, ...] = ()
+    consent: str | None = None
 
 
 class OwnFormat(Message):

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 import torch
 
 from hushfit.errors import ProtocolError
+from hushfit.evidence.label import ScopeRecord
 from hushfit.federated import heavy_keys
-from hushfit.federated.site import Job
 from hushfit.federated.tab import Price
+from hushfit.federated.task import Job
 from hushfit.io.cells import ColumnFormat, guess_format
 from hushfit.io.table import Table
 from hushfit.io.wire import decode, encode
@@ -25,12 +25,13 @@ from hushfit.tables.levels import Floats
 from hushfit.tables.network import Network, prior_scores
 from hushfit.tables.questions import Keys, ScoreQuestion, Shapes
 from hushfit.training.sums import Summer
+from hushfit.workflows.federate.table_columns import with_columns
 from hushfit.workflows.federate.table_messages import Gradient, Header, OwnFormat, TableQuestion, without_rows
 from hushfit.workflows.table_job import identities_of
 
 
 class TableTask:
-    """`withheld` columns are neither named nor read. `split_key` gives a run's own secret."""
+    """`withheld` columns are neither named nor read. `split_key` gives a run's own secret. `scope` is sent."""
 
     def __init__(
         self,
@@ -39,6 +40,7 @@ class TableTask:
         units: Units,
         withheld: Collection[str],
         split_key: Callable[[str], bytes],
+        scope: ScopeRecord,
     ) -> None:
         self._identities = functools.cache(lambda: identities_of(table, unit_column))
         self._table, self._units, self._split_key_of = (
@@ -46,7 +48,10 @@ class TableTask:
             units,
             split_key,
         )
-        self.description = encode(Header(columns=tuple(self._table.cells.columns), separator=table.separator))
+        columns, separator = tuple(self._table.cells.columns), table.separator
+        self.description = encode(
+            Header(columns=columns, separator=separator, where=scope.where, consent=scope.consent)
+        )
         self.unit, self.alike = unit_column or "row", b""
         self.memory: dict[str, Any] = {}
         self._columns: tuple[str, ...] | None = None
@@ -66,8 +71,7 @@ class TableTask:
 
     def _use(self, columns: tuple[str, ...]) -> None:
         if columns != self._columns:
-            cells = pl.DataFrame([self._table.cells[self._table.column(name)].alias(name) for name in columns])
-            self._rows = Holding(replace(self._table, cells=cells), self._units, self._identities, self._split_key)
+            self._rows = Holding(with_columns(self._table, columns), self._units, self._identities, self._split_key)
             self._rows.formats, self._no_rows, self._columns = self.memory, without_rows(columns), columns
 
     def _job(self, question: Any) -> Job:

@@ -1,6 +1,6 @@
 """The survey of a table that lies at a federation's sites. Every answer is a secure sum with the sites' noise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,19 @@ _AMBIGUOUS = [Shape.AMBIGUOUS_POINT, Shape.AMBIGUOUS_COMMA, Shape.DATE_AMBIGUOUS
 
 
 class FederatedSurvey:
+    """`on_classes` hears which of the target's values stood out of the noise, and may stop the run."""
+
     overhead = 4.0
 
-    def __init__(self, coordinator: Coordinator, columns: tuple[str, ...], separator: str | None) -> None:
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        columns: tuple[str, ...],
+        separator: str | None,
+        on_classes: Callable[[Collection[str]], None] | None,
+    ) -> None:
         self._coordinator, self._columns, self.separator = coordinator, columns, separator
-        self._no_rows = without_rows(columns)
+        self._no_rows, self._on_classes = without_rows(columns), on_classes
 
     def ask(self, question: Question, allowance: Allowance) -> Noisy:
         width = len(question.exact(self._no_rows))
@@ -44,7 +52,10 @@ class FederatedSurvey:
 
     def common_keys(self, question: Keys, allowance: Allowance) -> dict[str, float]:
         noisy = self._sum(question, Price.once(allowance), heavy_keys.WIDTH, 1)
-        return heavy_keys.recover(noisy.values, noisy.deviation)
+        found = heavy_keys.recover(noisy.values, noisy.deviation)
+        if question.spelt and self._on_classes is not None:  # Only a target's spellings are asked for.
+            self._on_classes(found)
+        return found
 
     def descend(self, network: Network, plan: Plan, side: Side, on_step: Callable[[], None]) -> Plan:
         optimiser, parameters, price = optimiser_for(network), list(network.parameters()), Price.of(plan)
