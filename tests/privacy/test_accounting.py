@@ -48,6 +48,15 @@ def test_the_whole_curve_of_a_plan_lies_under_its_charge(epsilon, rate, steps):
     assert np.any(finely(0.98 * noise) > allowed * 1.001)
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="long doubles are doubles here")
+def test_rounding_over_many_steps_does_not_swamp_a_tiny_slack():
+    allowance = run_at(1, delta=1e-10)
+    for noise in (1.99, 2.0, 2.01):
+        curve = Curve(noise, 0.001, 100_000, allowance)
+        # The true curve is about 1e-15 out there. In doubles, rounding alone moves it by up to 1e-12, either way.
+        assert np.abs(curve.deltas[curve.epsilons > 1.25]).max() < 2e-14
+
+
 def test_a_plan_meets_its_epsilon_by_opacus_accountant():
     accountant = PRVAccountant()
     accountant.history = [(Plan(run_at(1), 1000, 0.03, 600).noise_multiplier, 0.03, 600)]

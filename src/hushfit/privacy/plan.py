@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from dp_accounting.pld import privacy_loss_distribution
+from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
 from scipy.special import log_ndtr, ndtri
 
 from hushfit.privacy.gdp import Allowance, gaussian_delta
 
 MOST_STEPS = 1_000_000  # At ten times this, one PLD takes minutes.
 _CHECKED_POINTS = 3000
-_FFT_ERROR = 1e-13  # Kept back from the slack, for the rounding of the PLD's convolution.
+_FFT_ERROR = 1e-13  # The least that is kept back from the slack, for the rounding of the PLD's convolution.
 _MOST_LOSSES = 8000
 LEAST_NOISE = 0.4  # Below this a PLD takes minutes, and less noise would hardly improve a model.
 
@@ -107,6 +108,9 @@ class Curve:
             log_mass_truncation_bound=math.log(left_out),
             pessimistic_estimate=True,
         )
+        self._rounding = _rounding_of(steps, np.float64)
+        if self._rounding > max(_FFT_ERROR, 1e-4 * near.slack):
+            one_step, self._rounding = _in_long_doubles(one_step), _rounding_of(steps, np.longdouble)
         self.epsilons = np.linspace(0, near.mu_squared / 2 + 10 * near.mu, _CHECKED_POINTS)
         self.deltas = np.asarray(one_step.self_compose(steps).get_delta_for_epsilon(self.epsilons))
 
@@ -117,7 +121,7 @@ class Curve:
         any of its tangents, so comparing those two lines at both ends settles the interval. Past the grid ours only
         falls, so it must be inside the slack by then.
         """
-        slack -= _FFT_ERROR
+        slack -= self._rounding
         left, right = self.epsilons[:-1], self.epsilons[1:]
         middle = (left + right) / 2
         height, steepness = gaussian_delta(mu, middle), np.exp(middle + log_ndtr(-mu / 2 - middle / mu))
@@ -126,3 +130,19 @@ class Curve:
             and np.all(self.deltas[1:] <= slack + (1 - slack) * (height - steepness * np.expm1(right - middle)))
             and self.deltas[-1] <= slack
         )
+
+
+def _rounding_of(steps: int, precision: type[np.floating]) -> float:
+    """The convolution raises a Fourier transform to the power of `steps`, which multiplies its rounding by as much.
+
+    Measured against long doubles, δ moved by up to a third of this.
+    """
+    return max(_FFT_ERROR, steps * float(np.finfo(precision).epsneg))
+
+
+def _in_long_doubles(step: PrivacyLossDistribution) -> PrivacyLossDistribution:
+    """dp-accounting convolves in the precision of the masses that it holds, and has no public way to set that."""
+    directions = [pmf.to_dense_pmf() for pmf in (step._pmf_remove, step._pmf_add)]
+    for pmf in directions:
+        pmf._probs = np.asarray(pmf._probs, dtype=np.longdouble)
+    return PrivacyLossDistribution(*directions)
