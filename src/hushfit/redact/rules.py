@@ -1,11 +1,11 @@
 """A user's own patterns and allow-list, and the file that holds them."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from hushfit.errors import InputError
+from hushfit.io.toml_file import read_toml
 from hushfit.redact.normalise import normalise
 from hushfit.redact.spans import KEEP, Detector, Span
 
@@ -37,7 +37,7 @@ def _compile(label: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:
 
     try:
         return re.compile(re.sub(r"\\\\|\\?([^\0-\x7f])", lambda m: literal(m) if m[1] else m[0], source), flags)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(f"The pattern for {label} isn't a regular expression: {error}. Correct it.") from None
 
 
@@ -49,12 +49,7 @@ def allow_pattern(allow: Iterable[str]) -> re.Pattern[str] | None:
 
 def read_rules(path: str | Path) -> tuple[dict[str, str], list[str]]:
     """The patterns and the allow-list of a TOML file."""
-    try:
-        rules = tomllib.loads(Path(path).read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}. Check the path of the rules file.") from None
-    except ValueError:
-        raise InputError(f"{path} isn't valid TOML in UTF-8. Put regular expressions in 'single quotes'.") from None
+    rules, _ = read_toml(Path(path), "rules file", "Put regular expressions in straight 'single quotes'.")
     if rules.pop("format", _FORMAT) != _FORMAT:
         raise InputError(f"{path} isn't in rules format {_FORMAT}. Upgrade Hushfit, or correct `format`.")
     patterns, allow = rules.pop("patterns", {}), rules.pop("allow", [])

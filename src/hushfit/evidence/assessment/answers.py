@@ -4,17 +4,20 @@ import datetime
 import difflib
 import re
 import textwrap
-import tomllib
 from pathlib import Path
 
 from hushfit.errors import InputError
 from hushfit.evidence.assessment.checklist import TOPICS
 from hushfit.evidence.assessment.language import Words
 from hushfit.io.terminal import plain
+from hushfit.io.toml_file import read_toml
 
 FORMAT = 1
 QUESTIONS = tuple(key for topic in TOPICS for key in f"{topic.questions} {topic.if_asked}".split())
 _DATES = ("assessed_on", "keep_until", "review_on")
+_QUOTING = (
+    "Put each answer between straight quotes, or between ''' and ''' if it has several lines, quotes or backslashes."
+)
 
 
 def template(words: Words) -> str:
@@ -29,19 +32,7 @@ def template(words: Words) -> str:
 
 def read_answers(path: Path) -> dict[str, str]:
     """The answers that aren't blank. A date comes back as 2025-01-31."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        document = tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}. Leave out --answers to get a template.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} isn't UTF-8 text. Save it again, choosing UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problem = str(error).replace("at end of document", f"at line {len(text.splitlines())}, the last")
-        raise InputError(
-            f"{path} isn't valid TOML: {problem}. Put each answer between straight quotes, or between ''' and ''' "
-            "if it has several lines, quotes or backslashes."
-        ) from None
+    document, text = read_toml(path, "answers file", _QUOTING)
 
     def refusal(key: str, problem: str) -> InputError:
         found = re.search(rf"""^[ \t\["']*{re.escape(key)}["' \t]*[=.\]]""", text, re.MULTILINE)

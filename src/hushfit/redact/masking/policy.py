@@ -1,8 +1,6 @@
 """A masking policy: one rule for each column, kept in a TOML file that holds no cell's value."""
 
 import json
-import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from hushfit.errors import InputError, PolicyError
 from hushfit.io.cells import DateOrder, DecimalMark
 from hushfit.io.text import fold_name
+from hushfit.io.toml_file import read_toml
 
 Action = Literal["keep", "drop", "partial", "pseudonym", "date", "band", "city", "truncate", "redact"]
 _Length = Annotated[int, Field(ge=0, le=100_000)]
@@ -23,7 +22,6 @@ _SETTINGS = {
     "truncate": {"length"},
 }
 _STRICT = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
-_MAX_BYTES = 2**20
 _GUIDE = """\
 # A Hushfit masking policy. Review each line. A table with a column that isn't named here is refused.
 #
@@ -85,19 +83,7 @@ class Policy(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            with path.open("rb") as file:
-                content = file.read(_MAX_BYTES + 1)
-            if len(content) > _MAX_BYTES:
-                raise InputError(f"{path} is over 1 MB, which no masking policy is. Check the path.")
-            stored = tomllib.loads(content.decode("utf-8-sig"))
-        except OSError as error:
-            raise InputError(f"Can't read the policy {path}: {error.strerror}. Check the path.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"The policy {path} isn't UTF-8 text. Save it as UTF-8.") from None
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            place = "".join(re.findall(r" \(at line \d+, column \d+\)$", str(error)))
-            raise InputError(f"The policy {path} isn't valid TOML{place}. Correct it, or propose a new one.") from None
+        stored, _ = read_toml(path, "masking policy", "Correct it, with straight quotes, or propose a new one.")
         if stored.get("format") != 1:
             raise InputError(f"{path} lacks `format = 1`: it is no masking policy, or a newer Hushfit wrote it.")
         try:
