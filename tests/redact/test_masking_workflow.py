@@ -14,6 +14,7 @@ from hushfit.cli.mask import mask as mask_command
 from hushfit.io.table import read_table
 from hushfit.ledger import Ledger, Request, fingerprint
 from hushfit.redact.masking import Policy, Rule
+from hushfit.workflows.erasure import without_erased
 
 
 def people(count=300):
@@ -121,6 +122,19 @@ def test_the_erased_stay_out():
     assert result.table["手机号"].str.tail(4).equals(source["手机号"].str.tail(4).gather([0, *range(2, 300)]))
     dataset = hushfit.MaskedDataset(source.to_dicts(), result.policy)
     assert len(dataset) == 299 and dataset[1] == result.table.row(1, named=True)
+
+
+def test_an_erasure_names_the_masked_copies_and_reaches_their_pseudonyms(tmp_path):
+    source, key = people(), tmp_path / "other.key"
+    key.write_text("ab" * 32)
+    hushfit.mask(pl.DataFrame({"code": [f"stranger {number}" for number in range(99)], "a": 1}), names=False)
+    copy = hushfit.mask(source, out=tmp_path / "copy.csv", names=False).table
+    hushfit.mask(source, key=key, names=False)
+    charge(copy, "clinic", unit="patient_id")
+    done = hushfit.erase(source, "patient_id", [source["patient_id"][1]])
+    assert [(each.file, each.blocked) for each in done.masked_copies] == [(f"{tmp_path}/copy.csv", True), (None, False)]
+    assert without_erased(read_table(tmp_path / "copy.csv")).cells.equals(copy[:1].vstack(copy[2:]))
+    assert "unmasked table" in hushfit.erase(copy, "patient_id", [copy["patient_id"][5]]).notes[-1]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -14,6 +14,7 @@ from hushfit.errors import InputError
 
 if TYPE_CHECKING:
     from hushfit.workflows.erasure import Retraining
+    from hushfit.workflows.masked_copies import MaskedCopy
 
 
 def erase(
@@ -62,6 +63,7 @@ def erase(
         out(f"Wrote {done.out}. Rows removed: {done.rows_removed:,}. Rows left: {done.rows_left:,}.")
         for retraining in done.budgets:
             _print_runs(retraining)
+        _print_copies(done.masked_copies)
     say(f"{data} still holds them: delete it and its copies.")
     if ids:
         say("Your shell's history may hold the IDs. --ids FILE keeps them out of it.")
@@ -91,6 +93,14 @@ def _print_runs(retraining: "Retraining") -> None:
         out(f"They can't all be retrained. {room}" if retraining.runs[1:] else room)
     elif retraining.runs[1:]:
         out("There is room to retrain them all.")
+
+
+def _print_copies(copies: "tuple[MaskedCopy, ...]") -> None:
+    if copies:
+        out("These masked copies may still hold them. Delete each one, and mask again:")
+    for copy in copies:
+        reach = "runs on it leave them out" if copy.blocked else "RUNS ON IT MAY STILL READ THEM"
+        out(f"  {copy.file or copy.masking}  (masked on {copy.day}; {reach})")
 
 
 def _wipe(budget: str, sketches: bool, yes: bool, as_json: bool) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,9 @@ from hushfit.ledger import Entry, Ledger, fingerprint
 from hushfit.ledger.accounts import Account
 from hushfit.ledger.life_cycle_marks import HashedRows, Marks, Mask
 from hushfit.ledger.life_cycle_requests import Standing, check_key, record, standing_requests, tied_budgets
+
+if TYPE_CHECKING:
+    from hushfit.workflows.masked_copies import MaskedCopy
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Erased:
     budgets: tuple[Retraining, ...]
     notes: tuple[str, ...]
     table: Any = field(default=None, repr=False, compare=False)
+    masked_copies: tuple["MaskedCopy", ...] = ()
 
 
 def erase(
@@ -68,6 +72,11 @@ def erase(
     A file is written to `out` without them, and a frame is returned without them. The ledger gets keyed hashes only.
     If an ID matches no row, nothing is recorded or written.
     """
+    # Every run imports this module, and few need the writers or masking.
+    from hushfit.io.rewriting import without_rows
+    from hushfit.redact.masking.pseudonyms import are_pseudonyms
+    from hushfit.workflows.masked_copies import maskings_of, reaching_copies
+
     is_file = isinstance(data, str | os.PathLike)
     if is_file != (out is not None):
         raise InputError("A file needs --out, for the table without them. A frame takes none: see the result's table.")
@@ -88,14 +97,16 @@ def erase(
             f"{by_id_alone:,} of their rows can't be told from many other people's without {id_column!r}. "
             "Keep that column in later tables, or those rows won't be blocked."
         )
+    their_ids = table.cells[id_column].filter(erased)
+    if are_pseudonyms(their_ids):
+        notes.append("These IDs are pseudonyms, which can't be turned back. Erase them from the unmasked table too.")
     if target is not None:
-        from hushfit.io.rewriting import without_rows  # Every run imports this module, and few need the writers.
-
         content, caveats = without_rows(Path(data), options, column, table, erased)
         notes += caveats
         create_file(target, content)
     try:
         with Ledger.open() as ledger:
+            marks, copies = reaching_copies(marks, their_ids, maskings_of(ledger, table, id_column, budget, distinct))
             request, filed = record(ledger, marks, people, sketched, budget, distinct)
     except BaseException:
         if target is not None:
@@ -112,6 +123,7 @@ def erase(
         budgets=tuple(_retraining(account, runs) for account, runs in filed),
         notes=tuple(notes),
         table=None if is_file else _frame_without(data, erased),
+        masked_copies=copies,
     )
 
 

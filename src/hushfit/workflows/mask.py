@@ -87,7 +87,7 @@ def mask(
     chosen = pinned(chosen, masker.key)
     content = b"" if form is None else table_bytes(masked, form)
     actions = {name: rule.action for name, rule in rules.items()}
-    look = record_masking(table, Table(masked), actions, unit, budget, distinct)
+    look = record_masking(table, Table(masked), masker, target, unit, budget, distinct)
     if proposal_file is not None:
         create_file(proposal_file, chosen.to_toml(reasons).encode())
     try:

@@ -1,15 +1,23 @@
 """Recording a masking, so that the masked table answers to the budget of the people in it."""
 
 import secrets
-from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from hushfit.io.table import Table
 from hushfit.ledger import Ledger, Look, Request, fingerprint, store
 from hushfit.ledger.recognition import MASKING, Tie, recognise, remember
+from hushfit.redact.masking import Masker
 
 
 def record_masking(
-    source: Table, masked: Table, actions: Mapping[str, str], unit: str | None, budget: str | None, distinct: bool
+    source: Table,
+    masked: Table,
+    masker: Masker,
+    file: Path | None,
+    unit: str | None,
+    budget: str | None,
+    distinct: bool,
 ) -> Look:
     """Logs a look with each column's action, and ties both tables to the same budgets.
 
@@ -25,7 +33,7 @@ def record_masking(
         with ledger.transaction(write=False) as connection:
             seen = None if distinct else recognise(connection, original)
         budget_unit = ledger.unit_for_look(original, budget, distinct)
-        run_id, details = f"mask-{secrets.token_hex(5)}", {"actions": dict(actions)}
+        run_id, details = f"mask-{secrets.token_hex(5)}", _details(masker, file)
         look = ledger.record_look(Request(1, None, budget_unit, budget, original, MASKING, run_id, details, distinct))
         with ledger.transaction(write=True) as connection:
             first = store.existing(connection, look.budget)
@@ -35,3 +43,14 @@ def record_masking(
             if is_settled and not (seen and seen.charged):
                 remember(connection, original, accounts, Tie.CHARGED)
     return look
+
+
+def _details(masker: Masker, file: Path | None) -> dict[str, Any]:
+    """What an assessment tells of the copy, and what an erasure needs to find it and its pseudonyms."""
+    details = {
+        "actions": {name: rule.action for name, rule in masker.rules.items()},
+        "domains": {name: rule.domain for name, rule in masker.rules.items() if rule.action == "pseudonym"},
+        "key_id": masker.key and masker.key.id,
+        "file": file and str(file.absolute()),
+    }
+    return {name: value for name, value in details.items() if value}

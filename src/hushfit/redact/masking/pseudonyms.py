@@ -12,7 +12,7 @@ from hushfit.io.cells import Shape, category_keys, shapes
 from hushfit.io.home import home_path
 from hushfit.io.keys import has_secret, key_file, secret
 
-_HOME_KEY = "pseudonym"
+HOME_KEY = "pseudonym"
 _SHORTEST, _LONGEST = 32, 4096
 
 
@@ -20,12 +20,12 @@ class PseudonymKey:
     """The key in the file `path`, or else the home folder's. With `expected_id`, any other key is refused."""
 
     def __init__(self, path: Path | None, expected_id: str | None) -> None:
-        self.path = path or home_path() / key_file(_HOME_KEY)
-        self.is_new = path is None and not has_secret(_HOME_KEY)
+        self.path = path or home_path() / key_file(HOME_KEY)
+        self.is_new = path is None and not has_secret(HOME_KEY)
         if self.is_new and expected_id is not None:
             raise self._refusal("is missing")
         if path is None:
-            secret(_HOME_KEY)
+            secret(HOME_KEY)
         try:
             with self.path.open("rb") as file:
                 content = file.read(_LONGEST + 1)
@@ -54,6 +54,10 @@ class PseudonymKey:
             f"This policy's pseudonyms need the key that it was made with, and {self.path} {fault}. Name that key "
             "with --key FILE. To start new pseudonyms, which won't join the old, delete key_id from the policy."
         )
+
+
+def are_pseudonyms(cells: pl.Series) -> bool:
+    return bool(cells.str.contains("^p[0-9a-f]{32}$").all())
 
 
 def one_spelling(cells: pl.Series) -> pl.Series:
