@@ -118,7 +118,7 @@ def test_the_first_report_leaves_a_template_that_the_next_one_uses(run, capsys):
         (b'assessed_on = "31/01/2025"', "line 1.*must be a date"),
         (b"dpo = true", "line 1.*must be text"),
         (b"format = 2", "upgrade"),
-        ('dpo = "张三"'.encode("gbk"), "UTF-8"),
+        ('dpo = "张三"\n'.encode() + 'purpose = "李四"'.encode("gbk"), "UTF-8"),
     ],
 )
 def test_bad_answers_are_refused_with_their_line(run, tmp_path, content, message):
@@ -147,9 +147,11 @@ def test_a_tampered_file_fails_and_no_item_believes_the_run(run, assess, capsys)
     assessment = assess()
     assert keys_of(assessment, "failed") == {"provenance"} and "README.md" in assessment["provenance"].evidence[0]
     assert keys_of(assessment, "met") == {"cap", "erasure", "retention"}
-    with pytest.raises(VerificationError, match="provenance"):
+    with pytest.raises(VerificationError, match="provenance") as failure:
         command(run, "--lang", "zh")
-    assert "README.md" in capsys.readouterr().out and "暂不应批准" in (run / "internal/assessment-zh.html").read_text()
+    printed = capsys.readouterr()
+    assert not english_in(printed.out + printed.err + str(failure.value))
+    assert "README.md" in printed.out and "暂不应批准" in (run / "internal/assessment-zh.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -261,6 +263,37 @@ def test_a_pytorch_run(assess, tmp_path):
     assert keys_of(assessment, "untested") == {"inference", "extraction", "subgroups", "contribution", "masking"}
     page = report(tmp_path / "net", lang="zh").path.read_text()
     assert not english_in(re.sub(r"(?s)<style>.*?</style>|<[^>]*>", " ", page))
+
+
+def test_scope_cohorts_and_a_warm_start_are_told_and_checked(run, assess, tmp_path):
+    def year(seed):
+        number = pl.int_range(pl.len())
+        return clinic(seed=seed)[0].with_columns(
+            patient_id=pl.format("y{}-{}", pl.lit(seed), number), agreed=pl.lit("yes"), month=number % 4
+        )
+
+    options = {"target": "readmitted", "unit": "patient_id", "epsilon": 2, "consent": "agreed", "progress": False}
+    first = train(year(1), **options, budget="old", cohort="2025", public=clinic(200, seed=9)[0], out=tmp_path / "a")
+    scope = {"where": "age >= 20", "holdout": "month = 3", "cohort": "2026", "warm_start": first}
+    train(year(2), **options, **scope, budget="new", out=tmp_path / "b")
+    hushfit.evaluate(first, year(3), budget="new", cohort="2027", epsilon=2.5)
+
+    assessment = assess(tmp_path / "b")
+    assert not assessment.failed and set(NEEDS_LEDGER) <= keys_of(assessment, "met")
+    assert keys_of(assess(tmp_path / "b", public_table=""), "open") == {"origin", "threat_model"}
+    for lang in ("en", "zh"):
+        items = {item.key: " ".join(item.evidence) for item in fill_in(assessment.records, Words(lang))}
+        assert all(fact in items["origin"] for fact in ("age >= 20", "month = 3", "“2026”", first.label.run))
+        assert "“agreed”" in items["purpose"] and "“2026”" in items["charged"] and "“2027”" in items["cap"]
+    assert not english_in(" ".join(items.values()))
+
+    # The earlier run was charged to another budget, whose people the model still rests on.
+    erase(year(1), "patient_id", ["y1-7"])
+    hushfit.revoke(first.path, "Wrong labels")
+    later = assess(tmp_path / "b")
+    assert keys_of(later, "failed") == {"erasure", "recipients"}
+    assert "without a warm start" in later["erasure"].evidence[0] and "Wrong labels" in later["recipients"].evidence[0]
+    assert refilled(assessment, built_on={first.label.run: None})["erasure"].state == "untested"
 
 
 def test_a_curve_is_kept_only_with_its_own_run(run, assess):

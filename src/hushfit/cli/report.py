@@ -30,5 +30,5 @@ def report(
         print_json(assessment.to_dict())
     else:
         show(assessment)
-    say(f"The assessment is in {assessment.path}. It quotes exact results, so keep it internal.")
+    say(assessment.words("said.written", path=assessment.path))
     assessment.raise_if_failed()

@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def report(
     path = saved.internal / f"assessment-{lang}.html" if out is None else _new_output(Path(out).expanduser(), saved)
     signature, signature_error = _signature(run, keys)
     answers_path = _own_answers(saved, words) if answers is None else Path(answers).expanduser()
-    audit = saved.audit
+    audit, built_on = saved.audit, dict.fromkeys(cost.run for cost in saved.label.reused)
     records = Records(
         path=str(run),
         today=datetime.datetime.now(datetime.UTC).date(),
@@ -51,13 +52,14 @@ def report(
         has_data_digest=saved.record.data_digest is not None,
         signature=signature,
         signature_error=signature_error,
-        ledger=_ledger_view(saved.record.charge, {saved.label.run, *(cost.run for cost in saved.label.reused)}),
+        ledger=_ledger_view(saved.record.charge, saved.label.run, set(built_on), words),
         audit=audit,
         audit_failed=(saved.internal / FAILED).exists() or bool(audit and audit["failed"]),
         curve=_kept(saved, "curve.json", Curve, "curve"),
         threat_model=_kept(saved, "threat_model.json", ThreatModel, "advise"),
         answers=read_answers(answers_path),
         standing=standing_of(saved.label.run),
+        built_on={earlier: standing_of(earlier) for earlier in built_on},
     )
     assessment = Assessment(fill_in(records, words), path, answers_path, records, words)
     write = replace_file if out is None else create_file
@@ -80,7 +82,7 @@ def _own_answers(saved: SavedRun, words: Words) -> Path:
     path = saved.internal / _ANSWERS
     if not os.path.lexists(path):
         create_file(path, template(words).encode())
-        say(f"The questions that a person must answer are in {path}. Fill them in, and run the report again.")
+        say(words("said.template", path=path))
     return path
 
 
@@ -101,16 +103,20 @@ def _signature(run: str | os.PathLike[str], keys: Any) -> tuple[Signature | None
     return signature, None
 
 
-def _ledger_view(charge: Charge | None, run_ids: set[str]) -> LedgerView | None:
-    """A table that joins several budgets' people answers to the chain, the erasures and the dates of each."""
+def _ledger_view(charge: Charge | None, run_id: str, built_on: set[str], words: Words) -> LedgerView | None:
+    """A table that joins several budgets' people answers to the chain, the erasures and the dates of each.
+
+    The runs that it is `built_on` may have been charged to any budget.
+    """
     if charge is None:
-        say("This run was charged to its sites' ledgers, so the items that need one are for each site to check.")
+        say(words("said.sites"))
         return None
     names = (charge.budget, *charge.other_budgets)
     try:
         with Ledger.open() as ledger:
             status, facts = ledger.status(charge.budget), [life_cycle.facts(ledger, name) for name in names]
-            requests = {each.request: each for name in names for each in life_cycle.erasures(ledger, name)}
+            requests = _requests(ledger, names)
+            anywhere = _requests(ledger, [each.name for each in ledger.budgets()] if built_on else ())
             entries: Sequence[Entry] = ()
             chain_error = None
             try:
@@ -120,19 +126,28 @@ def _ledger_view(charge: Charge | None, run_ids: set[str]) -> LedgerView | None:
             except VerificationError as error:
                 chain_error = str(error)
     except InputError as error:
-        say(f"The items that need the ledger can't be checked. {error}")
+        say(words("said.no_ledger", message=error))
         return None
     return LedgerView(
         status=status,
         entries=entries,
         chain_error=chain_error,
-        erasures=[each.time for each in requests.values() if run_ids & set(each.runs)],
-        has_other_erasures=any(not run_ids & set(each.runs) for each in requests.values()),
+        erasures=[each.time for each in requests if run_id in each.runs],
+        inherited_erasures=[each.time for each in anywhere if built_on & set(each.runs) and run_id not in each.runs],
+        has_other_erasures=any(run_id not in each.runs for each in requests),
         owner=facts[0].owner,
         sensitive=facts[0].sensitive_columns,
         recipients=facts[0].recipients,
         keep_until=min((each.retain_until for each in facts if each.retain_until), default=None),
     )
+
+
+def _requests(ledger: Ledger, budgets: Iterable[str]) -> list[life_cycle.Erasure]:
+    """A request that is filed under several budgets comes once, with the runs of them all."""
+    merged: dict[str, life_cycle.Erasure] = {}
+    for each in (request for name in budgets for request in life_cycle.erasures(ledger, name)):
+        merged[each.request] = replace(each, runs=(*merged.get(each.request, each).runs, *each.runs))
+    return list(merged.values())
 
 
 def _kept(saved: SavedRun, name: str, shape: type[BaseModel], command: str) -> dict[str, Any] | None:

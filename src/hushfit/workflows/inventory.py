@@ -1,7 +1,5 @@
 """The list of all data sets, the facts that people state about each, and wiping one."""
 
-import csv
-import io
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -87,19 +85,18 @@ def wipe(budget: str, *, sketches: bool = False) -> Wiped:
 
 def to_csv(data_sets: Sequence[DataSet]) -> str:
     """One line a data set. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = io.StringIO()
+    import polars as pl  # Listing the inventory does without it.
+
+    from hushfit.io.writing import without_formulas
+
+    rows = [asdict(each) | {"erasures": tuple(erasure.time for erasure in each.erasures)} for each in data_sets]
+    columns = (pl.Series(name, [_text(row[name]) for row in rows], pl.String) for name in DataSet.__annotations__)
     # Quoted throughout, so that a spreadsheet that splits on semicolons can't start a cell inside one.
-    writer = csv.DictWriter(text, list(DataSet.__annotations__), lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writeheader()
-    for data_set in data_sets:
-        fields = asdict(data_set) | {"erasures": tuple(erasure.time for erasure in data_set.erasures)}
-        writer.writerow({name: _cell(value) for name, value in fields.items()})
-    return text.getvalue()
+    return pl.DataFrame(list(map(without_formulas, columns))).write_csv(quote_style="always")
 
 
-def _cell(value: Any) -> str:
-    text = plain("; ".join(value) if isinstance(value, tuple) else "" if value is None else value)
-    return f"'{text}" if text.startswith(tuple("=+-@＝＋－＠")) else text
+def _text(value: Any) -> str:
+    return plain("; ".join(value) if isinstance(value, tuple) else "" if value is None else value)
 
 
 def _data_set(ledger: Ledger, status: BudgetStatus) -> DataSet:

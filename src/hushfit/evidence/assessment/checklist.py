@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hushfit.evidence.assessment import attack_checks, ledger_checks, run_checks
+from hushfit.evidence.assessment import attack_checks, ledger_checks, run_checks, scope_checks
 from hushfit.evidence.assessment.language import Words
 from hushfit.evidence.assessment.records import Check, Records, State, gravest
 
@@ -30,8 +30,21 @@ def _from_files(key: str, section: str, references: str, check: Callable, questi
 # A reference that ends in † hasn't been checked against the law's text.
 TOPICS = (
     Topic("parties", "processing", "GDPR 30(1)(a)", "controller dpo processors"),
-    Topic("purpose", "processing", "GDPR 5(1)(a–b), 35(7)(a); PIPL 56(1)", "purpose lawful_basis consent_and_notice"),
-    Topic("origin", "processing", "GDPR 30(1)(c)", "origin subjects sensitive_categories"),
+    _from_files(
+        "purpose",
+        "processing",
+        "GDPR 5(1)(a–b), 35(7)(a); PIPL 56(1)",
+        scope_checks.consent,
+        "purpose lawful_basis consent_and_notice",
+    ),
+    _from_files(
+        "origin",
+        "processing",
+        "GDPR 30(1)(c)",
+        scope_checks.rows,
+        "origin subjects sensitive_categories",
+        "public_table",
+    ),
     Topic("recipients", "processing", "GDPR 30(1)(d–e); PIPL 55", "recipients transfers", ledger_checks.recipients),
     _from_files("timing", "processing", "GDPR 35(1); PIPL 55", run_checks.timing, "assessed_on"),
     Topic("provenance", "processing", "GDPR 5(2)", check=run_checks.provenance, if_asked="data_version"),
@@ -39,7 +52,7 @@ TOPICS = (
     Topic("conditions", "necessity", "GDPR 9, 22†; PIPL 24, 28–29†", "sensitive_condition automated_decisions"),
     _from_files("columns", "necessity", "GDPR 5(1)(c), 25(2)", run_checks.columns, asks="kept_identifiers"),
     Topic("retention", "necessity", "GDPR 5(1)(e); PIPL 56", "retention", ledger_checks.retention, "keep_until"),
-    Topic("erasure", "necessity", "GDPR 17; PIPL 47", "erasure", ledger_checks.erasure),
+    Topic("erasure", "necessity", "GDPR 17; PIPL 47", "erasure", ledger_checks.erasure, "erased_in_copies"),
     Topic("threat_model", "risks", "EDPB ¶58", "why_this_epsilon", run_checks.threat_model),
     _from_files("inference", "risks", "EDPB ¶55; GDPR 32(1)(d)", attack_checks.inference, asks="inference_findings"),
     _from_files("extraction", "risks", "EDPB ¶55", attack_checks.extraction, asks="extraction_findings"),

@@ -1,12 +1,12 @@
 """A filled-in assessment, and its forms: a page, Markdown, CSV and JSON."""
 
-import csv
 import dataclasses
-import io
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from hushfit.errors import VerificationError
 from hushfit.evidence import pages
@@ -14,6 +14,7 @@ from hushfit.evidence.assessment.attack_checks import group_name
 from hushfit.evidence.assessment.checklist import SECTIONS, Item
 from hushfit.evidence.assessment.language import Words
 from hushfit.evidence.assessment.records import Records, State
+from hushfit.io.writing import table_bytes
 
 FORMAT = 1
 _COLUMNS = ("key", "item", "state", "source", "text", "references")
@@ -60,7 +61,7 @@ class Assessment:
     def raise_if_failed(self) -> None:
         if self.failed:
             keys = ", ".join(item.key for item in self.having(State.FAILED))
-            raise VerificationError(f"These items of the assessment failed: {keys}. {self.path} says why.")
+            raise VerificationError(self.words("said.failed", keys=keys, path=self.path))
 
     def __str__(self) -> str:
         lines = [self.headline]
@@ -91,15 +92,14 @@ class Assessment:
         return self._render("assessment.md.j2", parts=self._parts)
 
     def to_csv(self) -> str:
-        """A row for each finding and each question. The byte-order mark makes Excel read it as UTF-8."""
-        words, text = self.words, io.StringIO()
-        rows = [[words(f"column.{name}") for name in _COLUMNS]]
+        """A row for each finding and each question."""
+        words, rows = self.words, []
         for item in self.items:
             state = words(f"state.{item.state}")
             rows += [[item.key, item.title, state, *part, item.references] for part in self._parts(item)]
         rows.append(["", "", "", words("page.about"), words("page.pointers"), ""])
-        csv.writer(text).writerows([_never_a_formula(cell) for cell in row] for row in rows)
-        return "\ufeff" + text.getvalue()
+        header = [words(f"column.{name}") for name in _COLUMNS]
+        return table_bytes(pl.DataFrame(rows, header, orient="row"), ".csv").decode()
 
     def _parts(self, item: Item) -> list[tuple[str, str]]:
         findings = [(self.words("page.records"), line) for line in item.evidence]
@@ -109,7 +109,3 @@ class Assessment:
         records = self.records
         facts |= {"assessment": self, "records": records, "label": records.label, "sections": SECTIONS}
         return pages.render(template, t=self.words, **facts)
-
-
-def _never_a_formula(cell: str) -> str:
-    return "'" + cell if cell.startswith(("=", "+", "-", "@")) else cell

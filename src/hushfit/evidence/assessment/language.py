@@ -31,6 +31,9 @@ class Words:
     def quoted(self, names: Iterable[str]) -> str:
         return self.listing(self("page.quoted", name=name) for name in names)
 
+    def conditions(self, tests: Iterable[str]) -> str:
+        return self("page.and").join(self("page.quoted", name=test) for test in tests)
+
     def stored(self, text: str) -> str:
         """Translates a phrase that a run stores in English. An unknown one is kept, so that no caveat is lost."""
         for name, phrase in wording_of("en")["stored"].items():

@@ -4,7 +4,8 @@ import math
 import shlex
 
 from hushfit.evidence.assessment.language import Words
-from hushfit.evidence.assessment.records import Check, Records, State
+from hushfit.evidence.assessment.records import Check, LedgerView, Records, State
+from hushfit.ledger.recognition import MASKING
 from hushfit.privacy.cohorts import most_for_anyone
 from hushfit.privacy.gdp import mu_for
 
@@ -20,6 +21,7 @@ def charged(records: Records, words: Words) -> Check:
         return Check(State.FAILED, [words("ledger.not_charged", budget=label.budget), *lines])
     looks = max(entry.earlier_looks, label.earlier_looks)
     lines.append(words("ledger.charged", epsilon=entry.epsilon, budget=label.budget, day=entry.time[:10]))
+    lines += [words("ledger.cohorts_paid", names=words.quoted(entry.cohorts))] if entry.cohorts else []
     lines.append(words("ledger.looks", before=looks, total=max(looks, ledger.status.looks)))
     return _unless_in_doubt(records, words, Check(State.MET, lines, ("earlier_looks",) if looks else ()))
 
@@ -30,6 +32,8 @@ def cap(records: Records, words: Words) -> Check:
     status = ledger.status
     lines = [words("ledger.spent", **vars(status))]
     lines += [words("ledger.extended", **vars(each)) for each in status.allowances[1:]]
+    lines += [words("ledger.by_cohort")] if status.cohorts else []
+    lines += [words("ledger.cohort", **vars(each)) for each in status.cohorts]
     # The status never shows more than the cap, so the charges are added up here.
     spent = most_for_anyone((entry.mu_squared, entry.paid_by) for entry in ledger.entries if entry.kind == "charge")
     allowed = math.fsum(mu_for(each.cap_epsilon, each.delta) ** 2 for each in status.allowances)
@@ -41,20 +45,40 @@ def cap(records: Records, words: Words) -> Check:
 
 def recipients(records: Records, words: Words) -> Check:
     """Only a person can say that the list is whole, so the records can fail this item but never meet it."""
-    if (standing := records.standing) is None:
-        return Check(State.NOT_APPLICABLE, [words("ledger.recall_unknown")])
-    received = words("ledger.received", names=words.listing(standing.recipients))
-    if standing.reason is None:
-        return Check(State.NOT_APPLICABLE, [received])
-    return Check(State.FAILED, [words("ledger.revoked", day=standing.day, reason=standing.reason), received])
+    standing = records.standing
+    recalls = [
+        words("ledger.revoked" if each is standing else "ledger.built_on_revoked", **vars(each))
+        for each in (standing, *records.built_on.values())
+        if each and each.reason is not None
+    ]
+    received = (
+        words("ledger.received", names=words.listing(standing.recipients))
+        if standing
+        else words("ledger.recall_unknown")
+    )
+    return Check(State.FAILED if recalls else State.NOT_APPLICABLE, [*recalls, received])
 
 
 def erasure(records: Records, words: Words) -> Check:
-    if records.ledger and (times := records.ledger.erasures):
-        return Check(State.FAILED, [words("ledger.erasures", count=len(times), first=min(times)[:10])])
-    if records.ledger and records.ledger.has_other_erasures and records.label.model == "torch":
+    if (ledger := records.ledger) is None:
+        return _unless_in_doubt(records, words, Check(State.UNCHECKED, []))
+    touching = {"erasures": ledger.erasures, "inherited_erasures": ledger.inherited_erasures}
+    faults = [
+        words(f"ledger.{key}", count=len(times), first=min(times)[:10]) for key, times in touching.items() if times
+    ]
+    if faults:
+        by_cohort = any(cost.cohorts for cost in (records.label.charged, *records.label.reused))
+        return Check(State.FAILED, [*faults, words("ledger.any_cohort")] if by_cohort else faults)
+    if ledger.has_other_erasures and records.label.model == "torch":
         return Check(State.UNCHECKED, [words("ledger.unblocked")])
-    return _unless_in_doubt(records, words, Check(State.MET, [words("ledger.no_erasures")] if records.ledger else []))
+    state, lines, asks = State.MET, [words("ledger.no_erasures")], []
+    if _erased_after_masking(ledger):
+        state, asks = State.ANSWERED, ["erased_in_copies"]
+        lines.append(words("ledger.stale_copy"))
+    if strangers := [run for run, standing in records.built_on.items() if standing is None]:
+        state = State.UNTESTED
+        lines.append(words("ledger.built_elsewhere", runs=words.listing(strangers)))
+    return _unless_in_doubt(records, words, Check(state, lines, tuple(asks)))
 
 
 def retention(records: Records, words: Words) -> Check:
@@ -66,6 +90,11 @@ def retention(records: Records, words: Words) -> Check:
     if dates:
         return _unless_in_doubt(records, words, Check(State.MET, [words("ledger.kept", day=min(dates)), reminder]))
     return _unless_in_doubt(records, words, Check(State.OPEN, [words("ledger.undated"), reminder], ("keep_until",)))
+
+
+def _erased_after_masking(ledger: LedgerView) -> bool:
+    actions = [entry.action for entry in ledger.entries]
+    return MASKING in actions and "erase" in actions[actions.index(MASKING) :]
 
 
 def _unless_in_doubt(records: Records, words: Words, check: Check) -> Check:

@@ -3,7 +3,7 @@
 import datetime
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -54,8 +54,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class LedgerView:
-    """The run's budget as it stands today. `erasures` has the time of each request that touches the run,
-    or a run that it builds on.
+    """The run's budget as it stands today. `erasures` has the time of each request that touches the run, and
+    `inherited_erasures` of each that touches only a run that it builds on.
     """
 
     status: BudgetStatus
@@ -67,6 +67,7 @@ class LedgerView:
     recipients: Sequence[str]
     keep_until: datetime.date | None
     has_other_erasures: bool = False
+    inherited_erasures: Sequence[str] = ()
 
 
 class _Threats(BaseModel):
@@ -104,11 +105,15 @@ class Curve(BaseModel):
     format: Literal[1]
     measure: str
     points: Annotated[list[_Point], Field(min_length=2)]
+    left_out: list[float] = []
 
 
 @dataclass(frozen=True)
 class Records:
-    """`signature` is None if verification failed, and `ledger` if no ledger at hand has the run's budget."""
+    """`signature` is None if verification failed, and `ledger` if no ledger at hand has the run's budget.
+
+    `built_on` has the standing of each run whose weights or schema it reuses, or None if no ledger at hand paid for it.
+    """
 
     path: str
     today: datetime.date
@@ -124,6 +129,7 @@ class Records:
     threat_model: Document | None
     answers: Mapping[str, str]
     standing: Standing | None = None
+    built_on: Mapping[str, Standing | None] = field(default_factory=dict)
 
     def date(self, question: str) -> datetime.date | None:
         return datetime.date.fromisoformat(self.answers[question]) if question in self.answers else None

@@ -9,6 +9,7 @@ from hushfit.errors import HushfitError
 from hushfit.evidence.assessment.language import Words, wording_of
 from hushfit.evidence.assessment.records import Check, Records, State
 from hushfit.evidence.label import total_epsilon, total_mu_squared
+from hushfit.ledger.recognition import MASKING
 from hushfit.tables.identifiers import Hint, hint_for
 
 _ROUNDING = 2e-4  # A label's ε is rounded up at the fourth decimal.
@@ -77,7 +78,9 @@ def guarantee(records: Records, words: Words) -> Check:
     lines = [words("guarantee.stated", epsilon=label.epsilon, delta=label.delta, mu=label.mu)]
     lines += map(words.stored, (label.variant_name, label.neighbours, label.composition))
     if label.reused:
-        lines.append(words("guarantee.reused", runs=words.listing(cost.run for cost in label.reused)))
+        lines.append(words("guarantee.reused", runs=words.listing(dict.fromkeys(cost.run for cost in label.reused))))
+    if label.reused and any(cost.cohorts for cost in costs):
+        lines.append(words("guarantee.dearest"))
     try:
         epsilon = total_epsilon(costs, label.delta)
     except (HushfitError, ValueError):
@@ -91,6 +94,7 @@ def contribution(records: Records, words: Words) -> Check:
     label, found = records.label, (records.audit or {}).get("clipping")
     unit = words("contribution.row") if label.unit == "row" else words("contribution.person", unit=label.unit)
     lines = [unit, words("contribution.clip", clip=label.plan.clip)]
+    lines += [words("contribution.cohorts")] if label.charged.cohorts else []
     if found is None:
         return Check(State.UNTESTED, [*lines, words("contribution.untested")])
     if found["contradicts"]:
@@ -139,7 +143,7 @@ def review(records: Records, words: Words) -> Check:
 def _maskings(records: Records, words: Words) -> list[str]:
     """The ledger knows that a table of these people was masked, but not whether the run read that copy."""
     entries = records.ledger.entries if records.ledger else ()
-    maskings = [each for each in entries if (each.kind, each.action) == ("look", "mask")]
+    maskings = [each for each in entries if each.action == MASKING]
     if not maskings:
         return []
     last = maskings[-1]
