@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from typer.testing import CliRunner
 
 from hushfit import HushfitError
-from hushfit.cli import key, predict, seal, verify
+from hushfit.cli import key, predict, revoke, seal, verify
 
 STATEMENT = "statement.dsse.json"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -53,7 +53,7 @@ def forge(folder, label=None, statement=None, text=lambda payload: payload, priv
 def command(*words):
     """Runs a command, and returns its exit status, its output, and its messages."""
     app = typer.Typer()
-    for function in (key.key, predict.predict, seal.seal, seal.unseal, verify.verify):
+    for function in (key.key, predict.predict, revoke.revoke, seal.seal, seal.unseal, verify.verify):
         app.command()(function)
     result = CliRunner().invoke(app, [str(word) for word in words])
     if isinstance(result.exception, HushfitError):

@@ -1,10 +1,12 @@
 import asyncio
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 import pytest
 from clinic import clinic, train
+from mutations import mutations
 from servers import ROW, STORED_RUN, served
 
 import hushfit
@@ -68,6 +70,28 @@ def test_a_regression_with_dates_matches_predict_and_is_coarsened():
 def test_probabilities_are_withheld_unless_the_operator_allows_them(options, expected):
     with served(run=STORED_RUN, **options) as client:
         assert client.post("/v1/predict", json={"row": ROW}).json()["predictions"] == [expected]
+
+
+def test_a_threshold_decides_as_it_does_for_predict():
+    table, run = clinic(60, seed=5)[0], hushfit.load(STORED_RUN)
+    with served(run=STORED_RUN, threshold=0.15) as client:
+        answers = client.post("/v1/predict", json={"rows": table.to_dicts()}).json()["predictions"]
+        assert client.get("/v1/schema").json()["threshold"] == 0.15
+    expected = run.predict(table, threshold=0.15)
+    assert not expected.equals(run.predict(table))
+    assert answers == [
+        {"prediction": row["prediction"], "confidence": round(row[f"p_{row['prediction']}"], 1)}
+        for row in expected.iter_rows(named=True)
+    ]
+    with pytest.raises(hushfit.InputError, match="from 0 to 1"), served(run=STORED_RUN, threshold=15):
+        pass
+
+
+def test_damaged_bodies_never_fail_the_server():
+    body = json.dumps({"rows": [ROW, ROW | {"dose": "2,5"}], "date_order": "dmy"}).encode()
+    with served(run=STORED_RUN) as client:
+        statuses = {client.post("/v1/predict", content=each).status_code for each in mutations(body, 60)}
+    assert {400, 422} <= statuses <= {200, 400, 413, 422}
 
 
 def test_an_omitted_column_is_missing_but_a_misspelt_one_is_refused():

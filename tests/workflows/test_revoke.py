@@ -11,6 +11,7 @@ import time
 import pytest
 from clinic import clinic, train
 from servers import ROW, STORED_RUN, served
+from signed_runs import command
 
 import hushfit
 from hushfit import InputError, PolicyError, VerificationError
@@ -20,13 +21,19 @@ from hushfit.ledger import Ledger
 TABLE = clinic()[0]
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("revoked")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HUSHFIT_HOME", str(folder / "home"))
+        train(TABLE, target="readmitted", budget="clinic", out=folder / "runs/a")
+    return folder
+
+
 @pytest.fixture
-def run(tmp_path):
-    return train(TABLE, target="readmitted", budget="clinic", out=tmp_path / "runs/a")
-
-
-def command(*arguments):
-    return subprocess.run([sys.executable, "-m", "hushfit", *map(str, arguments)], capture_output=True, text=True)
+def run(original, home, tmp_path):
+    shutil.copytree(original / "home", home)
+    return hushfit.load(shutil.copytree(original / "runs", tmp_path / "runs") / "a")
 
 
 def revocations(budget):
@@ -44,11 +51,11 @@ def test_a_revoked_run_is_refused_but_can_be_examined(run, tmp_path):
     with Ledger.open() as ledger:
         spent = ledger.status("clinic").spent_epsilon
 
-    done = json.loads(command("revoke", run.path, "--reason", "Wrong labels", "--json").stdout)
+    done = json.loads(command("revoke", run.path, "--reason", "Wrong labels", "--json")[1])
     assert (done["recipients"], done["built_on_it"]) == (["North <Clinic>"], [later.label.run])
     for refused, status in ((command("predict", copy, data), 3), (command("verify", copy), 4)):
-        assert (refused.returncode, refused.stdout) == (status, "")
-        assert f"revoked on {done['day']}: 'Wrong labels'" in refused.stderr
+        assert (refused[0], refused[1]) == (status, "")
+        assert f"revoked on {done['day']}: 'Wrong labels'" in refused[2]
     with pytest.raises(PolicyError, match="Wrong labels"):
         hushfit.load(copy)
     assert hushfit.load(later.path).label.run == later.label.run
@@ -98,11 +105,13 @@ def test_a_running_server_stops_predicting(run, monkeypatch):
     monkeypatch.setattr("hushfit.serving.recall.SECONDS_BETWEEN_LOOKS", 0.05)
     with served(run=run.path, detail="exact", encrypted=True) as client:
         assert client.post("/v1/predict", json={"row": ROW}).status_code == 200
+        assert client.get("/health").json() == {"status": "ok"}
         hushfit.revoke(run.path, "Drifted")
         deadline = time.monotonic() + 30
         while (answer := client.post("/v1/predict", json={"row": ROW})).is_success and time.monotonic() < deadline:
             time.sleep(0.05)
         assert answer.status_code == 410 and "Drifted" in answer.json()["error"]["message"]
+        assert ((health := client.get("/health")).status_code, health.json()) == (503, {"status": "revoked"})
         assert client.post("/v1/encrypted/predict", content=b"").status_code == 410
         assert client.post("/v1/predict", headers={"Authorization": "Bearer no"}).status_code == 401
     with pytest.raises(PolicyError, match="Drifted"), served(run=run.path):

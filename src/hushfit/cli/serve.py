@@ -1,16 +1,14 @@
 """`hushfit serve`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hushfit.cli import options
-from hushfit.cli.encrypted import check_extra
 from hushfit.cli.options import option
 from hushfit.cli.seal import IdentityOption
-from hushfit.errors import InputError
+from hushfit.io.extras import require
 
 
 def serve(
@@ -19,6 +17,9 @@ def serve(
     ] = None,
     identity: IdentityOption = None,
     detail: Annotated[str | None, option("--detail", "LEVEL", "label, coarse (the default) or exact.")] = None,
+    threshold: Annotated[
+        float | None, option("--threshold", "P", "Predict the positive class where its probability is at least P.")
+    ] = None,
     encrypted: Annotated[bool, option("--encrypted", None, "Also take encrypted rows. Needs --detail exact.")] = False,
     host: Annotated[str | None, option("--host", "HOST", "Default: 127.0.0.1. Beyond loopback it needs TLS.")] = None,
     port: Annotated[int | None, option("--port", "N", "Default: 8000. 0 picks a free one.")] = None,
@@ -49,10 +50,7 @@ def serve(
 ) -> None:
     """Serve predictions, noisy statistics or masked chat over HTTP, to callers with API keys."""
     given = {name: value for name, value in locals().items() if value is not None}
-    if not all(map(find_spec, ("fastapi", "httpx", "uvicorn"))):
-        raise InputError('Serving needs an extra that isn\'t installed. Run: pip install ".[serve]"')
-    if encrypted:
-        check_extra()
+    require("Serving", "fastapi", "httpx", "uvicorn", *["tenseal"] * encrypted)
 
     from hushfit.serving import server
     from hushfit.serving.settings import Settings

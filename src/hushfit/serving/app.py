@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -62,8 +62,11 @@ def build_app(settings: Settings) -> FastAPI:
     app.include_router(log_routes(gate))
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        """Needs no key."""
+    async def health(response: Response) -> dict[str, str]:
+        """Needs no key. Once the served run is revoked, the status is 503."""
+        if recall and recall.is_revoked:
+            response.status_code = 503
+            return {"status": "revoked"}
         return {"status": "ok"}
 
     _complete(app.openapi())

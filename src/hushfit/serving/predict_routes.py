@@ -11,6 +11,9 @@ from hushfit.serving.predictor import MOST_CELL_CHARACTERS, Predictor
 from hushfit.serving.refusals import Refusal, invalid
 from hushfit.serving.settings import Settings
 from hushfit.tables.coarsening import shown
+from hushfit.tables.levels import Floats
+from hushfit.tables.schema import Task
+from hushfit.tables.thresholds import check_share, positive_class
 from hushfit.workflows.run import Run
 
 
@@ -37,6 +40,9 @@ class Predictions(BaseModel):
 
 def predict_routes(gate: Gate, run: Run, settings: Settings) -> APIRouter:
     router, predictor, task = APIRouter(), Predictor(run.model), run.model.task
+    if settings.threshold is not None:
+        positive_class(task)
+        check_share(settings.threshold, "threshold")
 
     @router.post("/v1/predict", openapi_extra=documented(Rows), response_model=Predictions)
     async def predict(request: Request) -> JSONResponse:
@@ -51,7 +57,7 @@ def predict_routes(gate: Gate, run: Run, settings: Settings) -> APIRouter:
             cells = predictor.cells_of(rows)
             call.pay_for(len(rows))
             found = await predictor.predict(cells, body.date_order)
-            return JSONResponse({"id": call.id, "predictions": shown(found, task, settings.detail)})
+            return JSONResponse({"id": call.id, "predictions": _answers(found, task, settings)})
 
     @router.get("/v1/label", openapi_extra=documented())
     async def label(request: Request) -> dict[str, Any]:
@@ -71,6 +77,7 @@ def predict_routes(gate: Gate, run: Run, settings: Settings) -> APIRouter:
             "target": task.target,
             "classes": task.classes,
             "detail": settings.detail,
+            "threshold": settings.threshold,
             "limits": {
                 "rows_a_minute": call.limit,
                 "rows": settings.max_rows,
@@ -80,3 +87,16 @@ def predict_routes(gate: Gate, run: Run, settings: Settings) -> APIRouter:
         }
 
     return router
+
+
+def _answers(found: Floats, task: Task, settings: Settings) -> list[dict[str, Any]]:
+    """`confidence` is the predicted class's probability, which a threshold can take below a half."""
+    answers = shown(found, task, settings.detail)
+    if settings.threshold is None or task.classes is None:
+        return answers
+    for answer, is_positive in zip(answers, (found[:, 1] >= settings.threshold).tolist(), strict=True):
+        if answer["prediction"] != task.classes[is_positive]:
+            answer["prediction"] = task.classes[is_positive]
+            if "confidence" in answer:
+                answer["confidence"] = round(1 - answer["confidence"], 12)
+    return answers

@@ -19,6 +19,10 @@ class Recall:
         self._gate, self._run_id = gate, run_id
         self._notice: str | None = None
 
+    @property
+    def is_revoked(self) -> bool:
+        return self._notice is not None
+
     async def check(self, request: Request) -> None:
         if self._notice is not None:
             # Only a caller with a key may read the reason.

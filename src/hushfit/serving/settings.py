@@ -14,6 +14,7 @@ class Settings:
     run: Path | None = None
     identity: Path | None = None
     detail: str = "coarse"
+    threshold: float | None = None
     encrypted: bool = False
 
     host: str = "127.0.0.1"
@@ -49,6 +50,10 @@ class Settings:
             raise InputError(
                 "--encrypted needs a RUN and --detail exact. The server can't coarsen scores that it can't see, "
                 "and a caller can work out the weights from them."
+            )
+        if self.threshold is not None and (self.run is None or self.encrypted):
+            raise InputError(
+                "--threshold needs a RUN, and can't go with --encrypted, whose scores the server can't see."
             )
         if min(self.rate_limit, self.max_rows, self.max_body_bytes) < 1:
             raise InputError("--rate-limit, --max-rows and --max-body-bytes must each be at least 1.")
