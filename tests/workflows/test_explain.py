@@ -7,17 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 from clinic import clinic, train
+from polars.testing import assert_frame_equal
 from scipy.special import expit, logit
 from typer.testing import CliRunner
 
 import hushfit
 from hushfit.cli.main import app
+from hushfit.io.table import ReadOptions
 from hushfit.tables.encoding import terms_of
 from hushfit.tables.explanation import Explainer
 from hushfit.tables.model import TableModel
 from hushfit.tables.schema import read_schema
+from hushfit.workflows.explain import row_reasons
 
 STORED = Path(__file__).parents[1] / "stored/table-run-1"
 COLUMNS = [
@@ -109,6 +113,28 @@ def test_names_stay_text_on_the_page_and_in_a_spreadsheet(tmp_path, monkeypatch)
     assert "&lt;script&gt;心" in page
     assert "=年龄&lt;b&gt;" in page
     assert "<script>" not in page
+
+
+def test_reasons_for_grouped_codes_are_the_same_in_any_batches(tmp_path, monkeypatch):
+    codes = {"name": "diag", "prefix": 3, "categories": ["250…", "428…"], "shares": [0.5, 0.3, 0.2, 0]}
+    run = invented_run(TASKS[0], [COLUMNS[0], codes])
+    monkeypatch.setattr("hushfit.workflows.run.load_table_run", lambda *_, **__: run)
+    # Only the last row shows that the comma is a decimal mark.
+    rows = pl.DataFrame({"=年龄<b>": ["33,000"] * 39 + ["40,5"], "diag": ["250.83", "250.01", "428", "V57"] * 10})
+    rows.write_csv(path := tmp_path / "rows.csv")
+    whole = hushfit.explain(run, rows)
+    assert whole["score"][0] == whole["score"][1] != whole["score"][2]
+    assert any(reason.startswith("diag is 250.83, which") for reason in whole.select("^reason_.*$").row(0))
+
+    monkeypatch.setattr("hushfit.io.limits.BATCH_CELLS", 14)
+    assert len(list(row_reasons(run, path, None, ReadOptions(), None))) > 1
+    as_csv, as_json = (
+        CliRunner().invoke(app, ["explain", "run", str(path), *more]).stdout for more in ([], ["--json"])
+    )
+    assert_frame_equal(pl.DataFrame(json.loads(as_json)), whole, check_dtypes=False)
+    assert_frame_equal(
+        pl.read_csv(io.StringIO(as_csv)).select(cs.float()), whole.select(cs.float()), check_dtypes=False
+    )
 
 
 def test_the_command_ranks_a_stored_runs_columns():

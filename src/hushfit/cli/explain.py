@@ -1,8 +1,10 @@
 """`hushfit explain`."""
 
+import json
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +13,9 @@ from hushfit.cli.console import print_json, say
 from hushfit.cli.options import JsonOption, option
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.cli.seal import IdentityOption
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 def explain(
@@ -27,14 +32,14 @@ def explain(
     sheet: SheetOption = None,
 ) -> None:
     """Show each column's effect, or with DATA print a CSV of each row's main reasons. Spends no budget."""
-    import polars as pl
-
     from hushfit.evidence.explanation import CAUTION, terminal_lines
+    from hushfit.io.run_folder import check_new_file
     from hushfit.io.table import ReadOptions
-    from hushfit.io.writing import without_formulas
     from hushfit.workflows.explain import column_effects, row_reasons
     from hushfit.workflows.run import load_table_run
 
+    if out:
+        check_new_file(out)
     loaded = load_table_run(run, identity=identity)
     if data is None:
         found = column_effects(loaded, top, out)
@@ -44,14 +49,27 @@ def explain(
             show("\n".join(terminal_lines(found)))
     else:
         reasons = row_reasons(loaded, data, top, ReadOptions(encoding, separator, header_line, sheet), date_order)
+        for text in (_json if as_json else _csv)(reasons):
+            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.flush()
         if out:
             column_effects(loaded, None, out)
-        if as_json:
-            print_json(reasons.to_dicts())
-        else:
-            safe = reasons.with_columns(without_formulas(each) for each in reasons if each.dtype == pl.String)
-            sys.stdout.buffer.write(safe.write_csv().encode())
-            sys.stdout.buffer.flush()
         say(CAUTION)
     if out:
         say(f"The effects are drawn in {out}.")
+
+
+def _csv(batches: "Iterable[pl.DataFrame]") -> Iterator[str]:
+    from hushfit.io.writing import without_formulas
+
+    for index, batch in enumerate(batches):
+        safe = batch.with_columns(without_formulas(each) for each in batch if not each.dtype.is_numeric())
+        yield safe.write_csv(include_header=index == 0)
+
+
+def _json(batches: "Iterable[pl.DataFrame]") -> Iterator[str]:
+    """One array, with a row on each line."""
+    for index, batch in enumerate(batches):
+        rows = (json.dumps(row, allow_nan=False) for row in batch.iter_rows(named=True))
+        yield (",\n" if index else "[\n") + ",\n".join(rows)
+    yield "\n]\n"

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,16 @@ import polars as pl
 from hushfit.errors import InputError
 from hushfit.evidence import explanation
 from hushfit.io.run_folder import create_file
-from hushfit.io.table import ReadOptions, read_table
+from hushfit.io.stream import stream_table
+from hushfit.io.table import ReadOptions
 from hushfit.io.terminal import say
 from hushfit.tables.carrying import term_key
-from hushfit.tables.encoding import Places
+from hushfit.tables.encoding import Places, encode
 from hushfit.tables.explanation import ColumnEffect, Explainer
 from hushfit.tables.explanation_noise import Descent, noise_bands, term_noises
 from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel
-from hushfit.workflows.predict import matched_columns, places_for, predictions_frame, to_native
+from hushfit.workflows.predict import matched_columns, predictions_frame, schema_as_written, to_native
 from hushfit.workflows.run import Run, load_table_run
 
 _REASONS = 3
@@ -44,7 +45,7 @@ def explain(
     run = run if isinstance(run, Run) else load_table_run(run)
     if data is None:
         return column_effects(run, top, out)
-    reasons = row_reasons(run, data, top, ReadOptions(**reading), date_order)
+    reasons = pl.concat(row_reasons(run, data, top, ReadOptions(**reading), date_order))
     if out is not None:
         column_effects(run, None, out)
     return to_native(reasons, run.model.task, like=data)
@@ -84,28 +85,42 @@ def descent_of(run: Run) -> Descent:
     return Descent.of_recipe(run.model, units, math.sqrt(plan.mu_squared), plan.steps, noise)
 
 
-def row_reasons(run: Run, data: Any, top: int | None, options: ReadOptions, date_order: str | None) -> pl.DataFrame:
-    """`typical_score`, the effects and `other_effects` add up to `score`."""
+def row_reasons(
+    run: Run, data: Any, top: int | None, options: ReadOptions, date_order: str | None
+) -> Iterator[pl.DataFrame]:
+    """A batch of rows at a time. A file that is refused is refused before the first."""
     _check_top(top)
-    schema, task = run.schema, run.model.task
-    table = read_table(data, options, expected_columns=[each.name for each in schema.columns], keep_empty_rows=True)
-    for note in table.notes:
-        say(note)
-    places, names = places_for(table, schema, date_order), [column.name for column in schema.features]
-    scores = run.model.scores(places)
-    typical, values = _contributions(run.model, places, scores.argmax(axis=1))
-    frame = predictions_frame(scores, schema).with_columns(score=typical + values.sum(axis=1), typical_score=typical)
-
+    schema, names = run.schema, [column.name for column in run.schema.features]
     doubtful = {column["name"] for column in column_effects(run, None, None)["columns"] if column["could_be_noise"]}
     marks = pl.Series([" (could be noise)" if name in doubtful else "" for name in names], dtype=pl.String)
-    cells = matched_columns(table, names)
-    facts = [f"{name} is " + cells[name].str.strip_chars().replace("", None).fill_null("missing") for name in names]
+    expected = [column.name for column in schema.columns]
+    with stream_table(data, options, expected_columns=expected, keep_empty_rows=True) as stream:
+        for note in stream.notes:
+            say(note)
+        as_written = schema_as_written(
+            (matched_columns(table, names) for table in stream.batches()), schema, date_order
+        )
+        for table in stream.batches():
+            cells = matched_columns(table, names)
+            yield _reasons(run.model, cells, encode(cells, as_written), marks, top or _REASONS)
+
+
+def _reasons(model: TableModel, cells: pl.DataFrame, places: Places, marks: pl.Series, top: int) -> pl.DataFrame:
+    """`typical_score`, the effects and `other_effects` add up to `score`."""
+    scores, task = model.scores(places), model.task
+    typical, values = _contributions(model, places, scores.argmax(axis=1))
+    frame = predictions_frame(scores, model.schema)
+    frame = frame.with_columns(score=typical + values.sum(axis=1), typical_score=typical)
+    facts = [
+        f"{column.name} is " + cells[column.name].str.strip_chars().replace("", None).fill_null("missing")
+        for column in model.schema.features
+    ]
     subject = pl.lit(task.target)
     if task.classes:
         subject = "the chance of " + (pl.lit(task.classes[1]) if task.kind == "binary" else pl.col("prediction"))
 
     rows, order = np.arange(len(places)), np.argsort(-np.abs(values), axis=1, kind="stable")
-    for rank, chosen in enumerate(order.T[: top or _REASONS], 1):
+    for rank, chosen in enumerate(order.T[:top], 1):
         effects = pl.Series(values[rows, chosen])
         fact = pl.concat(facts).gather(chosen * len(rows) + rows)
         verb = pl.when(effects > 0).then(pl.lit("raises")).when(effects < 0).then(pl.lit("lowers"))
@@ -113,7 +128,7 @@ def row_reasons(run: Run, data: Any, top: int | None, options: ReadOptions, date
             "{}, which {} {}{}", fact, verb.otherwise(pl.lit("doesn't move")), subject, marks.gather(chosen)
         )
         frame = frame.with_columns(reason.alias(f"reason_{rank}"), effects.alias(f"effect_{rank}"))
-    return frame.with_columns(other_effects=np.take_along_axis(values, order[:, top or _REASONS :], 1).sum(axis=1))
+    return frame.with_columns(other_effects=np.take_along_axis(values, order[:, top:], 1).sum(axis=1))
 
 
 def _contributions(model: TableModel, places: Places, outputs: np.ndarray) -> tuple[Floats, Floats]:
