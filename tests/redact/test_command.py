@@ -1,16 +1,29 @@
+import errno
 import json
-import subprocess
-import sys
+import os
+from types import SimpleNamespace
 
 import pytest
+import typer
+from typer.testing import CliRunner
+
+from hushfit import HushfitError
+from hushfit.cli.redact import redact
 
 TEXT = "我的手机号是１３９００４７１８２６，请尽快联系我。\r\n邮箱是 ann@example.org\r没有别的事情了\n"
 MASKED = "我的手机号是[PHONE]，请尽快联系我。\r\n邮箱是 [EMAIL]\r没有别的事情了\n"
 
 
 def run(*arguments, given=b""):
-    command = [sys.executable, "-m", "hushfit", "redact", "--no-names", *map(str, arguments)]
-    return subprocess.run(command, input=given, capture_output=True, check=False)
+    app = typer.Typer()
+    app.command()(redact)
+    reading, writing = os.pipe()
+    os.write(writing, given)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        done = CliRunner().invoke(app, ["--no-names", *map(str, arguments)], input=pipe)
+    status = done.exception.exit_status if isinstance(done.exception, HushfitError) else done.exit_code
+    return SimpleNamespace(returncode=status, stdout=done.stdout_bytes, stderr=str(done.exception).encode())
 
 
 def test_standard_input_keeps_its_line_endings():
@@ -32,6 +45,17 @@ def test_undecodable_text_is_an_error_and_writes_nothing(tmp_path, given):
     result = run("--out", tmp_path / "out.txt", given=given)
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert b"--encoding" in result.stderr
+
+
+def test_a_full_disk_leaves_the_input_as_it_was(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    (path := tmp_path / "notes.txt").write_bytes(TEXT.encode())
+    result = run(path, "--out", path)
+    assert result.returncode == 2 and b"No space" in result.stderr
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == TEXT.encode()
 
 
 def test_json_lines_stop_at_a_bad_line_without_quoting_it():

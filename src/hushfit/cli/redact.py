@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -77,13 +78,13 @@ def _writing(out: Path | None) -> Iterator[IO[bytes]]:
         raise InputError(f"{out} isn't a file. Give --out a file's path.")
     out = out.resolve()
     try:
-        folder = tempfile.TemporaryDirectory(dir=out.parent, prefix=".hushfit-")
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".hushfit-") as folder:
+            draft = Path(folder, out.name)
+            with draft.open("wb") as target:
+                yield target
+                os.fsync(target.fileno())  # Or a power cut could leave neither the input nor its replacement.
+            if out.exists():
+                draft.chmod(out.stat().st_mode)
+            draft.replace(out)
     except OSError as error:
-        raise InputError(f"Can't write in {out.parent}: {error.strerror}. Give --out another path.") from None
-    with folder:
-        draft = Path(folder.name, out.name)
-        with draft.open("wb") as target:
-            yield target
-        if out.exists():
-            draft.chmod(out.stat().st_mode)
-        draft.replace(out)
+        raise InputError(f"Can't write {out}: {error.strerror}. Give --out another path, or free space.") from None
