@@ -92,7 +92,7 @@ def test_spare_slots_hold_only_zeros_and_copies(plan, client, server):
 def test_keys_need_no_shared_folder(plan, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.delattr("os.memfd_create", raising=False)
-    with ckks._private_path() as path:
+    with ckks.memory_file() as path:
         assert path.parent.stat().st_mode & 0o077 == 0
     assert plan.client(plan.client().secret_key).encrypt(ROWS[0])
     assert not list(tmp_path.iterdir())
@@ -144,7 +144,8 @@ def test_bad_requests_are_refused_and_the_server_carries_on(client, server):
 
 def test_bad_keys_are_refused(plan, client):
     keys = messages.read(client.public_keys, messages.Keys)
-    for changes in ({"rotation": None}, {"rotation": keys.relinearisation}, {"relinearisation": b"nonsense"}):
+    swapped = [{"rotation": keys.relinearisation}, {"relinearisation": keys.rotation}]
+    for changes in ({"rotation": None}, {"relinearisation": b"nonsense"}, *swapped):
         with pytest.raises(ProtocolError):
             plan.server(altered(client.public_keys, messages.Keys, **changes))
     with pytest.raises(ProtocolError, match="secret"):

@@ -4,31 +4,19 @@ A value's level is the number of primes left in its modulus.
 """
 
 import math
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hushfit.encrypted.messages import Keys, Public
-from hushfit.errors import InputError, ProtocolError
+from hushfit.errors import ProtocolError
+from hushfit.io.extras import require
+from hushfit.io.memory_file import memory_file
 
 Ciphertext = Any
 Plaintext = Any
-
-
-@contextmanager
-def _private_path() -> Iterator[Path]:
-    """SEAL saves and loads only by path. This one is in memory on Linux, and elsewhere in an owner-only folder."""
-    if hasattr(os, "memfd_create"):
-        with os.fdopen(os.memfd_create("hushfit")) as file:
-            yield Path(f"/proc/self/fd/{file.fileno()}")
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder) / "item"
 
 
 @contextmanager
@@ -41,7 +29,7 @@ def refusing(what: str) -> Iterator[None]:
 
 
 def save(item: Any) -> bytes:
-    with _private_path() as path:
+    with memory_file() as path:
         item.save(str(path))
         return path.read_bytes()
 
@@ -50,10 +38,9 @@ class Scheme:
     """CKKS under one plan's parameters. SEAL refuses any below 128-bit security, whoever proposed them."""
 
     def __init__(self, public: Public) -> None:
-        try:
-            from tenseal import sealapi
-        except ImportError:
-            raise InputError('Encrypted prediction needs TenSEAL: pip install ".[encrypted]"') from None
+        require("Encrypted prediction", "tenseal")
+        from tenseal import sealapi
+
         self.api, self.public = sealapi, public
         settings = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE.CKKS)
         with refusing("The modulus"):
@@ -89,7 +76,7 @@ class Scheme:
 
     def load(self, kind: str, content: bytes) -> Any:
         item = getattr(self.api, kind)()
-        with refusing("A key or ciphertext"), _private_path() as path:
+        with refusing("A key or ciphertext"), memory_file() as path:
             path.write_bytes(content)
             item.load(self.context, str(path))
         return item
@@ -147,6 +134,9 @@ class Arithmetic:
                 raise ProtocolError("The keys lack a rotation that this plan needs. Make them again from its plan.")
         if scheme.public.multiplies:
             self._relinearisation = scheme.load("RelinKeys", keys.relinearisation or b"")
+            # SEAL loads any set of keys as this kind, and later reads the missing one without looking, which crashes.
+            if not self._relinearisation.has_key(2):
+                raise ProtocolError("The keys lack the one for multiplying. Make them again from this plan.")
 
     def _new(self, operation: Any, *arguments: Any) -> Ciphertext:
         result = self._scheme.api.Ciphertext()

@@ -2,7 +2,6 @@
 
 import ipaddress
 import ssl
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hushfit.errors import InputError
+from hushfit.io.memory_file import memory_file
 from hushfit.io.signing import PublicKey, own_key, private_key
 
 _LIFE = timedelta(days=3653)
@@ -82,13 +82,10 @@ def pinned_context(side: int, peers: Sequence[PublicKey]) -> ssl.SSLContext:
         _draft(_raw(peer), _name(peer.fingerprint), _name("Pinned"), is_authority=True).sign(key, None)
         for peer in set(peers)
     )
-    with tempfile.NamedTemporaryFile() as identity:
-        identity.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-        identity.write(certificate.public_bytes(Encoding.PEM))
-        identity.flush()
-        context = _context(
-            side, Path(identity.name), b"".join(each.public_bytes(Encoding.PEM) for each in wrapped).decode()
-        )
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    with memory_file() as identity:
+        identity.write_bytes(secret + certificate.public_bytes(Encoding.PEM))
+        context = _context(side, identity, b"".join(each.public_bytes(Encoding.PEM) for each in wrapped).decode())
     context.check_hostname = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

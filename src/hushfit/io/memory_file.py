@@ -1,0 +1,18 @@
+"""A path for libraries that read and write secrets only by path."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def memory_file() -> Iterator[Path]:
+    """In memory on Linux, so a full disk doesn't stop it and a crash leaves nothing. Elsewhere, owner-only."""
+    if hasattr(os, "memfd_create"):
+        with os.fdopen(os.memfd_create("hushfit")) as file:
+            yield Path(f"/proc/self/fd/{file.fileno()}")
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder) / "item"
