@@ -29,6 +29,11 @@ def policy_of(keys):
     return Policy(job="join", roster=roster, recipients=["a"])
 
 
+@pytest.fixture(autouse=True)
+def _brief_partings(monkeypatch):
+    monkeypatch.setattr("hushfit.enclave.listener._PARTING_SECONDS", 0.1)
+
+
 class Join:
     def __init__(self):
         self.accepted, self.runs = [], 0

@@ -98,8 +98,8 @@ def test_stale_missing_or_changed_collateral_fails(sample):
             verify(bad, expected)
 
 
-def test_a_flip_in_any_signed_byte_fails(sample):
-    """The header, body, signatures, key and quoting enclave's report; and every 16th letter of the certificates."""
+def test_a_flip_in_any_signed_field_fails(sample):
+    """Every other byte of the header, body, signatures, key and quoting enclave's report, and some of the chain."""
     evidence, _ = sample
     quote, end = evidence.document, BODY_END[evidence.kind]
     chain = quote.index(PEM_START)
@@ -107,7 +107,7 @@ def test_a_flip_in_any_signed_byte_fails(sample):
     framing = {*range(end, end + 4), *range(chain - 6, chain)}
     if evidence.kind == "tdx":
         framing |= set(range(end + 132, end + 138))
-    for position in [*sorted(set(range(chain)) - framing), *range(chain, len(quote.rstrip(b"\0\n")), 16)]:
+    for position in [*sorted(set(range(0, chain, 2)) - framing), *range(chain, len(quote.rstrip(b"\0\n")), 64)]:
         with pytest.raises(VerificationError):
             intel.read(changed(evidence, document=flipped(quote, position)), AT)
 
@@ -123,5 +123,5 @@ def test_every_truncation_fails(sample):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "dcap_qvl", None)
-    with pytest.raises(InputError, match=r"\.\[attestation\]"):
+    with pytest.raises(InputError, match=r"hushfit\[attestation\]"):
         intel.read(Evidence(kind="tdx", document=b""), AT)

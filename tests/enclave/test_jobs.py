@@ -29,9 +29,9 @@ from hushfit.privacy.gdp import mu_for
 from hushfit.workflows import enclave
 from hushfit.workflows.enclave import serving
 from hushfit.workflows.enclave.intersect_job import IntersectJob
-from hushfit.workflows.enclave.paying import Payment
+from hushfit.workflows.enclave.paying import Payment, TableUpload
 from hushfit.workflows.enclave.predict_job import ModelUpload, PredictJob, RowsUpload
-from hushfit.workflows.enclave.stats_job import StatsJob, _Share
+from hushfit.workflows.enclave.stats_job import StatsJob
 from hushfit.workflows.stats import Result
 
 # A warning in the service could show the host a value.
@@ -129,7 +129,7 @@ def test_a_person_at_two_owners_counts_once_and_both_pay(parties, tmp_path):
     table = parties.file("b.csv", people(range(300, 900)))
     printed = parties.be("b").command("enclave", "stats", policy, table, "--connect", address, *TRUSTING, "--json")
     result = json.loads(printed.out)
-    assert abs(result["value"] - 900) < 30
+    assert abs(result["value"] - 900) < 40
     assert result["epsilon"] == 2 and "no protection" in result["notes"][-1]
     parties.service.result(20)
     for name in "ab":
@@ -144,7 +144,7 @@ def test_an_owner_that_cannot_pay_or_is_misread_sends_nothing(parties):
         ledger.create("small", 1)
     with pytest.raises(BudgetError):
         enclave.send_stats(policy, table, address, TRUST, budget="small")
-    for cell, cause in (("1,5", "decimal mark"), ("31/01/2024", "date_order")):
+    for cell, cause in (("1,5", "--decimal"), ("31/01/2024", "date_order")):
         with pytest.raises(InputError, match=cause):
             enclave.send_stats(policy, pl.DataFrame({"age": [cell] * 50}), address, TRUST)
     assert enclave.send_stats(policy, table, address, TRUST).value == pytest.approx(40, abs=2)
@@ -153,7 +153,7 @@ def test_an_owner_that_cannot_pay_or_is_misread_sends_nothing(parties):
 def run_stats(policy, cells, mu_squared):
     job = StatsJob(policy)
     uploads = {
-        name: job.accept(name, encode(_Share(cells=cells, payment=Payment(mu_squared=paid, slack=1e-9, looks=0))))
+        name: job.accept(name, encode(TableUpload(cells=cells, payment=Payment(mu_squared=paid, slack=1e-9, looks=0))))
         for name, paid in zip("ab", (mu_squared, 1e6), strict=True)
     }
     return TypeAdapter(Result).validate_json(job.run(uploads, Identity(policy, SimulatedAttester()))["a"])
@@ -163,6 +163,15 @@ def run_stats(policy, cells, mu_squared):
 def test_noise_suits_the_least_payment_and_the_policy(parties, paid, mu):
     low, high = run_stats(enclave.stats_policy(parties.keys("ab"), "count", epsilon=1), [[None] * 900], paid).interval
     assert (high - low) / 2 == pytest.approx(1.96 / mu, rel=0.05, abs=1.5)
+
+
+@pytest.mark.parametrize(("separate", "people", "mu"), [(False, 900, 0.01), (True, 1800, 0.02)])
+def test_joining_ids_across_owners_doubles_the_noise(parties, separate, people, mu):
+    policy = enclave.stats_policy(parties.keys("ab"), "count", "who", unit="who", epsilon=1, separate_ids=separate)
+    result = run_stats(policy, [[f"p{number}" for number in range(900)]], 0.0004)
+    low, high = result.interval
+    assert (high - low) / 2 == pytest.approx(1.96 / mu, rel=0.05)
+    assert abs(result.value - people) < 6 / mu
 
 
 @pytest.mark.parametrize("statistic", ["count", "sum", "mean", "quantile", "histogram", "top"])

@@ -169,15 +169,24 @@ def test_an_unfit_table_is_refused_before_the_charge(policy, change, cause):
         assert (spent(), notes) == ([], [])
 
 
+def test_people_without_consent_stay_at_home_and_a_lost_receipt_wastes_no_charge(policy, monkeypatch, home):
+    sent, accept = [], TrainJob.accept
+    monkeypatch.setattr(TrainJob, "accept", lambda *given: sent.append(accept(*given)[1]))
+    rows = table(0).with_columns(agreed=pl.col("colour") == "cerulean")
+    (home / "enclave").touch()
+    with idle_enclave(Identity(policy, SimulatedAttester())) as (address, _):
+        enclaves.send(policy, rows, address, TRUST, consent="agreed")
+    assert (sent[0].columns, sent[0].height) == (COLUMNS, rows["agreed"].sum())
+    with Ledger.open() as ledger:
+        (budget,) = ledger.budgets()
+    hushfit.stats.count(rows.filter(~pl.col("agreed")), epsilon=1)
+    assert len(spent()) == 1 and spent()[0] > budget.spent_epsilon == 1
+
+
 def test_the_allowance_is_within_every_charge_and_the_policy():
     large, small = Payment(mu_squared=9, slack=0.5, looks=0), Payment(mu_squared=9, slack=1e-9, looks=0)
     allowance = within_all([large, small], 1, 1e-6)
     assert (allowance.mu_squared, allowance.slack) == (mu_for(1, 1e-6) ** 2, 1e-9)
-
-
-def test_one_id_at_two_owners_is_one_person():
-    job = TrainJob(enclaves.train_policy({"me": own_key()}, ["who", "x", "y"], "y", unit="who"))
-    assert sorted(job.pool(pl.DataFrame({"who": ["p1", "p2", "P1", None]})).units.sizes) == [1, 1, 2]
 
 
 def test_three_owners_train_and_no_row_reaches_the_wire_or_the_disk(tmp_path, monkeypatch, capsys):
@@ -185,7 +194,9 @@ def test_three_owners_train_and_no_row_reaches_the_wire_or_the_disk(tmp_path, mo
         monkeypatch.setenv("HUSHFIT_HOME", str(tmp_path / name))
 
     words = ["enclave", "policy", "train", "--like", tmp_path / "t.csv", "--target", "y", "--recipient", "c"]
-    table(0).write_csv(tmp_path / "t.csv")
+    (schema := tmp_path / "schema.toml").write_text("[columns.colour]\nprefix = 3\n")
+    words += ["--unit", "who", "--epsilon", "3", "--schema", schema]
+    table(0).with_columns(who=1).write_csv(tmp_path / "t.csv")
     for name in "abc":
         become(name)
         (tmp_path / f"{name}.pem").write_text(own_key().to_pem())
@@ -208,9 +219,10 @@ def test_three_owners_train_and_no_row_reaches_the_wire_or_the_disk(tmp_path, mo
                 for seed, name in enumerate("abc"):
                     become(name)
                     rows = table(seed).select(COLUMNS[::-1] if seed else COLUMNS)
+                    rows = rows.with_columns(who=pl.int_range(1500) + 1400 * seed)
                     run = enclaves.send(policy, rows, address, TRUST, out=tmp_path / "run" if name == "c" else None)
-                    assert spent() == [1]
-                assert service.wait(20) == 0
+                    assert spent() == [3]
+                assert service.wait(60) == 0
             log = service.stderr.read()
         finally:
             service.kill()
@@ -220,6 +232,9 @@ def test_three_owners_train_and_no_row_reaches_the_wire_or_the_disk(tmp_path, mo
         assert cell.encode() not in wire
         assert cell not in log
     assert [path.name for path in run.iterdir()] == ["release"]
+    made = hushfit.load(run)
+    assert sorted(made.schema.column("colour").categories) == ["cer…", "ver…"]
+    assert made.label.plan.mu_squared < made.label.charged.mu_squared / 4
     fresh = table(9)
     assert np.mean(hushfit.load(run).predict(fresh)["prediction"].to_numpy() == fresh["y"].to_numpy()) > 0.9
     for name in ("label.json", "README.md"):

@@ -67,6 +67,17 @@ def test_a_peer_that_misbehaves(act, error, words):
             one.receive(10)
 
 
+def test_a_refusal_is_never_taken_for_the_end_of_a_message_that_was_cut_off():
+    one, other = pair(patience=0.05)
+    with one, other:
+        with pytest.raises(PeerError):
+            one.send(bytes(1 << 24))
+        other._connection.recv(1 << 24)
+        one.refuse("Stop.")
+        with pytest.raises(BlockingIOError):
+            other._connection.recv(1)
+
+
 def test_empty_messages_keep_their_order():
     one, other = pair()
     with one, other:

@@ -6,10 +6,16 @@ import numpy as np
 import pytest
 
 from hushfit.errors import InputError, PeerError, PolicyError, ProtocolError
+from hushfit.io import channel
 from hushfit.io.channel import pair
 from hushfit.io.signing import own_key
 from hushfit.multiparty.sharing import MaskedMatrix, Party, deal, run_locally, sigmoid
 from hushfit.workflows.dealer import dealer_channel, serve_dealer
+
+
+@pytest.fixture(autouse=True)
+def _brief_partings(monkeypatch):
+    monkeypatch.setattr(channel, "_PARTING_SECONDS", 0.3)
 
 
 def square(party, count=8):

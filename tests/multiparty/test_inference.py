@@ -1,18 +1,14 @@
-import os
-import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+from operators import exchange_keys, jointly
 from safetensors.torch import save_file
 from torch import nn
 
 from hushfit.errors import InputError, PolicyError, VerificationError
 from hushfit.io.channel import pair
-from hushfit.io.signing import own_key
 from hushfit.multiparty.sharing import deal, inference
 from hushfit.workflows.shared_inference import Net, Rows
 
@@ -109,29 +105,29 @@ def test_a_file_is_read_in_the_order_of_its_numbers(tmp_path):
         Net.of(path, 0, 1)
 
 
-def test_three_processes(model, tmp_path, monkeypatch):
+def test_a_table_has_one_decimal_mark_and_an_empty_row_shifts_no_answer(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("dose;age\n" + "1,250;0,5\n" * 9)
+    assert Rows.of(path, 0, 5000).values.tolist() == [[1.25, 0.5]] * 9
+    path.write_text("dose,age\n1,2\n,\n" + "3,4\n" * 9)
+    with pytest.raises(InputError, match="Row 2, column 1"):
+        Rows.of(path, 0, 5)
+
+
+@pytest.mark.parametrize("kind", [torch.float8_e4m3fn, torch.int8])
+def test_weights_of_a_kind_that_would_be_misread_are_refused(kind, tmp_path):
+    save_file({"0.weight": torch.ones(2, 2).to(kind)}, path := tmp_path / "net")
+    with pytest.raises(InputError, match="float"):
+        Net.of(path, 0, 1)
+
+
+def test_three_processes(model, tmp_path):
     save_file(model.state_dict(), tmp_path / "net.safetensors")
     np.savetxt(
         tmp_path / "rows.csv", ROWS.reshape(-1, 6), "%.7f", ",", header="age,bmi,dose,pulse,stay,visits", comments=""
     )
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-        dealer, owner = one.getsockname()[1], other.getsockname()[1]
-    infer = f"infer --dealer 127.0.0.1:{dealer} --dealer-key d.pem --low -3 --high 3"
-    commands = {
-        "d": f"dealer --listen {dealer} --party-key a.pem --party-key b.pem",
-        "a": f"{infer} --listen {owner} --peer-key b.pem --model net.safetensors --check rows.csv",
-        "b": f"{infer} --connect 127.0.0.1:{owner} --peer-key a.pem --rows rows.csv --out answers.csv",
-    }
-    environments = {}
-    for name in commands:
-        monkeypatch.setenv("HUSHFIT_HOME", str(tmp_path / name))
-        (tmp_path / f"{name}.pem").write_text(own_key().to_pem())
-        environments[name] = dict(os.environ)
-    start = [sys.executable, "-m", "hushfit", "vertical"]
-    processes = [
-        subprocess.Popen([*start, *command.split(), "--patience", "40"], cwd=tmp_path, env=environments[name])
-        for name, command in commands.items()
-    ]
-    assert [process.wait(120) for process in processes] == [0, 0, 0]
+    exchange_keys(tmp_path, "abd")
+    infer = "infer --low -3 --high 3"
+    owners = f"{infer} --model net.safetensors --check rows.csv"
+    assert [done.status for done in jointly(tmp_path, f"{infer} --rows rows.csv --out answers.csv", owners)] == [0] * 3
     answers = np.loadtxt(tmp_path / "answers.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(answers, plaintext(model), atol=2e-5)

@@ -10,6 +10,7 @@ from hushfit.cli.console import out as show
 from hushfit.cli.options import (
     BudgetOption,
     CategoricalOption,
+    ConsentOption,
     DataArgument,
     DistinctOption,
     DropOption,
@@ -35,6 +36,9 @@ OwnerOption = Annotated[list[str], option("--owner", "NAME=FILE", "An owner and 
 RecipientOption = Annotated[
     list[str] | None, option("--recipient", "NAME", "Who gets the result. May be repeated. Default: every owner.")
 ]
+SeparateIdsOption = Annotated[
+    bool, option("--separate-ids", None, "With --unit: no person is at two owners. It halves the noise.")
+]
 ConnectOption = Annotated[str, option("--connect", "HOST:PORT", "Where the enclave listens.")]
 AllowSimulatedOption = Annotated[bool, option("--allow-simulated", None, "Accept a simulator, which protects nothing.")]
 
@@ -56,6 +60,7 @@ def train_policy(
     epsilon: EpsilonOption = 1.0,
     delta: Annotated[float, option("--delta", "D", "The δ of every owner's budget.")] = 1e-6,
     unit: UnitOption = None,
+    separate_ids: SeparateIdsOption = False,
     positive: PositiveOption = None,
     task: TaskOption = None,
     drop: DropOption = None,
@@ -81,6 +86,7 @@ def train_policy(
         epsilon=epsilon,
         delta=delta,
         unit=unit,
+        separate_ids=separate_ids,
         positive=positive,
         task=task,
         drop=drop,
@@ -131,6 +137,7 @@ def send(
     partial: Annotated[
         bool, option("--partial", None, "This table is a small or one-sided part of the pool: don't judge by it.")
     ] = False,
+    consent: ConsentOption = None,
     register: attest.RegisterOption = None,
     least_patch: attest.LeastPatchOption = None,
     allow_status: attest.AllowStatusOption = None,
@@ -155,6 +162,7 @@ def send(
         budget=budget,
         distinct=distinct,
         partial=partial,
+        consent=consent,
         encoding=encoding,
         separator=separator,
         header_line=header_line,

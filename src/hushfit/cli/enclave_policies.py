@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushfit.cli import console
-from hushfit.cli.enclave import OwnerOption, PolicyOutOption, RecipientOption, owners_of
+from hushfit.cli.enclave import OwnerOption, PolicyOutOption, RecipientOption, SeparateIdsOption, owners_of
 from hushfit.cli.options import SchemaOption, UnitOption, option
 from hushfit.cli.stats import parse_bins
 from hushfit.errors import InputError
@@ -29,6 +29,7 @@ def stats(
     recipient: RecipientOption = None,
     by: Annotated[str | None, option("--by", "COL", "One answer for each of its values.")] = None,
     unit: UnitOption = None,
+    separate_ids: SeparateIdsOption = False,
     max_rows: Annotated[int | None, option("--max-rows", "N", "A person's greatest weight in the pool.")] = None,
     bounds: Annotated[tuple[float, float] | None, option("--bounds", "LOW HIGH", "Default: learned.")] = None,
     q: Annotated[list[float] | None, option("--q", "Q", "A quantile's level. May be repeated. Default: 0.5.")] = None,
@@ -52,6 +53,7 @@ def stats(
         delta=delta,
         by=by,
         unit=unit,
+        separate_ids=separate_ids,
         max_rows=max_rows,
         bounds=bounds,
         q=q or None,

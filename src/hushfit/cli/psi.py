@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hushfit.cli import console
-from hushfit.cli.options import BudgetOption, DistinctOption, JsonOption, option
+from hushfit.cli.options import BudgetOption, ConsentOption, DistinctOption, JsonOption, option
 from hushfit.cli.partner_options import ConnectOption, ListenOption, PatienceOption, PeerKeyOption
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 
@@ -31,6 +31,7 @@ def psi(
     max_partner_ids: Annotated[
         int | None, option("--max-partner-ids", "N", "Refuse a larger set. Default: 10 times yours, at least 100,000.")
     ] = None,
+    consent: ConsentOption = None,
     patience: PatienceOption = 300,
     budget: BudgetOption = None,
     distinct: DistinctOption = False,
@@ -59,6 +60,7 @@ def psi(
         ignore_zeros=ignore_zeros,
         ignore_punctuation=ignore_punctuation,
         max_partner_ids=max_partner_ids,
+        consent=consent,
         patience=patience,
         budget=budget,
         distinct=distinct,

@@ -12,6 +12,7 @@ from hushfit.cli.console import print_json, say
 from hushfit.cli.options import (
     BudgetOption,
     CategoricalOption,
+    ConsentOption,
     DataArgument,
     DeltaOption,
     DistinctOption,
@@ -70,6 +71,7 @@ def train(
     keep: KeepOption = None,
     categorical: CategoricalOption = None,
     schema: DeclaredOption = None,
+    consent: ConsentOption = None,
     distinct: DistinctOption = False,
     kind: KindOption = None,
     region: RegionOption = None,
@@ -114,6 +116,7 @@ def simulate(
     keep: KeepOption = None,
     categorical: CategoricalOption = None,
     schema: DeclaredOption = None,
+    consent: ConsentOption = None,
     distinct: DistinctOption = False,
     kind: KindOption = None,
     region: RegionOption = None,
@@ -158,6 +161,7 @@ def score(
     dealer: Annotated[str | None, _DEALER] = None,
     dealer_key: Annotated[Path | None, _DEALER_KEY] = None,
     budget: BudgetOption = None,
+    consent: ConsentOption = None,
     distinct: DistinctOption = False,
     date_order: Annotated[str | None, option("--date-order", "ORDER", "dmy or mdy, for dates like 01/02/2024.")] = None,
     kind: KindOption = None,
@@ -176,16 +180,16 @@ def score(
     given = _without(locals(), "out")
     import polars as pl
 
-    from hushfit.io.run_folder import check_new_file, create_file
+    from hushfit.io.run_folder import create_file
     from hushfit.io.writing import form_of, table_bytes
     from hushfit.workflows import vertical
+    from hushfit.workflows.partner import result_file
 
     if out is None:
         vertical.score(receive=False, **given)
         say("The partner has its scores.")
         return
-    form = form_of(out)
-    check_new_file(out)
+    form = form_of(result_file(out))
     scores = vertical.score(receive=True, **given)
     assert scores is not None
     create_file(out, table_bytes(scores if form == ".parquet" else scores.cast(pl.String), form))

@@ -6,6 +6,7 @@ from typing import Annotated
 from hushfit.cli.console import say
 from hushfit.cli.options import option
 from hushfit.cli.partner_options import ConnectOption, ListenOption, PatienceOption, PeerKeyOption
+from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.errors import InputError
 
 
@@ -38,27 +39,34 @@ def infer(
     listen: ListenOption = None,
     connect: ConnectOption = None,
     patience: PatienceOption = 300,
+    encoding: EncodingOption = None,
+    separator: SeparatorOption = None,
+    header_line: HeaderLineOption = None,
+    sheet: SheetOption = None,
 ) -> None:
     """Run one side's ReLU net on the other side's rows. Only the owner of the rows sees them, or the answers."""
-    from hushfit.io.run_folder import check_new_file, create_file
+    from hushfit.io.run_folder import create_file
+    from hushfit.io.table import ReadOptions
     from hushfit.io.writing import form_of
     from hushfit.workflows.dealer import dealer_channel
-    from hushfit.workflows.partner import partner_channel
-    from hushfit.workflows.shared_inference import MOST_ROWS, Net, Rows, answers_file
+    from hushfit.workflows.partner import partner_channel, result_file
+    from hushfit.workflows.shared_inference import MOST_ROWS, Net, Rows, answers_file, numbers_in
 
     meeting = partner_channel(listen, connect, peer_key, patience)
+    dealer = dealer_channel(dealer_address, dealer_key, patience)
+    reading = ReadOptions(encoding, separator, header_line, sheet)
     if model and not (rows or out):
         most_rows = MOST_ROWS if most_rows is None else most_rows
-        net = Net.of(model, low, high, only_class=only_class, most_rows=most_rows, test_rows=check)
+        own = None if check is None else numbers_in(check, reading)
+        net = Net.of(model, low, high, only_class=only_class, most_rows=most_rows, test_rows=own)
         say(f"Checked {len(net.layers)} Linear layers with ReLU between: within {net.error:.1e} of the plaintext.")
-        with meeting as (partner, _), dealer_channel(dealer_address, dealer_key, patience) as dealing:
+        with meeting as (partner, _), dealer as dealing:
             count = net.answer(partner, dealing)
         say(f"Answered {count:,} rows. Answers reveal something of the model, and enough of them can copy it.")
     elif rows and out and not (model or only_class or check) and most_rows is None:
-        form = form_of(out)
-        check_new_file(out)
-        own_rows = Rows.of(rows, low, high)
-        with meeting as (partner, _), dealer_channel(dealer_address, dealer_key, patience) as dealing:
+        form = form_of(result_file(out))
+        own_rows = Rows.of(numbers_in(rows, reading), low, high)
+        with meeting as (partner, _), dealer as dealing:
             answers = own_rows.ask(partner, dealing)
         create_file(out, answers_file(answers, form))
         say(f"Wrote {len(answers):,} answers to {out}.")

@@ -1,5 +1,6 @@
 """An owner's side: check the evidence, and only then speak."""
 
+import contextlib
 import dataclasses
 import secrets
 from collections.abc import Callable
@@ -92,5 +93,6 @@ class Visit:
         return bytes(reply.content)
 
     def leave(self) -> None:
-        """The service ends when every recipient has left."""
-        self._link.send(Goodbye())
+        """The service ends when every recipient has left. One that is gone already changes nothing for this side."""
+        with contextlib.suppress(PeerError):
+            self._link.send(Goodbye())

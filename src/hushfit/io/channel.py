@@ -1,6 +1,7 @@
 """A two-way channel of bounded messages between parties that know each other's keys."""
 
 import contextlib
+import itertools
 import selectors
 import socket
 import ssl
@@ -16,7 +17,8 @@ from hushfit.io.signing import PublicKey
 from hushfit.io.terminal import say
 
 PATIENCE = 300.0
-_HANDSHAKE_SECONDS = 10
+_LONGEST_PATIENCE = 7 * 86400
+_HANDSHAKE_SECONDS, _PARTING_SECONDS = 10, 2
 _DATA, _REFUSAL = 0, 1
 _HEAD = 9
 _LONGEST_REASON = 1000
@@ -44,6 +46,7 @@ class Channel:
         self._selector = selectors.DefaultSelector()
         self._selector.register(connection, selectors.EVENT_READ)
         self.traffic, self._has_sent = Traffic(), False
+        self._outgoing = memoryview(b"")
 
     def __enter__(self) -> Self:
         return self
@@ -65,24 +68,28 @@ class Channel:
 
     def refuse(self, reason: str) -> None:
         """Tells the peer why this side stops. Owed by the caller: `reason` doesn't depend on its data."""
-        self._patience = 2
+        # Inside a message that was cut off, the reason would be read as the rest of it.
+        if self._outgoing:
+            return
+        self._patience = min(self._patience, _PARTING_SECONDS)
         with contextlib.suppress(PeerError, ProtocolError, PolicyError):
             self._move(_frame(_REFUSAL, reason.encode()[:_LONGEST_REASON]), None)
             # Closing with unread bytes would reset the connection, and the reason could be lost.
             self._move(b"", _PIECE)
 
     def _move(self, frame: bytes, most: int | None) -> bytes:
-        outgoing, head = memoryview(frame), bytearray(0 if most is None else _HEAD)
+        self._outgoing, head = memoryview(frame), bytearray(0 if most is None else _HEAD)
         incoming, body = memoryview(head), None
         self._has_sent |= bool(frame)
-        while outgoing or incoming:
-            sent = self._attempt(self._connection.send, outgoing[:_PIECE])
+        while self._outgoing or incoming:
+            sent = self._attempt(self._connection.send, self._outgoing[:_PIECE])
+            self._outgoing = self._outgoing[sent:]
             received = self._attempt(self._connection.recv_into, incoming)
-            outgoing, incoming = outgoing[sent:], incoming[received:]
+            incoming = incoming[received:]
             if most is not None and body is None and not incoming:
                 incoming = memoryview(body := bytearray(self._length(head, most)))
             elif not sent and not received:
-                self._wait(selectors.EVENT_WRITE * bool(outgoing) | selectors.EVENT_READ * bool(incoming))
+                self._wait(selectors.EVENT_WRITE * bool(self._outgoing) | selectors.EVENT_READ * bool(incoming))
         self.traffic.sent += len(frame)
         if body is None:
             return b""
@@ -114,6 +121,11 @@ class Channel:
             raise PeerError(
                 f"Nothing has come from {self.peer} for {self._patience:g} s. Try again, or raise --patience."
             )
+
+
+def check_patience(patience: float) -> None:
+    if not 0 < patience <= _LONGEST_PATIENCE:
+        raise InputError(f"--patience is a number of seconds above 0, and at most {_LONGEST_PATIENCE:,}.")
 
 
 def pair(patience: float = PATIENCE) -> tuple[Channel, Channel]:
@@ -156,13 +168,15 @@ def listening(address: Address, keys: Sequence[PublicKey], peer: str, patience: 
 def connect(address: Address, key: PublicKey, peer: str, patience: float) -> Channel:
     """Waits for the holder of `key` to listen at `address`. Each side proves its key, over TLS 1.3."""
     context, due = pinned_context(ssl.PROTOCOL_TLS_CLIENT, [key]), time.monotonic() + patience
-    while True:
+    for attempt in itertools.count():
         try:
             plain = _prompt(socket.create_connection(address, _HANDSHAKE_SECONDS))
             break
         except OSError as error:
             if time.monotonic() > due or isinstance(error, socket.gaierror):
                 raise PeerError(f"Can't reach {peer} at {address}: {error.strerror or 'no answer'}.") from None
+            if not attempt:
+                say(f"Nothing answers at {address} yet. Trying to reach {peer} there for up to {patience:g} s.")
             time.sleep(0.2)
     plain.settimeout(patience)
     try:

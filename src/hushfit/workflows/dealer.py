@@ -1,28 +1,39 @@
 """Running the dealer of a secret-shared job, and reaching it."""
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hushfit.errors import InputError, VerificationError
 from hushfit.io.address import Address
-from hushfit.io.channel import PATIENCE, Channel, connect, listening
+from hushfit.io.channel import PATIENCE, Channel, check_patience, connect, listening
 from hushfit.io.signing import PublicKey, own_key
 from hushfit.multiparty.sharing import deal
 
 _SEPARATE = "The dealer and the two parties need three different keys, since a party that deals can read the other."
 
 
-def dealer_channel(address: str, key_file: Path, patience: float = PATIENCE) -> Channel:
-    """A party's connection to the dealer. Use it in a `with` block."""
+def dealer_channel(
+    address: str, key_file: str | os.PathLike[str], patience: float = PATIENCE
+) -> contextlib.AbstractContextManager[Channel]:
+    """A party's connection to the dealer. The options are checked at once, and a `with` block connects."""
     key = PublicKey.read(key_file)
     if key == own_key():
         raise InputError(f"{key_file} is this party's own key. {_SEPARATE}")
-    return connect(Address.parse(address), key, "the dealer", patience)
+    where = Address.parse(address)
+
+    @contextlib.contextmanager
+    def connected() -> Iterator[Channel]:
+        with connect(where, key, "the dealer", patience) as channel:
+            yield channel
+
+    return connected()
 
 
 def serve_dealer(listen: str, key_files: Sequence[Path], patience: float = PATIENCE) -> tuple[int, int]:
     """Serves one job to the holders of two keys. Returns the number of operations and the bytes sent."""
+    check_patience(patience)
     keys = [PublicKey.read(file) for file in key_files]
     if len(keys) != 2:
         raise InputError("Give --party-key twice, once for each party.")

@@ -4,19 +4,21 @@ import contextlib
 import os
 import secrets
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from hushfit.errors import BudgetError, InputError, PolicyError, VerificationError
 from hushfit.io import channel as channels
 from hushfit.io.address import Address
 from hushfit.io.channel import PATIENCE, Channel
+from hushfit.io.run_folder import check_new_file
 from hushfit.io.signing import PublicKey, own_key
 from hushfit.io.table import Table
 from hushfit.io.terminal import say
+from hushfit.io.writing import form_of
 from hushfit.ledger import Ledger, Request, fingerprint
 
 _PARTNER = "the partner"
-_LONGEST_PATIENCE = 7 * 86400
 # An error's own text may depend on the data, so the partner hears only one of these.
 _REASONS = {
     (BudgetError, PolicyError): "its limits or its policy don't allow this job. Ask its operator.",
@@ -32,8 +34,7 @@ def partner_channel(
     """A channel to the holder of the key in the file `peer_key`, and whether this side is first: the listener is."""
     if (listen is None) == (connect is None):
         raise InputError("One side gives --listen [HOST:]PORT, and the other --connect HOST:PORT. Give one of them.")
-    if not 0 < patience <= _LONGEST_PATIENCE:
-        raise InputError(f"--patience is a number of seconds above 0, and at most {_LONGEST_PATIENCE:,}.")
+    channels.check_patience(patience)
     key = PublicKey.read(peer_key)
     if key == own_key():
         raise InputError(
@@ -52,8 +53,19 @@ def partner_channel(
             raise
 
 
+def result_file(out: str | os.PathLike[str]) -> Path:
+    """A new table's path. Checked early, so that the partner doesn't give a result that this side then loses."""
+    path = Path(out).expanduser()
+    form_of(path)
+    check_new_file(path)
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Can't write {path}: {folder} isn't a folder that you may write in. Choose another --out.")
+    return path
+
+
 def record_meeting(
-    table: Table, channel: Channel, action: str, budget: str | None, distinct: bool, **details: str
+    table: Table, channel: Channel, action: str, budget: str | None, distinct: bool, **details: str | None
 ) -> None:
     logged = {"partner": channel.key and channel.key.fingerprint, **details}
     record_disclosure(table, action, f"partner-{secrets.token_hex(5)}", logged, budget, distinct)
@@ -63,7 +75,7 @@ def record_disclosure(
     table: Table, action: str, run_id: str, logged: dict[str, Any], budget: str | None, distinct: bool
 ) -> None:
     """Logs, as a look, that someone else learns something exact of these people."""
-    sketched = fingerprint(table, None)
+    sketched, logged = fingerprint(table, None), {name: value for name, value in logged.items() if value is not None}
     with Ledger.open() as ledger:
         unit = ledger.unit_for_look(sketched, budget, distinct)
         look = ledger.record_look(Request(1, None, unit, budget, sketched, action, run_id, logged, distinct))

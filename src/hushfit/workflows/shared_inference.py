@@ -14,9 +14,10 @@ from safetensors.numpy import load_file
 
 from hushfit.errors import InputError, PolicyError, VerificationError
 from hushfit.io import wire
-from hushfit.io.cells import parse_numbers
+from hushfit.io.cells import count_shapes, guess_format, parse_numbers
 from hushfit.io.channel import Channel
-from hushfit.io.table import read_table
+from hushfit.io.table import ReadOptions, read_table
+from hushfit.io.terminal import say
 from hushfit.io.writing import table_bytes
 from hushfit.multiparty.sharing import PRODUCT_LIMIT, Party, inference, network, run_locally
 from hushfit.multiparty.sharing.inference import MODEL_OWNER, MOST_LAYERS, ROW_OWNER, WIDEST, Outline
@@ -48,7 +49,7 @@ class Rows:
         """From an array, flattened after its first axis, or a table whose columns are the net's inputs in order."""
         _check_range(low, high)
         if isinstance(source, Path):
-            source = np.column_stack([parse_numbers(column, ".") for column in read_table(source).cells])
+            source = numbers_in(source, ReadOptions())
         try:
             values = np.array(source, np.float64)
         except (ValueError, TypeError):
@@ -112,6 +113,17 @@ class Net:
         return question.rows
 
 
+def numbers_in(path: Path, reading: ReadOptions) -> np.ndarray:
+    """An empty row stays, as NaN: left out, it would shift every later answer to another person."""
+    table = read_table(path, reading, keep_empty_rows=True)
+    for note in table.notes:
+        say(note)
+    # The whole table has one decimal mark, so a column of cells like 0,125 and 1,250 is read as the others are.
+    shapes = np.sum([count_shapes(column) for column in table.cells], axis=0)
+    mark = guess_format(shapes, separator=table.separator).decimal
+    return np.column_stack([parse_numbers(column, mark) for column in table.cells])
+
+
 def answers_file(answers: np.ndarray, form: str) -> bytes:
     if answers.ndim == 1:
         return table_bytes(pl.DataFrame({"class": answers.astype(str)}), form)
@@ -127,7 +139,7 @@ def _check_range(low: float, high: float) -> None:
 def _read_layers(path: Path | str) -> list[network.Layer]:
     try:
         tensors = load_file(path)
-    except (OSError, SafetensorError, TypeError):
+    except (OSError, SafetensorError, TypeError, AttributeError):  # The last two for types that NumPy lacks.
         raise InputError(
             f"Can't read {path}. Save the net's float32 state_dict with safetensors.torch.save_file."
         ) from None

@@ -1,11 +1,11 @@
 """The rules by which two organisations' spellings of one ID become the same text."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 import phonenumbers
 import polars as pl
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from hushfit.errors import InputError
 from hushfit.io.text import folded, per_distinct, plain
@@ -32,6 +32,14 @@ class IdRules(Message):
     ignore_zeros: bool = False
     ignore_punctuation: bool = False
 
+    @classmethod
+    def of(cls, kinds: Sequence[str], region: str | None = None, **flags: Any) -> Self:
+        """From a user's options."""
+        try:
+            return cls.model_validate({"kinds": kinds, "region": region and region.upper(), **flags})
+        except ValidationError:
+            raise InputError("--kind is text, phone or email, and --region two letters, such as US.") from None
+
 
 def keys_of(columns: list[pl.Series], rules: IdRules) -> pl.Series:
     """One text for each row's ID, and null if any part is blank or unusable. A key depends on its row alone."""
@@ -54,9 +62,10 @@ def _part(cells: pl.Series, kind: IdKind, rules: IdRules) -> pl.Series:
 def _cleaned(cells: pl.Series) -> pl.Series:
     text = cells.str.replace_all(r"\p{Default_Ignorable_Code_Point}", "").str.normalize("NFKC")
     text = text.str.replace_all(r"\s+", " ").str.strip_chars().str.replace_all(r"[\p{Pd}−]", "-")
+    text = text.str.replace(r'^="([^"]*)"$', "${1}")  # How exports keep a spreadsheet from reading an ID as a number.
     is_missing = plain(text).is_in(_PLACEHOLDERS).fill_null(True)
     unusable = is_missing | text.str.contains(_ROUNDED) | ~text.str.contains(r"[\p{L}\p{N}]")
-    return text.set(unusable, None).str.replace(r"^([+-]?[0-9]+)\.0{1,2}$", "${1}")
+    return text.set(unusable, None).str.replace(r"^([+-]?[0-9]+)[.,]0{1,2}$", "${1}")
 
 
 def _text(text: pl.Series, rules: IdRules) -> pl.Series:

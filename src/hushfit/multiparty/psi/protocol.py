@@ -48,6 +48,11 @@ class Overlap:
     indices: list[int] | None
 
 
+def check_cap(most: int | None) -> None:
+    if most is not None and most < 1:
+        raise InputError("--max-partner-ids is the most IDs that the partner may bring: 1 or more.")
+
+
 def intersect(channel: Channel, is_first: bool, ids: Sequence[str], most: int | None = None) -> list[int]:
     """The indices of the shared `ids`, in a random order that is the same on both sides. See `overlap`."""
     return overlap(channel, is_first, ids, most=most).indices or []

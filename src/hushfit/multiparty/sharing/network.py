@@ -55,6 +55,8 @@ def from_tensors(tensors: Mapping[str, np.ndarray]) -> list[Layer]:
 
 
 def _layer(tensors: Mapping[str, np.ndarray], relu: bool) -> Layer:
+    if any(tensor.dtype.kind != "f" for tensor in tensors.values()):
+        raise InputError("A layer's weights aren't floating-point numbers. Give the net from before it was quantised.")
     weight = np.asarray(tensors.get("weight", ()), np.float64)
     bias = np.asarray(tensors.get("bias", np.zeros(weight.shape[:1])), np.float64)
     if weight.ndim != 2 or bias.shape != weight.shape[:1] or not (np.isfinite(weight).all() & np.isfinite(bias).all()):

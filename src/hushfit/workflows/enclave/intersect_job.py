@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -14,17 +13,15 @@ from hushfit.errors import InputError, PolicyError, ProtocolError
 from hushfit.io.address import Address
 from hushfit.io.channel import PATIENCE
 from hushfit.io.run_folder import create_file
-from hushfit.io.table import ReadOptions, read_table
+from hushfit.io.table import ReadOptions
 from hushfit.io.terminal import say
 from hushfit.io.writing import form_of, table_bytes
-from hushfit.multiparty.psi import keys_of
 from hushfit.workflows.enclave.intersect_policy import IntersectPolicy
 from hushfit.workflows.enclave.paying import run_id_of
 from hushfit.workflows.enclave.policies import PolicySource, policy_for
 from hushfit.workflows.enclave.visiting import Trust, visiting
-from hushfit.workflows.erasure import without_erased
-from hushfit.workflows.partner import record_disclosure
-from hushfit.workflows.psi import result_file, usable_keys
+from hushfit.workflows.own_ids import OwnIds
+from hushfit.workflows.partner import record_disclosure, result_file
 from hushfit.workflows.table_job import names_of
 
 # IDs travel as digests only to have one length. What hides them is the channel.
@@ -75,6 +72,7 @@ def send_ids(
     out: str | os.PathLike[str] | None = None,
     budget: str | None = None,
     distinct: bool = False,
+    consent: str | None = None,
     patience: float = PATIENCE,
     **reading: Any,
 ) -> Shared:
@@ -82,21 +80,18 @@ def send_ids(
     agreed, names = policy_for(IntersectPolicy, policy), names_of(ids)
     if len(names) != len(agreed.rules.kinds):
         raise InputError(f"Give one --id for each part of the policy's ID, in order: {', '.join(agreed.rules.kinds)}.")
-    target = None if out is None else result_file(Path(out).expanduser(), learns_no_rows=False)
-    table = without_erased(read_table(data, ReadOptions(**reading), expected_columns=names), budget, distinct)
-    id_cells = pl.DataFrame({str(place): table.cells[table.column(name)] for place, name in enumerate(names)})
-    keys = keys_of(id_cells.get_columns(), agreed.rules)
-    own = {hashlib.blake2b(key.encode(), digest_size=_WIDTH).digest(): key for key in usable_keys(keys, id_cells)}
+    target = None if out is None else result_file(out)
+    table = OwnIds.read(data, names, agreed.rules, consent, budget, distinct, ReadOptions(**reading))
+    own = {hashlib.blake2b(key.encode(), digest_size=_WIDTH).digest(): key for key in table.usable}
     _check_size(len(own), agreed)
-    for note in table.notes:
-        say(note)
 
     with visiting(agreed, connect, trust, patience) as visit:
         if target is not None and (agreed.size_only or not visit.is_recipient):
             raise InputError("Under this policy you learn no rows to write. Leave out --out. No data was sent.")
         if not visit.has_uploaded:
             details = {"recipients": ", ".join(agreed.recipients), "learn": "size" if agreed.size_only else "rows"}
-            record_disclosure(table, "enclave intersect", run_id_of(visit.binding), details, budget, distinct)
+            logged = details | {"consent": consent}
+            record_disclosure(table.whole, "enclave intersect", run_id_of(visit.binding), logged, budget, distinct)
             visit.upload(b"".join(sorted(own)))
         if not visit.is_recipient:
             return Shared(len(own), None, visit.simulated)
@@ -104,7 +99,7 @@ def send_ids(
         rows = None
         if not agreed.size_only:
             found = pl.Series([own[digest] for digest in listed if digest in own], dtype=pl.String)
-            rows = table.cells.filter(keys.is_in(found.implode()))
+            rows = table.rows_with(found)
             if target is not None:
                 create_file(target, table_bytes(rows, form_of(target)))
         visit.leave()

@@ -3,11 +3,13 @@
 import dataclasses
 import hashlib
 import hmac
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
+import polars as pl
 from pydantic import Field
 
+from hushfit.enclave.client import Visit, check_fits
 from hushfit.enclave.identity import Binding
 from hushfit.errors import InputError, ProtocolError
 from hushfit.io.home import home
@@ -17,6 +19,7 @@ from hushfit.io.terminal import say
 from hushfit.io.wire import Message, decode, encode
 from hushfit.ledger import Ledger, Request
 from hushfit.privacy.gdp import SLACK_SHARE, Allowance, mu_for
+from hushfit.workflows.enclave.cells import Cells, frame_of
 
 
 class Payment(Message):
@@ -26,6 +29,34 @@ class Payment(Message):
     mu_squared: Annotated[float, Field(gt=0)]
     slack: Annotated[float, Field(gt=0, lt=1)]
     looks: Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class TableUpload(Message):
+    """`cells` has one list for each of the columns that the policy has owners send."""
+
+    payment: Payment
+    cells: Cells
+
+
+def accepted(content: bytes, names: Sequence[str]) -> tuple[Payment, pl.DataFrame]:
+    upload: TableUpload = decode(content, TableUpload)
+    return upload.payment, frame_of(upload.cells, names)
+
+
+class Parcel:
+    """An owner's cells, which are known to fit in an upload, and the charge that sending them will make."""
+
+    def __init__(self, request: Request, cells: Cells) -> None:
+        self._request, self._cells = request, cells
+        # The longest payment stands in for the real one, to size and to recognise the upload before it is paid for.
+        longest = Payment(mu_squared=0.1, slack=0.1, looks=2**32 - 1)
+        self._unpaid = encode(TableUpload(payment=longest, cells=cells))
+        check_fits(self._unpaid)
+
+    def send(self, visit: Visit) -> None:
+        if not visit.has_uploaded:
+            payment = pay_once(self._request, visit.binding, self._unpaid)
+            visit.upload(encode(TableUpload(payment=payment, cells=self._cells)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +90,15 @@ def pay_once(request: Request, binding: Binding, content: bytes) -> Payment:
         except (OSError, ProtocolError):
             raise InputError(f"{receipt} is damaged, or from a newer Hushfit. Remove it to pay again.") from None
         return payment
-    receipt.parent.mkdir(mode=0o700, exist_ok=True)
     request = dataclasses.replace(request, run_id=run_id_of(binding))
     with Ledger.open() as ledger:
         charge = ledger.charge(request, ledger.quote(request).allowance)
     payment = Payment(mu_squared=charge.allowance.mu_squared, slack=charge.allowance.slack, looks=charge.looks)
-    replace_file(receipt, encode(payment))
+    try:
+        receipt.parent.mkdir(mode=0o700, exist_ok=True)
+        replace_file(receipt, encode(payment))
+    except (OSError, InputError):  # Stopping now would waste the charge.
+        say(f"Can't keep a receipt in {receipt.parent}. If this upload breaks off, sending it again is charged again.")
     for notice in charge.notices:
         say(notice)
     say(f"Charged ε = {request.epsilon:g} to the budget {charge.budget!r}, for run {request.run_id}.")

@@ -1,9 +1,10 @@
 """The policy file, and the jobs that it can name.
 
 A new job needs a subclass of `Policy` in `AnyPolicy`, a `hushfit.enclave.service.Job` in `serving.job_for`, and an
-owner's side written on `visiting.visiting`, with `paying.pay_once` if it has an ε.
+owner's side written on `visiting.visiting`, with a `paying.Parcel` if it has an ε.
 """
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from hushfit.enclave.policy import Policy
 from hushfit.errors import InputError
+from hushfit.io.run_folder import create_file
 from hushfit.workflows.enclave.intersect_policy import IntersectPolicy
 from hushfit.workflows.enclave.predict_policy import PredictPolicy
 from hushfit.workflows.enclave.roster import P, first_fault
@@ -27,8 +29,11 @@ def read_policy(source: PolicySource) -> Policy:
     if isinstance(source, Policy):
         return source
     try:
-        with Path(source).open("rb") as file:
-            policy: Policy = TypeAdapter(AnyPolicy).validate_json(file.read(_LONGEST))
+        with Path(source).expanduser().open("rb") as file:
+            content = file.read(_LONGEST)
+        # An editor or a shell on Windows may have saved it with a byte order mark, or as UTF-16.
+        text = content.decode(json.detect_encoding(content), "replace")
+        policy: Policy = TypeAdapter(AnyPolicy).validate_json(text)
     except OSError as error:
         raise InputError(f"Can't read the policy {source}: {error.strerror}.") from None
     except ValidationError as error:
@@ -47,8 +52,4 @@ def policy_for(kind: type[P], source: PolicySource) -> P:
 def write_policy(policy: Policy, out: str | os.PathLike[str]) -> None:
     if len(content := policy.text().encode()) > _LONGEST:
         raise InputError("A policy must be under 1 MiB. Shorten its schema.")
-    try:
-        with Path(out).open("xb") as file:
-            file.write(content)
-    except OSError as error:
-        raise InputError(f"Can't write the policy {out}: {error.strerror}. Choose another name.") from None
+    create_file(Path(out), content)

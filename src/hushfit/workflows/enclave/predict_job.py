@@ -21,7 +21,8 @@ from hushfit.tables.model import TableModel, predictions_of
 from hushfit.tables.schema import Column, Task
 from hushfit.workflows.enclave.cells import Cells, frame_of
 from hushfit.workflows.enclave.predict_policy import PredictPolicy
-from hushfit.workflows.predict import date_order_of, places_for, predictions_frame
+from hushfit.workflows.predict import places_for, predictions_frame
+from hushfit.workflows.predict_formats import date_order_of
 from hushfit.workflows.run import table_run_of
 
 _SCALE = 1e30

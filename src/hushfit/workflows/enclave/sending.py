@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hushfit.enclave.client import Visit, check_fits, owner_of
+from hushfit.enclave.client import Visit, owner_of
 from hushfit.errors import InputError, VerificationError
 from hushfit.evidence.statement_files import Files, Release
 from hushfit.io.address import Address
@@ -13,16 +13,19 @@ from hushfit.io.run_folder import RELEASE, STATEMENT, Destination
 from hushfit.io.signing import private_key
 from hushfit.io.table import ReadOptions
 from hushfit.io.terminal import say
-from hushfit.io.wire import decode, encode
+from hushfit.io.wire import decode
 from hushfit.ledger import Ledger, Request, fingerprint
 from hushfit.tables.checks import find_units
-from hushfit.workflows.enclave.paying import JointCharge, Payment, pay_once
-from hushfit.workflows.enclave.policies import PolicySource, read_policy
-from hushfit.workflows.enclave.train_checks import aligned, check_formats, check_prospects
-from hushfit.workflows.enclave.train_messages import ReleaseFiles, TableUpload
+from hushfit.workflows.enclave.cells import cells_of
+from hushfit.workflows.enclave.paying import JointCharge, Parcel
+from hushfit.workflows.enclave.policies import PolicySource, policy_for
+from hushfit.workflows.enclave.train_checks import aligned, check_prospects
+from hushfit.workflows.enclave.train_messages import ReleaseFiles
 from hushfit.workflows.enclave.train_policy import TrainPolicy
 from hushfit.workflows.enclave.visiting import Trust, visiting
+from hushfit.workflows.lineage import check_lineage
 from hushfit.workflows.release import label_epsilon, new_run_id
+from hushfit.workflows.scope import Scope, narrow
 from hushfit.workflows.table_job import read_for_training
 from hushfit.workflows.verify_enclave import verify_enclave
 
@@ -37,33 +40,26 @@ def send(
     budget: str | None = None,
     distinct: bool = False,
     partial: bool = False,
+    consent: str | None = None,
     **reading: Any,
 ) -> Path | None:
     """Take part with this table in the policy's run. A recipient waits for the release, and gets its folder.
 
     Nothing is sent or charged until the enclave has proved itself, and the charge comes before the upload. The same
-    call resumes after a broken connection, and costs nothing more while that enclave lives.
+    call resumes after a broken connection, and costs nothing more while that enclave lives. Given the column
+    `consent`, only the rows of people who agree are sent.
     """
-    agreed = read_policy(policy)
-    if not isinstance(agreed, TrainPolicy):
-        raise InputError(f"The policy is for the job {agreed.job!r}. See `hushfit enclave --help` for its command.")
+    agreed = policy_for(TrainPolicy, policy)
     _check_out(owner_of(agreed, private_key()).name in agreed.recipients, out)
     with contextlib.nullcontext() if out is None else Destination(out) as destination:
-        request, cells = _prepare(agreed, data, ReadOptions(**reading), budget, distinct, partial)
-        check_fits(unpaid := encode(TableUpload(payment=LONGEST_PAYMENT, cells=cells)))
+        parcel = _prepare(agreed, data, ReadOptions(**reading), budget, distinct, partial, consent)
         with visiting(agreed, connect, trust) as visit:
-            if not visit.has_uploaded:
-                payment = pay_once(request, visit.binding, unpaid)
-                visit.upload(encode(TableUpload(payment=payment, cells=cells)))
+            parcel.send(visit)
             if destination is None:
                 return None
             path = destination.publish_files(_checked(visit.result(say), visit))
             visit.leave()
     return path
-
-
-# Stands in for the real one, to size and to recognise the upload before it is paid for.
-LONGEST_PAYMENT = Payment(mu_squared=0.1, slack=0.1, looks=2**32 - 1)
 
 
 def _check_out(is_recipient: bool, out: object) -> None:
@@ -74,24 +70,35 @@ def _check_out(is_recipient: bool, out: object) -> None:
 
 
 def _prepare(
-    policy: TrainPolicy, data: Any, reading: ReadOptions, budget: str | None, distinct: bool, partial: bool
-) -> tuple[Request, list[list[str | None]]]:
+    policy: TrainPolicy,
+    data: Any,
+    reading: ReadOptions,
+    budget: str | None,
+    distinct: bool,
+    partial: bool,
+    consent: str | None,
+) -> Parcel:
     brief = policy.brief()
-    table = read_for_training(data, brief.declared.model_copy(update={"reading": None}), reading, budget, distinct)
-    sent = aligned(table, policy)
-    unit, units = find_units(table, policy.unit, table.column(policy.target))
-    details = {"target": policy.target, "owners": len(policy.roster)}
-    known = fingerprint(table, unit)
+    whole = read_for_training(data, brief.declared.model_copy(update={"reading": None}), reading, budget, distinct)
+    target = whole.column(policy.target)
+    unit = find_units(whole, policy.unit, target)[0]
+    read = narrow(whole, Scope(consent=consent), unit, brief.declared, budget, distinct)
+    if read.consent_column == target:
+        raise InputError(f"{target!r} can't be both the target and the consent column. Choose another.")
+    sent, units = aligned(read.table, policy), find_units(read.table, unit or "row", target)[1]
+    details = {"target": policy.target, "owners": len(policy.roster)} | ({"consent": consent} if consent else {})
+    known = fingerprint(whole, unit)
     request = Request(
         policy.epsilon, policy.delta, unit or "row", budget, known, "enclave", new_run_id(), details, distinct
     )
     # Not a quote: an owner that comes back has paid already, and may have no room left.
     with Ledger.open() as ledger:
         allowance = ledger.terms(request)[1]
-    check_formats(sent, policy)
+    policy.check_formats(sent, map(brief.declared.column, sent.cells.columns), policy.date_order)
     check_prospects(sent, units, policy, allowance, partial)
     label_epsilon(request, JointCharge(policy.delta, allowance), brief.reused)
-    return request, [column.to_list() for column in sent.cells]
+    check_lineage(request, brief.reused)
+    return Parcel(request, cells_of(sent.cells))
 
 
 def _checked(result: bytes, visit: Visit) -> dict[str, bytes]:

@@ -8,59 +8,51 @@ from typing import Any
 import polars as pl
 from pydantic import TypeAdapter
 
-from hushfit.enclave.client import check_fits
 from hushfit.enclave.identity import NO_PROTECTION, Identity
-from hushfit.errors import InputError
 from hushfit.evidence.label import Cost
 from hushfit.io.address import Address
-from hushfit.io.cells import Shape, category_keys, count_shapes
 from hushfit.io.channel import PATIENCE
-from hushfit.io.table import ReadOptions, Table
+from hushfit.io.table import ReadOptions
 from hushfit.io.terminal import say
-from hushfit.io.wire import Message, decode, encode
 from hushfit.ledger import Ledger, Request, fingerprint
-from hushfit.privacy.units import Units
 from hushfit.tables.checks import check_delta_suits, find_units
 from hushfit.tables.statistics import answer
-from hushfit.tables.statistics_question import Question
 from hushfit.workflows import stats
-from hushfit.workflows.enclave.cells import Cells, cells_of, frame_of
-from hushfit.workflows.enclave.paying import JointCharge, Payment, pay_once, run_id_of, within_all
+from hushfit.workflows.enclave.cells import cells_of
+from hushfit.workflows.enclave.paying import JointCharge, Parcel, Payment, accepted, run_id_of, within_all
 from hushfit.workflows.enclave.policies import PolicySource, policy_for
-from hushfit.workflows.enclave.sending import LONGEST_PAYMENT
 from hushfit.workflows.enclave.stats_policy import StatsPolicy
 from hushfit.workflows.enclave.visiting import Trust, visiting
 from hushfit.workflows.erasure import without_erased
+from hushfit.workflows.lineage import check_lineage
 from hushfit.workflows.release import label_epsilon
+from hushfit.workflows.scope import Scope, narrow
 from hushfit.workflows.table_job import read_declared
 
 
-class _Share(Message):
-    cells: Cells
-    payment: Payment
-
-
 class StatsJob:
-    """Privacy claim: the result is (ε, δ)-DP for adding or removing one unit at all owners together, and costs no more
+    """Privacy claim: the result is (ε, δ)-DP for adding or removing one unit, at one owner or at all, and costs no more
     than any owner paid. No check reads a cell, so nothing is refused because of the rows. The policy is public.
     """
 
     def __init__(self, policy: StatsPolicy) -> None:
         self._policy, self._question, self._header = policy, policy.question(), policy.header()
 
-    def accept(self, owner: str, content: bytes) -> tuple[pl.DataFrame, Payment]:
-        share: _Share = decode(content, _Share)
-        return frame_of(share.cells, self._header.cells.columns), share.payment
+    def accept(self, owner: str, content: bytes) -> tuple[Payment, pl.DataFrame]:
+        return accepted(content, self._header.cells.columns)
 
     def run(self, uploads: Mapping[str, Any], identity: Identity) -> Mapping[str, bytes]:
         policy, question = self._policy, self._question
-        frames, payments = zip(*uploads.values(), strict=True)
+        payments, frames = zip(*uploads.values(), strict=True)
         allowance = within_all(payments, policy.epsilon, policy.delta)
         run, unit = run_id_of(identity.standing.binding), question.unit or "row"
         charge = JointCharge(policy.delta, allowance)
         epsilon = _epsilon(policy, charge)
 
-        found = answer(*self._pooled(pl.concat(frames)), question, allowance)
+        cells, units = policy.pooled(frames, question.unit)
+        found = answer(dataclasses.replace(self._header, cells=cells), units, question, policy.spendable(allowance))
+        if policy.has_unit and policy.separate_ids:
+            found.notes.append("Someone who is at several owners counts once for each, and is protected less.")
         if any(payment.looks for payment in payments):
             found.notes.append("An owner's choices made after earlier uncharged looks at its data are outside ε.")
         if identity.simulated:
@@ -81,14 +73,6 @@ class StatsJob:
         # Not pydantic's serializer, whose warnings would print the figures for the host.
         return dict.fromkeys(policy.recipients, json.dumps(dataclasses.asdict(result)).encode())
 
-    def _pooled(self, cells: pl.DataFrame) -> tuple[Table, Units]:
-        """A row that names no unit is left out, since refusing it would tell of it."""
-        units = Units.of_rows(cells.height)
-        if (unit := self._question.unit) is not None:
-            keys = category_keys(cells[unit])
-            cells, units = cells.filter(keys.is_not_null()), Units.of_keys(keys.drop_nulls())
-        return dataclasses.replace(self._header, cells=cells), units
-
 
 def send_stats(
     policy: PolicySource,
@@ -98,6 +82,7 @@ def send_stats(
     *,
     budget: str | None = None,
     distinct: bool = False,
+    consent: str | None = None,
     patience: float = PATIENCE,
     **reading: Any,
 ) -> stats.Result | None:
@@ -107,22 +92,22 @@ def send_stats(
     table = without_erased(read_declared(data, agreed.declared_schema(), ReadOptions(**reading)), budget, distinct)
     for note in table.notes:
         say(note)
-    unit, units = find_units(table, agreed.unit, target="")
-    check_delta_suits(len(units), agreed.delta)
-    sent = pl.DataFrame({name: table.cells[table.column(name)] for name in agreed.named_columns()})
-    _check_format(sent, question, agreed.decimal)
-    cells: Cells = cells_of(sent) or [[None] * table.cells.height]
-    check_fits(unpaid := encode(_Share(cells=cells, payment=LONGEST_PAYMENT)))
+    unit = find_units(table, agreed.unit, target="")[0]
+    read = narrow(table, Scope(consent=consent), unit, agreed.declared_schema(), budget, distinct).table
+    check_delta_suits(len(find_units(read, unit or "row", target="")[1]), agreed.delta)
+    sent = pl.DataFrame({name: read.cells[read.column(name)] for name in agreed.named_columns()})
+    agreed.check_formats(dataclasses.replace(read, cells=sent), filter(None, [question.column]), date_order=None)
     options = dataclasses.replace(agreed.options(), budget=budget, distinct=distinct)
     request = dataclasses.replace(
         stats.request_for(question, options, fingerprint(table, unit)), action="enclave stats"
     )
     with Ledger.open() as ledger:
         _epsilon(agreed, JointCharge(*ledger.terms(request)))
+    check_lineage(request, _reused(agreed))
+    parcel = Parcel(request, cells_of(sent) or [[None] * read.cells.height])
 
     with visiting(agreed, connect, trust, patience) as visit:
-        if not visit.has_uploaded:
-            visit.upload(encode(_Share(cells=cells, payment=pay_once(request, visit.binding, unpaid))))
+        parcel.send(visit)
         if not visit.is_recipient:
             return None
         result = TypeAdapter(stats.Result).validate_json(visit.result(say))
@@ -133,26 +118,8 @@ def send_stats(
 def _epsilon(policy: StatsPolicy, charge: JointCharge) -> float:
     """Counts the runs that learned the schema too, and raises if no ε covers both."""
     request = Request(policy.epsilon, policy.delta, policy.unit_column() or "row", charge.budget, None, "stats", "pool")
-    return label_epsilon(request, charge, [Cost.model_validate(each) for each in policy.declared_schema().learned_by])
+    return label_epsilon(request, charge, _reused(policy))
 
 
-def _check_format(sent: pl.DataFrame, question: Question, decimal: str) -> None:
-    """The pool is read in one way, so a table that is written in another would be misread."""
-    column = question.column
-    if column is None or column.kind == "category":
-        return
-    counts = count_shapes(sent[column.name])
-    day_first, month_first = counts[Shape.DATE_DAY_FIRST], counts[Shape.DATE_MONTH_FIRST]
-    shown = ("dmy",) if day_first > month_first else ("mdy",) if month_first > day_first else ("dmy", "mdy")
-    has_order = 2 * (day_first + month_first + counts[Shape.DATE_AMBIGUOUS]) > sent[column.name].count()
-    if has_order and column.date_order not in shown:
-        raise InputError(
-            f"Write the dates in {column.name!r} as 2024-01-31, or declare the `date_order` that all owners use in the "
-            "policy's --schema. Nothing was charged."
-        )
-    lead = int(counts[Shape.DECIMAL_POINT]) - int(counts[Shape.DECIMAL_COMMA])
-    if lead and (lead > 0) != ((mark := column.decimal or decimal) == "."):
-        raise InputError(
-            f"The policy's decimal mark is {mark!r}, and {column.name!r} has the other. Rewrite the column, or agree "
-            "on another --decimal. Nothing was charged."
-        )
+def _reused(policy: StatsPolicy) -> list[Cost]:
+    return [Cost.model_validate(each) for each in policy.declared_schema().learned_by]

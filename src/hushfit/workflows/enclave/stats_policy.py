@@ -4,42 +4,36 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import polars as pl
-
-from hushfit.enclave.policy import Policy
 from hushfit.errors import PolicyError
 from hushfit.io.table import Table, fold_name
 from hushfit.ledger.records import check_terms
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.tables.statistics_question import Question
 from hushfit.workflows import stats
+from hushfit.workflows.enclave.pool import PoolPolicy
 from hushfit.workflows.enclave.roster import Owners, make_policy
 from hushfit.workflows.table_job import SchemaSource, names_of
 
 _ASKED = {"epsilon", "delta", "by", "max_rows", "bounds", "bins", "q", "k", "mechanism"}
 
 
-class StatsPolicy(Policy):
-    """The options of `hushfit stats`. `decimal` is the mark that all owners write."""
+class StatsPolicy(PoolPolicy):
+    """The options of `hushfit stats`."""
 
     job: Literal["stats"] = "stats"
     statistic: str
     column: str | None = None
     epsilon: float
-    delta: float = 1e-6
     by: str | None = None
-    unit: str | None = None
     max_rows: int | None = None
     bounds: tuple[float, float] | None = None
     bins: int | tuple[float, ...] | None = None
     q: tuple[float, ...] | None = None
     k: int | None = None
     mechanism: str | None = None
-    declared: dict[str, Any] | None = None
-    decimal: Literal[".", ","] = "."
 
     def unit_column(self) -> str | None:
-        return None if fold_name(self.unit or "row") == "row" else self.unit
+        return self.unit if self.has_unit else None
 
     def named_columns(self) -> list[str]:
         """No other column leaves its owner."""
@@ -48,8 +42,7 @@ class StatsPolicy(Policy):
 
     def header(self) -> Table:
         """A count of rows names no column, so it has a blank one."""
-        names = self.named_columns() or ["(blank)"]
-        return Table(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), ";" if self.decimal == "," else ",")
+        return self.empty_table(self.named_columns() or ["(blank)"])
 
     def options(self) -> stats.Options:
         return stats.Options(**self.model_dump(include=_ASKED))

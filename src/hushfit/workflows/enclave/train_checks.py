@@ -5,7 +5,6 @@ import dataclasses
 import polars as pl
 
 from hushfit.errors import InputError
-from hushfit.io.cells import ColumnFormat, count_shapes, guess_format
 from hushfit.io.table import Table
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.units import Units
@@ -21,24 +20,6 @@ def aligned(table: Table, policy: TrainPolicy) -> Table:
     return dataclasses.replace(table, cells=cells)
 
 
-def check_formats(table: Table, policy: TrainPolicy) -> None:
-    """The pool reads a column in one way, so a table that is written in another would be misread."""
-    declared = policy.brief().declared
-    for column in map(declared.column, table.cells.columns):
-        if column.kind not in (None, "number", "date"):
-            continue
-        order = policy.date_order if column.date_order is None or column.date_order == "ymd" else column.date_order
-        agreed = ColumnFormat("empty", column.decimal or policy.decimal, order)
-        found = guess_format(count_shapes(table.cells[column.name]), default=agreed, separator=table.separator)
-        for kind, field in (("number", "decimal"), ("date", "date_order")):
-            if (column.kind or found.kind) == kind and getattr(found, field) != getattr(agreed, field):
-                raise InputError(
-                    f"{column.name!r} is written with --{field.replace('_', '-')} {getattr(found, field)!r}, and the "
-                    f"policy says {getattr(agreed, field)!r}. Export it the policy's way, or agree on another policy. "
-                    "Nothing was charged."
-                )
-
-
 def check_prospects(table: Table, units: Units, policy: TrainPolicy, allowance: Allowance, partial: bool) -> None:
     """Judges the pool as if every owner had a table like this one, unless this one is `partial`."""
     check_delta_suits(len(units), policy.delta)
@@ -46,6 +27,7 @@ def check_prospects(table: Table, units: Units, policy: TrainPolicy, allowance: 
         return
     declared = policy.brief().declared.model_copy(update={"count": None})
     # k times the units bear noise as well as these do at k times the μ.
+    allowance = policy.spendable(allowance)
     pooled = Allowance(allowance.mu_squared * len(policy.roster) ** 2, allowance.slack)
     try:
         check_size(units, declared, pooled, policy.delta)

@@ -4,43 +4,38 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-import polars as pl
 from pydantic import Field
 
-from hushfit.enclave.policy import Policy
 from hushfit.errors import InputError
 from hushfit.io.table import Table, fold_name
 from hushfit.ledger.records import check_terms
 from hushfit.tables.declaration import TaskKind
+from hushfit.workflows.enclave.pool import PoolPolicy
 from hushfit.workflows.enclave.roster import Owners, make_policy
 from hushfit.workflows.table_job import Brief, SchemaSource, TableOptions, brief_for, names_of
 
 
-class TrainPolicy(Policy):
-    """`columns` is the header that the owners share, and `decimal` and `date_order` say how they all write."""
+class TrainPolicy(PoolPolicy):
+    """`columns` is the header that the owners share, and `date_order` how they all write dates."""
 
     job: Literal["train"] = "train"
     columns: Annotated[tuple[str, ...], Field(min_length=2)]
     target: str
     epsilon: float = 1.0
-    delta: float = 1e-6
-    unit: str | None = None
     positive: str | None = None
     task: TaskKind | None = None
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
-    declared: dict[str, Any] | None = None
-    decimal: Literal[".", ","] = "."
     date_order: Literal["dmy", "mdy"] = "dmy"
 
     def header(self) -> Table:
         if len({*map(fold_name, self.columns)}) < len(self.columns):
             raise InputError("The policy names a column twice. Name each once.")
-        return Table(pl.DataFrame(schema=dict.fromkeys(self.columns, pl.String)), ";" if self.decimal == "," else ",")
+        return self.empty_table(self.columns)
 
     def unit_column(self) -> str | None:
-        return None if fold_name(self.unit or "row") == "row" else self.header().column(str(self.unit))
+        return self.header().column(str(self.unit)) if self.has_unit else None
 
     def brief(self) -> Brief:
         """Raises if the options don't fit the header."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
-from pydantic import ValidationError
 
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys, count_shapes, guess_format
@@ -14,7 +13,7 @@ from hushfit.io.table import ReadOptions, Table
 from hushfit.io.terminal import say
 from hushfit.ledger import Request, fingerprint
 from hushfit.ledger.records import check_terms
-from hushfit.multiparty.psi import IdRules, keys_of
+from hushfit.multiparty.psi import IdRules, check_cap, keys_of
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import RAREST_KEY
 from hushfit.privacy.units import Units
@@ -22,6 +21,7 @@ from hushfit.tables.checks import check_size, check_target
 from hushfit.tables.declaration import TaskKind, declare
 from hushfit.tables.profile import MOST_NUMERIC_CLASSES
 from hushfit.tables.schema import Schema, read_schema
+from hushfit.workflows.own_ids import consenting_rows, warn_of_spellings
 from hushfit.workflows.release import new_run_id
 from hushfit.workflows.table_job import SchemaSource, names_of, read_for_training
 
@@ -40,6 +40,7 @@ class IdOptions:
     ignore_zeros: bool = False
     ignore_punctuation: bool = False
     max_partner_ids: int | None = None
+    consent: str | None = None
     budget: str | None = None
     distinct: bool = False
     encoding: str | None = None
@@ -53,11 +54,8 @@ class IdOptions:
 
     @property
     def rules(self) -> IdRules:
-        given = {name: getattr(self, name) for name in ("region", "match_case", "ignore_zeros", "ignore_punctuation")}
-        try:
-            return IdRules.model_validate({"kinds": (self.kind or "text",), **given})
-        except ValidationError:
-            raise InputError("--kind is text, phone or email, and --region two capitals such as GB.") from None
+        flags = {name: getattr(self, name) for name in ("match_case", "ignore_zeros", "ignore_punctuation")}
+        return IdRules.of([self.kind or "text"], self.region, **flags)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +83,17 @@ class VerticalOptions(IdOptions):
         return schema
 
 
-def people_of(table: Table, options: IdOptions) -> tuple[Table, list[str]]:
-    """The rows that have an ID, and their keys. Refuses unless each person has one row."""
+@dataclass(frozen=True, repr=False)
+class People:
+    """A row and a key for each."""
+
+    table: Table
+    keys: list[str]
+
+
+def people_of(table: Table, options: IdOptions) -> tuple[People, People, str | None]:
+    """Everybody with an ID, those of them who take part, and the consent column. Each must have one row."""
+    check_cap(options.max_partner_ids)
     name = table.column(options.id)
     if name != table.cells.columns[0] and any(reason in note for note in table.notes for reason in FOOTERS):
         raise InputError(
@@ -99,23 +106,35 @@ def people_of(table: Table, options: IdOptions) -> tuple[Table, list[str]]:
     if not named.any():
         raise InputError(f"No row has a usable {name!r}. Check --id and --kind.")
     if not named.all():
-        say(f"Rows with no usable {name!r} are left out, since they can't be matched.")
+        say(f"Rows with no usable {name!r} can't be matched, and are left out: {(~named).sum():,} of {len(named):,}.")
     if any(each.filter(named).is_duplicated().any() for each in (keys, units)):
         raise InputError(
             f"Some values of {name!r} repeat, and this job needs one row a person. Keep each person's latest row, or "
             "sum their rows up into one. Nothing was charged."
         )
-    return replace(table, cells=table.cells.filter(named)), keys.filter(named).to_list()
+    warn_of_spellings([table.cells[name]], options.rules)
+    agreed, consent_column = consenting_rows(table, keys, options.consent)
+    if not (named & agreed).any():
+        raise InputError(f"Nobody with a usable {name!r} gives consent. Check --consent. Nothing was charged.")
+    everybody, taking_part = (
+        People(replace(table, cells=table.cells.filter(rows)), keys.filter(rows).to_list())
+        for rows in (named, named & agreed)
+    )
+    return everybody, taking_part, consent_column
 
 
 @dataclass(frozen=True)
 class Job:
-    """`declared` holds only the columns that may be used. Their names are public."""
+    """`declared` holds only the columns that may be used. Their names are public.
+
+    `table` and `keys` are of those who take part. The ledger recognises the table by `everybody`.
+    """
 
     options: VerticalOptions
     table: Table
     keys: list[str]
     declared: Schema
+    everybody: People
 
     @classmethod
     def read(cls, data: Any, options: VerticalOptions) -> "Job":
@@ -128,7 +147,10 @@ class Job:
         check_terms(options.epsilon, options.delta, options.id)
         if options.target is None and (options.positive is not None or options.task):
             raise InputError("--positive and --task belong to the side that gives --target.")
-        table, keys = people_of(table, options)
+        everybody, people, consent = people_of(table, options)
+        table = people.table
+        if consent is not None and options.target is not None and consent == table.column(options.target):
+            raise InputError(f"{consent!r} can't be both the target and the consent column. Choose another.")
         declared = declare(
             table,
             schema,
@@ -136,13 +158,13 @@ class Job:
             unit=table.column(options.id),
             positive=None if options.positive is None else str(options.positive),
             task=options.task,
-            drop=names_of(options.drop),
+            drop=names_of(options.drop) + names_of(consent),
             keep=names_of(options.keep),
             categorical=names_of(options.categorical),
             has_partner=True,
         )
         used = tuple(column for column in declared.columns if column.kind != "dropped" and column.name != ROW_LABELS)
-        return cls(options, table, keys, Schema(task=declared.task, columns=used))
+        return cls(options, table, people.keys, Schema(task=declared.task, columns=used), everybody)
 
     @property
     def is_lead(self) -> bool:
@@ -157,7 +179,7 @@ class Job:
             delta=options.delta,
             unit=unit,
             budget=options.budget,
-            fingerprint=fingerprint(table or self.table, unit),
+            fingerprint=fingerprint(table or self.everybody.table, unit),
             action=action,
             run_id=new_run_id(),
             details={"target": self.declared.task.target} if self.declared.task else {},

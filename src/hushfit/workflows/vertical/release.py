@@ -1,16 +1,18 @@
 """What a vertical run leaves behind: the usual run folder, or one party's share of a model that stays secret."""
 
 import dataclasses
+import hashlib
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import cbor2
 import numpy as np
 import safetensors.numpy
 
 from hushfit.errors import InputError, ProtocolError
-from hushfit.evidence.label import Metric, PartyRecord, Stage, VerticalRecord
+from hushfit.evidence.label import Metric, PartyRecord, ScopeRecord, Stage, VerticalRecord
 from hushfit.io.signing import PublicKey
-from hushfit.io.wire import Array, Message, decode
+from hushfit.io.wire import Array, Message, decode, encode
 from hushfit.ledger import Charge, Request
 from hushfit.multiparty.regression import LEAD
 from hushfit.multiparty.regression_features import Features
@@ -44,8 +46,9 @@ def vertical_run(
     keys: tuple[PublicKey, PublicKey],
     started: str,
     journal: Journal,
+    consent: str | None,
 ) -> Run:
-    """`keys` are the lead's and the other party's. In a simulation they are the same."""
+    """`keys` are the lead's and the other party's. In a simulation they are the same. `consent` is this side's."""
     assert outcome.model is not None
     most, share, terms = charge.allowance.share(LARGEST_SHARE), outcome.schemas.share, outcome.terms
     source = Source(run=request.run_id, unit=request.unit, mu_squared=most.mu_squared, slack=most.slack)
@@ -65,6 +68,7 @@ def vertical_run(
         model="table",
         model_type="Distributed",
         vertical=VerticalRecord(parties=parties, simulated=keys[0] == keys[1]),
+        scope=None if consent is None else ScopeRecord(consent=consent),
         stages=(
             Stage(name="profile", units="all", share=share),
             Stage(name="training", units="training", share=1 - share),
@@ -92,8 +96,13 @@ def vertical_run(
     return Run(label, model, draft=Draft(label, schema, weights, charge, outcome.plan, journal, warnings))
 
 
+def _digest(fields: dict[str, Any]) -> bytes:
+    """Of the fields as stored, so that a later release's new ones don't change it."""
+    return hashlib.sha256(cbor2.dumps(fields | {"digest": None}, canonical=True)).digest()
+
+
 class ModelShare(Message):
-    """One party's half of a model. `weights` alone is uniformly random."""
+    """One party's half of a model. `weights` alone is uniformly random, so only `digest` can show damage to it."""
 
     format: Literal[1] = 1
     run: str
@@ -106,6 +115,7 @@ class ModelShare(Message):
     widths: tuple[int, int]
     offset: float
     weights: Array
+    digest: bytes | None = None
 
     @classmethod
     def of(cls, outcome: Outcome) -> "ModelShare":
@@ -123,13 +133,20 @@ class ModelShare(Message):
             weights=outcome.weights.words,
         )
 
+    def to_bytes(self) -> bytes:
+        return encode(self.model_copy(update={"digest": _digest(self.model_dump())}))
+
     @classmethod
     def read(cls, path: Path) -> "ModelShare":
         damaged = InputError(f"{path} is damaged, or from a newer Hushfit. Copy it again.")
         try:
-            share: ModelShare = decode(path.read_bytes(), cls)
+            share: ModelShare = decode(content := path.read_bytes(), cls)
         except (OSError, ProtocolError):
             raise damaged from None
+        if share.digest is not None and share.digest != _digest(cbor2.loads(content)):
+            raise damaged
+        if not all(table.dtype == np.float64 and (np.abs(table) < 1e30).all() for table in share.tables):
+            raise damaged
         levels = [(len(term.shares),) for term in terms_of(share.own_schema)]
         if [table.shape[:-1] for table in share.tables] != levels or share.features.width != share.widths[share.number]:
             raise damaged

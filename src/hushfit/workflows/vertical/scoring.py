@@ -1,6 +1,7 @@
 """Scoring new people whose columns stay with their two owners. Only one of them gets the scores."""
 
 import hashlib
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -85,7 +86,7 @@ class SharedScorer:
     """The weights stay in shares, and the scores are opened to the receiver alone."""
 
     def __init__(
-        self, share: ModelShare, table: Table, date_order: str | None, dealer: tuple[str, Path, float]
+        self, share: ModelShare, table: Table, date_order: str | None, dealer: AbstractContextManager[Channel]
     ) -> None:
         check_not_revoked(share.run)
         self._share, self._dealer = share, dealer
@@ -94,7 +95,7 @@ class SharedScorer:
 
     def scores(self, channel: Channel, indices: list[int], own: ScoreOffer, theirs: ScoreOffer) -> Floats | None:
         share = self._share
-        with dealer_channel(*self._dealer) as supplier, Party(share.number, channel, supplier) as party:
+        with self._dealer as supplier, Party(share.number, channel, supplier) as party:
             weights = Shared(share.weights, share.number)
             scores = shared_scores(party, self._rows[np.array(indices)], share.widths, weights, share.offset)
             return party.open_to(share.number if own.receives else 1 - share.number, scores)
@@ -120,23 +121,23 @@ def score(
     person's score, and may work out their values from that. No ε covers it, and nothing is charged.
     """
     ids = IdOptions(**options)
-    table, keys = people_of(read_for_training(data, Schema(), ids.reading, ids.budget, ids.distinct), ids)
+    everybody, people, _ = people_of(read_for_training(data, Schema(), ids.reading, ids.budget, ids.distinct), ids)
+    table, keys = people.table, people.keys
     scorer: OpenedScorer | SharedScorer
     if not (path := Path(run).expanduser() / SHARE_FILE).exists():
         scorer = OpenedScorer(load_table_run(run), table, date_order)
     elif dealer is None or dealer_key is None:
         raise InputError("This model is in shares, so scoring needs --dealer and --dealer-key.")
     else:
-        scorer = SharedScorer(ModelShare.read(path), table, date_order, (dealer, Path(dealer_key), patience))
+        scorer = SharedScorer(ModelShare.read(path), table, date_order, dealer_channel(dealer, dealer_key, patience))
     if not receive:
         say("The partner will learn what your columns add to each shared person's score. No ε covers that.")
 
     own = ScoreOffer(model=scorer.identity, receives=receive, rules=ids.rules, columns=scorer.columns)
     with partner_channel(listen, connect, peer_key, patience) as (channel, is_first):
         _check(own, theirs := swap(channel, own), scorer.schema)
-        record_meeting(
-            table, channel, "vertical score", ids.budget, ids.distinct, role="receiver" if receive else "sender"
-        )
+        details = {"role": "receiver" if receive else "sender", "consent": ids.consent}
+        record_meeting(everybody.table, channel, "vertical score", ids.budget, ids.distinct, **details)
         if not (indices := intersect(channel, is_first, keys, ids.max_partner_ids)):
             raise InputError("The two tables have no ID in common. Check --id and the rules for IDs.")
         scores = scorer.scores(channel, indices, own, theirs)

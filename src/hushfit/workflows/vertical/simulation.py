@@ -16,12 +16,13 @@ from hushfit.ledger import Ledger, Quote
 from hushfit.multiparty.regression import descend_in_plaintext
 from hushfit.multiparty.sharing import Party, run_locally
 from hushfit.multiparty.sharing.ring import from_ring
+from hushfit.tables.consent import column_and_value
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.schema import Column, Schema
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.run import Run
 from hushfit.workflows.table_job import names_of, read_for_training
-from hushfit.workflows.vertical.job import Job, VerticalOptions
+from hushfit.workflows.vertical.job import Job, People, VerticalOptions
 from hushfit.workflows.vertical.protocol import Outcome, fit, meet
 from hushfit.workflows.vertical.release import vertical_run
 from hushfit.workflows.vertical.terms import LEAST_PEOPLE, Offer, agree
@@ -46,16 +47,19 @@ def simulate(first: Any, second: Any, *, out: Where | None = None, progress: boo
     """`train` for two tables in one process, charged once. Raises `VerificationError` if plaintext disagrees."""
     journal, started = Journal(progress), now()
     with contextlib.nullcontext() if out is None else Destination(out) as destination:
-        lead, other = read_both(first, second, VerticalOptions(**options))
-        joined = _joined(lead, other)
-        bill = Bill(lead.request("vertical simulate", joined), [lead, other], journal)
+        lead, other = read_both(first, second, settings := VerticalOptions(**options))
+        joined = _joined(People(lead.table, lead.keys), People(other.table, other.keys))
+        request = lead.request("vertical simulate", _joined(lead.everybody, other.everybody))
+        bill = Bill(request, [lead, other], journal)
         if joined.cells.height >= LEAST_PEOPLE:
             lead.check_target(joined, bill.quote.allowance, bill.quote.delta)
         run_id = bill.request.run_id
         outcomes = run_both(lead, other, run_id, bill.quote, lambda: bill.pay(run_id), journal)
         checked_gap(*outcomes)
         journal.note("The result agrees with the plaintext computation.")
-        run = vertical_run(outcomes[0], bill.request, bill.charge, (own_key(), own_key()), started, journal)
+        run = vertical_run(
+            outcomes[0], bill.request, bill.charge, (own_key(), own_key()), started, journal, settings.consent
+        )
         if destination is not None:
             run.publish(destination)
         return run
@@ -65,7 +69,7 @@ def explore(first: Any, second: Any, *, progress: bool = True, **options: Any) -
     """The quality of training without noise. It keeps no model and spends nothing, but is recorded."""
     journal = Journal(progress)
     lead, other = read_both(first, second, VerticalOptions(**options))
-    request = lead.request("explore", _joined(lead, other))
+    request = lead.request("explore", _joined(lead.everybody, other.everybody))
     with Ledger.open() as ledger:
         delta, allowance = ledger.terms(request)
         lead.check(allowance, delta)
@@ -92,23 +96,34 @@ def read_both(first: Any, second: Any, options: VerticalOptions) -> tuple[Job, J
     ]
     headers = [set(map(fold_name, table.cells.columns)) for table in tables]
     named = [name for kind in _LISTS for name in names_of(getattr(options, kind))]
+    consents = [None if options.consent is None else _consent_in(table, options.consent) for table in tables]
+    if options.consent is not None and not any(consents):
+        raise InputError(f"Neither table has the column of --consent {options.consent!r}. Check its spelling.")
     for name in [options.target, *named, *(column.name for column in schema.columns)]:
         if not any(fold_name(name) in header for header in headers):
             raise InputError(f"Neither table has a column {name!r}. Check its spelling.")
     if all(fold_name(options.target) in header for header in headers):
         raise InputError(f"Both tables have the target {options.target!r}. Remove it from one.")
 
-    def job(table: Table, header: set[str]) -> Job:
+    def job(table: Table, header: set[str], consent: str | None) -> Job:
         own: dict[str, Any] = {
             kind: [name for name in names_of(getattr(options, kind)) if fold_name(name) in header] for kind in _LISTS
         }
         if fold_name(str(options.target)) not in header:
             own |= {"target": None, "positive": None, "task": None}
         columns = tuple(column for column in schema.columns if fold_name(column.name) in header)
-        return Job.of(table, Schema(columns=columns), replace(options, **own))
+        return Job.of(table, Schema(columns=columns), replace(options, consent=consent, **own))
 
-    lead, other = sorted(map(job, tables, headers), key=lambda each: not each.is_lead)
+    lead, other = sorted(map(job, tables, headers, consents), key=lambda each: not each.is_lead)
     return lead, other
+
+
+def _consent_in(table: Table, consent: str) -> str | None:
+    try:
+        column_and_value(table, consent)
+    except InputError:
+        return None
+    return consent
 
 
 def run_both(
@@ -136,7 +151,7 @@ def checked_gap(lead: Outcome, other: Outcome) -> float:
     return gap
 
 
-def _joined(lead: Job, other: Job) -> Table:
+def _joined(lead: People, other: People) -> Table:
     """The shared people with all their columns, for the ledger to recognise."""
     places = {key: place for place, key in enumerate(other.keys)}
     own = [place for place, key in enumerate(lead.keys) if key in places]

@@ -23,7 +23,7 @@ Sent = TypeVar("Sent", bound=Message)
 class Offer(Message):
     """Options, column names and the ledger's quote. None of it depends on a cell."""
 
-    protocol: Literal["hushfit vertical train 1"] = "hushfit vertical train 1"
+    protocol: Literal["hushfit vertical train 2"] = "hushfit vertical train 2"
     run: Annotated[str, Field(pattern=r"^[0-9]{8}-[0-9a-f]{10}$")]
     epsilon: float
     delta: float

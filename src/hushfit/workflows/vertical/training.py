@@ -1,16 +1,18 @@
 """One real party's training run."""
 
+import contextlib
 import dataclasses
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from hushfit.errors import PolicyError
-from hushfit.io.channel import PATIENCE
+from hushfit.errors import HushfitError, PeerError, PolicyError
+from hushfit.io.channel import PATIENCE, Channel
 from hushfit.io.run_folder import Destination
 from hushfit.io.signing import PublicKey, own_key
 from hushfit.io.terminal import say
-from hushfit.io.wire import encode
+from hushfit.io.wire import Message
 from hushfit.ledger import Charge, Ledger, Quote, Request
 from hushfit.multiparty.sharing import Party
 from hushfit.workflows.dealer import dealer_channel
@@ -20,9 +22,13 @@ from hushfit.workflows.run import Run
 from hushfit.workflows.vertical.job import Job, VerticalOptions
 from hushfit.workflows.vertical.protocol import fit, meet
 from hushfit.workflows.vertical.release import SHARE_FILE, ModelShare, vertical_run
-from hushfit.workflows.vertical.terms import Offer, agree
+from hushfit.workflows.vertical.terms import Offer, agree, swap
 
 Where = str | os.PathLike[str]
+
+
+class Saved(Message):
+    step: Literal["saved"] = "saved"
 
 
 class Bill:
@@ -72,28 +78,55 @@ def train(
     follow the protocol and the dealer colludes with neither.
     """
     journal, started = Journal(progress), now()
-    partner_key, _ = PublicKey.read(peer_key), PublicKey.read(dealer_key)
+    partner_key, dealing = PublicKey.read(peer_key), dealer_channel(dealer, dealer_key, patience)
     with Destination(out) as destination:
         job = Job.read(data, VerticalOptions(**options))
         bill = Bill(job.request("vertical train"), [job], journal)
         with partner_channel(listen, connect, peer_key, patience) as (channel, _):
             terms = agree(channel, Offer.of(job, bill.request.run_id, bill.quote))
-            try:
+            with _accounting_for_a_break(job, bill, channel):
                 meeting = meet(channel, job, terms, journal)
-                with (
-                    dealer_channel(dealer, Path(dealer_key), patience) as supplier,
-                    Party(int(not job.is_lead), channel, supplier) as party,
-                ):
+                with dealing as supplier, Party(int(not job.is_lead), channel, supplier) as party:
                     outcome = fit(party, meeting, lambda: bill.pay(terms.lead.run, partner_key), journal)
-            finally:
-                if not bill.is_paid:  # The partner may still have learned who is in both tables.
-                    record_meeting(job.table, channel, "vertical train", job.options.budget, job.options.distinct)
-        # The traffic tells the exact number of people, so it stays out of the log.
-        dealt = supplier.traffic.sent + supplier.traffic.received
-        say(f"{party.rounds:,} rounds and {party.bytes / 1e6:,.0f} MB with the partner; {dealt / 1e6:,.0f} MB dealt.")
-        if outcome.model is None:
-            return destination.publish_files({SHARE_FILE: encode(ModelShare.of(outcome))})
-        keys = (own_key(), partner_key) if job.is_lead else (partner_key, own_key())
-        run = vertical_run(outcome, bill.request, bill.charge, keys, started, journal)
-        run.publish(destination)
-        return run
+                result: Run | Path
+                if outcome.model is None:
+                    result = destination.publish_files({SHARE_FILE: ModelShare.of(outcome).to_bytes()}, paid=True)
+                else:
+                    keys = (own_key(), partner_key) if job.is_lead else (partner_key, own_key())
+                    result = vertical_run(
+                        outcome, bill.request, bill.charge, keys, started, journal, job.options.consent
+                    )
+                    result.publish(destination)
+            _confirm_saved(channel, result)
+    # The traffic tells the exact number of people, so it stays out of the log.
+    dealt = supplier.traffic.sent + supplier.traffic.received
+    say(f"{party.rounds:,} rounds and {party.bytes / 1e6:,.0f} MB with the partner; {dealt / 1e6:,.0f} MB dealt.")
+    return result
+
+
+@contextlib.contextmanager
+def _accounting_for_a_break(job: Job, bill: Bill, channel: Channel) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if bill.is_paid:
+            say(
+                f"The run broke off after the charge: ε = {bill.request.epsilon:g} stays spent from the budget "
+                f"{bill.charge.budget!r}, as run {bill.request.run_id}."
+            )
+        else:
+            record_meeting(job.everybody.table, channel, "vertical train", job.options.budget, job.options.distinct)
+            say("The run broke off before the charge. It is logged as a look, since IDs may have been matched.")
+        raise
+
+
+def _confirm_saved(channel: Channel, result: Run | Path) -> None:
+    try:
+        swap(channel, Saved())
+    except HushfitError:
+        if isinstance(result, Path):
+            raise PeerError(
+                f"This side's share is in {result}, but the partner didn't confirm that it saved its own, and without "
+                "that there is no model. Ask its operator. The charge stays."
+            ) from None
+        say("The partner didn't confirm that it saved the run. If it didn't, send it release/: that costs nothing.")
