@@ -54,6 +54,23 @@ def test_one_person_moves_totals_and_scores_by_at_most_the_bound(others, own, ma
     assert (scores[1].max(axis=1) == 0).all()
 
 
+@pytest.mark.parametrize(
+    ("values", "options", "filled"),
+    [
+        ([0, 100, 100.5], {"bounds": (0, 100), "bins": 4}, ["[0, 25)", "[75, 100]", "> 100"]),
+        ([-1, 100], {"bounds": (0, 100)}, ["< 0", "[95, 100]"]),
+        ([0.3, 0.7, 1], {"bounds": (0, 1), "bins": 10}, ["[0.3, 0.4)", "[0.7, 0.8)", "[0.9, 1]"]),
+        ([1, 4, 5], {"bounds": (1, 5)}, ["[1, 2)", "[4, 5)", "[5, 6)"]),
+        ([0, 1], {}, ["[0, 1)", "[1, 2)"]),
+        ([18, 65], {"bins": [18, 40, 65]}, ["[18, 40)", ">= 65"]),
+    ],
+)
+def test_a_value_on_an_edge_is_in_the_bin_whose_name_holds_it(values, options, filled):
+    table = pl.DataFrame({"x": [float(value) for value in values] * 300})
+    figures = answer(table, "histogram", "x", allowance=Allowance(100, 1e-8), **options).figures
+    assert [figure.key for figure in figures if figure.value > 150] == filled
+
+
 QUESTIONS = [
     ("count", None, {}),
     ("count", "who", {}),

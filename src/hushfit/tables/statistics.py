@@ -191,13 +191,12 @@ class _Answering:
         ]
 
     def _bins(self, column: Column, values: Floats) -> list[Figure]:
-        edges, count = np.array(column.bins or ()), self.question.bin_count
-        if not len(edges):
+        if column.bins:
+            bins = numbers.Bins(np.array(column.bins), closed=False)
+        else:
             low, high = column.bounds or domain.learn_bounds(values, self.owners, column, self.purse, padded=False)
-            whole = bool(column.whole_numbers)
-            edges = np.unique(np.linspace(low, high, count + 1)) if count else numbers.round_grid(low, high, 20, whole)
-        places = np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values, side="right"))
-        return self._counts([*numbers.bin_names(edges, column.kind == "date"), MISSING], places)
+            bins = numbers.Bins.dividing(low, high, self.question.bin_count, bool(column.whole_numbers))
+        return self._counts([*bins.names(column.kind == "date"), MISSING], bins.places(values))
 
     def _top(self, names: list[str], places: Indices) -> list[Figure]:
         """Picks one winner a round, and then counts the winners afresh, so that luck doesn't inflate their counts."""

@@ -3,14 +3,17 @@
 import datetime
 import itertools
 import math
+from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.selection import noisy_best, selection_scale
 from hushfit.tables.statistics_totals import Floats
 
-_CANDIDATES = 1500
+_CANDIDATES, _ROUND_BINS = 1500, 20
 
 
 def round_grid(low: float, high: float, most: int, whole: bool) -> Floats:
@@ -28,9 +31,36 @@ def written(value: float, dates: bool) -> str:
     return f"{value + 0.0:.15g}"
 
 
-def bin_names(edges: Floats, dates: bool) -> list[str]:
-    names = [written(edge, dates) for edge in edges]
-    return [f"< {names[0]}", *(f"[{low}, {high})" for low, high in itertools.pairwise(names)), f">= {names[-1]}"]
+@dataclass(frozen=True)
+class Bins:
+    """A bin holds its lower edge. If `closed`, the last also holds its upper one. Two more lie past the ends."""
+
+    edges: Floats
+    closed: bool
+
+    @classmethod
+    def dividing(cls, low: float, high: float, count: int | None, whole: bool) -> "Bins":
+        """`count` equal bins, or else round ones, that hold every value from `low` to `high`, both included."""
+        if count:
+            # In decimals, or a cell of 0.3 would fall under an edge of 0.1 + 0.2.
+            start, end = (Fraction(str(float(each))) for each in (low, high))
+            return cls(np.unique([float(start + (end - start) * step / count) for step in range(count + 1)]), True)
+        edges = round_grid(low, high, _ROUND_BINS, whole)
+        if whole and edges[1] - edges[0] == 1:  # The highest rating, too, gets a bin to itself.
+            return cls(np.append(edges, edges[-1] + 1), False)
+        return cls(edges, True)
+
+    def places(self, values: Floats) -> NDArray[np.int64]:
+        """Each value's place among `names`, or one past them for NaN."""
+        places = np.searchsorted(self.edges, values, side="right") - (self.closed & (values == self.edges[-1]))
+        return np.where(np.isnan(values), len(self.edges) + 1, places)
+
+    def names(self, dates: bool) -> list[str]:
+        ends = [written(edge, dates) for edge in self.edges]
+        inner = [f"[{low}, {high})" for low, high in itertools.pairwise(ends)]
+        if self.closed:
+            return [f"< {ends[0]}", *inner[:-1], f"[{ends[-2]}, {ends[-1]}]", f"> {ends[-1]}"]
+        return [f"< {ends[0]}", *inner, f">= {ends[-1]}"]
 
 
 def ratio_interval(top: float, top_margin: float, bottom: float, bottom_margin: float) -> tuple[float, float] | None:
