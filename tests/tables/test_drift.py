@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from brief_training import few_steps
 from clinic import clinic, train
 
 from hushfit.errors import ProtocolError
@@ -16,13 +17,12 @@ from hushfit.privacy.purse import Purse
 from hushfit.privacy.units import Units
 from hushfit.tables.central import CentralSurvey
 from hushfit.tables.drift import BlendedLevels, ScoreLevels, drift_of
-from hushfit.tables.drift_reference import Origin
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.evaluation import changes, quality_on
 from hushfit.tables.holding import Everyone, Holding
 from hushfit.tables.metrics import Figures, _score_bins
-from hushfit.tables.preparation import LARGEST_SHARE, prepare
-from hushfit.tables.schema import Column, Schema, Source, Task
+from hushfit.tables.preparation import precision_of, prepare
+from hushfit.tables.schema import Column, Schema, Task
 from hushfit.tables.survey import Part
 from hushfit.workflows.federate.table_messages import TableQuestion
 
@@ -30,6 +30,7 @@ ONE = Allowance(0.2355**2, 1e-8)
 
 
 @pytest.fixture(scope="module")
+@few_steps()
 def run():
     return train(clinic(2000, seed=7)[0], "readmitted", epsilon=3, budget="drift", distinct=True)
 
@@ -50,12 +51,11 @@ class SeededSurvey(CentralSurvey):
 
 def test_the_same_distribution_raises_no_more_alarms_than_stated_and_a_shift_does(run):
     declared = Schema(task=Task(target="readmitted"), columns=[Column(name=name) for name in clinic(1)[0].columns])
-    source = Source(run="a", unit="row", mu_squared=LARGEST_SHARE * ONE.mu_squared, slack=1e-9)
     alarms, found = [], []
     for seed in range(0, 16, 2):
         survey = SeededSurvey(clinic(4000, seed)[0], seed)
         schema = prepare(survey, declared, by_person=False, keep=(), purse=Purse(ONE), on_column=lambda: None)
-        origin = Origin.of(schema.model_copy(update={"learned_by": (source,)}), had_schema=False)
+        origin = precision_of(declared, schema.count, ONE)
         new = clinic(4000, seed + 1)[0].with_columns(heavier=pl.col("weight") + 12)
         columns = [*schema.columns, schema.column("weight").knowing(name="heavier")]
         drift, _ = drift_of(run.model, columns, origin, None, Part(SeededSurvey(new, seed + 1), Everyone(), 4000), ONE)

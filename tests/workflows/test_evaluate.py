@@ -5,6 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from brief_training import few_steps
 from clinic import clinic, train
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
@@ -13,6 +14,7 @@ import hushfit
 from hushfit.cli.main import app
 from hushfit.ledger import Ledger
 from hushfit.tables.central import CentralSurvey
+from hushfit.tables.drift_reference import origin_of
 from hushfit.workflows.evaluate import dry_run
 
 HOSTILE = "<script>alert(1)</script>"
@@ -100,6 +102,26 @@ def test_another_format_is_refused_until_it_is_declared(run, rewrite, option, va
     assert np.array_equal(job.rows.encoded(run.schema).places, clean.rows.encoded(run.schema).places)
 
 
+@few_steps()
+def test_a_refresh_is_compared_within_its_first_runs_noise_and_its_dates_are_expected_to_drift():
+    def people(rows, seed):
+        return visits(rows, seed).with_columns(person=pl.format("p{}", (pl.int_range(rows) // 2 + 10**5 * seed) * 7))
+
+    asked = {"budget": "b", "epsilon": 3, "unit": "person"}
+    learning = {"holdout": "day >= 2024-09-01", "schema": {"columns": {"day": {"date_order": "dmy"}}}, **asked}
+    first = train(people(3000, 1), "readmitted", cohort="a", **learning)
+    second = train(people(12_000, 2), "readmitted", cohort="b", warm_start=first, **learning)
+    # The target's shares are still those of the small first run.
+    assert origin_of(second.schema) == first.schema.learned_by[0].precision
+    assert origin_of(second.schema).units < second.schema.count / 2
+
+    found = hushfit.evaluate(second, people(8000, 3), cohort="c", **asked)
+    assert "day" in found.drifted
+    assert max(each.distance.low for name, each in found.drift.items() if name != "day") < 0.05
+    notes = " ".join(found.notes)
+    assert "'day' was expected to drift" in notes and first.label.run in notes and "many alike rows" in notes
+
+
 def test_refusals_cost_nothing(run, tmp_path):
     new = visits(2000, 4)
     (tmp_path / "file").touch()
@@ -116,6 +138,7 @@ def test_refusals_cost_nothing(run, tmp_path):
     assert charges() == []
 
 
+@few_steps()
 def test_the_runs_unit_and_scope_apply_and_so_do_erasure_and_revocation(tmp_path):
     def people(seed):
         return clinic(3000, seed)[0].with_columns(
@@ -130,6 +153,7 @@ def test_the_runs_unit_and_scope_apply_and_so_do_erasure_and_revocation(tmp_path
 
     assert read() == new.filter("agreed", pl.col("weight") > 60).height
     assert read(where="weight > 50") == new.filter("agreed", pl.col("weight") > 50).height
+    assert read(no_where=True) == new.filter("agreed").height
     with pytest.raises(hushfit.InputError, match="consent in 'agreed'"):
         hushfit.evaluate(run, new.drop("agreed"))
     found = hushfit.evaluate(run, new, budget="later")

@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from brief_training import few_steps
 from clinic import clinic, train
 
 import hushfit
+from hushfit.evidence.label import Cost
 from hushfit.ledger import Ledger
 from hushfit.tables.carrying import carried
 from hushfit.tables.encoding import encode, terms_of, typical_places
@@ -17,6 +19,8 @@ from hushfit.tables.model import TableModel
 from hushfit.tables.network import pairs_for
 from hushfit.tables.schema import read_schema
 from hushfit.tables.warm_network import WarmNetwork
+from hushfit.workflows.table_job import Brief
+from hushfit.workflows.train import dry_run
 
 train = functools.partial(train, progress=False)
 STORED = Path(__file__).parents[1] / "stored/table-run-1"
@@ -106,6 +110,30 @@ def test_options_that_the_start_cant_take_are_refused_uncharged(options, cause):
         assert not ledger.budgets()
 
 
+def test_a_refresh_whose_numbers_are_written_otherwise_is_refused_until_that_is_declared(sound):
+    table = clinic(seed=1)[0]
+    table = table.with_columns(dose=pl.Series([f"{dose + 1.001:.3f}".replace(".", ",") for dose in table["dose"]]))
+    table[0, "dose"] = "2,5"
+    with pytest.raises(hushfit.InputError, match='decimal = ","'):
+        dry_run(table, "readmitted", warm_start=sound)
+    preview = dry_run(table, "readmitted", warm_start=sound, schema={"columns": {"dose": {"decimal": ","}}})
+    assert preview.schema.column("dose") == sound.schema.column("dose").knowing(decimal=",")
+
+
+def test_a_run_behind_both_the_weights_and_the_schema_counts_once_at_its_larger_cost():
+    whole = {"run": "a", "unit": "row", "mu_squared": 1, "slack": 1e-8}
+    profile = whole | {"mu_squared": 0.365}
+    for in_schema, in_weights in ((whole, profile), (profile, whole)):
+        brief = Brief(read_schema({"learned_by": [in_schema]}), False, (), True, carried=(Cost(**in_weights),))
+        assert brief.reused == [Cost(**whole)]
+
+
+@few_steps()
+def test_a_refresh_with_no_usable_input_still_ends_in_a_model(sound):
+    table = clinic(2000, seed=1)[0].select("readmitted", age=None, weight=pl.lit("1e300"))
+    assert train(table, "readmitted", epsilon=3, warm_start=sound).predict(table)["p_Yes"].is_finite().all()
+
+
 def test_a_public_table_costs_nothing_unless_it_is_not_public():
     private, chance = clinic(3000, seed=4)
     for public in (private, pl.concat([private.head(40), clinic(seed=5)[0]])):
@@ -114,6 +142,8 @@ def test_a_public_table_costs_nothing_unless_it_is_not_public():
     run = train(private, "readmitted", epsilon=1, public=clinic(2000, seed=6, base=0)[0].drop("dose"))
     assert (run.epsilon, run.label.reused, run.label.start.source) == (1, (), "public")
     assert error(run, private, chance) < 0.1
+    # Drift is measured from the shares, so the base rate must be the private table's.
+    assert run.schema.column("readmitted").shares[1] == pytest.approx(chance.mean(), abs=0.1)
     with pytest.raises(hushfit.PolicyError, match="have a privacy budget"):
         train(clinic(seed=7)[0], "readmitted", public=private)
 

@@ -40,6 +40,7 @@ def evaluate(
     distinct: DistinctOption = False,
     drift_only: Annotated[bool, option("--drift-only", None, "Ignore the target; spend it all on drift.")] = False,
     where: WhereOption = None,
+    no_where: Annotated[bool, option("--no-where", None, "Don't apply the run's own --where.")] = False,
     consent: ConsentOption = None,
     cohort: CohortOption = None,
     decimal: Annotated[str | None, option("--decimal", "MARK", "'.' or ','. Default: the run's.")] = None,

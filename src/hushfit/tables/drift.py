@@ -14,14 +14,14 @@ from scipy.special import ndtri
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.mechanisms import Noisy, clipped_total
 from hushfit.privacy.purse import Purse
-from hushfit.tables.drift_reference import Origin, Reference, of_column, of_scores
+from hushfit.tables.drift_reference import Reference, of_column, of_scores
 from hushfit.tables.estimates import Estimate
 from hushfit.tables.holding import Holding, Scored
 from hushfit.tables.levels import level_weights, places_of
 from hushfit.tables.model import TableModel
 from hushfit.tables.quantiles import to_total
 from hushfit.tables.questions import Cuts, Levels, Question, ScoreQuestion
-from hushfit.tables.schema import Column
+from hushfit.tables.schema import Column, Precision
 from hushfit.tables.score_histogram import ScoreHistogram
 from hushfit.tables.survey import Part
 
@@ -71,7 +71,7 @@ class ScoreLevels(ScoreQuestion):
 def drift_of(
     model: TableModel,
     columns: list[Column],
-    origin: Origin,
+    origin: Precision,
     histogram: ScoreHistogram | None,
     part: Part,
     allowance: Allowance,

@@ -1,7 +1,4 @@
-"""What a run's released shares say about its table, and how far they can be trusted. All of it is post-processing.
-
-A schema doesn't record its noise, so that is worked out again from the way that `profile` spends and rounds.
-"""
+"""What a run's released shares say about its table, and how far they can be trusted. All of it is post-processing."""
 
 import math
 from dataclasses import dataclass
@@ -10,37 +7,31 @@ import numpy as np
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.tables.levels import Floats
-from hushfit.tables.preparation import LARGEST_SHARE, label_allowance
-from hushfit.tables.profile import Profiler
-from hushfit.tables.quantiles import LOCATING_SHARE, to_total
-from hushfit.tables.schema import Column, Schema
+from hushfit.tables.preparation import LARGEST_SHARE, precision_of
+from hushfit.tables.profile import OTHER_HIDDEN
+from hushfit.tables.quantiles import LAST_ROUND_SHARE, MISSING_HIDDEN, cells_for, to_total
+from hushfit.tables.schema import Column, Precision, Schema, Source
 from hushfit.tables.score_histogram import ScoreHistogram
 
 _ROUNDING = 0.003
 # In standard deviations of the noise: a count below about this may have been released as zero.
 _HIDDEN = 7
+_EXACT = Precision(units=1e18, noise=0, count_noise=0)
 
 
-@dataclass(frozen=True)
-class Origin:
-    """The units behind a schema's shares, and the noise on a category's count and on their number, as shares."""
+def origin_of(schema: Schema, inflation: float = 1) -> Precision:
+    """The worst of the runs that learned the schema, since any share may be theirs. Declared ones count as exact."""
+    found = [source.precision or _assumed(schema, source) for source in schema.learned_by] or [_EXACT]
+    return Precision(
+        units=min(each.units for each in found),
+        noise=inflation * max(each.noise for each in found),
+        count_noise=inflation * max(each.count_noise for each in found),
+    )
 
-    units: float
-    noise: float
-    count_noise: float
 
-    @classmethod
-    def of(cls, schema: Schema, *, had_schema: bool, inflation: float = 1) -> "Origin":
-        """Takes the worst case: that the poorest of the runs that learned the schema had every column to learn."""
-        if not schema.learned_by:
-            return cls(math.inf, 0, 0)
-        units, source = schema.count or 1, min(schema.learned_by, key=lambda source: source.mu_squared)
-        whole = Allowance(source.mu_squared / LARGEST_SHARE, source.slack)
-        blank = Schema(task=schema.task, columns=tuple(Column(name=column.name) for column in schema.columns))
-        # A target's labels weigh this much more than a feature's values.
-        weight = (Profiler.SHARES if had_schema else Profiler.VALUES) / max(3, len(blank.features) / 4)
-        noise = inflation / label_allowance(blank, units, whole).share(weight).mu / units
-        return cls(units, noise, inflation / whole.share(0.005).mu / units)
+def _assumed(schema: Schema, source: Source) -> Precision:
+    """For a run that recorded none: as if it had the schema's count and was given the levels."""
+    return precision_of(schema, schema.count or 1, Allowance(source.mu_squared / LARGEST_SHARE, source.slack))
 
 
 @dataclass(frozen=True)
@@ -64,7 +55,7 @@ class Reference:
         return self.slack + np.maximum(self.sets @ left_out, (self.sets @ self.shares) * left_out.sum())
 
 
-def of_column(column: Column, origin: Origin) -> Reference:
+def of_column(column: Column, origin: Precision) -> Reference:
     shares = np.array(column.shares) / np.sum(column.shares or ())
     return _of_categories(shares, origin) if column.kind == "category" else _of_bins(column, shares, origin)
 
@@ -79,27 +70,27 @@ def of_scores(histogram: ScoreHistogram) -> Reference:
     return Reference(shares, sets, variance, slack, np.zeros(len(counts)), total / rows, rows)
 
 
-def _of_categories(shares: Floats, origin: Origin) -> Reference:
+def _of_categories(shares: Floats, origin: Precision) -> Reference:
     sets, hidden, slack = np.eye(len(shares)), np.zeros(len(shares)), np.full(len(shares), _ROUNDING)
     # The share of other values is what was left of the noisy count.
     remainder = math.hypot(origin.noise * math.sqrt(len(shares)), origin.count_noise)
     variance = origin.noise**2 + (shares * remainder) ** 2
     variance[-2] = remainder**2
-    hidden[-2:] = np.array([2 * remainder, _HIDDEN * origin.noise]) * (shares[-2:] == 0)
+    hidden[-2:] = np.array([OTHER_HIDDEN * remainder, _HIDDEN * origin.noise]) * (shares[-2:] == 0)
     slack[-2] += hidden[-1] / 2
     return Reference(shares, sets, variance, slack, hidden, origin.units)
 
 
-def _of_bins(column: Column, shares: Floats, origin: Origin) -> Reference:
+def _of_bins(column: Column, shares: Floats, origin: Precision) -> Reference:
     bins = len(shares) - 1
     sets = np.vstack([np.tri(bins, bins + 1)[:-1], np.eye(bins + 1)[-1]])
     # The shares come from the last of two rounds, on cells of equal share that were each taken as even inside.
-    noise = origin.noise / math.sqrt((1 - LOCATING_SHARE - 0.12) / 2)
-    cells = float(np.clip(1 / (3 * noise), 5, 128)) if noise else 128
+    noise = origin.noise / math.sqrt(LAST_ROUND_SHARE)
+    cells = cells_for(1 / noise if noise else math.inf)
     totals = sets @ shares
     variance = noise**2 * (1 + cells * np.append(totals[:-1] * (1 - totals[:-1]) + 0.05, totals[-1] ** 2))
     # A value that many units share may have been smeared over the bins on both sides of it.
     apart = np.diff(column.bins or ()) > 1 if column.whole_numbers or column.kind == "date" else True
     smear = np.minimum(shares[:-2], shares[1:-1]) / 2 * apart
-    hidden = np.append(np.zeros(bins), 3 * noise * (shares[-1] == 0))
+    hidden = np.append(np.zeros(bins), (MISSING_HIDDEN + 0.5) * noise * (shares[-1] == 0))
     return Reference(shares, sets, variance, np.append(smear, 0) + _ROUNDING, hidden, origin.units)

@@ -12,7 +12,7 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.purse import Purse
 from hushfit.tables.profile import Profiler
 from hushfit.tables.questions import UnitCount, UnitSizes
-from hushfit.tables.schema import Column, Schema, Task
+from hushfit.tables.schema import Column, Precision, Schema, Task
 from hushfit.tables.survey import Survey
 
 PURPOSE = "profile"
@@ -65,6 +65,18 @@ def prepare(
 def label_allowance(declared: Schema, count: float, whole: Allowance) -> Allowance:
     """What `prepare` will spend on the target's classes, or on its bins, if the noisy count comes out as `count`."""
     return whole.share(_share_per_weight(declared, count, whole) * _label_weight(declared))
+
+
+def precision_of(declared: Schema, count: float, whole: Allowance) -> Precision:
+    """How much noise `prepare` leaves in the shares, at most. It reads no row."""
+    # A column gets least when all the others are open too, and less still if its levels were given.
+    blank = Schema(task=declared.task, columns=tuple(Column(name=column.name) for column in declared.columns))
+    weight = Profiler.SHARES if any(column.has_levels for column in declared.columns) else Profiler.VALUES
+    noise, count_noise = (
+        float(f"{1 / (whole.share(share).mu * count):.3g}")
+        for share in (weight * _share_per_weight(blank, count, whole), _COUNT_SHARE)
+    )
+    return Precision(units=count, noise=noise, count_noise=count_noise)
 
 
 def open_weight(declared: Schema, overhead: float = 1) -> float:

@@ -23,6 +23,7 @@ MOST_CLASSES = 100
 MOST_NUMERIC_CLASSES = 10
 _MOST_BINS = 24
 _MOST_CATEGORIES = 100
+OTHER_HIDDEN = 2  # Fewer other values than this many standard deviations are taken for none.
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ class Profiler:
         counts = [common[name] for name in names]
         other = self.units - sum(counts) - common.get(MISSING, 0)
         doubt = math.hypot(count_scale(allowance.mu) * math.sqrt(len(names) + 1), self.units_doubt)
-        counts += [other if other > 2 * doubt or not names else 0, common.get(MISSING, 0)]
+        counts += [other if other > OTHER_HIDDEN * doubt or not names else 0, common.get(MISSING, 0)]
         shares = _shares(np.array(counts))
         return Column(name=column.name, kind="category", prefix=column.prefix, categories=tuple(names), shares=shares)
 

@@ -16,7 +16,10 @@ Histogram = Callable[[Floats, Allowance], Noisy]
 """Given cuts and what to spend, the noisy `tally` of one value for each unit."""
 
 _SMALLEST_EXPONENT, _LARGEST_EXPONENT = -32, 64
-LOCATING_SHARE = 0.32
+LOCATING_SHARE, _NARROWING_SHARE, _ROUNDS = 0.32, 0.06, 2
+# What the last histogram, from which the shares come, gets of a column that is narrowed twice. Few need more.
+LAST_ROUND_SHARE = (1 - LOCATING_SHARE - 2 * _NARROWING_SHARE) / _ROUNDS
+MISSING_HIDDEN = 2.5  # Fewer missing cells than this many standard deviations are taken for none.
 _MOST_CELLS = 128
 
 
@@ -91,16 +94,20 @@ def learn_distribution(
 
 def refine(histogram: Histogram, distribution: Distribution, allowance: Allowance) -> Distribution:
     """Two noisy histograms, each on the quantiles of what was known before it. Costs `allowance`."""
-    each_round = allowance.share(0.5)
-    for _ in range(2):
-        cells = int(np.clip(distribution.counts.sum() * each_round.mu / 3, 5, _MOST_CELLS))
-        edges = _finer_edges(distribution, cells)
+    each_round = allowance.share(1 / _ROUNDS)
+    for _ in range(_ROUNDS):
+        edges = _finer_edges(distribution, cells_for(distribution.counts.sum() * each_round.mu))
         # Values past the ends are counted in the outermost cells.
         noisy = histogram(edges[1:-1], each_round)
         counts = to_total(noisy.values[:-1], max(noisy.values[:-1].sum(), noisy.deviation))
-        missing = noisy.values[-1] if noisy.values[-1] > 2.5 * noisy.deviation else 0
+        missing = noisy.values[-1] if noisy.values[-1] > MISSING_HIDDEN * noisy.deviation else 0
         distribution = replace(distribution.refitted(edges, counts), missing=float(missing))
     return distribution
+
+
+def cells_for(clarity: float) -> int:
+    """How many cells `refine` divides a column into, if it has this many units to one standard deviation of noise."""
+    return int(np.clip(clarity / 3, 5, _MOST_CELLS))
 
 
 def tally(values: Floats, cuts: Floats) -> NDArray[np.int64]:
@@ -161,7 +168,7 @@ def _narrow(histogram: Histogram, distribution: Distribution, purse: Purse) -> D
             break
         cuts = np.linspace(low, high, 17)
         cuts = np.floor(cuts) + 0.5 if distribution.whole_numbers else cuts
-        noisy = histogram(cuts, purse.take(0.06, "narrow"))
+        noisy = histogram(cuts, purse.take(_NARROWING_SHARE, "narrow"))
         pairs = noisy.values[1:-3] + noisy.values[2:-2]
         best = int(pairs.argmax())
         if pairs[best] < max(0.9 * counts[top] - 2 * noisy.deviation, 0.5 * counts[top], 5 * noisy.deviation):

@@ -130,6 +130,14 @@ class Reading(_Strict):
     sheet: str | None = None
 
 
+class Precision(_Strict):
+    """The noisy number of units behind a run's shares, and the noise on a category's share and on that number."""
+
+    units: Annotated[float, Field(gt=0)]
+    noise: Annotated[float, Field(ge=0)]
+    count_noise: Annotated[float, Field(ge=0)]
+
+
 class Source(_Strict):
     """A run that learned part of a schema, and the most that this can have cost."""
 
@@ -138,6 +146,7 @@ class Source(_Strict):
     mu_squared: Annotated[float, Field(gt=0)]
     slack: Annotated[float, Field(gt=0)]
     cohorts: Cohorts | None = None
+    precision: Precision | None = Field(default=None, exclude_if=lambda precision: precision is None)
 
 
 class Task(_Strict):

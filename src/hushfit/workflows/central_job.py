@@ -15,6 +15,7 @@ from hushfit.ledger.records import check_terms
 from hushfit.privacy.gdp import Allowance
 from hushfit.tables.checks import find_units
 from hushfit.tables.schema import Column, Schema
+from hushfit.workflows.formats import first_misread
 from hushfit.workflows.later_rows import LaterRows, split_by_time
 from hushfit.workflows.run import Run, load_table_run
 from hushfit.workflows.scope import Narrowed, Scope, narrow
@@ -51,7 +52,7 @@ class CentralJob(TableJob):
         start, had_schema = None, False
         if options.warm_start is not None:
             options, start, had_schema = _continuing(options)
-        schema = options.read_schema()
+        schema = said = options.read_schema()
         if start is not None:
             start = replace(start, schema=_overlaid(start.schema, schema))
             schema = start.schema
@@ -65,6 +66,8 @@ class CentralJob(TableJob):
         options = replace(options, unit=unit_column or "row")
         job = TableJob.of(earlier, _without_consent(schema, whole, narrowed.consent_column, options), options)
 
+        if start is not None:
+            _check_formats(narrowed.table, job.declared, said)
         if options.public is not None:
             public = read_table(options.public, ReadOptions(), expected_columns=whole.cells.columns)
             start = from_public(public, whole, job.brief, unit_column)
@@ -132,6 +135,22 @@ def _overlaid(earlier: Schema, declared: Schema) -> Schema:
     sources = tuple(dict.fromkeys((*earlier.learned_by, *declared.learned_by)))
     reading = declared.reading or earlier.reading
     return earlier.model_copy(update={"columns": tuple(columns.values()), "learned_by": sources, "reading": reading})
+
+
+def _check_formats(table: Table, declared: Schema, said: Schema) -> None:
+    """A refresh inherits its decimal marks and date orders, unless the user has `said` what they are."""
+    settled = {fold_name(column.name) for column in said.columns if column.decimal or column.date_order}
+    inherited = (
+        column
+        for column in declared.columns
+        if column.has_levels and (column.decimal or column.date_order) and fold_name(column.name) not in settled
+    )
+    if misread := first_misread(table.cells, inherited):
+        column, field, shown = misread
+        raise InputError(
+            f"The {column.kind}s in {column.name!r} seem to be written otherwise than in the earlier run's table. If "
+            f'so, declare its {field} = "{shown}" in a --schema. Nothing was charged.'
+        )
 
 
 def _without_consent(schema: Schema, table: Table, consent: str | None, options: CentralOptions) -> Schema:

@@ -5,24 +5,34 @@ import os
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from hushfit.errors import InputError
 from hushfit.evidence.evaluation import Evaluation, page
 from hushfit.evidence.evaluation_wording import terminal_lines
+from hushfit.evidence.label import ScopeRecord
 from hushfit.io.run_folder import create_file
+from hushfit.io.table import Table
 from hushfit.io.terminal import say
 from hushfit.ledger import Ledger, Quote
 from hushfit.privacy.purse import Purse
 from hushfit.tables.central import CentralSurvey
-from hushfit.tables.drift import drift_of
-from hushfit.tables.drift_reference import Origin
+from hushfit.tables.conditions import parse_conditions
+from hushfit.tables.drift import Drift, drift_of
+from hushfit.tables.drift_reference import origin_of
 from hushfit.tables.evaluation import size_up
 from hushfit.tables.metrics import Quality, error_cap, measure
+from hushfit.tables.schema import Column
 from hushfit.workflows.evaluate_job import EvaluationJob, EvaluationOptions
 from hushfit.workflows.run import Run
 
 Place = str | os.PathLike[str]
 _QUALITY_SHARE = 0.5
 _LOOKS_NOTE = "Choices made after earlier uncharged looks at this data are outside ε."
+_WEIGHING_NOTE = (
+    "The AUC and the figures by threshold count a person with many alike rows for fewer than all of them. If such "
+    "people are the easy cases, the AUC over all rows is a little higher."
+)
 
 
 def evaluate(run: Run | Place, data: Any, *, out: Place | None = None, **options: Any) -> Evaluation:
@@ -45,8 +55,9 @@ def evaluate(run: Run | Place, data: Any, *, out: Place | None = None, **options
     quality = Quality({})
     if job.labelled:
         quality = measure(sized, everyone, purse.take(_QUALITY_SHARE, "metrics"), _error_cap_of(job.run))
-    origin = Origin.of(model.schema, had_schema=_had_schema(job.run), inflation=_noise_inflation(job.run))
-    drift, score_drift = drift_of(model, job.columns, origin, label.score_histogram, everyone, purse.take_rest("drift"))
+    origin = origin_of(model.schema, _noise_inflation(job.run))
+    columns = _with_own_shares(job.run, job.columns)
+    drift, score_drift = drift_of(model, columns, origin, label.score_histogram, everyone, purse.take_rest("drift"))
 
     result = Evaluation(
         label=label,
@@ -60,7 +71,13 @@ def evaluate(run: Run | Place, data: Any, *, out: Place | None = None, **options
         histogram=quality.histogram,
         drift=drift,
         score_drift=score_drift,
-        notes=(*job.notes, *_reference_notes(job.run), *(_LOOKS_NOTE,) * bool(charge.looks)),
+        notes=(
+            *job.notes,
+            *[_WEIGHING_NOTE] * bool(quality.histogram and quality.histogram.rows_per_unit > 1),
+            *_expected_drift_notes(job.run, drift),
+            *_reference_notes(job.run),
+            *(_LOOKS_NOTE,) * bool(charge.looks),
+        ),
     )
     if out is not None:
         _write(result, Path(out))
@@ -92,9 +109,11 @@ def _error_cap_of(run: Run) -> float | None:
     return error_cap(run.model, held_out * math.sqrt(share * label.charged.mu_squared))
 
 
-def _had_schema(run: Run) -> bool:
-    inherited = [source.run for source in run.schema.learned_by] != [run.label.run]
-    return inherited or run.label.had_schema
+def _with_own_shares(run: Run, columns: list[Column]) -> list[Column]:
+    """After a public start, a regression's target has the public table's shares, which say nothing of the run's."""
+    start, task = run.label.start, run.model.task
+    is_borrowed = start is not None and start.has_public and task.kind == "regression"
+    return [column for column in columns if not (is_borrowed and column.name == task.target)]
 
 
 def _noise_inflation(run: Run) -> float:
@@ -105,11 +124,25 @@ def _noise_inflation(run: Run) -> float:
 
 
 def _reference_notes(run: Run) -> list[str]:
-    if not _had_schema(run):
-        return []
     earlier = [source.run for source in run.schema.learned_by if source.run != run.label.run]
-    inherited = f" or inherited from run {', '.join(earlier)}" if earlier else ""
+    ways = ["declared in its schema"] * run.label.had_schema
+    ways += [f"inherited from run {', '.join(earlier)}"] * bool(earlier)
+    if not ways:
+        return []
     return [
-        f"The run was given a schema. Where shares were declared there{inherited}, drift is measured from those, "
-        "which need not be the training table's."
+        f"Where the run's shares were {' or '.join(ways)}, drift is measured from those, which need not be its "
+        "training table's."
     ]
+
+
+def _expected_drift_notes(run: Run, drift: dict[str, Drift]) -> list[str]:
+    tests = (run.label.scope or ScopeRecord()).holdout
+    header = Table(pl.DataFrame(schema=[column.name for column in run.schema.columns]))
+    divided_by = {condition.column for condition in parse_conditions(tests, header)}
+    notes = []
+    for name in (name for name, each in drift.items() if each.verdict == "drifted"):
+        if name in divided_by:
+            notes.append(f"{name!r} was expected to drift: the run learned from no row with {' and '.join(tests)}.")
+        elif run.schema.column(name).kind == "date":
+            notes.append(f"{name!r} holds dates, so it is expected to drift if this table is of another period.")
+    return notes

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
@@ -21,9 +20,9 @@ from hushfit.tables.checks import find_units
 from hushfit.tables.consent import column_and_value
 from hushfit.tables.evaluation_checks import check_labelled, check_large_enough
 from hushfit.tables.holding import Holding
-from hushfit.tables.levels import numbers_of
 from hushfit.tables.schema import Column, Schema
-from hushfit.workflows.predict import matched_columns, schema_as_written
+from hushfit.workflows.formats import FORMAT_FIELDS, first_misread
+from hushfit.workflows.predict import matched_columns
 from hushfit.workflows.release import new_run_id
 from hushfit.workflows.revocation import check_not_revoked
 from hushfit.workflows.run import Run, load_table_run
@@ -42,6 +41,7 @@ class EvaluationOptions:
     distinct: bool = False
     drift_only: bool = False
     where: str | Sequence[str] = ()
+    no_where: bool = False
     consent: str | None = None
     cohort: str | Sequence[str] = ()
     decimal: Literal[".", ","] | None = None
@@ -158,7 +158,8 @@ def _narrow(run: Run, table: Table, unit_column: str | None, options: Evaluation
                 f"The run read only rows with consent in {own.consent!r}, and this table has no such column. Add it, "
                 "or name another with --consent COL. Nothing was charged."
             ) from None
-    scope = Scope(options.where or own.where, options.consent or own.consent, options.cohort)
+    run_where = () if options.where or options.no_where else own.where
+    scope = Scope(options.where or run_where, options.consent or own.consent, options.cohort)
     known = {fold_name(column.name): column for column in run.schema.columns}
     said = {name: value for name in ("decimal", "date_order") if (value := getattr(options, name))}
     columns = [known.get(fold_name(name), Column(name=name)).model_copy(update=said) for name in table.cells.columns]
@@ -166,35 +167,35 @@ def _narrow(run: Run, table: Table, unit_column: str | None, options: Evaluation
     try:
         read = narrow(table, scope, unit_column, written, options.budget, options.distinct)
     except InputError as error:
-        if options.where or not own.where:
+        if not run_where:
             raise
         raise InputError(
-            f"{error} The run's filter, {' and '.join(own.where)}, applies unless --where is given."
+            f"{error} The run's filter, {' and '.join(own.where)}, applies unless --where or --no-where is given."
         ) from None
 
-    inherited = ["That filter is the run's own."] if own.where and not options.where else []
-    return read, [*read.sentences, *inherited]
+    if run_where:
+        return read, [*read.sentences, "That filter is the run's own."]
+    other_rows = f"The run read only rows with {' and '.join(own.where)}. Reading others can look like drift."
+    return read, [*read.sentences, *[other_rows] * (not set(own.where) <= set(read.where))]
 
 
 def _formats(cells: pl.DataFrame, columns: list[Column], options: EvaluationOptions) -> dict[str, dict[str, str]]:
     """The declared formats. The cells choose none: where they contradict the run's, the table is refused."""
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal is a point or a comma, not {options.decimal!r}.")
-    declared = {"number": ("decimal", options.decimal), "date": ("date_order", options.date_order)}
-    formats: dict[str, dict[str, str]] = {}
-    ordered = Schema(columns=tuple(column for column in columns if column.kind in declared))
-    shown = schema_as_written([cells], ordered, options.date_order, quiet=True)
-    for column, as_shown in zip(ordered.columns, shown.columns, strict=True):
-        (field, value), own = declared[str(column.kind)], cells[column.name]
-        if value is not None:
-            formats[column.name] = {field: value}
-        elif column != as_shown and not np.array_equal(
-            numbers_of(own, column), numbers_of(own, as_shown), equal_nan=True
-        ):
-            raise InputError(
-                f"The {column.kind}s in {column.name!r} seem to be written otherwise than in the run's table. If so, "
-                f"add --{field.replace('_', '-')} {getattr(as_shown, field)!r}. Nothing was charged."
-            )
+    if options.date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order is dmy or mdy, not {options.date_order!r}.")
+    formats = {
+        column.name: {field: value}
+        for column in columns
+        if (field := FORMAT_FIELDS.get(str(column.kind))) and (value := getattr(options, field))
+    }
+    if misread := first_misread(cells, (column for column in columns if column.name not in formats)):
+        column, field, shown = misread
+        raise InputError(
+            f"The {column.kind}s in {column.name!r} seem to be written otherwise than in the run's table. If so, "
+            f"add --{field.replace('_', '-')} {shown!r}. Nothing was charged."
+        )
     return formats
 
 

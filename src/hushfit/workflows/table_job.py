@@ -4,6 +4,7 @@ import dataclasses
 import hmac
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -74,10 +75,11 @@ class Brief:
 
     @property
     def reused(self) -> list[Cost]:
-        """A run whose weights are carried counts in full, which covers its part in the schema."""
-        whole_runs = {cost.run for cost in self.carried}
-        parts = (Cost.model_validate(source) for source in self.declared.learned_by if source.run not in whole_runs)
-        return [*parts, *self.carried]
+        """A run that the schema and the weights both rest on counts once, at the larger of the two costs."""
+        largest: dict[str, Cost] = {}
+        for cost in (*self.carried, *map(Cost.model_validate, self.declared.learned_by)):
+            largest[cost.run] = max(largest.get(cost.run, cost), cost, key=lambda each: each.mu_squared)
+        return list(largest.values())
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,17 @@ class TableJob:
 
     def holding(self, split_key: bytes) -> Holding:
         """`split_key` is secret, and this run's own."""
-        return Holding(self.table, self.units, lambda: identities_of(self.table, self.unit_column), split_key)
+        return Holding(self.table, self.units, lambda: self._identities, split_key)
+
+    def digest(self, key: bytes) -> str:
+        """The `data_digest` of `people`. Where those are the units, their identities are hashed only once."""
+        if self.unit_column is None and self.people.cells is self.table.cells:
+            return digest_of_sum(self._identities.sum(axis=0, dtype=np.uint64), key)
+        return data_digest(self.people, key)
+
+    @cached_property
+    def _identities(self) -> NDArray[np.uint64]:
+        return identities_of(self.table, self.unit_column)
 
     def request(self, action: str) -> Request:
         assert self.declared.task is not None

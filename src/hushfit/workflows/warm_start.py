@@ -142,8 +142,8 @@ def _inherited(declared: Column, model: TableModel) -> Column:
     learned = next((each for each in model.schema.columns if each.name == declared.name and each.has_levels), None)
     if learned is None:
         return declared
-    # The target's shares set a regression's scale, which the model's scores count in.
-    shares = learned.shares if declared.name == model.task.target else None
+    # A regression's target keeps its shares, since they set the scale that the model's scores count in.
+    shares = learned.shares if declared.name == model.task.target and model.task.kind == "regression" else None
     return learned.knowing(shares=shares, decimal=declared.decimal, date_order=declared.date_order)
 
 
