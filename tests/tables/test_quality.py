@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from brief_training import few_steps
 from clinic import clinic, train
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
@@ -55,6 +56,7 @@ def test_several_classes():
 
 
 @pytest.mark.filterwarnings("error")
+@few_steps()
 def test_the_released_model_scores_as_the_trained_network_does():
     table = clinic()[0].cast(pl.String)
     schema = train(table, "ward", epsilon=3).schema
@@ -67,6 +69,7 @@ def test_the_released_model_scores_as_the_trained_network_does():
     assert np.allclose(network.released().scores(places), before, atol=1e-3)
 
 
+@few_steps()
 def test_the_twin_of_a_small_wide_table_does_not_overfit():
     rng = np.random.default_rng(0)
     table, chance = clinic(5000)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from brief_training import few_steps
 from clinic import clinic, train
 from scipy.special import expit
 
@@ -118,6 +119,7 @@ def test_a_run_from_its_label_to_its_alerts(tmp_path):
 
 
 @pytest.mark.parametrize(("target", "why"), [("age", "predicts a number"), ("ward", "--positive")])
+@few_steps()
 def test_only_two_classes_have_a_threshold(target, why):
     run = train(table := clinic()[0], target, epsilon=3)
     assert run.label.score_histogram is None

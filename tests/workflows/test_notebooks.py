@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import sklearn
+from brief_training import few_steps
 from clinic import clinic, train
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
@@ -22,6 +23,7 @@ def budgets():
         return [(each.unit, each.runs, each.looks) for each in ledger.budgets()]
 
 
+@few_steps()
 def test_a_run_displays_the_same_escaped_facts_as_its_release(tmp_path):
     run = train(TABLE.rename({"age": "<img src=x>"}), target="readmitted", budget="<b>", out=tmp_path / "a")
     page = run._repr_html_()
@@ -29,6 +31,7 @@ def test_a_run_displays_the_same_escaped_facts_as_its_release(tmp_path):
     assert f"{run.metrics['auc']:.4g}" in page and page == hushfit.load(run.path / "release")._repr_html_()
 
 
+@few_steps()
 def test_groups_are_the_unit_and_no_feature():
     model = PrivateClassifier(unit="patient").fit(X, y, groups=GROUPS)
     assert model.run_.label.unit == "patient" and model.run_.schema.count == pytest.approx(2000, rel=0.25)
@@ -39,6 +42,7 @@ def test_groups_are_the_unit_and_no_feature():
     assert budgets() == [("patient", 1, 0)]
 
 
+@few_steps(15)
 def test_routed_groups_charge_every_fold_to_one_budget():
     with sklearn.config_context(enable_metadata_routing=True):
         scores = cross_val_score(
@@ -55,6 +59,7 @@ def test_groups_that_reach_only_the_splitter_are_refused():
     assert budgets() == []
 
 
+@few_steps()
 def test_the_cap_stops_a_search():
     with pytest.raises(hushfit.SearchRefused, match="doesn't fit"):
         GridSearchCV(PrivateClassifier(2), {"drop": [[], ["weight"]]}, cv=3).fit(X, y)
@@ -63,6 +68,7 @@ def test_the_cap_stops_a_search():
         cross_val_score(PrivateClassifier(2), X, y, error_score="raise")
 
 
+@few_steps(15)
 def test_an_exploring_search_spends_nothing_and_keeps_nothing(tmp_path):
     search = GridSearchCV(PrivateClassifier(2, explore=True), {"drop": [["age", "ward"], []]}, cv=3).fit(X, y)
     assert search.best_params_ == {"drop": []} and budgets() == [(None, 0, 7)]

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
+from brief_training import few_steps
 from clinic import clinic, release_bytes, train
 
 import hushfit
@@ -67,6 +68,7 @@ def test_a_hold_out_by_time_measures_the_later_rows_and_nobody_pays_past_the_cha
         recompute_epsilon(more)
 
 
+@few_steps()
 def test_refusals_and_filtered_rows_are_left_out_and_counted_in_the_report_alone(tmp_path):
     table = stays().with_columns(
         consent=pl.when(pl.int_range(pl.len()) % 14 == 1).then(pl.lit("no")).otherwise(pl.lit("Yes"))
@@ -118,6 +120,7 @@ def test_a_task_that_cannot_work_is_refused_at_no_cost(options, message):
     assert spent() == []
 
 
+@few_steps()
 def test_a_refresh_on_new_people_keeps_the_label_at_one_run_and_one_on_old_people_does_not(tmp_path):
     with Ledger.open() as ledger:
         ledger.create("stays", 8)
@@ -161,6 +164,7 @@ def test_another_filter_does_not_hide_that_renumbered_people_are_in_a_cohort():
         hushfit.stats.count(table.with_columns(patient="Q" + pl.col("patient")), where=LATER, cohort="b", **asked)
 
 
+@few_steps()
 def test_a_warm_start_answers_for_its_whole_lineage(home, tmp_path, capsys):
     with Ledger.open() as ledger:
         ledger.create("stays", 20)

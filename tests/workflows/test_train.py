@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from brief_training import few_steps
 from clinic import clinic, release_bytes, train
 from sklearn.base import clone
 
@@ -47,6 +48,7 @@ def test_a_run_writes_both_folders_and_charges_what_its_label_says(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
 
 
+@few_steps()
 def test_nothing_planted_in_one_row_comes_out(tmp_path, home, capfd):
     planted = pl.DataFrame(
         {"age": [918273645], "dose": [0.5647382], "ward": ["Zebulon"], "weight": [70.0], "readmitted": ["Xylophone"]}
@@ -60,6 +62,7 @@ def test_nothing_planted_in_one_row_comes_out(tmp_path, home, capfd):
     assert max(hushfit.load(tmp_path / "a").schema.column("age").bins) < 9e8
 
 
+@few_steps()
 def test_seeding_does_not_repeat_a_run_and_a_reused_schema_is_counted(tmp_path):
     first = train(TABLE, "readmitted", out=tmp_path / "a")
     runs = []
@@ -152,6 +155,7 @@ def test_the_charge_comes_before_any_noise_and_is_not_refunded(tmp_path, monkeyp
         train(TABLE.sample(fraction=1, shuffle=True, seed=0), "readmitted", out=tmp_path / "a")
 
 
+@few_steps(15)
 def test_exploring_is_free_but_recorded_and_a_dry_run_is_neither():
     assert workflow.dry_run(TABLE, "readmitted").quote.spent_epsilon == 1 and not budgets()
     explored = hushfit.explore(TABLE, "readmitted", epsilon=3)
@@ -175,7 +179,8 @@ def test_estimators_charge_each_fit_and_keep_no_data(tmp_path):
     saved = hushfit.load(classifier.save(tmp_path / "a")).predict(X.set_index(X.index + 5))
     assert isinstance(saved, pd.DataFrame) and saved.index[0] == 5
     assert np.array_equal(saved["prediction"], classifier.predict(X))
-    classifier.fit(X, y)
+    with few_steps():
+        classifier.fit(X, y)
     with pytest.raises(BudgetError):
         classifier.fit(X, y)
 

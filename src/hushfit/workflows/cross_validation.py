@@ -1,6 +1,8 @@
 """Guards for an estimator that scikit-learn's cross-validation is fitting.
 
-scikit-learn tells an estimator nothing of its caller, so these read the call stack.
+These read the call stack, for want of another way. Without metadata routing, a search calls `fit(X, y)` just as a user
+would, and no tag, hook or setting tells an estimator of the search's `groups` or `error_score`. The alternative is to
+refuse every fit that names no unit. The tests run real searches, so they fail if scikit-learn renames what is read.
 """
 
 import contextlib

@@ -119,8 +119,7 @@ class PrivateClassifier(ClassifierMixin, _PrivateEstimator):
     with noise, so it lacks a class that is too rare. Steps fitted ahead of it in a pipeline are outside ε.
 
     With `groups`, all rows of a group are protected together, as the unit named `unit`, or else by their Series.
-    With
-    `explore=True` a fit is a recorded look: nothing is charged, nothing is guaranteed, and the model can't be kept.
+    With `explore=True` a fit is a recorded look: nothing is charged or guaranteed, and the model can't be kept.
     """
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
