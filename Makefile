@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv demo test lint
+.PHONY: venv demo test docs lint
 
 venv: .venv/installed
 
@@ -15,6 +15,9 @@ demo: venv
 
 test: venv
 	$(BIN)/pytest --numprocesses 2
+
+docs: venv
+	$(BIN)/pytest --numprocesses 2 --maxschedchunk 1 tests/docs/run_pages.py
 
 lint: venv
 	$(BIN)/ruff check .

@@ -1,0 +1,17 @@
+"""Every step that `make docs` leaves out, and why. Its `hushfit` commands are still parsed by test_text.py."""
+
+import re
+
+# A pattern for the page's name, a pattern for the start of the step, and the reason.
+NOT_RUN = [
+    (".*", r"pip install ", "It needs the network. `make venv` installs every extra."),
+    ("README", r"make (demo|test|docs|lint)\b", "It builds .venv, and takes minutes."),
+    (".*", r"python (benchmarks|examples)/", "It takes minutes, and most need the public data sets."),
+    ("attestation", r"hushfit attest verify ", "It needs current evidence that a vendor's hardware signed."),
+    ("run-folder", r"score = ", "It is a formula."),
+]
+
+
+def entry_for(step):
+    matches = (entry for entry in NOT_RUN if re.fullmatch(entry[0], step.page) and re.match(entry[1], step.text))
+    return next(matches, None)

@@ -1,0 +1,132 @@
+"""Pages with several parties, each with a home of its own."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from safetensors.torch import save_file
+from torch import nn
+
+from docs.invented import census, members, patients, stays, trained
+from hushfit.enclave.attestation.simulated import MEASUREMENT
+
+# As docs/enclave.md says to try it on one machine.
+_SIMULATED = f"--kind simulated --measurement {MEASUREMENT.hex()}"
+
+
+def psi(walk):
+    walk.introduce("bank", "shop", apart=True)
+    members(range(60)).write_csv("bank/customers.csv")
+    members(range(40, 90)).rename({"email": "Mail"}).write_excel("shop/orders.xlsx")
+    walk.start("--listen", by="bank")
+    walk.run("--connect", by="shop")
+    assert pl.read_csv("shop/shared.csv").height == 20
+
+
+def federation(walk):
+    sites = ("north", "south", "west")
+    for seed, site in enumerate(sites):
+        patients(2000, seed).write_csv(f"{site}.csv")
+    walk.reach("federate join")
+    walk.forget("runs/f")
+    walk.introduce(*sites, apart=True)
+    walk.shell(f"hushfit federate init trial --trial {' '.join(sites)} --hub 127.0.0.1:9092")
+    Path("trial/hub").rename("hub")
+    hub = walk.background("hushfit federate hub hub", ready="is listening")
+    joining = walk.take("federate join").text
+    for seed, site in enumerate(sites):
+        Path("trial", site).rename(Path(site, site))
+        stays(2000, seed).drop("days").write_csv(f"{site}/patients.csv")
+        walk.background(joining.replace("north", site), by=site)
+    walk.run("federate train")
+    walk.stop(hub)
+
+
+def federation_setup(walk):
+    walk.run("--site")
+    for site in ("south", "west"):
+        walk.shell(f"hushfit federate init {site} --site {site}")
+    for site in ("north", "south", "west"):
+        shutil.copy(f"{site}/card.json", f"{site}.json")
+    walk.fill("HEX", walk.run("--card").printed.strip())
+    shutil.copy("hub/federation.json", ".")
+    walk.stop(walk.start("federate hub", ready="is listening"))
+    walk.fill("init trial", "init trial --hub 127.0.0.1:9092")
+    walk.stop(walk.start("federate hub", ready="is listening"))
+
+
+def vertical(walk):
+    walk.introduce("bank", "shop", "dealer", apart=True)
+    table = patients(1500).rename({"readmitted": "defaulted"}).with_row_index("customer", 1)
+    bank, shop = table.select("customer", "age", "defaulted"), table.select("customer", "ward")
+    bank.write_csv("bank.csv")
+    shop.write_csv("shop.csv")
+    for side, columns in {"bank": bank, "shop": shop.rename({"customer": "member"})}.items():
+        columns.write_csv(f"{side}/{side}.csv")
+        columns.head(50).write_csv(f"{side}/new.csv")
+    walk.start("vertical dealer", by="dealer")
+    walk.start("vertical train", by="bank")
+    walk.run("vertical train", by="shop")
+    walk.wait()
+    walk.start("vertical score", by="bank")
+    walk.run("vertical score", by="shop")
+
+
+def secret_sharing(walk):
+    walk.introduce("clinic", "vendor", "dealer")
+    model, rows = nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 2)), np.linspace(-4, 4, 20).reshape(10, 2)
+    save_file(model.state_dict(), "net.safetensors")
+    pl.DataFrame(rows, ["dose", "change"]).write_csv("patients.csv")
+    walk.names |= {"model": model, "own_rows": rows}
+    dealer, asking = walk.take("vertical dealer").text, walk.take("--rows").text
+    walk.become("vendor")
+    for answering in ("--model", "net.answer"):
+        walk.forget("answers.csv")
+        walk.background(dealer, by="dealer")
+        walk.background(asking, by="clinic")
+        walk.run(answering)
+        walk.wait()
+
+
+def enclave(walk):
+    walk.introduce("north", "south")
+    for seed, owner in enumerate(("north", "south")):
+        census(1500, seed).write_csv(f"{owner}.csv")
+    walk.fill(r"(--chain \S+\s*)+", "--simulate")
+    walk.fill(r"--kind sev-snp --measurement HEX", _SIMULATED)
+    walk.fill(r"--least-patch snp=N", "--allow-simulated")
+    walk.start("enclave serve", ready="Waiting")
+    sending = walk.take("enclave send").text
+    walk.background(sending.replace("north", "south").replace("--out runs/pooled", ""), by="south")
+    walk.shell(sending, by="north")
+    assert walk.run("MEASUREMENT").printed.strip() == MEASUREMENT.hex()
+
+
+def enclave_jobs(walk):
+    trained(walk, by="north")
+    walk.introduce("north", "south", ending="pub")
+    for seed, owner in enumerate(("north", "south"), 1):
+        stays(1000, seed, 10_000 * seed).rename({"patient_id": "patient"}).write_csv(f"{owner}-visits.csv")
+        members(range(20 * seed, 20 * seed + 50)).write_csv(f"{owner}-members.csv")
+    Path("north-visits.csv").rename("visits.csv")
+    Path("north-members.csv").rename("members.csv")
+    patients(10, 3).write_csv("rows.csv")
+    os.environ["OWNERS"] = "--owner north=north.pub --owner south=south.pub"
+    os.environ["ENCLAVE"] = f"--connect 127.0.0.1:{walk.ports['9400']} {_SIMULATED} --allow-simulated"
+
+    def job(policy, south):
+        walk.forget("policy.json")
+        walk.run(policy, by="north")
+        walk.background("hushfit enclave serve policy.json --listen 127.0.0.1:9400 --simulate", ready="Waiting")
+        walk.background(south, by="south")
+
+    job("policy stats", "hushfit enclave stats policy.json south-visits.csv $ENCLAVE")
+    walk.run("enclave stats", by="north")
+    walk.wait()
+    job("policy intersect", "hushfit enclave intersect policy.json south-members.csv --id email $ENCLAVE")
+    walk.run("enclave intersect", by="north")
+    walk.wait()
+    job("policy predict", walk.take("enclave predict").text)
+    walk.run("send-model", by="north")

@@ -1,0 +1,48 @@
+"""Pages in which a server answers. Each server gets a free port in place of 8000."""
+
+import json
+import os
+
+from docs.invented import census, income, stays, trained
+from docs.language_models import SENTENCES, stand_in_for_downloads
+from hushfit.redact import RecordIndex
+
+
+def _serve(walk, marker):
+    walk.ports.pop("8000", None)
+    walk.fill("hushfit serve", f"hushfit serve --port {walk.ports['8000']}")
+    return walk.start(marker, ready="Serving")
+
+
+def serving(walk):
+    walk.require("curl")
+    stand_in_for_downloads()
+    trained(walk, "runs/adult", income)
+    stays().rename({"patient_id": "patient"}).write_csv("clinic.csv")
+    RecordIndex.build(SENTENCES[:5]).save("records.index")
+
+    server = _serve(walk, "hushfit serve runs/adult")
+    server.wait_until(lambda: server.printed)
+    os.environ["KEY"] = server.printed.strip()
+    assert "prediction" in walk.run("/v1/predict").printed
+    walk.stop(server)
+
+    os.environ["KEY"] = walk.run("api-key create").printed.strip()
+    walk.fill(r"\bID\b", json.loads(walk.shell("hushfit api-key list --json").printed)[0]["id"])
+    server = _serve(walk, "hushfit serve --data")
+    assert "figures" in walk.run("/v1/stats").printed
+    walk.stop(server)
+
+    walk.stop(_serve(walk, "--chat-upstream"))
+
+
+def encrypted_prediction(walk):
+    trained(walk, "runs/adult", income)
+    walk.names["frame"] = rows = census(5, 1)
+    rows.write_csv("people.csv")
+    server = _serve(walk, "hushfit serve")
+    server.wait_until(lambda: server.printed)
+    walk.fill(r"HUSHFIT_API_KEY=\.\.\.", f"HUSHFIT_API_KEY={server.printed.strip()}")
+    walk.fill(r"https://models\.example\.org", "http://127.0.0.1:8000")
+    walk.run("encrypted predict")
+    walk.stop(server)
