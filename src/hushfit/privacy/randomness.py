@@ -10,6 +10,8 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
+_ZEROS = memoryview(bytes(1 << 16))  # The cipher refuses to work in place.
+
 
 class Keystream:
     """One draw's worth of random words. Make one where it's needed and let it go."""
@@ -18,14 +20,16 @@ class Keystream:
         self._cipher = Cipher(algorithms.AES256(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
 
     def words(self, count: int) -> NDArray[np.uint64]:
-        words = np.zeros(count, dtype=np.uint64)
-        self.scramble(words)
+        words = np.empty(count, dtype=np.uint64)
+        self.fill(words)
         return words
 
-    def scramble(self, array: NDArray[np.integer]) -> None:
-        """XOR the next bytes of the stream into a contiguous array, which makes it fresh whatever it held before."""
+    def fill(self, array: NDArray[np.integer]) -> None:
+        """Overwrites a contiguous array of one dimension with the next bytes of the stream."""
         buffer = array.view(np.uint8).data
-        self._cipher.update_into(buffer, buffer)
+        for start in range(0, len(buffer), len(_ZEROS)):
+            part = buffer[start : start + len(_ZEROS)]
+            self._cipher.update_into(_ZEROS[: len(part)], part)
 
 
 def poisson_sample(population: int, rate: float) -> NDArray[np.intp]:
