@@ -6,11 +6,7 @@ SIMULATED = "The enclave was simulated and gave no protection: whoever ran it co
 _HARDWARE = (
     "A break of the enclave's hardware, or what its host learns from sizes, timing and patterns of memory access."
 )
-_SHARED = (
-    "Someone who is at several owners. Without a unit, each of their rows counts by itself. With one, all their rows "
-    "are covered together, but those at one owner alone only as by twice the label's μ."
-)
 
 
-def limits_of(record: EnclaveRecord) -> list[str]:
-    return [SIMULATED if record.simulated else _HARDWARE, _SHARED]
+def limit_of(record: EnclaveRecord) -> str:
+    return SIMULATED if record.simulated else _HARDWARE

@@ -80,7 +80,7 @@ def _load_optimizers() -> None:
 def _signed(draft: Draft, policy: TrainPolicy, identity: Identity, spent_share: float) -> dict[str, bytes]:
     owners = tuple(owner.name for owner in policy.roster)
     record = EnclaveRecord(kind=identity.standing.evidence.kind, simulated=identity.simulated, owners=owners)
-    limits = (enclave_wording.limits_of(record)[0], policy.overlap_in_words(), *draft.label.not_covered)
+    limits = (enclave_wording.limit_of(record), policy.overlap_in_words(), *draft.label.not_covered)
     stages = tuple(stage.model_copy(update={"share": stage.share * spent_share}) for stage in draft.label.stages)
     label = draft.label.model_copy(update={"enclave": record, "not_covered": limits, "stages": stages})
     files = dataclasses.replace(draft, label=label).unsigned_release()
