@@ -165,7 +165,7 @@ def test_refusals_give_the_reason(attempt, reason):
 
 def test_missing_tenseal_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tenseal", None)
-    with pytest.raises(InputError, match=r"\.\[encrypted\]"):
+    with pytest.raises(InputError, match=r"hushfit\[encrypted\]"):
         compile_layers([Dense([[1.0]])], (0, 1))
 
 

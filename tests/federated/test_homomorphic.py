@@ -138,5 +138,5 @@ def test_a_missing_holder_or_library_is_explained(monkeypatch):
     with pytest.raises(InputError, match="key holder"):
         LocalRound(Homomorphic(2), SITES, 3)
     monkeypatch.setitem(sys.modules, "tenseal", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[encrypted\]"'):
+    with pytest.raises(InputError, match=r"hushfit\[encrypted\]"):
         LocalRound(SCHEME, SITES, 3)

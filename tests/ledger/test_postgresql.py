@@ -82,5 +82,5 @@ def test_the_documented_grants_let_a_team_work_but_not_rewrite(server, postgresq
 def test_a_missing_driver_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.setenv("HUSHFIT_LEDGER", f"postgresql:///ledger?host={tmp_path}")
-    with pytest.raises(InputError, match=re.escape('pip install ".[postgres]"')):
+    with pytest.raises(InputError, match=re.escape("hushfit[postgres]")):
         Ledger.open()

@@ -8,6 +8,7 @@ from pathlib import Path
 from ledger.ledger_helpers import people, request, spend_on
 
 from hushfit.ledger import Ledger
+from hushfit.ledger.database import glance
 
 
 def run_racer(*arguments):
@@ -40,6 +41,8 @@ def test_a_kill_at_any_write_leaves_all_of_the_charge_or_none(tmp_path, monkeypa
     asked = request(people(2000, seed=0))
     for path in [*killed, finished]:
         monkeypatch.setenv("HUSHFIT_LEDGER", f"sqlite:///{path}")
+        with glance() as connection:  # As `predict` looks for a revocation, before anything has tidied up.
+            connection.exec_driver_sql("SELECT * FROM sqlite_master").all()
         with Ledger.open() as ledger, contextlib.closing(sqlite3.connect(path)) as raw:
             assert raw.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             stored = [raw.execute(f"SELECT 1 FROM {name}").fetchone() for name in ("budgets", "entries", "sketches")]

@@ -165,7 +165,7 @@ def test_refusals_write_nothing(tmp_path, monkeypatch):
         hushfit.export(tmp_path / "run", tmp_path / "new.onnx")
 
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[onnx\]"'):
+    with pytest.raises(InputError, match=r"hushfit\[onnx\]"):
         hushfit.export(STORED, tmp_path / "new.onnx")
     assert not (tmp_path / "new.onnx").exists()
 

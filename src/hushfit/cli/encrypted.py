@@ -1,7 +1,6 @@
 """`hushfit encrypted`."""
 
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ from hushfit.cli.console import say
 from hushfit.cli.options import DataArgument, option
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.cli.seal import IdentityOption
-from hushfit.errors import InputError
+from hushfit.io.extras import require
 
 if TYPE_CHECKING:
     import polars as pl
@@ -28,8 +27,7 @@ DateOrderOption = Annotated[str | None, option("--date-order", "ORDER", "dmy or 
 @app.callback()
 def check_extra() -> None:
     """Predictions on rows that the model's host can't read."""
-    if not find_spec("tenseal"):
-        raise InputError('Encrypted prediction needs an extra that isn\'t installed. Run: pip install ".[encrypted]"')
+    require("Encrypted prediction", "tenseal")
 
 
 @app.command()
@@ -116,8 +114,7 @@ def predict(
     sheet: SheetOption = None,
 ) -> None:
     """Client: all the steps against a server, with keys that are used once. Prints the predictions as CSV."""
-    if not find_spec("httpx"):
-        raise InputError('Calling a server needs an extra that isn\'t installed. Run: pip install ".[serve]"')
+    require("Calling a server", "httpx")
 
     from hushfit.io.table import ReadOptions
     from hushfit.workflows.encrypted_remote import predict_remotely

@@ -96,7 +96,7 @@ class Homomorphic:
         check_threshold(len(cohort.keys), cohort.threshold)
         if self.key_holder not in cohort.keys:
             raise InputError(f"The key holder, site {self.key_holder}, must be one of the sites of the round.")
-        _tenseal()
+        load_tenseal()
         return _Terms(cohort, self.key_holder, bind_cohort(cohort, "homomorphic", self.key_holder))
 
 
@@ -124,7 +124,7 @@ class _Site:
         self._pad_key = X25519PrivateKey.generate()
         pad_key, bfv = self._pad_key.public_key().public_bytes_raw(), b""
         if self._site == self._terms.holder:
-            tenseal = _tenseal()
+            tenseal = load_tenseal()
             self._secret = tenseal.context(tenseal.SCHEME_TYPE.BFV, _SLOTS, _PLAIN_MODULUS, _PRIME_BITS, n_threads=1)
             bfv = self._secret.serialize(save_secret_key=False, save_galois_keys=False, save_relin_keys=False)
         return Offer(pad_key=pad_key, bfv=bfv, signature=self._key.sign(self._terms.signed(self._site, pad_key, bfv)))
@@ -140,8 +140,8 @@ class _Site:
         limbs = words.astype(_wide_word(subject)).view(_LIMB)
         rows = np.pad(limbs, (0, -len(limbs) % _SLOTS)).reshape(-1, _SLOTS)
         with _refusing_unsound():
-            public = _tenseal().context_from(holder.bfv, n_threads=1)
-            ciphertexts = [_tenseal().bfv_vector(public, row.tolist()).serialize() for row in rows]
+            public = load_tenseal().context_from(holder.bfv, n_threads=1)
+            ciphertexts = [load_tenseal().bfv_vector(public, row.tolist()).serialize() for row in rows]
         return Encrypted(ciphertexts=ciphertexts, blind=blind)
 
     def open(self, request: bytes) -> Opened:
@@ -201,7 +201,7 @@ class _Collector:
         offer = self._terms.check(site, decode(reply, Offer))
         if site == self._terms.holder:
             with _refusing_unsound():
-                self._public = _tenseal().context_from(offer.bfv, n_threads=1)
+                self._public = load_tenseal().context_from(offer.bfv, n_threads=1)
         return offer
 
     def _require_holder(self, present: Container[int]) -> None:
@@ -216,7 +216,7 @@ def _wide_word(subject: Subject) -> np.dtype[Any]:
 def _load(context: Any, ciphertexts: list[bytes], subject: Subject) -> list[Any]:
     if len(ciphertexts) != math.ceil(subject.width * _wide_word(subject).itemsize / _LIMB.itemsize / _SLOTS):
         raise ProtocolError("A peer sent the wrong number of ciphertexts for this round.")
-    vectors = [_tenseal().bfv_vector_from(context, content) for content in ciphertexts]
+    vectors = [load_tenseal().bfv_vector_from(context, content) for content in ciphertexts]
     for vector in vectors:
         # TenSEAL loads a vector that lacks its ciphertext, and later reads past the end.
         forms = [(part.size(), part.is_ntt_form(), part.is_transparent()) for part in vector.ciphertext()]
@@ -233,7 +233,7 @@ def _refusing_unsound() -> Iterator[None]:
         raise ProtocolError("A peer's BFV key or ciphertext is malformed.") from None
 
 
-def _tenseal() -> Any:
+def load_tenseal() -> Any:
     require("Homomorphic aggregation", "tenseal")
     import tenseal
 

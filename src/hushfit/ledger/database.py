@@ -9,6 +9,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from hushfit.errors import InputError
+from hushfit.io.extras import require
 from hushfit.io.home import LEDGER_FILE, home, home_path, ledger_may_exist
 from hushfit.ledger.schema import REVISION, REVISION_TABLE
 
@@ -32,11 +33,7 @@ class Database:
         try:
             # No pool: a connection is never carried across a fork, or left to go stale during a long run.
             self._engine = sa.create_engine(self._url, poolclass=sa.NullPool, hide_parameters=True)
-        except (ImportError, ValueError, sa.exc.ArgumentError) as error:
-            if isinstance(error, ImportError) and self._url.drivername == "postgresql+psycopg":
-                raise InputError(
-                    'A PostgreSQL ledger needs psycopg. In Hushfit\'s folder, run: pip install ".[postgres]"'
-                ) from None
+        except (ImportError, ValueError, sa.exc.ArgumentError):
             raise InputError(
                 f"HUSHFIT_LEDGER has a bad option, or needs a missing driver ({self._url.drivername}). {_URL_HELP}"
             ) from None
@@ -137,11 +134,12 @@ def may_exist() -> bool:
 
 @contextlib.contextmanager
 def glance() -> Iterator[sa.Connection]:
-    """A reader that creates, migrates and writes nothing, and soon gives up, with `InputError`."""
+    """A reader that creates, migrates and records nothing, and soon gives up, with `InputError`."""
     url, milliseconds = _configured_url(), _GLANCE_SECONDS * 1000
     try:
         if url.get_backend_name() == "sqlite":
-            address = f"{Path(url.database or '').absolute().as_uri()}?mode=ro"
+            # Opened read-only, SQLite couldn't undo a killed writer's journal, and so would refuse to read at all.
+            address = f"{Path(url.database or '').absolute().as_uri()}?mode=rw"
             engine = sa.create_engine(
                 "sqlite://", creator=lambda: sqlite3.connect(address, _GLANCE_SECONDS, uri=True), poolclass=sa.NullPool
             )
@@ -170,7 +168,10 @@ def _configured_url() -> sa.URL:
     if url.get_backend_name() not in ("sqlite", "postgresql"):
         raise InputError(f"HUSHFIT_LEDGER must name an SQLite or PostgreSQL database. {_URL_HELP}")
     if url.drivername in ("postgresql", "postgresql+psycopg"):
-        return url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **url.query})
+        require("A PostgreSQL ledger", "psycopg")
+        # With autocommit, the writers' lock would end with the statement that took it.
+        url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **url.query})
+        return url.difference_update_query(["autocommit"])
     return url
 
 

@@ -1,10 +1,9 @@
 """Exporting a table model as one ONNX file, for prediction where neither Hushfit nor torch is installed."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
-from hushfit.errors import InputError
+from hushfit.io.extras import require
 from hushfit.io.run_folder import check_new_file, create_file
 from hushfit.workflows.revocation import check_not_revoked
 from hushfit.workflows.run import Run, load_table_run
@@ -17,8 +16,7 @@ def export(run: Run | Where, out: Where, *, identity: Where | None = None) -> Pa
 
     The file is computed from the release alone, so the run's (ε, δ) covers it and no budget is spent.
     """
-    if not find_spec("onnx"):
-        raise InputError('Exporting needs an extra that isn\'t installed. Run: pip install ".[onnx]"')
+    require("Exporting", "onnx")
     from hushfit.tables.onnx_model import to_onnx
 
     path = Path(out).expanduser()

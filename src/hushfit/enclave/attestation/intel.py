@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from hushfit.enclave.attestation.chains import check_chain, check_supplied, load_certificates, load_crls
 from hushfit.enclave.attestation.claims import Attested, Evidence
-from hushfit.errors import InputError, VerificationError
+from hushfit.errors import VerificationError
+from hushfit.io.extras import require
 
 ROOTS = {"44a0196b2b99f889b8e149e95b807a350e7424964399e885a7cbb8ccfab674d3": "Intel SGX Root CA"}
 
@@ -59,10 +60,8 @@ def read(evidence: Evidence, at: float) -> Attested:
 
 
 def _library() -> ModuleType:
-    try:
-        return import_module("dcap_qvl")
-    except ImportError:
-        raise InputError('Intel\'s quotes need dcap-qvl. Install it with: pip install ".[attestation]"') from None
+    require("Checking Intel's quotes", "dcap_qvl")
+    return import_module("dcap_qvl")
 
 
 def _parse(dcap: ModuleType, evidence: Evidence) -> Any:

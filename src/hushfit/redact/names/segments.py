@@ -6,7 +6,6 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from hushfit.errors import InputError
 from hushfit.redact.names.words import words
 
 HAN = re.compile("[一-鿿]+")
@@ -26,10 +25,8 @@ class Word(NamedTuple):
 
 @cache
 def segmenter() -> Callable[[str, bool], list[tuple[str, str]]]:
-    try:
-        import rjieba
-    except ImportError:
-        raise InputError("Finding Chinese names needs rjieba. Run pip install rjieba, or pass --no-names.") from None
+    import rjieba
+
     return rjieba.tag
 
 

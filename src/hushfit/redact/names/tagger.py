@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from hushfit.errors import InputError
+from hushfit.io.extras import require
 
 KINDS = ("O", "PERSON", "PLACE", "ORGANISATION", "OTHER")
 _KIND_OF_LABEL = {
@@ -24,12 +25,9 @@ class Tagger:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         # Given a model without safetensors, transformers would ask the hub to convert it.
         os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-        try:
-            from transformers import AutoModelForTokenClassification, AutoTokenizer
-        except ImportError:
-            raise InputError(
-                'Finding English names needs transformers. Run pip install ".[transformers]", or pass --no-names.'
-            ) from None
+        require("Finding English names", "transformers", otherwise="Or pass --no-names.")
+        from transformers import AutoModelForTokenClassification, AutoTokenizer
+
         try:
             with _quiet():
                 self._model = AutoModelForTokenClassification.from_pretrained(

@@ -1,0 +1,42 @@
+"""The optional extras: one check for all of them, and the command that adds one."""
+
+import shlex
+import sys
+from importlib.metadata import requires
+from importlib.util import find_spec
+
+from hushfit.errors import InputError
+
+EXTRA_OF = {
+    "dcap_qvl": "attestation",
+    "fastapi": "serve",
+    "flwr": "federated",
+    "httpx": "serve",
+    "onnx": "onnx",
+    "psycopg": "postgres",
+    "tenseal": "encrypted",
+    "transformers": "transformers",
+    "uvicorn": "serve",
+}
+
+
+def require(purpose: str, *modules: str, otherwise: str = "") -> None:
+    """Raises `InputError` unless these modules are installed. It imports none of them."""
+    if extras := list(dict.fromkeys(EXTRA_OF[module] for module in modules if find_spec(module) is None)):
+        names = " and ".join(f"hushfit[{extra}]" for extra in extras)
+        raise InputError(
+            f"{purpose} needs {names}. To add that, run:\n  {install_command(*extras)}\n{otherwise}".strip()
+        )
+
+
+def install_command(*extras: str) -> str:
+    """Works from any folder, and installs into this very Python.
+
+    It names the extras' own packages, so that no index is ever asked for a project called hushfit.
+    """
+    markers = {f'extra == "{extra}"' for extra in extras}
+    listed = (requirement.partition(";") for requirement in requires("hushfit") or ())
+    packages = [package.strip() for package, _, marker in listed if marker.strip() in markers]
+    if find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", *packages])
+    return shlex.join(["uv", "pip", "install", "--python", sys.executable, *packages])  # uv leaves pip out.
