@@ -1,8 +1,7 @@
 """The `hushfit` command."""
 
-import os
+import io
 import sys
-import traceback
 from typing import Annotated
 
 import typer
@@ -24,6 +23,7 @@ from hushfit.cli import (
     evaluate,
     explain,
     export,
+    failures,
     fake,
     federate,
     inspect,
@@ -43,9 +43,8 @@ from hushfit.cli import (
     verify,
     vertical,
 )
-from hushfit.cli.console import out, say
+from hushfit.cli.console import out
 from hushfit.cli.filter import filter_text, index
-from hushfit.errors import HushfitError
 
 # Typer's own tracebacks would print local variables, and those hold rows of the table.
 app = typer.Typer(
@@ -59,9 +58,9 @@ for command in (
     advise.advise,
     inspect.inspect,
     curve.curve,
-    train.train,
+    failures.telling_of_run(train.train),
     predict.predict,
-    evaluate.evaluate,
+    failures.keeping_answer(evaluate.evaluate),
     explain.explain,
     fake.fake,
     thresholds.thresholds,
@@ -71,7 +70,7 @@ for command in (
     verify.verify,
     revoke.revoke,
     revoke.recipient,
-    stats.stats,
+    failures.keeping_answer(stats.stats),
     redact.redact,
     serve.serve,
     calculate.calculate,
@@ -111,20 +110,18 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale has an ε.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="hushfit")
-    except HushfitError as error:
-        say(f"Error: {error}")
-        sys.exit(error.exit_status)
+        try:
+            app(prog_name="hushfit")
+        except SystemExit as end:
+            if not end.code:
+                print(end="", flush=True)
+            raise
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # A panic in Polars isn't an Exception.
-        if os.environ.get("HUSHFIT_DEBUG"):
-            raise
-        say("".join(traceback.format_tb(error.__traceback__)))
-        cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
-        say(
-            f"Hushfit failed with {type(error).__name__}{cause}. The error's own text is withheld, since it could "
-            "quote your data. Set HUSHFIT_DEBUG=1 to see it."
-        )
-        sys.exit(1)
+        sys.exit(failures.explain(error))
+    finally:
+        failures.drop_unwritable_output()

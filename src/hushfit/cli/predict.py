@@ -1,6 +1,5 @@
 """`hushfit predict`."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated
 import typer
 
 from hushfit.cli.console import say
+from hushfit.cli.failures import drop_unwritable_output
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 from hushfit.cli.seal import IdentityOption
 
@@ -68,6 +68,5 @@ def _print(content: Iterable[bytes]) -> None:
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
     except BrokenPipeError as error:
-        # The reader has all that it wants, as with `| head`. Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        drop_unwritable_output()  # The reader has all that it wants, as with `| head`.
         raise typer.Exit from error

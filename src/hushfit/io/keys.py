@@ -4,10 +4,10 @@ import contextlib
 import os
 import re
 import secrets
-import tempfile
 from pathlib import Path
 
 from hushfit.errors import InputError
+from hushfit.io.drafts import draft_of, sync
 from hushfit.io.home import home, home_path
 
 _HEADER = b"hushfit-secret-1 "
@@ -27,7 +27,7 @@ def secret(name: str) -> bytes:
             _create(path, folders=[root / folder for folder in reversed(relative.parents)])
         content = _CONTENT.fullmatch(path.read_bytes())
     except OSError as error:
-        raise InputError(f"Can't use the key {path}: {error.strerror}. Check that folder and its rights.") from None
+        raise InputError(f"Can't use the key {path}: {error.strerror}. Check its rights and the disk.") from None
     if content is None:
         raise InputError(f"The key {path} is damaged, or comes from a newer Hushfit. Restore it, or upgrade.")
     return bytes.fromhex(content[1].decode())
@@ -46,16 +46,9 @@ def key_file(name: str) -> Path:
 def _create(path: Path, folders: list[Path]) -> None:
     for folder in folders:
         folder.mkdir(mode=0o700, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".draft-") as draft:
-        draft.write(_HEADER + secrets.token_hex(32).encode() + b"\n")
-        draft.flush()
-        os.fsync(draft.fileno())
-        # Unlike a rename, a link never replaces the key of a process that got there first.
-        with contextlib.suppress(FileExistsError):
-            os.link(draft.name, path)
+    content = _HEADER + secrets.token_hex(32).encode() + b"\n"
+    # Unlike a rename, a link never replaces the key of a process that got there first.
+    with draft_of(path, [content]) as draft, contextlib.suppress(FileExistsError):
+        os.link(draft, path)
     for folder in folders:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(folder)

@@ -5,23 +5,28 @@ import fcntl
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
 from hushfit.errors import InputError, VerificationError
+from hushfit.io.drafts import draft_of, sync
+from hushfit.io.rescue import rescue
+from hushfit.io.terminal import say
 
 RELEASE, INTERNAL = "release", "internal"
 LABEL, WEIGHTS, STATEMENT = "label.json", "model.safetensors", "statement.dsse.json"
 FAILED = "FAILED.txt"  # In the internal folder of a run whose audit contradicts its label.
+RESERVED_BYTES = 2**21  # More than a table's run usually takes.
+_RESERVE = "reserve"
 
 
 class Destination:
     """A claim on the place where a run will go, taken before the run is charged.
 
     Files are written to a hidden folder beside it, which is then renamed. That folder is locked, so a second
-    process with the same destination is refused at once, and one left by a killed process is cleared.
+    process with the same destination is refused at once, and one left by a killed process is cleared. It holds
+    some space until the run is written, so a full disk is met before the charge.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -55,8 +60,13 @@ class Destination:
                 raise self._unwritable(error) from None
             cleanup.callback(self._discard)
             self.check()
-            for leftover in self._draft.iterdir():
-                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+            try:
+                for leftover in self._draft.iterdir():
+                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+                # Random, since some file systems would compress zeros away.
+                _write_files(self._draft, {_RESERVE: secrets.token_bytes(RESERVED_BYTES)})
+            except OSError as error:
+                raise self._unwritable(error) from None
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -65,27 +75,31 @@ class Destination:
 
     def publish(self, release: Mapping[str, bytes], internal: Mapping[str, bytes]) -> Path:
         halves = ((RELEASE, release), (INTERNAL, internal))
-        return self.publish_files({f"{half}/{name}": files[name] for half, files in halves for name in files})
+        files = {f"{half}/{name}": content for half, named in halves for name, content in named.items()}
+        return self.publish_files(files, paid=True)
 
-    def publish_files(self, files: Mapping[str, bytes]) -> Path:
-        """Writes the run and returns where it is: beside the destination, if something took that meanwhile."""
-        folders = sorted({folder for name in files for folder in Path(name).parents}, key=lambda each: each.parts)
+    def publish_files(self, files: Mapping[str, bytes], *, paid: bool = False) -> Path:
+        """Writes the run and returns where it is: beside the destination, if something took that meanwhile.
+
+        A run that was `paid` for can't be made again, so it goes to another disk if this one fails.
+        """
         try:
-            for folder in folders[1:]:
-                (self._draft / folder).mkdir(mode_of(folder.as_posix(), 0o777))
-            for name, content in files.items():
-                (self._draft / name).touch(mode_of(name, 0o666), exist_ok=False)
-                (self._draft / name).write_bytes(content)
-            for each in (*map(Path, files), *folders):
-                _sync(self._draft / each)
+            (self._draft / _RESERVE).unlink()
+            _write_files(self._draft, files)
             try:
                 self._draft.rename(self._target)
             except OSError:
-                self.path = self._draft.rename(f"{self._target}-{secrets.token_hex(3)}")
-            self._published = True
-            _sync(self._target.parent)
+                wanted, self.path = self.path, self._draft.rename(f"{self._target}-{secrets.token_hex(3)}")
+                say(f"Something else took {wanted} meanwhile, so the run is in {self.path}.")
         except OSError as error:
-            raise self._unwritable(error) from None
+            shutil.rmtree(self._draft, ignore_errors=True)  # The other places may be on the same disk.
+            if not (paid and (folder := rescue(lambda folder: _write_files(folder, files)))):
+                raise self._unwritable(error) from None
+            say(f"Can't write to {self.path}: {error.strerror}. The run is in {folder} instead. Move it from there.")
+            self.path = folder
+        self._published = True
+        with contextlib.suppress(OSError):  # The run is in place, even if its parent can't be opened or synced.
+            sync(self._target.parent)
         return self.path
 
     def _discard(self) -> None:
@@ -94,6 +108,17 @@ class Destination:
 
     def _unwritable(self, error: OSError) -> InputError:
         return InputError(f"Can't write a run to {self.path}: {error.strerror}. Choose another --out, or free space.")
+
+
+def _write_files(root: Path, files: Mapping[str, bytes]) -> None:
+    folders = sorted({folder for name in files for folder in Path(name).parents}, key=lambda each: each.parts)
+    for folder in folders[1:]:
+        (root / folder).mkdir(mode_of(folder.as_posix(), 0o777))
+    for name, content in files.items():
+        (root / name).touch(mode_of(name, 0o666), exist_ok=False)
+        (root / name).write_bytes(content)
+    for each in (*map(Path, files), *folders):
+        sync(root / each)
 
 
 def mode_of(name: str, widest: int) -> int:
@@ -172,24 +197,10 @@ def _write(path: Path, content: bytes | Iterable[bytes], *, new: bool) -> None:
     path = path.expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
-            try:
-                draft.writelines([content] if isinstance(content, bytes) else content)
-                draft.flush()
-                os.fsync(draft.fileno())
-                if new:  # Claims the name, which something else may have taken during the writing.
-                    path.touch(0o600, exist_ok=False)
-                Path(draft.name).replace(path)
-            finally:
-                Path(draft.name).unlink(missing_ok=True)
-        _sync(path.parent)
+        with draft_of(path, [content] if isinstance(content, bytes) else content) as draft:
+            if new:  # Claims the name, which something else may have taken during the writing.
+                path.touch(0o600, exist_ok=False)
+            draft.replace(path)
+        sync(path.parent)
     except OSError as error:
         raise InputError(f"Can't write {path}: {error.strerror}. Choose another place, or free space.") from None
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

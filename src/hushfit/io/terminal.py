@@ -1,5 +1,6 @@
 """Messages for the terminal, in which users' text stays text."""
 
+import contextlib
 import sys
 import unicodedata
 from collections.abc import Sequence
@@ -25,4 +26,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def say(text: object = "") -> None:
-    print(plain(text), file=sys.stderr)
+    """A message that can't be shown is dropped. A full log or a closed pipe mustn't end a run that is paid for."""
+    if sys.stderr is not None:  # Given None, `print` would mix it into the results.
+        with contextlib.suppress(OSError):
+            print(plain(text), file=sys.stderr)

@@ -1,5 +1,6 @@
 """The internal folder of a run: what it keeps so that the report can be written again, and adding an audit to it."""
 
+import contextlib
 import json
 import os
 import re
@@ -27,6 +28,7 @@ from hushfit.io.run_folder import (
     replace_file,
 )
 from hushfit.io.signing import own_key, private_key
+from hushfit.io.terminal import say
 from hushfit.ledger import Charge
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.findings import FORMAT as AUDIT_FORMAT
@@ -49,20 +51,22 @@ class RunRecord:
     left_out: tuple[str, ...] = ()
 
 
-def internal_files(
+def audit_files(audit: Audit | None) -> dict[str, bytes]:
+    """With the mark that says so if the audit failed."""
+    if audit is None:
+        return {}
+    document = json.dumps(audit.document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+    return ({FAILED: _mark_of(audit).encode()} if audit.failed else {}) | {"audit.json": document.encode()}
+
+
+def report_file(
     label: Label, schema: Schema | None, record: RunRecord, points: Sequence[accounting.Point], audit: Audit | None
 ) -> dict[str, bytes]:
-    """The files that follow from these facts, with the mark that says so if the audit failed."""
-    files = {}
-    if audit is not None:
-        if audit.failed:
-            files[FAILED] = _mark_of(audit)
-        files["audit.json"] = json.dumps(audit.document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
     document = audit.document if audit else None
-    files["report.html"] = pages.report(
+    page = pages.report(
         label, schema, record.charge, points, warnings=record.warnings, left_out=record.left_out, audit=document
     )
-    return {name: text.encode() for name, text in files.items()}
+    return {"report.html": page.encode()}
 
 
 def signed_digests(files: Mapping[str, bytes]) -> dict[str, str]:
@@ -109,13 +113,25 @@ class SavedRun:
 
     def add(self, findings: Findings) -> Audit:
         """Adds to the audit and signs again, unless the run no longer matches its old signatures."""
-        # Whatever goes wrong below, a failure must not go unmarked.
-        if (audit := Audit.of(findings)).failed and not (self.internal / FAILED).exists():
-            replace_file(self.internal / FAILED, _mark_of(audit).encode())
+        # Whatever goes wrong below, a failure must go neither unmarked nor untold.
+        audit, mark = Audit.of(findings), self.internal / FAILED
+        try:
+            if audit.failed and not mark.exists():
+                with contextlib.suppress(OSError):
+                    mark.touch(0o600)  # Even a full disk has room for an empty file.
+                replace_file(mark, _mark_of(audit).encode())
+            return self._add(findings)
+        except InputError as error:
+            if audit.failed:
+                say(error)
+                audit.raise_if_failed()
+            raise
+
+    def _add(self, findings: Findings) -> Audit:
         with locked(self.internal):
             before, facts = check_internal(self.internal, Release(Files(self.release)), [own_key()])
             audit = Audit.of(findings, {**(self.audit or {}), "failures": facts.audit_failures}, self.label.mu)
-            files = internal_files(self.label, self.schema, self.record, self._points, audit)
+            files = audit_files(audit) | report_file(self.label, self.schema, self.record, self._points, audit)
             key, changed = private_key(), signed_digests(files)
 
             def resign(replacing: Mapping[str, str | None]) -> None:

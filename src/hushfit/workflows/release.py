@@ -15,6 +15,7 @@ from hushfit.evidence import accounting, federation_wording, pages
 from hushfit.evidence.label import Cost, FederationRecord, Label, PlanRecord, total_epsilon, total_mu_squared
 from hushfit.evidence.statement import InternalFacts, commitment_to, digest_of, participant, sign_release
 from hushfit.evidence.statement_envelope import sign
+from hushfit.io.interrupts import uninterrupted
 from hushfit.io.run_folder import LABEL, STATEMENT, WEIGHTS, Destination
 from hushfit.io.signing import private_key
 from hushfit.io.text import fold_name
@@ -23,7 +24,7 @@ from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.plan import Plan
 from hushfit.tables.schema import Schema
 from hushfit.workflows.findings import Audit
-from hushfit.workflows.internal import RunRecord, internal_files, record_to_json, signed_digests
+from hushfit.workflows.internal import RunRecord, audit_files, record_to_json, report_file, signed_digests
 from hushfit.workflows.journal import Journal
 
 
@@ -141,6 +142,7 @@ class Draft:
             texts["schema.json"] = self.schema.to_json()
         return {WEIGHTS: self.weights, **_encoded(texts)}
 
+    @uninterrupted()
     def publish(self, destination: Destination) -> None:
         points = accounting.accounting_of(self.label, self.plan)
         key, salt, entry_hash = (
@@ -152,9 +154,13 @@ class Draft:
         release[STATEMENT] = sign_release(release, self.label, commitment_to(entry_hash, salt), key)
 
         record = RunRecord(self.charge, list(self.warnings), self.data_digest, left_out=tuple(self.left_out))
-        internal = internal_files(self.label, self.schema, record, points, self.audit)
-        internal |= _encoded({"accounting.csv": accounting.to_csv(points), "run.log": self.journal.text()})
-        internal["run.json"] = record_to_json(record)
+        internal = {"run.json": record_to_json(record), "accounting.csv": accounting.to_csv(points).encode()}
+        internal |= audit_files(self.audit)
+        try:
+            internal |= report_file(self.label, self.schema, record, points, self.audit)
+            internal["run.log"] = self.journal.text().encode()
+        except Exception as error:  # Charts are the last thing to need much memory, and the run is paid for.
+            self.journal.note(f"The run is saved without its report or its log, after a {type(error).__name__}.")
         facts = InternalFacts(
             participants=(participant(key),),
             release_statement_sha256=digest_of(release[STATEMENT]),
@@ -164,10 +170,7 @@ class Draft:
             audit_failures=self.audit["failures"] if self.audit else (),
         )
         internal[STATEMENT] = sign(signed_digests(internal), facts, key)
-        wanted = destination.path
         destination.publish(release, internal)
-        if destination.path != wanted:
-            self.journal.note(f"Something else took {wanted} meanwhile, so the run is in {destination.path}.")
 
     def _signing_key(self) -> Ed25519PrivateKey:
         try:

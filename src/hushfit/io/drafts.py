@@ -1,0 +1,43 @@
+"""Files that are whole and on disk before they get their name."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_OWN_FILES = "/proc/self/fd"
+
+
+@contextlib.contextmanager
+def draft_of(path: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
+    """A whole, private file beside `path`. On Linux it has no name while it is written, so a kill leaves no copy."""
+    draft = path.with_name(f".hushfit-{secrets.token_hex(6)}.partial")
+    try:
+        descriptor = _nameless_file(path.parent)
+        if is_named := descriptor is None:
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+            if not is_named:  # Only with a descriptor, which the absolute path overrides, does Python follow the link.
+                os.link(f"{_OWN_FILES}/{descriptor}", draft, src_dir_fd=descriptor)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _nameless_file(folder: Path) -> int | None:
+    if hasattr(os, "O_TMPFILE") and Path(_OWN_FILES).is_dir():
+        with contextlib.suppress(OSError):
+            return os.open(folder, os.O_WRONLY | os.O_TMPFILE, 0o600)
+    return None
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,35 @@
+"""Putting off Ctrl-C while something that can't be made again is being written."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """The first signal to stop takes effect when the block ends. A second takes effect at once."""
+    if threading.current_thread() is not threading.main_thread():  # Only that thread gets signals.
+        yield
+        return
+    handlers = {stop: handler for stop in _STOPS if (handler := signal.getsignal(stop)) is not None}
+    waiting: list[int] = []
+
+    def restore() -> None:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+
+    def put_off(stop: int, _: object) -> None:
+        waiting.append(stop)
+        restore()
+
+    for stop in handlers:
+        signal.signal(stop, put_off)
+    try:
+        yield
+    finally:
+        restore()
+        for each in waiting:
+            signal.raise_signal(each)
