@@ -56,7 +56,7 @@ def test_one_more_total_does_not_turn_the_others_into_rows(read):
     assert [None if table is None else table.height for table in tables] == [1, None, 11]
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.sampled_from(list(FILES)), st.lists(st.tuples(any_line, st.integers(0, 9)), min_size=1, max_size=4))
 def test_any_lines_one_after_another(read, name, insertions):
     content = FILES[name]

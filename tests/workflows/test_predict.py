@@ -1,4 +1,5 @@
 import io
+import pickle
 import shutil
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def test_a_run_from_a_later_release_asks_for_an_upgrade(tmp_path):
         hushfit.load(tmp_path)
 
 
-def test_dates_that_could_be_read_two_ways_need_an_order():
+def test_dates_that_could_be_read_two_ways_need_an_order(capsys):
     days = pl.date(2020, 1, 1) + pl.duration(days=pl.int_range(4000) % 900)
     schema = {"columns": {"day": {"date_order": "ymd"}}}
     run = train(clinic()[0].with_columns(day=days), "readmitted", epsilon=3, schema=schema)
@@ -84,3 +85,27 @@ def test_dates_that_could_be_read_two_ways_need_an_order():
         run.predict(written)
     assert run.predict(written, date_order="mdy").equals(run.predict(meant))
     assert not run.predict(written, date_order="dmy").equals(run.predict(meant))
+
+    # Excel shows 1 December 2021 as 44531.
+    for cell in ("44531", "44531,75", "20211201"):
+        assert run.predict(TABLE[:1].with_columns(day=pl.lit(cell))).equals(run.predict(meant))
+    capsys.readouterr()
+    assert run.predict(TABLE[:1].with_columns(day=2021)).equals(run.predict(TABLE[:1].with_columns(day=None)))
+    assert capsys.readouterr().err == "Some values of 'day' can't be read as dates, so they count as missing.\n"
+
+
+def test_a_row_of_units_is_no_person(run, tmp_path, capsys):
+    (path := tmp_path / "t.csv").write_text("ward,weight,age,dose\n,kg,years,\nHeart,70,50,2\n")
+    with pytest.raises(InputError, match="row of units"):
+        run.predict(path)
+    assert run.predict(path, header_line=1).height == 2
+    assert "Line 2 looks like a row of units" in capsys.readouterr().err
+    path.write_text("ward,weight,age,dose\nLung,unknown,61,\nHeart,70,50,2\n")
+    assert run.predict(path).height == 2
+
+
+def test_a_pickle_from_before_a_field_was_added_still_predicts(run):
+    older = hushfit.load(STORED)
+    del vars(older.label)["scope"], vars(older.schema.column("ward"))["prefix"]
+    revived = pickle.loads(pickle.dumps(older))
+    assert revived.label == run.label and revived.predict(TABLE).equals(run.predict(TABLE))

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from hushfit.io.dates import read_dates
+from hushfit.io.dates import read_dates, read_numeric_dates
 from hushfit.io.numbers import canonical_numbers, read_numbers, write_numbers
 from hushfit.io.text import per_distinct, plain, trimmed
 
@@ -78,7 +78,11 @@ _ENOUGH_TO_OVERRULE = 50
 
 def category_keys(cells: pl.Series) -> pl.Series:
     """One key for all spellings of a category or of a person's ID, and null for a missing value."""
-    return per_distinct(cells, lambda distinct: canonical_numbers(plain(distinct).str.replace(r"([^. ])\.$", "${1}")))
+    return per_distinct(cells, lambda distinct: _category_keys(plain(distinct)))
+
+
+def _category_keys(text: pl.Series) -> pl.Series:
+    return canonical_numbers(text.str.replace(r"([^. ])\.$", "${1}"))
 
 
 def spellings(cells: pl.Series) -> pl.Series:
@@ -93,9 +97,10 @@ def shapes(cells: pl.Series) -> np.ndarray:
 
 def _shapes(cells: pl.Series) -> pl.Series:
     text = plain(cells)
-    marks = read_numbers(text)["mark"]
-    day_first, month_first = read_dates(text)
+    return pl.Series(_shapes_of(text, read_numbers(text)["mark"], *read_dates(text)), dtype=pl.Int64)
 
+
+def _shapes_of(text: pl.Series, marks: pl.Series, day_first: np.ndarray, month_first: np.ndarray) -> np.ndarray:
     def fits(*patterns: str) -> np.ndarray:
         return text.str.contains(f"^(?:{'|'.join(patterns)})$").fill_null(False).to_numpy()
 
@@ -110,7 +115,7 @@ def _shapes(cells: pl.Series) -> pl.Series:
         Shape.PHONE: fits(*_PHONES),
         **{shape: marks.eq_missing(mark).to_numpy() for mark, shape in _SHAPE_OF_MARK.items()},
     }
-    return pl.Series(np.select(list(first_that_holds.values()), list(first_that_holds), Shape.TEXT), dtype=pl.Int64)
+    return np.select(list(first_that_holds.values()), list(first_that_holds), Shape.TEXT)
 
 
 def count_shapes(cells: pl.Series) -> np.ndarray:
@@ -168,37 +173,44 @@ def _numbers(cells: pl.Series, decimal: DecimalMark) -> pl.Series:
     return read_numbers(plain(cells))["point" if decimal == "." else "comma"]
 
 
-def parse_dates(cells: pl.Series, order: DateOrder) -> np.ndarray:
-    """Each cell as days since 1970, or NaN. Only a cell that is a date both ways is read by `order`."""
+def parse_dates(cells: pl.Series, order: DateOrder, *, numeric: bool = False) -> np.ndarray:
+    """Each cell as days since 1970, or NaN. Only a cell that is a date both ways is read by `order`.
+
+    `numeric` is for a column that is known to hold dates, in which a spreadsheet's serial day is one too.
+    """
 
     def read(distinct: pl.Series) -> pl.Series:
-        day_first, month_first = read_dates(plain(distinct))
-        preferred, other = (day_first, month_first) if order == "dmy" else (month_first, day_first)
-        return pl.Series(np.where(np.isnan(preferred), other, preferred))
+        days = _in_order(*read_dates(text := plain(distinct)), order)
+        return pl.Series(np.where(np.isnan(days), read_numeric_dates(text), days) if numeric else days)
 
     return per_distinct(cells, read).to_numpy(writable=True)
 
 
-def identity_keys(cells: pl.Series) -> pl.Series:
+def _in_order(day_first: np.ndarray, month_first: np.ndarray, order: DateOrder) -> np.ndarray:
+    preferred, other = (day_first, month_first) if order == "dmy" else (month_first, day_first)
+    return np.where(np.isnan(preferred), other, preferred)
+
+
+def identity_keys(cells: pl.Series, repeats: np.ndarray | None = None) -> pl.Series:
     """One text for each cell that stays the same when the table is saved by another program.
+
+    Given a column's different values, `repeats` says how many rows hold each.
 
     Not private: the whole column decides the decimal mark and the date order. It is for recognising a table on the
     operator's side, and nothing released may depend on it.
     """
-    column = guess_format(count_shapes(cells))
+    text = plain(cells.cast(pl.String))
+    readings, dates = read_numbers(text), read_dates(text)
+    column = guess_format(np.bincount(_shapes_of(text, readings["mark"], *dates), repeats, len(Shape)))
 
-    def read(distinct: pl.Series) -> pl.Series:
-        numbers = _numbers(distinct, column.decimal).to_numpy(writable=True)
-        numbers[np.abs(numbers) >= 2**53] = np.nan  # such digits survive only as text
-        rounded = np.where(numbers % 1 == 0, numbers, numbers.astype(np.float32))
-        others = distinct.set(pl.Series(~np.isnan(numbers)), None)
-        seconds = np.round(parse_dates(others, column.date_order) * 86400)
-        return pl.select(
-            pl.coalesce(
-                "@" + write_numbers(pl.Series(seconds + 0.0)),  # adding zero turns -0 into 0
-                write_numbers(pl.Series(rounded + 0.0)),
-                category_keys(others),
-            )
-        ).to_series()
-
-    return per_distinct(cells, read)
+    numbers = readings["point" if column.decimal == "." else "comma"].to_numpy(writable=True)
+    numbers[np.abs(numbers) >= 2**53] = np.nan  # such digits survive only as text
+    rounded = np.where(numbers % 1 == 0, numbers, numbers.astype(np.float32))
+    seconds = np.round(_in_order(*dates, column.date_order) * 86400)
+    is_number = ~np.isnan(numbers)
+    is_date = ~is_number & ~np.isnan(seconds)
+    keys = _category_keys(text.set(pl.Series(is_number | is_date), None))
+    for prefix, which, values in (("", is_number, rounded), ("@", is_date, seconds)):
+        if which.any():  # Adding zero turns -0 into 0.
+            keys = keys.scatter(np.flatnonzero(which), prefix + write_numbers(pl.Series(values[which] + 0.0)))
+    return keys.alias(cells.name)

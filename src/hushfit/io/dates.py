@@ -1,5 +1,7 @@
 """Dates as people write them. Every function here reads each cell alone."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -28,16 +30,23 @@ _EITHER_ORDER = (
     r"(?P<day>[0-9]{1,2})\. ?(?P<month>[0-9]{1,2})\. ?(?P<year>[0-9]{4})",
     r"(?P<day>[0-9]{2})\.(?P<month>[0-9]{2})\.(?P<year>[0-9]{2})",  # in full, as 1.2.10 is a version
 )
+_ANY_FORM = re.sub(r"\?P<\w+>", "?:", f"^(?:{'|'.join((*_FIXED_ORDER, *_EITHER_ORDER))}){_TIME}$")
 # Fixed, so that a model reads a cell the same way in every year: 39 is 2039 and 40 is 1940.
 _CENTURY_PIVOT = 40
+# A spreadsheet's serial days from 1927 to 2099. Shorter numbers could be years, and 99999 means "unknown".
+_SERIALS, _SERIAL_OF_1970 = (10_000, 73_051), 25_569
 
 
 def read_dates(text: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each plain cell as days since 1970 (UTC), read day first and read month first. NaN where that isn't a date."""
     day_first, month_first = np.full((2, len(text)), np.nan)
-    for form in (*_FIXED_ORDER, *_EITHER_ORDER):
+    waiting = text.str.contains(_ANY_FORM).fill_null(False).to_numpy(writable=True)
+    for form in reversed((*_FIXED_ORDER, *_EITHER_ORDER)):  # Of two forms that fit, the later counts.
+        if not waiting.any():
+            break
         pattern = f"^{form}{_TIME}$"
-        found = text.str.contains(pattern).arg_true().to_numpy()
+        found = np.flatnonzero(waiting & text.str.contains(pattern).fill_null(False).to_numpy())
+        waiting[found] = False
         if not len(found):
             continue
         parts = text.gather(found).str.extract_groups(pattern).struct.unnest()
@@ -49,6 +58,14 @@ def read_dates(text: pl.Series) -> tuple[np.ndarray, np.ndarray]:
         day_first[found] = _days(year, month, day) + time
         month_first[found] = _days(year, day, month) + time if form in _EITHER_ORDER else day_first[found]
     return day_first, month_first
+
+
+def read_numeric_dates(text: pl.Series) -> np.ndarray:
+    """Plain cells like 45322 and 20240131 as days since 1970. They are dates only in a column that is known as such."""
+    serials = _numbers(text.str.extract(r"^([0-9]{5}(?:[.,][0-9]+)?)$").str.replace(",", ".", literal=True))
+    packed = _numbers(text.str.extract(r"^((?:19|20)[0-9]{6})$"))
+    is_serial = (serials >= _SERIALS[0]) & (serials < _SERIALS[1])
+    return np.where(is_serial, serials - _SERIAL_OF_1970, _days(packed // 10_000, packed // 100 % 100, packed % 100))
 
 
 def _numbers(digits: pl.Series) -> np.ndarray:

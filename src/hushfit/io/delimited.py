@@ -18,6 +18,7 @@ from hushfit.io.grid import Grid, ragged
 from hushfit.io.separators import (
     CUT,
     NEWLINE,
+    QUOTE,
     Blocks,
     as_bytes,
     lines_to_skip,
@@ -25,7 +26,7 @@ from hushfit.io.separators import (
     whole_lines,
     without_lines,
 )
-from hushfit.io.text import PADDING, trimmed
+from hushfit.io.text import PADDING, empty_as_null, trimmed
 
 _BLOCK_CELLS = 100_000
 _QUOTED = r'^=?"(?:[^"]|"")*"$'  # ="007" is how exports keep Excel from dropping zeros
@@ -143,9 +144,9 @@ def _cut_cells(data: np.ndarray, records: _Records, lines: np.ndarray) -> pl.Ser
     # Block by block, since splitting and trimming need several times the memory of their result.
     edges = [-1, *records.cuts[_BLOCK_CELLS:-1:_BLOCK_CELLS], len(data) - 1]
     blocks = (pl.Series([marked[start + 1 : end].tobytes().decode()]) for start, end in pairwise(edges))
-    cells = pl.concat([trimmed(block.str.split(CUT)[0]) for block in blocks], rechunk=True)
-    with_quotes = cells.str.contains('"', literal=True).arg_true()
-    if len(with_quotes):
+    trim = trimmed if _may_be_padded(data, records.cuts) else empty_as_null
+    cells = pl.concat([trim(block.str.split(CUT)[0]) for block in blocks], rechunk=True)
+    if QUOTE in data and len(with_quotes := cells.str.contains('"', literal=True).arg_true()):
         text = cells.gather(with_quotes)
         quoted = text.str.contains(_QUOTED)
         stray = ~quoted & text.str.contains_any([records.separator, "\n"])
@@ -161,6 +162,13 @@ def _cut_cells(data: np.ndarray, records: _Records, lines: np.ndarray) -> pl.Ser
     if len(large := (cells.str.len_bytes() > limits.MAX_CELL_BYTES).arg_true()):
         raise limits.cell_too_large(f"Line {line_of(large[0])}")
     return cells
+
+
+def _may_be_padded(data: np.ndarray, cuts: np.ndarray) -> bool:
+    """Whether some cell starts or ends with anything but visible ASCII. Trimming costs as much as cutting."""
+    is_doubtful = data.view(np.int8) <= ord(" ")  # As signed bytes, those beyond ASCII are negative.
+    is_doubtful[cuts] = False
+    return bool(is_doubtful[cuts - 1].any() or is_doubtful.take(cuts + 1, mode="wrap").any())
 
 
 def _refuse_swallowed_rows(

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
+from hushfit.io.text import empty_as_null
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,11 +22,14 @@ class Grid:
     def from_records(cls, cells: pl.Series, widths: np.ndarray, lines: np.ndarray, width: int) -> "Grid":
         """From every record's cells, end to end. An empty string is a cell written as "", and null a bare one."""
         starts = np.cumsum(widths) - widths
-        filled = np.add.reduceat((cells != "").fill_null(False).to_numpy(), starts, dtype=np.int32)
-        columns = {}
+        values = empty_as_null(cells)
+        filled = np.add.reduceat(values.is_not_null().to_numpy(), starts, dtype=np.int32)
+        columns, shortest = {}, widths.min()
         for index in range(width):
-            column = cells.gather(pl.Series(starts + index).set(pl.Series(widths <= index), None))
-            columns[str(index)] = column.set(column == "", None)
+            places = pl.Series(starts + index)
+            if index >= shortest:
+                places = places.set(pl.Series(widths <= index), None)
+            columns[str(index)] = values.gather(places)
         # Writers of a single column quote its empty cells, to tell them from blank lines.
         blank = cells.gather(starts).is_null().to_numpy() if width == 1 else filled == 0
         return cls(pl.DataFrame(columns), lines, widths, filled, blank)

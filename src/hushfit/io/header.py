@@ -76,6 +76,8 @@ def find_header(grid: Grid, expected: Collection[str]) -> int:
     if _is_expected(grid, header, expected):
         if _is_expected(grid, first_row, expected) and not same_as(grid.cells[first_row], grid, header)[0]:
             raise _two_headers(line, grid.lines[first_row])
+        if units := line_of_units(grid, header):
+            raise _two_headers(line, units)
         return header
     if not _weigh(grid, header).is_header:
         raise InputError(
@@ -94,12 +96,23 @@ def find_header(grid: Grid, expected: Collection[str]) -> int:
     return header
 
 
+def line_of_units(grid: Grid, header: int) -> int | None:
+    """The line under the header, if it has words above numbers or dates, and nothing that a person's row would."""
+    below = header + 1
+    if below == len(grid.lines) or grid.widths[below] != grid.cells.width:
+        return None
+    evidence = _weigh(grid, below)
+    is_units = evidence.labels and not (evidence.values or evidence.recurring)
+    return int(grid.lines[below]) if is_units and not same_as(grid.cells[below], grid, header)[0] else None
+
+
 def same_as(records: pl.DataFrame, grid: Grid, index: int) -> np.ndarray:
     """Which of the records repeat the grid's record `index`, apart from letter case."""
     alike = np.arange(records.height)
     for column, cell in zip(records, grid.cells[index], strict=True):
         same = column.gather(alike).str.to_lowercase().eq_missing(cell.str.to_lowercase())
-        alike = alike[same.to_numpy()]
+        if not len(alike := alike[same.to_numpy()]):
+            break
     return np.isin(np.arange(records.height), alike)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from hushfit.errors import InputError
 from hushfit.io.footers import find_notes, find_totals
 from hushfit.io.grid import Grid, ragged
-from hushfit.io.header import find_header, head_of, same_as
+from hushfit.io.header import find_header, head_of, line_of_units, same_as
 
 ROW_LABELS = "(row label)"
 FOOTERS = _WITH_TOTALS, _BELOW = "with totals", "below the table"
@@ -59,6 +59,8 @@ class Layout:
             _BELOW: survey.remarks,
         }
         self.notes = [lines.describe(reason) for reason, lines in left_out.items() if lines.count]
+        if header_line is not None and (units := line_of_units(head, 0)):
+            self.notes.append(f"Line {units} looks like a row of units, but is read as a record. If so, remove it.")
         named = survey.named_columns(kept_empty)
         self.names, self._columns = list(named.values()), list(named)
         self._header, self._survey, self._kept_empty = header, survey, kept_empty

@@ -13,6 +13,7 @@ _DRESSED = (
     rf"(?P<after>-)? ?(?:{_CURRENCY}|(?P<unit>{_UNIT}))?(?P<close>\))?$"
 )
 _BARE = r"^-?[0-9]+(?:[.,][0-9]+)?$"
+_SIMPLE = r"^-?[0-9]{1,300}(?:\.[0-9]+)?$"
 _LEAD = "[1-9][0-9]{0,2}"
 _SPACED = rf"{_LEAD}(?:[ '’][0-9]{{3}})+"
 AMBIGUOUS = rf"{_LEAD}[.,][0-9]{{3}}"
@@ -28,12 +29,25 @@ def read_numbers(text: pl.Series) -> pl.DataFrame:
     The two differ only for a cell like 1.234, and both are null for one that is no number. `mark` is the decimal
     mark that the cell shows ("" for none), or for an ambiguous cell its one mark followed by "?".
     """
+    text = text.str.replace_all("[−–‒‐]", "-")
+    # Most cells are no numbers, or are written as a program would, and both are quick to tell.
+    is_simple = text.str.contains(_SIMPLE) & ~text.str.contains(rf"^-?{AMBIGUOUS}$")
+    simple = text.set(~is_simple.fill_null(False), None)
+    values = simple.cast(pl.Float64)
+    marks = simple.str.contains(".", literal=True).cast(pl.UInt8)
+    found = pl.DataFrame({"mark": pl.Series(["", "."]).gather(marks), "point": values, "comma": values})
+    if not len(others := (~is_simple & text.str.contains(_DRESSED)).arg_true()):
+        return found
+    dressed = _read_dressed(text.gather(others))
+    return pl.DataFrame([column.scatter(others, dressed[column.name]) for column in found])
+
+
+def _read_dressed(text: pl.Series) -> pl.DataFrame:
     cell, digits = pl.col("cell"), pl.col("digits")
-    # Capturing groups is slow, so bare numbers, which are most, go round it.
+    # Capturing groups is slow, so bare numbers go round it.
     bare = cell.str.contains(_BARE)
     parts = (
-        text.str.replace_all("[−–‒‐]", "-")
-        .to_frame("cell")
+        text.to_frame("cell")
         .with_columns(parts=pl.when(~bare).then(cell).str.extract_groups(_DRESSED))
         .unnest("parts")
         .with_columns(
@@ -77,6 +91,8 @@ def read_numbers(text: pl.Series) -> pl.DataFrame:
 
 def canonical_numbers(text: pl.Series) -> pl.Series:
     """Plain cells, with each bare number in its shortest spelling. Digits are moved as text and never rounded."""
+    if not text.str.contains("^[+-]?[0-9][0-9.,e+-]*$").any():
+        return text.alias("cell")
     scientific = text.str.contains(r"^[+-]?[0-9](?:[.,][0-9]{1,30})?e[+-][0-9]{1,2}$").arg_true()
     written_out = [format(Decimal(cell.replace(",", ".")), "f") for cell in text.gather(scientific)]
     cell = pl.col("cell")

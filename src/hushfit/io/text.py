@@ -1,6 +1,7 @@
 """The plain form of a cell's text, on which numbers, dates and categories are all read."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import polars as pl
 
@@ -17,20 +18,22 @@ MISSING = [
 
 def trimmed(cells: pl.Series) -> pl.Series:
     """Cells without their padding, and null where nothing is left."""
-    text = cells.str.strip_chars(PADDING)
-    return text.set(text == "", None)
+    return empty_as_null(cells.str.strip_chars(PADDING))
+
+
+def empty_as_null(cells: pl.Series) -> pl.Series:
+    return cells.set(cells == "", None)
 
 
 def folded(cells: pl.Series) -> pl.Series:
     """Cells in NFKC and one letter case, with single spaces."""
-    return (
-        cells.str.replace_all("([0-9])([⁰¹²³⁴-⁹])", "${1}^${2}")  # or NFKC would turn 10² into 102
-        .str.normalize("NFKC")
-        .str.to_uppercase()  # by way of capitals, ß meets ss
-        .str.to_lowercase()
-        .str.replace_all(r"\s{2,}|[\s&&[^ ]]", " ")
-        .str.strip_chars(PADDING)
-    )
+    if cells.str.contains(r"[^\x00-\x7f]").any():  # These slow steps would change no ASCII cell's result.
+        cells = (
+            cells.str.replace_all("([0-9])([⁰¹²³⁴-⁹])", "${1}^${2}")  # or NFKC would turn 10² into 102
+            .str.normalize("NFKC")
+            .str.to_uppercase()  # by way of capitals, ß meets ss
+        )
+    return cells.str.to_lowercase().str.replace_all(r"\s{2,}|[\s&&[^ ]]", " ").str.strip_chars(PADDING)
 
 
 def plain(cells: pl.Series) -> pl.Series:
@@ -39,6 +42,7 @@ def plain(cells: pl.Series) -> pl.Series:
     return text.set(text.is_in(MISSING), None)
 
 
+@lru_cache(maxsize=4096)  # A wide table's names are looked up again and again.
 def fold_name(name: str) -> str:
     """A column's name, apart from letter case, Unicode form and spacing."""
     return folded(pl.Series([name.encode(errors="replace").decode()], dtype=pl.String)).item()

@@ -159,7 +159,7 @@ def _hash_units(table: Table, unit_column: str, register_id: str) -> tuple[UnitH
     ids, codes = factorise(category_keys(table.cells[unit_column]))
     if ids.null_count():
         raise InputError(f"Some rows have no {unit_column!r}, so their cohort can't be told. Fill it in or drop them.")
-    hashes = Hasher(f"cohorts {register_id}".encode()).texts(ids.to_list())
+    hashes = Hasher(f"cohorts {register_id}".encode()).texts(ids)
     units, places = np.unique(np.frombuffer(hashes.tobytes(), dtype=UNIT), return_inverse=True)
     return units, places[codes]
 

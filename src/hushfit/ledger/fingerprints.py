@@ -42,11 +42,12 @@ class Fingerprint:
         self._hasher = Hasher(b"sketches")
         self.key_id = self._label("key")
         self.overlaps: dict[str, Overlap] = {}
+        self.serial: set[str] = set()  # Those of the compared sketches that hold IDs like 1, 2, 3.
 
         self._columns = [self._hash_column(cells, position) for position, cells in enumerate(table.cells)]
         self._by_name = {column.name: column for column in self._columns}
         self._unit = None if unit_column is None else self._by_name[self._name(table.column(unit_column))]
-        self._weights = self._hasher.texts(f"weight {index}" for index in range(len(self._columns)))[:, 0] | 1
+        self._weights = self._hasher.texts([f"weight {index}" for index in range(len(self._columns))])[:, 0] | 1
         # Row keys get renumbered, and match those of any other table. Constants, such as an export's date, get changed.
         telling = [c for c in self._columns if c.agreement < 1 and not (c.is_serial and c.distinct_share > 0.9)]
         self._ranked = sorted(telling or self._columns, key=lambda c: (c.agreement, int(c.value_hashes.min())))
@@ -58,6 +59,8 @@ class Fingerprint:
         for sketch in sketches:
             overlaps = (self._overlap(sketch, columns) for columns in self._counterparts(sketch.view))
             self.overlaps[sketch.digest] = max(overlaps, default=Overlap.NONE)
+            if sketch.view.kind == "serial unit":
+                self.serial.add(sketch.digest)
 
     def _overlap(self, sketch: Sketch, columns: Sequence[_Column]) -> Overlap:
         overlap = sketch.overlap(self._row_hashes(columns))
@@ -144,12 +147,14 @@ class Fingerprint:
         return self._hasher.scramble(np.column_stack([sums, np.zeros_like(sums)]))[:, 0]
 
     def _hash_column(self, cells: pl.Series, position: int) -> _Column:
-        values, codes = factorise(identity_keys(cells))
+        spellings, spelt = factorise(cells)
+        values, meanings = factorise(identity_keys(spellings, np.bincount(spelt)))
+        codes = meanings[spelt]
         counts = np.bincount(codes)
         return _Column(
             name=self._name(cells.name),
             position=position,
-            value_hashes=self._hasher.texts(values.to_list())[:, 0].copy(),
+            value_hashes=self._hasher.texts(values)[:, 0].copy(),
             codes=codes,
             agreement=int(counts @ (counts - 1)) / max(1, len(codes) * (len(codes) - 1)),
             is_serial=_is_serial(values),
@@ -169,5 +174,7 @@ def fingerprint(table: Table, unit_column: str | None) -> Fingerprint:
 
 def _is_serial(values: pl.Series) -> bool:
     """Whether different values count up with few gaps, like 1, 2, 4 or P001, P002, P004."""
+    if values.str.contains(r"^\D*[0-9]{1,18}$").sum() <= 0.9 * len(values):  # Far quicker than extracting.
+        return False
     numbers = values.str.extract(r"^\D*([0-9]{1,18})$").cast(pl.Int64).drop_nulls().to_numpy()
-    return len(numbers) > 0.9 * len(values) and bool(np.ptp(numbers) < 4 * len(numbers))
+    return bool(np.ptp(numbers) < 4 * len(numbers))

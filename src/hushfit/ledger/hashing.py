@@ -1,7 +1,7 @@
 """Keyed hashes of cells. They are stored, so they rest on BLAKE2b and AES, which no upgrade will change."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -20,12 +20,13 @@ class Hasher:
         self._text_hash = hashlib.blake2b(key=keys[:32], digest_size=16)
         self._cipher = Cipher(algorithms.AES(keys[32:]), modes.ECB())
 
-    def texts(self, texts: Iterable[str | None]) -> Hashes:
+    def texts(self, texts: pl.Series | Sequence[str]) -> Hashes:
         """128 bits for each text, as a row of two words."""
-        digests = bytearray()
-        for text in texts:
-            state = self._text_hash.copy()
-            state.update(b"\xff" if text is None else text.encode())  # No UTF-8 text holds that byte.
+        digests, start = bytearray(), self._text_hash.copy
+        # No UTF-8 text holds the byte that stands for null.
+        for text in pl.Series(texts, dtype=pl.String).cast(pl.Binary).fill_null(b"\xff").to_list():
+            state = start()
+            state.update(text)
             digests += state.digest()
         return np.frombuffer(digests, dtype="<u8").reshape(-1, 2)
 

@@ -20,7 +20,7 @@ def row_identities(table: Table) -> Hashes:
     # A CBC-MAC over the cells' hashes, which is sound because all rows have the same number of cells.
     for name in sorted(table.cells.columns, key=fold_name):
         values, codes = factorise(table.cells[name])
-        state = hasher.scramble(state ^ hasher.texts(category_keys(values).to_list())[codes])
+        state = hasher.scramble(state ^ hasher.texts(category_keys(values))[codes])
     rows = pl.DataFrame({"low": state[:, 0], "high": state[:, 1]})
     twins_above = rows.select(pl.int_range(pl.len(), dtype=pl.UInt64).over("low", "high")).to_numpy()
     return hasher.scramble(state ^ twins_above)
@@ -29,4 +29,4 @@ def row_identities(table: Table) -> Hashes:
 def unit_identities(keys: pl.Series) -> Hashes:
     """An (n, 2) array whose rows are equal where the keys are. Null is a key like any other."""
     values, codes = factorise(keys.cast(pl.String))
-    return Hasher(b"unit identities").texts(values.to_list())[codes]
+    return Hasher(b"unit identities").texts(values)[codes]

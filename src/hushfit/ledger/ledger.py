@@ -13,6 +13,7 @@ from hushfit.ledger.accounts import Account
 from hushfit.ledger.chain import LOOK
 from hushfit.ledger.database import Database
 from hushfit.ledger.governance import Governance
+from hushfit.ledger.life_cycle_adoption import adopt_erasures
 from hushfit.ledger.policy import Placement, check_unit, place
 from hushfit.ledger.recognition import Tie, carry_masked_copies, recognise, remember, uncompared
 from hushfit.ledger.records import (
@@ -237,6 +238,7 @@ def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) ->
     if request.fingerprint is not None:
         remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
         carry_masked_copies(connection, placement.looked_at, payers)
+        adopt_erasures(connection, request.fingerprint, payers)
     assert payers[0].id is not None
     return Charge(
         **vars(replace(placement, payers=payers).quote()),

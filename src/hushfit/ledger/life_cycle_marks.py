@@ -150,7 +150,7 @@ class HashedRows:
     def _values(self, column: str) -> tuple[Hashes, NDArray[np.unsignedinteger]]:
         if column not in self._hashed:
             values, codes = factorise(category_keys(self._table.cells[column]))
-            self._hashed[column] = self._hasher.texts(values.to_list()), codes
+            self._hashed[column] = self._hasher.texts(values), codes
         return self._hashed[column]
 
 

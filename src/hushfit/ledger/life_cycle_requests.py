@@ -18,7 +18,6 @@ from hushfit.ledger.life_cycle_marks import Marks
 from hushfit.ledger.life_cycle_schema import erasure_requests
 from hushfit.ledger.recognition import Tie, recognise, remember, uncompared
 from hushfit.ledger.records import Entry, check_name
-from hushfit.ledger.sketch import Overlap
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,7 @@ def tied_budgets(ledger: Ledger, fingerprint: Fingerprint | None, budget: str | 
     fingerprint.compare(stored)
     with ledger.transaction(write=False) as connection:
         by_any = recognise(connection, fingerprint)
-        fingerprint.overlaps |= {sketch.digest: Overlap.NONE for sketch in stored if sketch.view.kind == "serial unit"}
-        by_rows = recognise(connection, fingerprint)
+        by_rows = recognise(connection, fingerprint, by_serial_ids=False)
     return tied | by_rows.charged | by_rows.looked_at or set(by_any.charged | by_any.looked_at)
 
 

@@ -8,7 +8,7 @@ from hushfit.ledger import store
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle import charged_runs
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
-from hushfit.ledger.schema import enrolments, sketches, step_counts, ties
+from hushfit.ledger.schema import budgets, enrolments, sketches, step_counts, ties
 
 
 def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[[str], None]) -> list[str]:
@@ -23,7 +23,11 @@ def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[
         runs = list(charged_runs(connection, account))
         connection.execute(step_counts.delete().where(step_counts.c.run_id.in_(runs)))
         connection.execute(inventory.delete().where(inventory.c.budget_id == account.id))
-        connection.execute(erasure_requests.update().filter_by(budget_id=account.id).values(marks=None))
+        # A request that was filed before the budget existed also lies under a provisional one.
+        requests, provisional = erasure_requests.c, sa.select(budgets.c.id).where(budgets.c.cap_epsilon.is_(None))
+        filed = list(connection.scalars(sa.select(requests.request).where(requests.budget_id == account.id)))
+        holders = (requests.budget_id == account.id) | requests.budget_id.in_(provisional)
+        connection.execute(erasure_requests.update().where(requests.request.in_(filed), holders).values(marks=None))
         connection.execute(enrolments.delete().where(enrolments.c.budget_id == account.id))
         if with_sketches:
             connection.execute(ties.delete().where(ties.c.budget_id == account.id))

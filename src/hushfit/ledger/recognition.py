@@ -45,14 +45,14 @@ def uncompared(connection: sa.Connection, fingerprint: "Fingerprint") -> list[Sk
     ]
 
 
-def recognise(connection: sa.Connection, fingerprint: "Fingerprint") -> Recognition:
+def recognise(connection: sa.Connection, fingerprint: "Fingerprint", *, by_serial_ids: bool = True) -> Recognition:
     fingerprint.compare(uncompared(connection, fingerprint))
     found: dict[int, set[int]] = {strength: set() for strength in Tie}
     is_accounted_for = has_foreign_sketches = False
     for tie in connection.execute(sa.select(ties, sketches.c.key_id).join_from(ties, sketches)):
         if tie.key_id != fingerprint.key_id:
             has_foreign_sketches = True
-        elif (overlap := fingerprint.overlaps[tie.digest]) > Overlap.NONE:
+        elif (overlap := fingerprint.overlaps[tie.digest]) and (by_serial_ids or tie.digest not in fingerprint.serial):
             found[tie.strength].add(tie.budget_id)
             is_accounted_for |= tie.strength == Tie.CHARGED and overlap == Overlap.WHOLE
     # After a run on A and B together, A alone needn't pay B. People whom only the joint table held pay both.

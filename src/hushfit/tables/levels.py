@@ -14,7 +14,8 @@ Floats = NDArray[np.float64]
 def numbers_of(cells: pl.Series, column: Column) -> Floats:
     """A number's value or a date's day, and NaN where the cell doesn't parse."""
     if column.kind == "date":
-        return np.clip(np.floor(parse_dates(cells, "mdy" if column.date_order == "mdy" else "dmy")), *DAYS)
+        days = parse_dates(cells, "mdy" if column.date_order == "mdy" else "dmy", numeric=True)
+        return np.clip(np.floor(days), *DAYS)
     return parse_numbers(cells, column.decimal or ".")
 
 

@@ -40,11 +40,12 @@ def _summarise(cells: pl.Series, column: ColumnFormat, count: np.ndarray) -> dic
     summary: dict[str, Any] = {"name": cells.name, "kind": column.kind, "missing": int(count[Shape.MISSING])}
     if column.kind not in ("number", "date"):
         return summary | {"distinct": category_keys(cells).drop_nulls().n_unique()}
-    values = parse_numbers(cells, column.decimal) if column.kind == "number" else parse_dates(cells, column.date_order)
+    is_date = column.kind == "date"
+    values = parse_dates(cells, column.date_order, numeric=True) if is_date else parse_numbers(cells, column.decimal)
     values = np.sort(values[~np.isnan(values)])  # sorted, so that the mean doesn't depend on the order of rows
     missing = len(cells) - len(values)
     summary |= {"missing": missing, "unreadable": missing - summary["missing"], "distinct": len(np.unique(values))}
-    if column.kind == "date":
+    if is_date:
         first, last = np.floor(values[[0, -1]]).astype(np.int64).astype("datetime64[D]")
         return summary | {"min": str(first), "max": str(last)}
     scale = 2.0**-32  # exact, and keeps the sum of the largest floats finite

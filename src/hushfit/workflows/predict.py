@@ -9,19 +9,18 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
-from hushfit.io.cells import DecimalMark, Shape, category_keys, count_shapes, parse_numbers
+from hushfit.io.cells import category_keys
 from hushfit.io.stream import stream_table
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
 from hushfit.io.writing import without_formulas
 from hushfit.tables.encoding import Places, encode
-from hushfit.tables.levels import Floats, numbers_of
+from hushfit.tables.levels import Floats
 from hushfit.tables.model import TableModel, predictions_of
-from hushfit.tables.prefixes import keys_of
-from hushfit.tables.schema import Column, Schema, Task
+from hushfit.tables.schema import Schema, Task
 from hushfit.tables.thresholds import check_share, positive_class
+from hushfit.workflows.predict_formats import ColumnSurvey
 
-_ENOUGH_TO_JUDGE = 20
 # The blocks in which a model scores a whole table. A matrix product's last digit can depend on its shape.
 BATCH_ROWS = 1 << 15
 
@@ -91,13 +90,15 @@ def schema_as_written(
 ) -> Schema:
     """The schema's features, with the decimal marks and date orders that all of a table's batches show together."""
     _check_date_order(date_order)
-    surveys = [_ColumnSurvey(column) for column in schema.features]
+    surveys = [ColumnSurvey(column) for column in schema.features]
     for cells in batches:
         for survey in surveys:
             survey.add(cells[survey.column.name])
+    for survey in surveys:
+        survey.settle()
     features = tuple(survey.as_written(date_order) for survey in surveys)
-    for name in (survey.column.name for survey in surveys if survey.is_unlike_training and not quiet):
-        say(f"Most values of {name!r} are unlike those that the model learned from, so it can't use them.")
+    for warning in (survey.warning for survey in surveys if survey.warning and not quiet):
+        say(warning)
     return schema.model_copy(update={"columns": features})
 
 
@@ -143,71 +144,6 @@ def matched_columns(table: Table, wanted: list[str]) -> pl.DataFrame:
             "Add them, with empty cells where the values are unknown."
         )
     return pl.DataFrame({name: table.cells[table.column(name)] for name in wanted}) if wanted else table.cells
-
-
-class _ColumnSurvey:
-    """What a column's cells show of their format. It adds up whole numbers, so batches don't change the result."""
-
-    def __init__(self, column: Column) -> None:
-        self.column, self._shapes = column, np.zeros(len(Shape), dtype=np.int64)
-        self._filled = self._strange = 0
-        self._strangeness: dict[DecimalMark, int] = {".": 0, ",": 0}
-
-    def add(self, cells: pl.Series) -> None:
-        if self.column.kind == "category":
-            keys = keys_of(cells, self.column.prefix).drop_nulls()
-            self._filled += len(keys)
-            self._strange += int((~keys.is_in(self.column.keys)).sum())
-            return
-        counts = count_shapes(cells)
-        filled = len(cells) - int(counts[Shape.MISSING])
-        self._shapes += counts
-        self._filled += filled
-        # Either mark, and either order, reads the same cells.
-        self._strange += filled - int(np.isfinite(numbers_of(cells, self.column)).sum())
-        if self.column.kind != "date" and counts[Shape.AMBIGUOUS_POINT] + counts[Shape.AMBIGUOUS_COMMA]:
-            for mark in self._strangeness:
-                self._strangeness[mark] += _strangeness(parse_numbers(cells, mark), self.column)
-
-    @property
-    def is_unlike_training(self) -> bool:
-        shares = self.column.shares if self.column.kind == "category" else None
-        expected = shares[-2] / max(1 - shares[-1], 1e-9) if shares else 0
-        return self._filled >= _ENOUGH_TO_JUDGE and self._strange / self._filled > expected + 0.5
-
-    def as_written(self, date_order: str | None) -> Column:
-        """The column with this table's own decimal mark or date order, where its cells show one."""
-        if self.column.kind == "category":
-            return self.column
-        if self.column.kind == "date":
-            return self.column.model_copy(update={"date_order": date_order or date_order_of(self.column, self._shapes)})
-        return self.column.model_copy(update={"decimal": self._decimal()})
-
-    def _decimal(self) -> DecimalMark:
-        """If every cell is like 1,234, the reading whose values are nearer in size to those the model learned from."""
-        points, commas = self._shapes[Shape.DECIMAL_POINT], self._shapes[Shape.DECIMAL_COMMA]
-        if points != commas:
-            return "." if points > commas else ","
-        marks: list[DecimalMark] = [",", "."] if self.column.decimal == "," else [".", ","]
-        return min(marks, key=self._strangeness.__getitem__)
-
-
-def _strangeness(values: Floats, column: Column) -> int:
-    """How far the values lie outside the sizes that the model learned from, in millionths of a logarithm."""
-    sizes, values = np.abs([knot for knot in column.bins or () if knot] or [1]), np.abs(values)
-    values = values[values > 0]
-    distances = np.abs(np.log(values) - np.log(np.clip(values, sizes.min(), sizes.max())))
-    return int(np.rint(1e6 * distances).astype(np.int64).sum())
-
-
-def date_order_of(column: Column, counts: np.ndarray) -> str | None:
-    if counts[Shape.DATE_DAY_FIRST] != counts[Shape.DATE_MONTH_FIRST]:
-        return "dmy" if counts[Shape.DATE_DAY_FIRST] > counts[Shape.DATE_MONTH_FIRST] else "mdy"
-    if counts[Shape.DATE_AMBIGUOUS] and column.date_order == "ymd":
-        raise InputError(
-            f"The dates in {column.name!r} could be day first or month first. Add --date-order dmy or --date-order mdy."
-        )
-    return column.date_order
 
 
 def _typed(classes: tuple[str, ...]) -> list[Any]:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,8 +104,11 @@ class Run:
         return vars(self) | {"draft": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_not_revoked(state["label"].run)
-        vars(self).update(state)
+        """Pickle skips validation, which is what gives a default to each field that a later release has added."""
+        label, model = state["label"], state["model"]
+        check_not_revoked(label.run)
+        schema = Schema.model_validate(model.schema.model_dump())
+        vars(self).update(state, label=Label.model_validate(label.model_dump()), model=replace(model, schema=schema))
 
     def _repr_html_(self) -> str:
         return _as_html(self.label, self.schema)

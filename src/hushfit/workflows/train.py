@@ -23,7 +23,7 @@ from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.release import label_epsilon
 from hushfit.workflows.run import Run
 from hushfit.workflows.table_fit import TableFit, fit_table
-from hushfit.workflows.table_job import data_digest, split_key_name
+from hushfit.workflows.table_job import split_key_name
 from hushfit.workflows.table_run import audit_new_run, table_run
 
 # So large that the noise is nothing beside the sampling error. Only for figures that aren't released.
@@ -66,7 +66,7 @@ def train(
         if job.later:
             quality = job.later.quality_of(result.fit.model, quote.allowance.share(job.later.share))
             result = replace(result, fit=replace(result.fit, metrics=quality.metrics, histogram=quality.histogram))
-        digest = data_digest(job.whole, split_key)
+        digest = job.digest(split_key)
         run = table_run(result, job.brief, request, charge, journal, started, digest, later=job.later)
         assert run.draft is not None
         run.draft.left_out = job.narrowed.left_out

@@ -1,0 +1,98 @@
+"""How a table that is to be scored writes its numbers and dates, and which of its values the model can't use."""
+
+import numpy as np
+import polars as pl
+
+from hushfit.errors import InputError
+from hushfit.io.cells import DecimalMark, Shape, parse_numbers, shapes
+from hushfit.tables.levels import Floats, numbers_of
+from hushfit.tables.prefixes import keys_of
+from hushfit.tables.schema import Column
+
+_ENOUGH_TO_JUDGE = 20
+_VALUES_AT_ONCE = 2000
+
+
+class ColumnSurvey:
+    """What a column's cells show of their format. It adds up whole numbers, so batches don't change the result."""
+
+    def __init__(self, column: Column) -> None:
+        self.column, self._shapes = column, np.zeros(len(Shape), dtype=np.int64)
+        self._filled = self._strange = 0
+        self._strangeness: dict[DecimalMark, int] = {".": 0, ",": 0}
+        self._waiting: list[pl.DataFrame] = []
+
+    def add(self, cells: pl.Series) -> None:
+        self._waiting.append(cells.rename("cell").value_counts())
+        # Reading a few values takes as long as reading thousands, so those of several batches go together.
+        if sum(map(len, self._waiting)) >= _VALUES_AT_ONCE:
+            self.settle()
+
+    def settle(self) -> None:
+        if not self._waiting:
+            return
+        (cells, repeats), self._waiting = pl.concat(self._waiting, rechunk=True).get_columns(), []
+        rows = repeats.to_numpy().astype(np.int64)
+        if self.column.kind == "category":
+            keys = keys_of(cells, self.column.prefix)
+            is_filled = keys.is_not_null().to_numpy()
+            is_known = keys.is_in(self.column.keys).fill_null(False).to_numpy()
+        else:
+            shape = shapes(cells)
+            np.add.at(self._shapes, shape, rows)
+            # Either mark, and either order, reads the same cells.
+            is_filled, is_known = shape != Shape.MISSING, np.isfinite(numbers_of(cells, self.column))
+            if len(doubtful := np.flatnonzero(np.isin(shape, (Shape.AMBIGUOUS_POINT, Shape.AMBIGUOUS_COMMA)))):
+                for mark in self._strangeness:
+                    values = parse_numbers(cells.gather(doubtful), mark)
+                    self._strangeness[mark] += _strangeness(values, rows[doubtful], self.column)
+        self._filled += int(rows[is_filled].sum())
+        self._strange += int(rows[is_filled & ~is_known].sum())
+
+    @property
+    def warning(self) -> str | None:
+        name, kind = self.column.name, self.column.kind
+        if self._is_unlike_training:
+            return f"Most values of {name!r} are unlike those that the model learned from, so it can't use them."
+        if self._strange and kind != "category":
+            return f"Some values of {name!r} can't be read as {kind}s, so they count as missing."
+        return None
+
+    @property
+    def _is_unlike_training(self) -> bool:
+        shares = self.column.shares if self.column.kind == "category" else None
+        expected = shares[-2] / max(1 - shares[-1], 1e-9) if shares else 0
+        return self._filled >= _ENOUGH_TO_JUDGE and self._strange / self._filled > expected + 0.5
+
+    def as_written(self, date_order: str | None) -> Column:
+        """The column with this table's own decimal mark or date order, where its cells show one."""
+        if self.column.kind == "category":
+            return self.column
+        if self.column.kind == "date":
+            return self.column.model_copy(update={"date_order": date_order or date_order_of(self.column, self._shapes)})
+        return self.column.model_copy(update={"decimal": self._decimal()})
+
+    def _decimal(self) -> DecimalMark:
+        """If every cell is like 1,234, the reading whose values are nearer in size to those the model learned from."""
+        points, commas = self._shapes[Shape.DECIMAL_POINT], self._shapes[Shape.DECIMAL_COMMA]
+        if points != commas:
+            return "." if points > commas else ","
+        marks: list[DecimalMark] = [",", "."] if self.column.decimal == "," else [".", ","]
+        return min(marks, key=self._strangeness.__getitem__)
+
+
+def _strangeness(values: Floats, rows: np.ndarray, column: Column) -> int:
+    """How far the values lie outside the sizes that the model learned from, in millionths of a logarithm."""
+    sizes, values = np.abs([knot for knot in column.bins or () if knot] or [1]), np.abs(values)
+    distances = np.abs(np.log(values) - np.log(np.clip(values, sizes.min(), sizes.max())))
+    return int(np.rint(1e6 * distances).astype(np.int64) @ rows)
+
+
+def date_order_of(column: Column, counts: np.ndarray) -> str | None:
+    if counts[Shape.DATE_DAY_FIRST] != counts[Shape.DATE_MONTH_FIRST]:
+        return "dmy" if counts[Shape.DATE_DAY_FIRST] > counts[Shape.DATE_MONTH_FIRST] else "mdy"
+    if counts[Shape.DATE_AMBIGUOUS] and column.date_order == "ymd":
+        raise InputError(
+            f"The dates in {column.name!r} could be day first or month first. Add --date-order dmy or --date-order mdy."
+        )
+    return column.date_order

@@ -1,0 +1,23 @@
+from ledger.ledger_helpers import as_table, people, spend
+
+from hushfit.ledger import life_cycle
+from hushfit.workflows.erasure import erase, without_erased
+from hushfit.workflows.inventory import wipe
+
+
+def test_an_erasure_follows_its_people_to_the_budget_that_comes_later(shared):
+    done = erase(people(300, seed=0), "row_id", [17])
+    (provisional,) = done.budgets
+    for _ in range(2):
+        spend(shared, done.table, budget="shop")
+    spend(shared, people(300, seed=1), budget="strangers")
+
+    assert [(each.request, each.runs) for each in life_cycle.erasures(shared, "shop")] == [(done.request, ())]
+    assert [entry.action for entry in shared.history("shop")] == ["train", "erase", "train"]
+    assert not life_cycle.erasures(shared, "strangers") and shared.verify()
+    later = as_table(people(20, seed=2))
+    for distinct in (False, True):
+        assert "17" not in without_erased(later, "shop", distinct).cells["row_id"]
+
+    wipe("shop")
+    assert [each.blocks for each in life_cycle.erasures(shared, provisional.budget)] == [False]
