@@ -1,4 +1,4 @@
-"""Tables and runs that stand in for the reader's own. Each is about as small as its ε allows."""
+"""Tables and runs that stand in for the reader's own. Each is small, but safely over what its ε needs."""
 
 import fcntl
 import os
@@ -28,8 +28,8 @@ def stays(people=2000, seed=0, first_id=1):
 
 
 def dated(table):
-    days = np.random.default_rng(0).integers(0, 1000, table.height)
-    return table.with_columns(admitted=pl.Series([date(2023, 7, 1) + timedelta(int(day)) for day in days]))
+    days = np.random.default_rng(0).integers(0, 1200, table.height)
+    return table.with_columns(admitted=pl.Series([date(2022, 7, 1) + timedelta(int(day)) for day in days]))
 
 
 def census(rows=2000, seed=0):
@@ -72,7 +72,7 @@ def _train(folder, table, target, **options):
 
 
 def readmission(folder):
-    _train(folder, patients(4000), "readmitted", budget="clinic")
+    _train(folder, patients(6000), "readmitted", budget="clinic")
 
 
 def income(folder):

@@ -145,7 +145,8 @@ class Walk(contextlib.ExitStack):
     def shell(self, command, by=None, status=0, typed=""):
         """Runs a command to its end. The variables that the reader sets stay set."""
         variables = self.scratch / "variables"
-        job = self._launch(f"{self._filled(command)}\nenv -0 > {shlex.quote(str(variables))}", by, typed)
+        noting = f"env -0 > {shlex.quote(str(variables))}"
+        job = self._launch(f"{self._filled(command)}\n(exit $?)\n{noting}", by, typed)
         job.wait_until(lambda: job.status is not None, self._jobs)
         assert job.status == status, job.report()
         if not by and not status:

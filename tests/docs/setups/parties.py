@@ -28,7 +28,7 @@ def psi(walk):
 def federation(walk):
     sites = ("north", "south", "west")
     for seed, site in enumerate(sites):
-        patients(2000, seed).write_csv(f"{site}.csv")
+        patients(3000, seed).write_csv(f"{site}.csv")
     walk.reach("federate join")
     walk.forget("runs/f")
     walk.introduce(*sites, apart=True)
@@ -38,7 +38,7 @@ def federation(walk):
     joining = walk.take("federate join").text
     for seed, site in enumerate(sites):
         Path("trial", site).rename(Path(site, site))
-        stays(2000, seed).drop("days").write_csv(f"{site}/patients.csv")
+        stays(3000, seed).drop("days").write_csv(f"{site}/patients.csv")
         walk.background(joining.replace("north", site), by=site)
     walk.run("federate train")
     walk.stop(hub)
@@ -59,7 +59,7 @@ def federation_setup(walk):
 
 def vertical(walk):
     walk.introduce("bank", "shop", "dealer", apart=True)
-    table = patients(1500).rename({"readmitted": "defaulted"}).with_row_index("customer", 1)
+    table = patients(2500).rename({"readmitted": "defaulted"}).with_row_index("customer", 1)
     bank, shop = table.select("customer", "age", "defaulted"), table.select("customer", "ward")
     bank.write_csv("bank.csv")
     shop.write_csv("shop.csv")

@@ -16,7 +16,7 @@ revoking = verifying = advice
 
 def assessment(walk):
     trained(walk)
-    patients(4000).write_csv("patients.csv")
+    patients(6000).write_csv("patients.csv")
     walk.run("hushfit advise", typed="1\n" * 4)
     shutil.copy("runs/a/internal/answers.toml", ".")
 

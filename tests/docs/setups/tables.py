@@ -24,8 +24,8 @@ def training_tables(walk):
 
 
 def notebooks(walk):
-    table = patients(1500).to_pandas()
-    walk.names |= {"X": table.drop(columns="readmitted"), "y": table["readmitted"], "ids": np.arange(1500)}
+    table = patients(3000).to_pandas()
+    walk.names |= {"X": table.drop(columns="readmitted"), "y": table["readmitted"], "ids": np.arange(3000)}
     walk.names |= {"sklearn": sklearn, "GroupKFold": GroupKFold, "cross_val_score": _raising(cross_val_score)}
     walk.reach("set_config")
     walk.become("another reader")  # A budget has one unit.
@@ -37,7 +37,7 @@ def _raising(search):
 
 def schema(walk):
     trained(walk)
-    patients(4000).write_csv("patients.csv")
+    patients(6000).write_csv("patients.csv")
     Path("schema.toml").write_text(walk.take("[columns]").text)
     table = dated(patients(30_000, 1)).with_columns(diagnosis=pl.lit("250.83"), notes=pl.lit("None"))
     table.with_columns(pl.col("ward").replace({"Heart": "Cardiology", "Bone": "Surgery"})).write_csv("large.csv")
@@ -45,7 +45,7 @@ def schema(walk):
 
 
 def stating_the_task(walk):
-    table = dated(stays()).with_columns(research_consent=pl.when(pl.col("days") > 1).then(pl.lit("yes")))
+    table = dated(stays(3000)).with_columns(research_consent=pl.when(pl.col("days") > 1).then(pl.lit("yes")))
     table = table.with_columns(ward=pl.when(pl.col("days") == 2).then(pl.lit("Hospice")).otherwise("ward"))
     table.drop("patient_id").write_csv("visits.csv")
     walk.reach("--consent")
@@ -69,7 +69,7 @@ def evaluating(walk):
     trained(walk)
     patients(seed=1).write_csv("march.csv")
     patients(seed=2).drop("readmitted").write_csv("april.csv")
-    dated(patients(4000, 3)).write_csv("all.csv")
+    dated(patients(8000, 3)).write_csv("all.csv")
     walk.names["frame"] = patients(4000, 4)
 
 
