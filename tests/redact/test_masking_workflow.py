@@ -78,14 +78,14 @@ def test_values_are_recognised_under_any_header(tmp_path):
 
 
 def test_a_lost_or_other_key_is_refused(tmp_path, home):
-    policy = hushfit.propose_masking(people(), tmp_path / "policy.toml")
+    policy = hushfit.propose_masking(people(), tmp_path / "policy.toml", names=False)
     first = hushfit.mask(people(), policy=policy).table
     moved = (home / "keys" / "pseudonym.key").rename(tmp_path / "moved.key")
     with pytest.raises(PolicyError, match="is missing"):
         hushfit.mask(people(), policy=policy, out=tmp_path / "out.csv")
     assert not (tmp_path / "out.csv").exists()
     assert hushfit.mask(people(), policy=policy, key=moved).table.equals(first)
-    hushfit.mask(people())
+    hushfit.mask(people(), names=False)
     with pytest.raises(PolicyError, match="another one"):
         hushfit.mask(people(), policy=policy)
 
@@ -118,7 +118,7 @@ def test_a_run_that_names_a_budget_takes_the_masked_copy_along():
 def test_the_erased_stay_out():
     source = people()
     hushfit.erase(source, "patient_id", [source["patient_id"][1]])
-    result = hushfit.mask(source)
+    result = hushfit.mask(source, names=False)
     assert result.table["手机号"].str.tail(4).equals(source["手机号"].str.tail(4).gather([0, *range(2, 300)]))
     dataset = hushfit.MaskedDataset(source.to_dicts(), result.policy)
     assert len(dataset) == 299 and dataset[1] == result.table.row(1, named=True)
@@ -140,7 +140,7 @@ def test_an_erasure_names_the_masked_copies_and_reaches_their_pseudonyms(tmp_pat
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_reading_in_forked_workers_equals_the_written_table():
     source = people(40)
-    result = hushfit.mask(source)
+    result = hushfit.mask(source, names=False)
     dataset = hushfit.MaskedDataset(source.to_dicts(), result.policy)
     loader = DataLoader(dataset, 20, num_workers=1, collate_fn=list, multiprocessing_context="fork", timeout=120)
     assert [record for batch in loader for record in batch] == result.table.to_dicts()
@@ -149,13 +149,16 @@ def test_reading_in_forked_workers_equals_the_written_table():
         hushfit.MaskedDataset([source.row(0, named=True), {"email": "a@example.org"}], result.policy)[1]
 
 
-def test_the_assessment_tells_of_the_masking(tmp_path):
-    copy = hushfit.mask(people(3000), budget="clinic").table
-    hushfit.train(copy, target="sex", drop=["patient_id", "手机号"], out=tmp_path / "run", audit=False, unit="row")
-    hushfit.erase(people(3000), "patient_id", [people()["patient_id"][0]])
+def test_the_assessment_tells_of_a_masking_from_before_the_budget_had_a_name(tmp_path):
+    source = people(1500)
+    copy = hushfit.mask(source, names=False).table
+    hushfit.erase(source, "patient_id", [source["patient_id"][0]])
+    options = {"drop": ["patient_id", "手机号"], "unit": "row", "epsilon": 2, "budget": "clinic", "audit": False}
+    hushfit.train(copy, target="sex", out=tmp_path / "run", **options)
     for lang, action, stale in (
         ("en", "手机号 (partly masked)", "mask again"),
         ("zh", "手机号（部分遮盖）", "重新脱敏"),
     ):
-        evidence = hushfit.report(tmp_path / "run", lang=lang, out=tmp_path / f"{lang}.md")["masking"].evidence
-        assert action in evidence[0] and stale in evidence[2]
+        assessment = hushfit.report(tmp_path / "run", lang=lang, out=tmp_path / f"{lang}.md")
+        assert action in assessment["masking"].evidence[0] and stale in assessment["masking"].evidence[2]
+        assert "erased_in_copies" in [each.key for each in assessment["erasure"].statements]

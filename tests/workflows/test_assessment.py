@@ -1,6 +1,7 @@
 import copy
 import csv
 import datetime
+import functools
 import io
 import json
 import re
@@ -23,9 +24,11 @@ import hushfit
 from hushfit import InputError, VerificationError
 from hushfit.audit.findings import Finding
 from hushfit.cli.report import report as report_command
+from hushfit.evidence import statement_epsilon
 from hushfit.evidence.assessment.answers import QUESTIONS
 from hushfit.evidence.assessment.checklist import TOPICS, fill_in
 from hushfit.evidence.assessment.language import Words, wording_of
+from hushfit.evidence.pages import curve_page
 from hushfit.io.signing import own_key
 from hushfit.ledger import Ledger, life_cycle
 from hushfit.workflows.advise import advise
@@ -50,6 +53,13 @@ def original(tmp_path_factory):
         hushfit.train(TABLE, target="readmitted", budget="clinic", out=folder / "run")
         advise(["recipient", "thief"], "pooled", "low", "health", run=folder / "run")
     return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _check_each_plan_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(statement_epsilon, "noise_suffices", functools.cache(statement_epsilon.noise_suffices))
+        yield
 
 
 @pytest.fixture
@@ -202,8 +212,11 @@ def test_dates_fail(assess):
 def test_an_erasure_fails_the_runs_before_it(assess, tmp_path):
     erase(TABLE, "full_name", ["person 7"])
     assert keys_of(assess(), "failed") == {"erasure"}
+    with Ledger.open() as ledger:
+        ledger.governance.extend("clinic", 2, "A retrain")
     train(TABLE, target="readmitted", out=tmp_path / "again")
     assert assess(tmp_path / "again")["erasure"].state == "met"
+    assert "within ε = 5 at δ = 2e-06" in (tmp_path / "again/internal/report.html").read_text()
 
 
 def test_a_kept_identifier_and_earlier_looks_need_explaining(run, assess, tmp_path):
@@ -230,7 +243,7 @@ def test_a_broken_ledger_fails(assess, home, damage):
     assert keys_of(assessment, "unchecked") == {"erasure", "retention"}
 
 
-def test_spending_is_added_up_again_and_extensions_count(assess, tmp_path):
+def test_spending_is_added_up_again_and_extensions_count(assess):
     def with_eight_runs(assessment):
         ledger = assessment.records.ledger
         return refilled(assessment, ledger=replace(ledger, entries=list(ledger.entries) * 8))["cap"]
@@ -240,8 +253,6 @@ def test_spending_is_added_up_again_and_extensions_count(assess, tmp_path):
         ledger.governance.extend("clinic", 2, "A new study")
     extended = with_eight_runs(assess())
     assert extended.state == "met" and "A new study" in extended.evidence[1]
-    train(TABLE, target="readmitted", out=tmp_path / "later")
-    assert "within ε = 5 at δ = 2e-06" in (tmp_path / "later/internal/report.html").read_text()
 
 
 def test_elsewhere_the_ledger_cant_be_checked_and_the_key_is_unknown(assess, tmp_path, monkeypatch):
@@ -268,15 +279,15 @@ def test_a_pytorch_run(assess, tmp_path):
 def test_scope_cohorts_and_a_warm_start_are_told_and_checked(run, assess, tmp_path):
     def year(seed):
         number = pl.int_range(pl.len())
-        return clinic(seed=seed)[0].with_columns(
+        return clinic(2000, seed=seed)[0].with_columns(
             patient_id=pl.format("y{}-{}", pl.lit(seed), number), agreed=pl.lit("yes"), month=number % 4
         )
 
-    options = {"target": "readmitted", "unit": "patient_id", "epsilon": 2, "consent": "agreed", "progress": False}
+    options = {"target": "readmitted", "unit": "patient_id", "epsilon": 2.5, "consent": "agreed", "progress": False}
     first = train(year(1), **options, budget="old", cohort="2025", public=clinic(200, seed=9)[0], out=tmp_path / "a")
     scope = {"where": "age >= 20", "holdout": "month = 3", "cohort": "2026", "warm_start": first}
     train(year(2), **options, **scope, budget="new", out=tmp_path / "b")
-    hushfit.evaluate(first, year(3), budget="new", cohort="2027", epsilon=2.5)
+    hushfit.evaluate(first, year(3), budget="new", cohort="2027", epsilon=3)
 
     assessment = assess(tmp_path / "b")
     assert not assessment.failed and set(NEEDS_LEDGER) <= keys_of(assessment, "met")
@@ -303,6 +314,9 @@ def test_a_curve_is_kept_only_with_its_own_run(run, assess):
         curve(clinic(seed=5)[0], "readmitted", run=run)
     points = curve(TABLE, "readmitted", epsilons=[1], run=run, progress=False)["points"]
     assert [each["quality"] for each in assess().records.curve["points"]] == [each["quality"] for each in points]
+    kept = json.loads(SavedRun(run).get("curve.json")) | {"left_out": [0.1, 0.3]}
+    SavedRun(run).put("curve.json", json.dumps(kept).encode())
+    assert all("No model is shown at ε = 0.1, 0.3" in page for page in (curve_page(kept), assess().to_html()))
     SavedRun(run).put("curve.json", b'{"format": 1}')
     with pytest.raises(InputError, match=r"curve\.json is damaged"):
         assess()

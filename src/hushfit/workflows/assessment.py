@@ -20,6 +20,7 @@ from hushfit.io.run_folder import FAILED, check_new_file, create_file, replace_f
 from hushfit.io.terminal import say
 from hushfit.ledger import Charge, Entry, Ledger, life_cycle
 from hushfit.workflows.internal import SavedRun
+from hushfit.workflows.masked_copies import maskings_and_erasures
 from hushfit.workflows.revocation import standing_of
 from hushfit.workflows.verify import KeySource, verify_run
 
@@ -118,9 +119,10 @@ def _ledger_view(charge: Charge | None, run_id: str, built_on: set[str], words: 
             requests = _requests(ledger, names)
             anywhere = _requests(ledger, [each.name for each in ledger.budgets()] if built_on else ())
             entries: Sequence[Entry] = ()
+            masked: Sequence[Entry] = ()
             chain_error = None
             try:
-                entries = ledger.history(charge.budget)
+                entries, masked = ledger.history(charge.budget), maskings_and_erasures(ledger, charge.budget)
                 for name, entry_hash in zip(names, (charge.entry_hash, *charge.other_entry_hashes), strict=False):
                     ledger.verify(name, [entry_hash])
             except VerificationError as error:
@@ -135,6 +137,7 @@ def _ledger_view(charge: Charge | None, run_id: str, built_on: set[str], words: 
         erasures=[each.time for each in requests if run_id in each.runs],
         inherited_erasures=[each.time for each in anywhere if built_on & set(each.runs) and run_id not in each.runs],
         has_other_erasures=any(run_id not in each.runs for each in requests),
+        maskings_and_erasures=masked,
         owner=facts[0].owner,
         sensitive=facts[0].sensitive_columns,
         recipients=facts[0].recipients,

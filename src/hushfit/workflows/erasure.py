@@ -100,13 +100,14 @@ def erase(
     their_ids = table.cells[id_column].filter(erased)
     if are_pseudonyms(their_ids):
         notes.append("These IDs are pseudonyms, which can't be turned back. Erase them from the unmasked table too.")
+    with Ledger.open() as ledger:
+        marks, copies = reaching_copies(marks, their_ids, maskings_of(ledger, table, id_column, budget, distinct))
     if target is not None:
         content, caveats = without_rows(Path(data), options, column, table, erased)
         notes += caveats
         create_file(target, content)
     try:
         with Ledger.open() as ledger:
-            marks, copies = reaching_copies(marks, their_ids, maskings_of(ledger, table, id_column, budget, distinct))
             request, filed = record(ledger, marks, people, sketched, budget, distinct)
     except BaseException:
         if target is not None:

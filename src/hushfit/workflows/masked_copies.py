@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import polars as pl
+import sqlalchemy as sa
 
 from hushfit.io.keys import has_secret
 from hushfit.io.table import Table, fold_name
@@ -10,6 +11,7 @@ from hushfit.ledger import Entry, Ledger, fingerprint, store
 from hushfit.ledger.life_cycle_marks import HashedRows, Marks, Mask
 from hushfit.ledger.life_cycle_requests import tied_budgets
 from hushfit.ledger.recognition import MASKING
+from hushfit.ledger.schema import ties
 from hushfit.redact.masking.pseudonyms import HOME_KEY, PseudonymKey, are_pseudonyms
 
 
@@ -37,6 +39,18 @@ def maskings_of(ledger: Ledger, table: Table, id_column: str, budget: str | None
     tied = tied_budgets(ledger, None if distinct else fingerprint(table, id_column), budget)
     own = {entry.run_id: entry for budget_id, entry in found if budget_id in tied}
     return sorted(own.values(), key=lambda entry: entry.id)
+
+
+def maskings_and_erasures(ledger: Ledger, budget: str) -> list[Entry]:
+    """Oldest first. A table that was masked before its first run has that in a provisional budget, which counts too."""
+    with ledger.transaction(write=False) as connection:
+        own = store.existing(connection, budget)
+        tables = sa.select(ties.c.digest).where(ties.c.budget_id == own.id)
+        sharing = set(connection.scalars(sa.select(ties.c.budget_id).where(ties.c.digest.in_(tables))))
+        earlier = [each for each in store.accounts(connection, sharing - {own.id}) if each.provisional]
+        logs = [store.history(connection, account) for account in (own, *earlier)]
+    found = (entry for log in logs for entry in log if entry.action in (MASKING, "erase"))
+    return sorted(found, key=lambda entry: entry.id)
 
 
 def reaching_copies(marks: Marks, ids: pl.Series, maskings: list[Entry]) -> tuple[Marks, tuple[MaskedCopy, ...]]:

@@ -4,8 +4,7 @@ import math
 import shlex
 
 from hushfit.evidence.assessment.language import Words
-from hushfit.evidence.assessment.records import Check, LedgerView, Records, State
-from hushfit.ledger.recognition import MASKING
+from hushfit.evidence.assessment.records import Check, Records, State
 from hushfit.privacy.cohorts import most_for_anyone
 from hushfit.privacy.gdp import mu_for
 
@@ -72,7 +71,7 @@ def erasure(records: Records, words: Words) -> Check:
     if ledger.has_other_erasures and records.label.model == "torch":
         return Check(State.UNCHECKED, [words("ledger.unblocked")])
     state, lines, asks = State.MET, [words("ledger.no_erasures")], []
-    if _erased_after_masking(ledger):
+    if ledger.erased_after_masking:
         state, asks = State.ANSWERED, ["erased_in_copies"]
         lines.append(words("ledger.stale_copy"))
     if strangers := [run for run, standing in records.built_on.items() if standing is None]:
@@ -90,11 +89,6 @@ def retention(records: Records, words: Words) -> Check:
     if dates:
         return _unless_in_doubt(records, words, Check(State.MET, [words("ledger.kept", day=min(dates)), reminder]))
     return _unless_in_doubt(records, words, Check(State.OPEN, [words("ledger.undated"), reminder], ("keep_until",)))
-
-
-def _erased_after_masking(ledger: LedgerView) -> bool:
-    actions = [entry.action for entry in ledger.entries]
-    return MASKING in actions and "erase" in actions[actions.index(MASKING) :]
 
 
 def _unless_in_doubt(records: Records, words: Words, check: Check) -> Check:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from hushfit.evidence.label import Label
 from hushfit.ledger import BudgetStatus, Entry
+from hushfit.ledger.recognition import MASKING
 from hushfit.ledger.revocations import Standing
 from hushfit.tables.schema import Schema
 
@@ -68,6 +69,16 @@ class LedgerView:
     keep_until: datetime.date | None
     has_other_erasures: bool = False
     inherited_erasures: Sequence[str] = ()
+    maskings_and_erasures: Sequence[Entry] = ()
+
+    @property
+    def maskings(self) -> list[Entry]:
+        return list({each.run_id: each for each in self.maskings_and_erasures if each.action == MASKING}.values())
+
+    @property
+    def erased_after_masking(self) -> bool:
+        actions = [each.action for each in self.maskings_and_erasures]
+        return MASKING in actions and "erase" in actions[actions.index(MASKING) :]
 
 
 class _Threats(BaseModel):

@@ -9,7 +9,6 @@ from hushfit.errors import HushfitError
 from hushfit.evidence.assessment.language import Words, wording_of
 from hushfit.evidence.assessment.records import Check, Records, State
 from hushfit.evidence.label import total_epsilon, total_mu_squared
-from hushfit.ledger.recognition import MASKING
 from hushfit.tables.identifiers import Hint, hint_for
 
 _ROUNDING = 2e-4  # A label's ε is rounded up at the fourth decimal.
@@ -142,9 +141,7 @@ def review(records: Records, words: Words) -> Check:
 
 def _maskings(records: Records, words: Words) -> list[str]:
     """The ledger knows that a table of these people was masked, but not whether the run read that copy."""
-    entries = records.ledger.entries if records.ledger else ()
-    maskings = [each for each in entries if each.action == MASKING]
-    if not maskings:
+    if not (records.ledger and (maskings := records.ledger.maskings)):
         return []
     last = maskings[-1]
     actions = words.listing(
@@ -153,7 +150,7 @@ def _maskings(records: Records, words: Words) -> list[str]:
         if action != "keep"
     )
     lines = [words("masking.ran", count=len(maskings), day=last.time[:10], actions=actions), words("masking.unknown")]
-    if any(each.action == "erase" and each.id > maskings[0].id for each in entries):
+    if records.ledger.erased_after_masking:
         lines.append(words("masking.stale"))
     return lines
 
