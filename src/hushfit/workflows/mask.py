@@ -11,6 +11,7 @@ import polars as pl
 from hushfit.errors import InputError
 from hushfit.io.run_folder import check_new_file, create_file
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
+from hushfit.io.terminal import say
 from hushfit.io.writing import form_of, table_bytes
 from hushfit.redact.masking import Masker, Policy, Rule
 from hushfit.redact.masking.pseudonyms import PseudonymKey, one_spelling
@@ -20,6 +21,7 @@ from hushfit.workflows.mask_ledger import record_masking
 from hushfit.workflows.mask_proposal import propose
 
 PathLike = str | os.PathLike[str]
+_MANY_TEXTS = 5000
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def mask(
     unit = unit or next((name for name in rules if chosen.unit and fold_name(name) == fold_name(chosen.unit)), None)
 
     masker = Masker(rules, chosen.key_id, as_path(key), names)
+    _warn_if_slow(table, rules, names)
     masked = masker.table(table.cells)
     notes = [*table.notes, *_key_notes(masker.key, given), *_caveats(rules, names)]
     chosen = pinned(chosen, masker.key)
@@ -150,6 +153,15 @@ def as_path(key: PathLike | None) -> Path | None:
 
 def pinned(policy: Policy, key: PseudonymKey | None) -> Policy:
     return policy if key is None else policy.model_copy(update={"key_id": key.id})
+
+
+def _warn_if_slow(table: Table, rules: dict[str, Rule], names: bool) -> None:
+    texts = sum(table.cells[name].n_unique() for name, rule in rules.items() if rule.action == "redact")
+    if names and texts > _MANY_TEXTS:
+        say(
+            f"The names model must read {texts:,} different texts, one by one, which is slow. To spare that, drop "
+            "those columns in the policy, or leave their names with --no-names."
+        )
 
 
 def _people(ids: pl.Series) -> pl.Series:

@@ -66,15 +66,13 @@ def _each(cells: pl.Series, change: Callable[[str], str | None]) -> pl.Series:
 
 def _partial(cells: pl.Series, rule: Rule) -> pl.Series:
     """Hides at least four letters or digits and a third of them all, or else everything."""
-
-    def mask(text: str) -> str:
-        end = len(text) - rule.last
-        hidden = sum(map(str.isalnum, text[rule.first : max(end, 0)]))
-        if hidden < 4 or 3 * hidden < sum(map(str.isalnum, text)):
-            return FULL_MASK
-        return text[: rule.first] + "*" * (end - rule.first) + text[end:]
-
-    return _each(cells, mask)
+    text, letter = pl.col("text"), r"[\p{L}\p{N}]"
+    middle = text.str.slice(rule.first, (text.str.len_chars().cast(pl.Int64) - rule.first - rule.last).clip(0))
+    hidden = middle.str.count_matches(letter)
+    is_enough = (hidden >= 4) & (3 * hidden >= text.str.count_matches(letter))
+    start = text.str.head(rule.first).str.pad_end(rule.first + middle.str.len_chars(), "*")
+    masked = pl.when(is_enough).then(start + text.str.tail(rule.last)).when(~is_enough).then(pl.lit(FULL_MASK))
+    return cells.to_frame("text").select(masked).to_series()
 
 
 def _truncate(cells: pl.Series, rule: Rule) -> pl.Series:
