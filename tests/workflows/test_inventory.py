@@ -42,7 +42,7 @@ def _two_data_sets(tmp_path, monkeypatch):
 
 
 def test_erase_never_shows_or_stores_an_id(tmp_path, home):
-    (tmp_path / "ids.txt").write_bytes("\ufeffkx5zq\r\n\r\nKX6ZQ\r\n".encode())
+    (tmp_path / "ids.txt").write_bytes('\ufeff"id"\r\nkx5zq\r\n\r\n"KX6ZQ"\r\n'.encode())
     shown = run("erase", "in.csv", "--column", "ID", "--id", "kx3zq", "kx4zq", "--ids", "ids.txt", "--out", "out.csv")
     assert "run-a  a retrain at ε = 1 fits" in shown.stdout
     assert "run-b" not in shown.stdout

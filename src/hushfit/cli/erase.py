@@ -51,7 +51,7 @@ def erase(
         raise InputError("Use `hushfit erase DATA --column COL --id VALUE... --out FILE`, or `--wipe --budget NAME`.")
     from hushfit.workflows import erasure
 
-    people = [*(ids or ()), *(more_ids or ()), *(_read_ids(id_file) if id_file else ())]
+    people = [*(ids or ()), *(more_ids or ()), *(_read_ids(id_file, column) if id_file else ())]
     reading = {"encoding": encoding, "separator": separator, "header_line": header_line, "sheet": sheet}
     done = erasure.erase(data, column, people, out=destination, budget=budget, distinct=distinct, **reading)
     for note in done.notes:
@@ -69,15 +69,18 @@ def erase(
         say("Your shell's history may hold the IDs. --ids FILE keeps them out of it.")
 
 
-def _read_ids(path: Path) -> list[str]:
+def _read_ids(path: Path, column: str) -> list[str]:
+    """One a line. A column saved from a spreadsheet may have its header and quotes."""
     from hushfit.io.decoding import decode
-    from hushfit.io.text import PADDING
+    from hushfit.io.text import PADDING, fold_name
 
     try:
         text, _ = decode(path.expanduser().read_bytes(), None)
     except OSError as error:
         raise InputError(f"Can't read the file of IDs: {error.strerror}. Give --ids a text file.") from None
-    return [line for line in text.splitlines() if line.strip(PADDING)]
+    lines = filter(None, (line.strip(PADDING) for line in text.splitlines()))
+    ids = [line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line for line in lines]
+    return ids[1:] if ids and fold_name(ids[0]) == fold_name(column) else ids
 
 
 def _print_runs(retraining: "Retraining") -> None:
