@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import re
 import secrets
-import tempfile
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +13,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 
 from hushfit.errors import InputError
 from hushfit.io.home import home
+from hushfit.io.run_folder import create_file
 
 SCOPES = ("predict", "stats", "chat")
 _TOKEN = re.compile(r"hushfit_([0-9a-f]{12})_[0-9a-f]{64}")
@@ -62,9 +62,7 @@ class ApiKeys:
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             sha256=_digest(token),
         )
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._folder, delete=False) as draft:
-            draft.write(key.model_dump_json(indent=2) + "\n")
-        Path(draft.name).replace(self._path(key_id))
+        create_file(self._path(key_id), key.model_dump_json(indent=2).encode() + b"\n")
         return token
 
     def all(self) -> list[ApiKey]:

@@ -47,6 +47,8 @@ class InferenceLog:
                 raise unusable
             # Deleted entries are overwritten, and there is no write-ahead log to keep a copy.
             self._database.executescript("PRAGMA secure_delete = ON; PRAGMA journal_mode = DELETE;" + _TABLES)
+        except sqlite3.OperationalError as error:
+            raise InputError(f"Can't use the inference log {path}: {error}. Check the disk and its rights.") from None
         except sqlite3.DatabaseError:
             raise unusable from None
 
