@@ -23,7 +23,7 @@ HOSTILE = "<script>alert(1)</script>"
 def visits(rows, seed, base=-1.5):
     """With doses that all look like 1.234, and dates of which some could be read both ways."""
     table = clinic(rows, seed, base)[0]
-    days = pl.Series(np.random.default_rng(seed).integers(0, 365, rows))
+    days = pl.Series(np.random.default_rng([seed, 1]).integers(0, 365, rows))
     return table.with_columns(
         pl.col("ward").replace("Bone", HOSTILE),
         dose=pl.Series([f"{dose:.3f}" for dose in table["dose"] + 1.001]),

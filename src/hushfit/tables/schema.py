@@ -237,16 +237,19 @@ def read_schema(source: str | Path | dict[str, Any] | Schema) -> Schema:
     where = "The schema" if isinstance(source, dict) else f"The schema {source}"
     try:
         if not isinstance(source, dict):
-            text = Path(source).read_text(encoding="utf-8-sig")
+            content = Path(source).read_bytes()
+            text = content.decode(json.detect_encoding(content))  # Notepad and PowerShell may save UTF-16.
             source = tomllib.loads(text) if Path(source).suffix.lower() == ".toml" else json.loads(text)
-        return Schema.model_validate(source)
+        schema = Schema.model_validate(source)
+        schema.to_json().encode()  # Half of a surrogate pair would otherwise fail only when the run is written.
+        return schema
     except ValidationError as error:
         problems = "; ".join(f"{_locate(source, problem['loc'])}: {problem['msg']}" for problem in error.errors()[:5])
         raise InputError(f"{where} is not valid. {problems}. See docs/schema.md.") from None
     except OSError as error:
         raise InputError(f"{where} can't be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not JSON or TOML in UTF-8: {error}. See docs/schema.md.") from None
+        raise InputError(f"{where} is not JSON or TOML in UTF-8 or UTF-16: {error}. See docs/schema.md.") from None
 
 
 def _days(value: Any) -> Any:
