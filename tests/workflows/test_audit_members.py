@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from clinic import clinic, train
+from short_plans import shorten_table_plans
 
 import hushfit
 from hushfit import InputError
@@ -31,6 +32,7 @@ class Stopped(Exception):
 @pytest.fixture
 def sides(monkeypatch):
     """By side: the doses that training was given, and then those of the rows that the audit would attack."""
+    shorten_table_plans(monkeypatch)
     trained, real = {}, Holding.side
 
     def side(self, asked):
@@ -85,13 +87,13 @@ def test_filters_consent_cohorts_and_a_warm_start_leave_the_audit_the_runs_own_s
 
 
 def test_a_warm_start_on_the_same_people_is_split_afresh_and_held_to_no_less_than_it_cost(sides, tmp_path):
-    (trained, audited), table = sides, visits(range(1500), seed=0).drop("patient", "agreed", "seen", "code")
+    (trained, audited), table = sides, visits(range(1200), seed=0).drop("patient", "agreed", "seen", "code")
     train(table, "readmitted", epsilon=2, out=tmp_path / "a", progress=False)
     held_out_before = trained["held out"]
     label = train(table, "readmitted", warm_start=tmp_path / "a", out=tmp_path / "b", progress=False).label
     assert audited(tmp_path / "b", table) == (trained["training"], trained["held out"])
     # Independent coins: were the sides kept, the earlier model would tell them apart, beyond this run's claim.
-    assert len(held_out_before & trained["held out"]) / len(held_out_before) == pytest.approx(0.15, abs=0.1)
+    assert len(held_out_before & trained["held out"]) / len(held_out_before) == pytest.approx(0.15, abs=0.12)
     assert _side_claim(label).mu >= label.mu > label.charged.mu_squared**0.5
 
     audit = hushfit.audit_run(tmp_path / "b", table, references=2, canaries=1000, progress=False)

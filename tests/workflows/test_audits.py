@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 import torch
 from clinic import clinic, release_bytes
+from short_plans import shorten_table_plans, shorten_twins
 from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 from toy import points, training
@@ -28,6 +29,7 @@ def looks():
 
 
 def test_train_audits_by_default_and_a_deeper_audit_changes_only_the_internal_folder(tmp_path, monkeypatch):
+    shorten_table_plans(monkeypatch)
     splits = []
     for module in (audit_workflow, table_run):
         real = module.audit_table
@@ -65,6 +67,8 @@ def too_little_noise(monkeypatch):
 
 
 def test_a_sabotaged_run_exits_with_4_and_is_marked(too_little_noise, tmp_path, monkeypatch):
+    shorten_table_plans(monkeypatch)
+    monkeypatch.setattr("hushfit.workflows.table_audit._LEAST_UNITS", 10**9)
     TABLE.write_csv(tmp_path / "t.csv")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["hushfit", "train", "t.csv", "--target", "readmitted", "--out", "a"])
@@ -81,6 +85,7 @@ def test_a_run_whose_own_plan_had_too_little_noise_is_failed(monkeypatch):
         object.__setattr__(plan := copy.copy(plan), "noise_multiplier", plan.noise_multiplier / 2)
         return step.NoisyStep(plan)
 
+    shorten_table_plans(monkeypatch)
     monkeypatch.setattr("hushfit.tables.central.NoisyStep", quieter)
     monkeypatch.setattr("hushfit.workflows.table_audit._LEAST_UNITS", 10**9)
     with pytest.raises(VerificationError, match="less noise"):
@@ -88,7 +93,7 @@ def test_a_run_whose_own_plan_had_too_little_noise_is_failed(monkeypatch):
 
 
 def test_a_sabotaged_pytorch_run_is_marked(too_little_noise, tmp_path):
-    list(run := training())
+    list(run := training(steps=3, batch_size=2000, count=2000))
     with pytest.raises(VerificationError):
         run.save(tmp_path / "a")
     assert json.loads((tmp_path / "a/internal/audit.json").read_text())["epsilon_lower_bound"] > 2
@@ -124,7 +129,8 @@ def test_a_model_from_elsewhere_contradicts_a_false_claim(tmp_path):
     assert "contradicts the claimed" in (tmp_path / "audit.html").read_text()
 
 
-def test_the_curve_keeps_no_model_and_spends_nothing(tmp_path):
+def test_the_curve_keeps_no_model_and_spends_nothing(tmp_path, monkeypatch):
+    shorten_twins(monkeypatch)
     points = hushfit.curve(TABLE, "readmitted", epsilons=[3, 0.02], out=tmp_path / "curve.html")["points"]
     assert [point["epsilon"] for point in points] == [3, None] and looks() == [(1, 0)]
     assert all(point["quality"] > 0.72 and point["seconds"] > 0 for point in points)

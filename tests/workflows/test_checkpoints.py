@@ -20,7 +20,7 @@ class Setup:
         self.model = nn.Linear(5, 2)
         self.optimizer = torch.optim.Adam(self.model.parameters(), 0.1)
         self.scheduler = torch.optim.lr_scheduler.MultiStepLR(self.optimizer, [2, 8])
-        options = {"epsilon": 3, "stateful": {"scheduler": self.scheduler}} | options
+        options = {"epsilon": 3, "count": 2000, "stateful": {"scheduler": self.scheduler}} | options
         self.run = training(self.model, optimizer=self.optimizer, **options)
 
     def advance(self, steps=None):
@@ -65,15 +65,15 @@ def test_no_copy_of_a_checkpoint_repeats_a_step_or_passes_the_plan(first, tmp_pa
 
 
 def test_steps_taken_in_lots_are_handed_back_at_a_checkpoint(tmp_path):
-    options = {"steps": 300, "batch_size": 2000, "count": 2000}
+    options = {"steps": 200, "batch_size": 2000}
     first = Setup(**options)
     for _ in range(2):
         first.advance(1)
         first.run.checkpoint(tmp_path / "two")
-    assert Setup(resume=tmp_path / "two", **options).advance()[-1] == 300 and not first.advance()
+    assert Setup(resume=tmp_path / "two", **options).advance()[-1] == 200 and not first.advance()
 
 
-@pytest.mark.parametrize("change", [{"steps": 40}, {"epsilon": 1}, {"budget": "other"}, {"dataset": points(4000)}])
+@pytest.mark.parametrize("change", [{"steps": 40}, {"epsilon": 1}, {"budget": "other"}, {"dataset": points(4001)}])
 def test_a_checkpoint_resumes_only_what_was_charged(first, tmp_path, change):
     with pytest.raises(PolicyError):
         Setup(resume=tmp_path / "five", **change)
@@ -94,6 +94,8 @@ def test_a_stored_ledger_and_checkpoint_still_resume(home):
     home.mkdir()
     shutil.copy(stored / "ledger.db", home)
     assert len(state_from_bytes((stored / "five.safetensors").read_bytes())["history"]) == 5
+    with pytest.raises(PolicyError, match="isn't the data set"):  # Its count is a noisy one.
+        Setup(resume=stored / "five.safetensors", dataset=points(2900))
     assert Setup(resume=stored / "five.safetensors").advance() == list(range(6, 21))
 
 

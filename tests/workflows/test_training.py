@@ -2,16 +2,18 @@ import copy
 import json
 import math
 import random
+import signal
 import warnings
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import toy
 from scipy import stats
 from torch import nn
 from torch.utils.data import ConcatDataset, TensorDataset, default_collate
-from toy import accuracy, flat, loss, points, training
+from toy import accuracy, flat, loss, points
 
 import hushfit
 from hushfit import BudgetError, InputError, PolicyError, VerificationError
@@ -28,6 +30,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::hushfit.training.PlanWarning")
 OWN, OWN_NUMPY = torch.Generator().manual_seed(0), np.random.default_rng(0)
 
 
+def training(model=None, dataset=None, *arguments, **options):
+    """With the usual points the count is declared, so that the tests share calibrated plans."""
+    count = 2000 if dataset is None and "unit" not in options else None
+    return toy.training(model, dataset, *arguments, **{"count": count} | options)
+
+
 def spent():
     with Ledger.open() as ledger:
         return [budget.spent_epsilon for budget in ledger.budgets()]
@@ -35,7 +43,7 @@ def spent():
 
 def test_a_run_learns_is_charged_once_and_is_saved(tmp_path):
     model = nn.Linear(5, 2)
-    run = training(model)
+    run = training(model, count=None)
     assert not spent()
     assert list(run) == list(range(1, 21)) and not list(run)
     assert spent() == [1] and accuracy(model) > 0.9
@@ -187,11 +195,31 @@ def test_a_start_that_was_refused_or_interrupted_goes_on_and_is_charged_once(mon
     def stop(*_):
         raise error
 
-    run = training(steps=2)
+    run = training(steps=2, batch_size=2900, count=None)
     with monkeypatch.context() as patch, pytest.raises(error):
         patch.setattr(owner, name, stop)
         list(run)
     assert list(run) == [1, 2] and spent() == [1]
+
+
+def test_ctrl_c_waits_for_the_step_in_hand():
+    presses = []
+
+    def interrupted(model, batch):
+        while presses:
+            signal.raise_signal(presses.pop())
+        return loss(model, batch)
+
+    run = training(loss=interrupted, steps=3)
+    presses.append(signal.SIGINT)
+    # A shell starts background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(run)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert list(run) == [2, 3]
 
 
 def test_a_paid_run_is_not_lost_to_a_folder_that_exists(tmp_path):
@@ -327,7 +355,7 @@ def test_the_diagnosis(lr, clip, finding):
 def test_two_runs_under_one_seed_differ():
     def weights():
         torch.manual_seed(0)
-        list(training(model := nn.Linear(5, 2), steps=1, count=2000))
+        list(training(model := nn.Linear(5, 2), steps=1))
         return model.weight
 
     assert not torch.allclose(weights(), weights())
@@ -376,4 +404,4 @@ def test_a_search_is_quoted_first_and_charged_in_full(tmp_path, monkeypatch):
     assert 0.96 < sum(plan.allowance.mu_squared for plan in plans) / mu_for(3, 1e-6) ** 2 < 1
     assert result.best.settings == candidates[1] and accuracy(result.model) > 0.9
     assert result.trials[0].score == pytest.approx(0.5, abs=0.15)
-    assert hushfit.load(result.save(tmp_path / "a")).epsilon == 3
+    assert hushfit.load(result.save(tmp_path / "a", audit=False)).epsilon == 3

@@ -11,6 +11,7 @@ from torch import nn
 
 from hushfit.errors import InputError
 from hushfit.evidence.label import Cost
+from hushfit.io.interrupts import uninterrupted
 from hushfit.io.run_folder import replace_file
 from hushfit.privacy.plan import Plan
 from hushfit.training.advice import diagnosis_of
@@ -141,8 +142,7 @@ class Training:
         plan, history = self.start(), self._engine.history
         self._mark_model()
         with self._journal.progress("Training", plan.steps - len(history)) as advance:
-            while self._team.leader_does(self._permits.take):
-                step = self._engine.update(self._noisy_step, self._own_units)
+            while step := self._step():
                 advance()
                 yield step
         if lost := plan.steps - len(history):
@@ -160,8 +160,9 @@ class Training:
             states = {name: owner.state_dict() for name, owner in self._owners.items()}
             run, history = self._request.run_id, self._engine.history
             content = Checkpoint(run, history, states, self._weights.state(), self._reused()).to_bytes()
-            self._permits.share(torch_job.to_json(terms))
-            replace_file(Path(path), content)
+            with uninterrupted():
+                self._permits.share(torch_job.to_json(terms))
+                replace_file(Path(path), content)
 
         self._team.leader_does(write)
 
@@ -193,6 +194,12 @@ class Training:
             return str(save_run(draft, self._engine, out, audit))
 
         return Path(self._team.leader_does(write))
+
+    def _step(self) -> Step | None:
+        # Stopping midway would lose a paid step, and can leave torch inside vmap for the rest of the process.
+        with uninterrupted():
+            permitted = self._team.leader_does(self._permits.take)
+            return self._engine.update(self._noisy_step, self._own_units) if permitted else None
 
     def _charged(self, action: str) -> Terms:
         if self._terms is None or not self._running:
