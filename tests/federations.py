@@ -2,6 +2,7 @@
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import Field, NonNegativeInt
 
 from hushfit.federated import messages
 from hushfit.federated.account import Room
@@ -11,7 +12,7 @@ from hushfit.federated.roster import Member, Roster
 from hushfit.federated.simulation import LocalLink
 from hushfit.federated.site import Site
 from hushfit.federated.switchboard import Switchboard, Waits
-from hushfit.federated.tab import Price, Tab
+from hushfit.federated.tab import Payers, Price, Tab
 from hushfit.federated.task import Job
 from hushfit.federated.terms import Protection, SitePolicy, Terms
 from hushfit.io.wire import Message, decode, encode
@@ -26,10 +27,10 @@ class Toy(Message):
     """A question, which says what job to make of it."""
 
     model: int = 0
-    width: int = 4
+    width: int = Field(4, ge=1, le=10**6)
     samples: bool = False
-    noisy_steps: int = 0
-    payers: str = "all"
+    noisy_steps: NonNegativeInt = 0
+    payers: Payers = "all"
     share: float | None = None
 
 

@@ -115,7 +115,7 @@ def test_a_federation_without_the_sites_own_keys_is_refused(tmp_path, hub, part)
 
 def test_a_file_that_went_through_an_editor_still_matches(tmp_path, hub):
     text = json.dumps(json.loads((hub.path / "federation.json").read_text()), indent=8, sort_keys=True)
-    (tmp_path / "mailed.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "mailed.json").write_text(text, encoding="utf-16", newline="\r\n")
     spaced = " ".join(hub.federation.fingerprint.upper())
     assert deployment.accept(tmp_path / "south", tmp_path / "mailed.json", spaced).federation == hub.federation
 

@@ -9,11 +9,13 @@ import threading
 import time
 from concurrent.futures import Future
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
+from cbor_mutations import ODD, SCALE, scratch
 from hubs import Hub, free_port, running_hub
 
-from hushfit.errors import InputError, PeerError, VerificationError
+from hushfit.errors import InputError, PeerError, ProtocolError, VerificationError
 from hushfit.federated import deployment, hub_door
 from hushfit.io.certificates import Authority
 
@@ -228,6 +230,46 @@ def test_a_site_cant_read_or_answer_for_another(hub):
         assert collect(link, 1) == [(0, b"real")]
 
 
+def scratched(message, rng):
+    """One field of a protocol buffer gets an odd value or is cleared, or else the bytes are damaged."""
+    part = message
+    while True:
+        field = rng.choice(part.DESCRIPTOR.fields)
+        if not (field.message_type and (inner := getattr(part, field.name))) or hasattr(inner, "keys"):
+            break
+        part = inner if hasattr(inner, "DESCRIPTOR") else inner[0]
+        if not part.DESCRIPTOR.fields:
+            return b""
+    try:
+        setattr(part, field.name, rng.choice(ODD))
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        if rng.random() < 0.5:
+            return scratch(message.SerializeToString(), rng)
+        part.ClearField(field.name)
+    return message.SerializeToString()
+
+
+def test_damaged_calls_and_answers_stop_neither_the_hub_nor_a_site(hub):
+    rng, statuses = random.Random(0), set()
+    with FlowerLink(hub.folder) as link, activated(hub.sites[0]) as node:
+        for _ in range(40 * SCALE):
+            link.send({0: b"ask"})
+            sound = node.PullMessages(fleet.PullMessagesRequest(node=node._node))
+            assert node.pull() == b"ask"
+            reply = flower.envelope.pack(b"reply", **node._reply_metadata)
+            body = scratched(fleet.PushMessagesRequest(node=node._node, messages_list=[reply]), rng)
+            request = node._client.build_request("POST", f"{node._base_url}/v1/fleet/push-messages", content=body)
+            context = SimpleNamespace(request=request)
+            statuses.add(node.intercept(context, lambda each: node._client.send(each.request)).status_code)
+            node.push(b"reply")
+
+            with pytest.MonkeyPatch.context() as patch, contextlib.suppress(ProtocolError):
+                answer = httpx.Response(200, content=scratched(sound, rng), request=request)
+                patch.setattr(node._client, "send", lambda *_, answer=answer, **__: answer)
+                node.pull()
+    assert {200, 400} <= statuses <= {200, 400, 403, 409, 413}
+
+
 def test_oversized_messages_are_refused(hub, monkeypatch):
     with FlowerLink(hub.folder) as link:
         with activated(hub.sites[0]) as node:
@@ -282,5 +324,5 @@ def test_the_hub_stays_on_loopback_unless_told(tmp_path):
 
 def test_another_version_of_flower_is_refused(monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda _: "1.43.0")
-    with pytest.raises(InputError, match=r"not 1\.43\.0.*\[federated\]"):
+    with pytest.raises(InputError, match=r"(?s)not 1\.43\.0.*pip install"):
         flower.__spec__.loader.exec_module(importlib.util.module_from_spec(flower.__spec__))

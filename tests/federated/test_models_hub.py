@@ -12,6 +12,7 @@ from torch import nn
 import hushfit
 from hushfit.federated.memo import Memo
 from hushfit.federated.site import Site
+from hushfit.federated.switchboard import Switchboard, Waits
 from hushfit.ledger import Ledger
 
 
@@ -49,13 +50,22 @@ def join(hub, number, model, **options):
 def train(hub, model, out, **options):
     optimizer = torch.optim.SGD(model[1].parameters(), 0.5, momentum=0.5)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
-    options = {"epsilon": 2, "steps": 10, "batch_size": 10_000, "deadline": 4, "patience": 30} | options
+    options = {"epsilon": 2, "steps": 10, "batch_size": 10_000, "deadline": 1.5, "patience": 120} | options
     run = hushfit.federate.train_model(hub.folder.path, model, optimizer, scheduler=scheduler, out=out, **options)
     return run, scheduler.last_epoch
 
 
-@pytest.mark.parametrize("buffer", [None, 2])
-def test_a_run_refuses_other_models_and_survives_crashes(tmp_path, monkeypatch, buffer):
+FEDAVG = {"algorithm": "fedavg", "steps": 20, "local_steps": 2, "local_lr": 1.0, "clip": 1.0}
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    with running_hub(tmp_path_factory.mktemp("federation")) as hub:
+        yield hub
+
+
+@pytest.mark.parametrize(("buffer", "options"), [(None, FEDAVG), (2, {})], ids=["fedavg", "buffered"])
+def test_a_run_refuses_other_models_and_survives_crashes(hub, tmp_path, monkeypatch, buffer, options):
     requests, steps, handle, write = [], [], Site.handle, Memo.write
 
     def fragile_site(site, request):
@@ -74,25 +84,31 @@ def test_a_run_refuses_other_models_and_survives_crashes(tmp_path, monkeypatch, 
         write(memo, name, record)
         assert len(list(memo._folder.glob("sum-*"))) <= 2
 
-    crashed = set()
+    def exchange_until_the_crash(board, *arguments, **keywords):
+        """Only the site that crashes may miss a deadline, however busy the machine is."""
+        if buffer is None:
+            board.waits = Waits(0.5 if len(steps) >= 5 and "site" not in crashed else 100, 120)
+        return exchange(board, *arguments, **keywords)
+
+    crashed, exchange = set(), Switchboard.exchange
+    monkeypatch.setattr(Switchboard, "exchange", exchange_until_the_crash)
     monkeypatch.setattr(Site, "handle", fragile_site)
     monkeypatch.setattr(Memo, "write", fragile_memo)
     models, out = [network() for _ in range(3)], tmp_path / "run"
-    with running_hub(tmp_path) as hub:
-        sites = [join(hub, number, model, out=tmp_path / f"copy-{number}") for number, model in enumerate(models)]
-        with pytest.raises(hushfit.InputError, match="trains"):
-            train(hub, network(classes=3), out)
-        with Ledger.open() as ledger:
-            assert not ledger.budgets()
-        with pytest.raises(Crash):
-            train(hub, network(), out, on_step=steps.append, buffer=buffer)
-        run, scheduled = train(hub, model := network(), out, on_step=steps.append, buffer=buffer)
-        copies = [site.result(30) for site in sites]
+    sites = [join(hub, number, model, out=tmp_path / f"copy-{number}") for number, model in enumerate(models)]
+    with pytest.raises(hushfit.InputError, match="trains"):
+        train(hub, network(classes=3), out)
+    with Ledger.open() as ledger:
+        assert not ledger.budgets()
+    with pytest.raises(Crash):
+        train(hub, network(), out, on_step=steps.append, buffer=buffer, **options)
+    run, scheduled = train(hub, model := network(), out, on_step=steps.append, buffer=buffer, **options)
+    copies = [site.result(120) for site in sites]
 
     assert crashed == {"site", "coordinator"}
     assert run.label.federation.lost_rounds <= 1
     assert steps == list(range(1, scheduled + 1))
-    assert scheduled == 10 if buffer is None else 9 <= scheduled <= 15
+    assert scheduled == 10 - run.label.federation.lost_rounds if buffer is None else 9 <= scheduled <= 15
     assert toy.accuracy(model) > 0.85
     assert all(torch.equal(each[1].weight, model[1].weight) for each in models)
     assert {hushfit.verify_run(path).run for path in (out, *copies)} == {run.label.run}

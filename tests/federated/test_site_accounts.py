@@ -1,6 +1,7 @@
 """What a real site settles before it connects, so that the coordinator can't learn of the rows by asking."""
 
 import math
+import sys
 
 import pytest
 from federations import RUN, Books, Federation
@@ -9,6 +10,7 @@ from table_sites import SCHEMA, Trial, charges, clinics
 from hushfit.errors import InputError, PolicyError
 from hushfit.federated.messages import Hello, Proposal, Question, Refusal, Request
 from hushfit.federated.pacing import Pacer
+from hushfit.federated.terms import Protection, SitePolicy
 from hushfit.io.signing import own_key
 from hushfit.io.wire import decode
 from hushfit.ledger import Ledger
@@ -120,9 +122,11 @@ def test_a_site_with_no_room_for_its_tab_is_not_charged(monkeypatch, home):
     assert isinstance(reply, Refusal) and "Can't write" in federation.notes[0] and charges() == []
 
 
-def test_terms_that_another_machine_rounded_down_are_paid_in_full(monkeypatch):
+def test_terms_may_fall_short_of_the_charge_only_by_another_machines_rounding(monkeypatch):
     with account(100) as own:
         federation, terms = proposing(monkeypatch, iter([own, Books()]))
+        (reply,) = federation.tell(0, Proposal(terms=terms.model_copy(update={"mu_squared": 1e-4}), commit=True))
+        assert isinstance(reply, Refusal) and charges() == []
         terms = terms.model_copy(update={"mu_squared": math.nextafter(terms.mu_squared, 0)})
         assert federation.tell(0, Proposal(terms=terms, commit=True)) == (b"",) and charges() == [RUN]
 
@@ -138,3 +142,10 @@ def test_a_missing_approval_shows_before_any_site_is_charged(monkeypatch):
             (reply,) = federation.tell(0, Proposal(terms=terms, commit=False))
     with Ledger.open() as ledger:
         assert isinstance(reply, Refusal) and len(ledger.governance.requests()) == 1 and charges() == []
+
+
+def test_a_party_without_tenseal_hears_so_before_it_agrees_to_homomorphic_sums(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tenseal", None)
+    for agree in (lambda: SitePolicy(key_holder="north"), lambda: Protection.chosen(3, 2, 1, "homomorphic", 0)):
+        with pytest.raises(InputError, match="Homomorphic aggregation needs"):
+            agree()

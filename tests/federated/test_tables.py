@@ -51,21 +51,24 @@ def auc(run):
     return roc_auc_score(NEW["readmitted"] == "Yes", run.predict(NEW)["p_Yes"])
 
 
-def assert_usable(command, run):
+def assert_usable(command, run, lang="en"):
     NEW.write_csv("new.csv")
     assert command(f"verify {run}")[0] == 0
     status, out, _ = command(f"predict {run} new.csv")
     assert status == 0 and len(out.splitlines()) == len(NEW) + 1
-    for lang in ("en", "zh"):
-        status, _, error = command(f"report {run} --lang {lang} --out {lang}.md")
-        assert status == 0, error
+    status, _, error = command(f"report {run} --lang {lang} --out {lang}.md")
+    assert status == 0, error
 
 
 def test_a_simulation_from_the_command_line_to_its_report_and_a_refusal(command):
-    for name, table in zip("abc", clinics(), strict=True):
+    tables = [table.with_columns(agreed=pl.col("age") != 40) for table in clinics(1000)]
+    for name, table in zip("abc", tables, strict=True):
         table.write_csv(f"{name}.csv")
-    pl.concat(clinics()).write_csv("all.csv")
-    line = "federate simulate a.csv b.csv c.csv --target readmitted --epsilon 3 --drop dose --json --out"
+    pl.concat(tables).write_csv("all.csv")
+    line = (
+        "federate simulate a.csv b.csv c.csv --target readmitted --epsilon 3 --drop dose --drop ward --consent agreed"
+    )
+    line += " --json --out"
     status, out, error = command(f"{line} run")
     assert status == 0 and json.loads(out)["epsilon"] == 3, error
     assert_usable(command, "run")
@@ -86,7 +89,7 @@ def test_a_real_run_charges_each_site_and_shows_no_cell(command, tmp_path):
     assert b"readmitted" in sent and b" ward" not in sent and b"canary" not in sent
     assert not (trial.hub.path / "unfinished-run").exists()
 
-    assert_usable(command, "run")
+    assert_usable(command, "run", "zh")
     marked[0].write_csv("one.csv")
     status, _, error = command("audit run one.csv")
     assert status == 2 and "hold-out split" in error, error
@@ -210,7 +213,7 @@ def test_a_run_with_unlike_budgets_resumes_after_every_part_has_crashed(tmp_path
     def total_or_crash(self, query):
         # A sum that is read back must answer the very question that is asked again.
         assert asked.setdefault(self.asked, query) == query
-        if self.asked % 16 == 15 and self.asked not in crashes:
+        if self.asked in (5, 30) and self.asked not in crashes:
             crashes.append(self.asked)
             raise Crash
         return total(self, query)

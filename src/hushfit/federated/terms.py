@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self, cast, get_args
 from pydantic import Field, model_validator
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.federated.homomorphic import Homomorphic
+from hushfit.federated.homomorphic import Homomorphic, load_tenseal
 from hushfit.federated.masking import Masking, neighbours_for
 from hushfit.federated.roster import Roster
 from hushfit.federated.scheme import Cohort, Scheme
@@ -40,6 +40,8 @@ class Protection(Message):
     def _check(self) -> Self:
         if not self.size / 2 < self.threshold <= self.size or self.size < 2:
             raise ValueError("a sum needs more than half of its sites")
+        if self.colluders >= self.size:
+            raise ValueError("a sum needs a site that doesn't collude")
         if (self.aggregation == "homomorphic") == (self.key_holder is None):
             raise ValueError("homomorphic aggregation needs a key holder, and no other kind has one")
         return self
@@ -58,6 +60,8 @@ class Protection(Message):
             raise InputError(f"With {size} sites in a sum, --colluders lies between 0 and {size - 1}.")
         if (aggregation == "homomorphic") == (key_holder is None):
             raise InputError("--aggregation homomorphic and --key-holder SITE go together. Give both or neither.")
+        if key_holder is not None:
+            load_tenseal()  # Its absence must show before any charge.
         kind = cast(Aggregation, aggregation)
         return cls(size=size, threshold=threshold, colluders=colluders, aggregation=kind, key_holder=key_holder)
 
@@ -129,6 +133,8 @@ class SitePolicy:
             raise InputError(f"--allow takes sparse or unmasked, not {unknown[0]!r}. See also --key-holder.")
         if self.min_sites < 1 or self.colluders < 0:
             raise InputError("--min-sites is at least 1, and --colluders at least 0.")
+        if self.key_holder is not None:
+            load_tenseal()  # Its absence must show before any charge.
 
     def check_epsilon(self, epsilon: float) -> None:
         if not epsilon <= self.epsilon:

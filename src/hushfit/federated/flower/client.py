@@ -100,7 +100,7 @@ class Client(FleetHttpClient):
 
     def _beat(self) -> bool:
         # Whatever is wrong, the next pull or push reports it.
-        with contextlib.suppress(httpx.HTTPError, ValueError):
+        with contextlib.suppress(httpx.HTTPError, ValueError, OverflowError):
             self.SendNodeHeartbeat(SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=HEARTBEAT))
         return True
 
@@ -128,7 +128,7 @@ class Client(FleetHttpClient):
             if error.response.status_code != HTTPStatus.CONFLICT or self._node is None:
                 raise ProtocolError(foreign) from None
             self._node = None  # The hub was restarted, and has numbered its nodes afresh.
-        except (ValueError, TypeError, LookupError):
+        except (ValueError, TypeError, LookupError, OverflowError):
             raise ProtocolError(foreign) from None
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hmac
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, Self
@@ -63,7 +64,10 @@ class LedgerAccount:
         for run in builds_on:
             check_not_revoked(run)
         with Ledger.open() as ledger:
-            if (quote := ledger.quote(request := self._request_of(terms))).needs_approval:
+            quote = ledger.quote(request := self._request_of(terms))
+            if not math.isclose(terms.mu_squared, quote.allowance.mu_squared):
+                raise PolicyError(f"The run would use less than the ε = {terms.epsilon:g} that it would be charged.")
+            if quote.needs_approval:
                 # Only a charge leaves a request for approval. This one can't go through, since its plan doesn't match.
                 ledger.charge(request, quote.allowance.share(0.5))
 

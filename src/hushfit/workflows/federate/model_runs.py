@@ -33,7 +33,6 @@ from hushfit.workflows.federate.model_site import ModelTask
 from hushfit.workflows.federate.model_vector import Vector
 from hushfit.workflows.federate.session import Session, simulated_session, site_names
 from hushfit.workflows.journal import Journal
-from hushfit.workflows.lineage import check_lineage
 from hushfit.workflows.release import Draft, Paid, cost_of, label_epsilon
 from hushfit.workflows.run import Run, TorchRun, load
 from hushfit.workflows.weights import Weights, costs_of, costs_of_runs, remember_costs
@@ -76,7 +75,6 @@ def simulate_model(
     if settings.batch_size > 1.5 * len(everyone):
         raise InputError("`batch_size` is larger than the number of units at all sites. Make it at most that.")
     reused = costs_of(fit.vector.model, costs_of_runs(builds_on or ()), None if builds_on is None else budget)
-    check_lineage(request, reused)
     quote, design = (
         torch_job.quote_for(request, everyone, settings.count, reused, team),
         fit.vector.design(settings.protect),

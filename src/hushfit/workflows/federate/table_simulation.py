@@ -69,7 +69,7 @@ def simulate(
         for notice in charge.notices:
             journal.note(notice)
         result = fit_across(session, job.brief, job.table, journal)
-        digest, federation = data_digest(job.whole, key), session.record(ALGORITHM)
+        digest, federation = job.digest(key), session.record(ALGORITHM)
         run = table_run(result, job.brief, request, charge, journal, session.started, digest, federation)
         assert run.draft is not None
         run.draft.left_out = job.narrowed.left_out
