@@ -16,7 +16,8 @@ from signed_runs import command
 import hushfit
 from hushfit import InputError, PolicyError, VerificationError
 from hushfit.io.signing import own_key
-from hushfit.ledger import Ledger
+from hushfit.io.table import read_table
+from hushfit.ledger import Ledger, Request, fingerprint
 
 TABLE = clinic()[0]
 
@@ -62,7 +63,7 @@ def test_a_revoked_run_is_refused_but_can_be_examined(run, tmp_path):
     with Ledger.open() as ledger:
         assert ledger.status("clinic").spent_epsilon == spent
 
-    hushfit.audit_run(run.path, data)
+    hushfit.audit_run(run.path, data, references=2, canaries=1000)
     assert (run.path / "internal/audit.json").exists()
     for lang, word in (("en", "revoked on"), ("zh", "撤回")):
         assessment = hushfit.report(run.path, lang=lang)
@@ -71,9 +72,11 @@ def test_a_revoked_run_is_refused_but_can_be_examined(run, tmp_path):
 
 
 def test_an_id_reaches_every_payer_and_repeating_adds_nothing(run, tmp_path):
-    others = clinic(seed=1)[0]
-    train(others, target="readmitted", budget="annex")
-    joint = train(TABLE.vstack(others), target="readmitted").label.run
+    others, joint = clinic(seed=1)[0], "joint"
+    with Ledger.open() as ledger:
+        for table, budget, name in ((others, "annex", "alone"), (TABLE.vstack(others), None, joint)):
+            request = Request(1, None, "row", budget, fingerprint(read_table(table), None), "train", name)
+            ledger.charge(request, ledger.quote(request).allowance)
     assert hushfit.revoke(joint, "First").budgets == ("clinic", "annex")
     again = hushfit.revoke(joint, "Second")
     assert again.already and again.reason == "First"
