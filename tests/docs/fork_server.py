@@ -59,7 +59,10 @@ def _run(client, set_by_imports):
     for target, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(descriptor, target)
         os.close(descriptor)
+    # The server's own streams remember what kind of file they were opened on.
     sys.stdin = os.fdopen(0, encoding="utf-8", closefd=False)
+    sys.stdout = os.fdopen(1, "w", encoding="utf-8", closefd=False)
+    sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
     sys.argv, folder, environment = marshal.load(client.makefile("rb"))
     os.chdir(folder)
     os.environ.clear()
