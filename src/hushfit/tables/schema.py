@@ -3,7 +3,6 @@
 import datetime
 import itertools
 import json
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from hushfit.errors import InputError
 from hushfit.io.table import fold_name
+from hushfit.io.toml_file import read_toml
 from hushfit.privacy.cohorts import Cohorts
 from hushfit.tables.prefixes import ETC, LONGEST_PREFIX, keys_of
 
@@ -237,9 +237,9 @@ def read_schema(source: str | Path | dict[str, Any] | Schema) -> Schema:
     where = "The schema" if isinstance(source, dict) else f"The schema {source}"
     try:
         if not isinstance(source, dict):
-            content = Path(source).read_bytes()
-            text = content.decode(json.detect_encoding(content))  # Notepad and PowerShell may save UTF-16.
-            source = tomllib.loads(text) if Path(source).suffix.lower() == ".toml" else json.loads(text)
+            path = Path(source).expanduser()
+            is_toml = path.suffix.lower() == ".toml"
+            source = read_toml(path, "schema", "See docs/schema.md.")[0] if is_toml else json.loads(path.read_bytes())
         schema = Schema.model_validate(source)
         schema.to_json().encode()  # Half of a surrogate pair would otherwise fail only when the run is written.
         return schema
@@ -249,7 +249,7 @@ def read_schema(source: str | Path | dict[str, Any] | Schema) -> Schema:
     except OSError as error:
         raise InputError(f"{where} can't be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not JSON or TOML in UTF-8 or UTF-16: {error}. See docs/schema.md.") from None
+        raise InputError(f"{where} is not JSON in UTF-8 or UTF-16: {error}. TOML needs a .toml name. See docs/schema.md.") from None
 
 
 def _days(value: Any) -> Any:

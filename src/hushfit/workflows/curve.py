@@ -145,6 +145,7 @@ def curve(
         "delta": delta,
         "measure": quality_name(twin.task.kind),
         "points": [*points, point(twin, None, seconds)],
+        "left_out": [each for each in epsilons if each not in fitted],
         **encoded(findings),
     }
     if out is not None:
