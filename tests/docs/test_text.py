@@ -96,7 +96,10 @@ def test_every_python_name_in_a_sentence_exists():
 def test_relative_links_and_anchors_resolve():
     broken = []
     for page, path in PAGES.items():
-        for link in (urlsplit(token.attrs["href"]) for token in inline(path, "link_open")):
+        links = [token.attrs["href"] for token in inline(path, "link_open")]
+        links += [token.attrs["src"] for token in inline(path, "image")]
+        links += re.findall(r'<img src="([^"]+)"', path.read_text(encoding="utf-8"))
+        for link in map(urlsplit, links):
             target = path.parent / unquote(link.path) if link.path else path
             found = target.exists() and (not link.fragment or unquote(link.fragment) in anchors(target))
             if not (link.scheme or found):
