@@ -56,6 +56,9 @@ def test_a_run_outlives_a_full_log_a_failed_report_and_ctrl_c(status, monkeypatc
     signal.signal(signal.SIGINT, previous)
     assert hushfit.verify_run("a").internal_checked and not Path("a/internal/report.html").exists()
 
+    Path("a/internal/audit.json").write_text('{"format": 1, "membership": 7}')
+    assert internal.SavedRun("a").audit is None
+
     # Its audit now fails, on a disk that takes no more bytes.
     failed = internal.Audit({"failed": True, "failures": ["It leaks."]})
     monkeypatch.setattr(internal, "Audit", SimpleNamespace(of=lambda _: failed))

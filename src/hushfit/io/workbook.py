@@ -23,7 +23,9 @@ def read_sheet(data: bytes, name: str | None, header_line: int | None) -> Grid:
         _check_size(data)
         sheet = choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), name)
         rows = sheet.to_python(skip_empty_area=False)
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+    except InputError:
+        raise
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
         raise InputError(
             "The file is damaged, or is a zip archive but no xlsx workbook. Unpack or save it anew."
         ) from None

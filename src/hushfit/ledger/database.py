@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,6 +56,8 @@ class Database:
                 connection.commit()
         except sa.exc.DBAPIError as error:
             raise InputError(self._explain(error, committing)) from None
+        except (UnicodeDecodeError, sa.exc.NoResultFound):  # A damaged schema's own text, or a damaged index.
+            raise InputError("The ledger is damaged. Restore it from a backup.") from None
 
     def _opening_statements(self, write: bool) -> list[str]:
         if self._is_sqlite:
@@ -121,7 +124,9 @@ class Database:
 def _is_current(connection: sa.Connection) -> bool:
     if not sa.inspect(connection).has_table(REVISION_TABLE):
         return False
-    revision = connection.scalar(sa.select(sa.table(REVISION_TABLE, sa.column("version_num")))) or ""
+    revision = connection.scalar(sa.select(sa.table(REVISION_TABLE, sa.column("version_num"))))
+    if not (isinstance(revision, str) and re.fullmatch("(?!0000)[0-9]{4}", revision)):
+        raise InputError("The ledger's version is damaged. Restore the ledger from a backup.")
     if revision > REVISION:
         raise InputError("A newer release of Hushfit wrote this ledger. Upgrade Hushfit to use it.")
     return revision == REVISION

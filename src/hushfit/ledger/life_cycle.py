@@ -11,6 +11,7 @@ from hushfit.io.signing import own_key
 from hushfit.ledger import store
 from hushfit.ledger.accounts import Account
 from hushfit.ledger.chain import CHARGE
+from hushfit.ledger.damage import refusing_damaged
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
 from hushfit.ledger.records import Entry
@@ -46,10 +47,11 @@ def erasures(ledger: Ledger, budget: str) -> list[Erasure]:
         rows = connection.execute(
             query.where(requests.budget_id == store.existing(connection, budget).id).order_by(requests.id)
         )
-        return [
-            Erasure(request, time, people, tuple(json.loads(runs)), bool(blocks))
-            for request, time, people, runs, blocks in rows
-        ]
+        with refusing_damaged("An erasure request"):
+            return [
+                Erasure(request, time, people, _texts(runs), bool(blocks))
+                for request, time, people, runs, blocks in rows
+            ]
 
 
 def facts(ledger: Ledger, budget: str) -> Facts:
@@ -82,13 +84,18 @@ def charged_runs(connection: sa.Connection, account: Account) -> dict[str, Entry
     return {entry.run_id: entry for entry in store.history(connection, account) if entry.kind == CHARGE}
 
 
+@refusing_damaged("The inventory")
 def _facts(connection: sa.Connection, account: Account) -> Facts:
     row = connection.execute(inventory.select().where(inventory.c.budget_id == account.id)).first()
     if row is None:
         return Facts()
     return Facts(
         owner=row.owner,
-        sensitive_columns=tuple(json.loads(row.sensitive_columns)),
-        recipients=tuple(json.loads(row.recipients)),
+        sensitive_columns=_texts(row.sensitive_columns),
+        recipients=_texts(row.recipients),
         retain_until=date.fromisoformat(row.retain_until) if row.retain_until else None,
     )
+
+
+def _texts(stored: str) -> tuple[str, ...]:
+    return tuple(map(str, json.loads(stored)))

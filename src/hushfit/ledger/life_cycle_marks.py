@@ -5,14 +5,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, TypeAdapter
 
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
 from hushfit.io.table import Table, fold_name
+from hushfit.ledger.damage import refusing_damaged
 from hushfit.ledger.hashing import Hasher, factorise
 from hushfit.ledger.identities import row_identities
 from hushfit.ledger.sketch import Hashes
@@ -39,6 +41,9 @@ class View:
     unless: str | None = None
 
 
+_VIEW, _WORDS = TypeAdapter(View), TypeAdapter(list[Annotated[int, Field(ge=0, lt=2**64, strict=True)]])
+
+
 @dataclass(frozen=True)
 class Marks:
     """All that is stored of a request's people. Without the sketch key it tells only the columns and the counts.
@@ -56,12 +61,13 @@ class Marks:
         return json.dumps({"format": FORMAT, **vars(self), "hashes": views})
 
     @classmethod
+    @refusing_damaged("An erasure request")
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text)
         if stored["format"] != FORMAT:
             raise InputError("A newer release of Hushfit wrote an erasure request in this ledger. Upgrade Hushfit.")
-        hashes = {View(view["by"], tuple(view["columns"]), view["unless"]): view["hashes"] for view in stored["hashes"]}
-        return cls(stored["key_id"], hashes, stored["header"], stored["identity_sum"])
+        hashes = {_VIEW.validate_python(view): _WORDS.validate_python(view["hashes"]) for view in stored["hashes"]}
+        return cls(stored["key_id"], hashes, stored["header"], _WORDS.validate_python(stored["identity_sum"]))
 
 
 class HashedRows:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from hushfit.ledger.accounts import Account
+from hushfit.ledger.damage import refusing_damaged
 from hushfit.ledger.schema import entries, sketches, ties
 from hushfit.ledger.sketch import Overlap, Sketch
 
@@ -34,6 +35,7 @@ class Recognition:
     has_foreign_sketches: bool = False
 
 
+@refusing_damaged("A sketch")
 def uncompared(connection: sa.Connection, fingerprint: "Fingerprint") -> list[Sketch]:
     """Stored sketches that `fingerprint` hasn't met yet."""
     digests = connection.scalars(sa.select(sketches.c.digest).where(sketches.c.key_id == fingerprint.key_id)).all()
@@ -53,7 +55,8 @@ def recognise(connection: sa.Connection, fingerprint: "Fingerprint", *, by_seria
         if tie.key_id != fingerprint.key_id:
             has_foreign_sketches = True
         elif (overlap := fingerprint.overlaps[tie.digest]) and (by_serial_ids or tie.digest not in fingerprint.serial):
-            found[tie.strength].add(tie.budget_id)
+            with refusing_damaged("A table's tie to its budget"):
+                found[tie.strength].add(tie.budget_id)
             is_accounted_for |= tie.strength == Tie.CHARGED and overlap == Overlap.WHOLE
     # After a run on A and B together, A alone needn't pay B. People whom only the joint table held pay both.
     charged = found[Tie.CHARGED] | (set() if is_accounted_for else found[Tie.CHARGED_JOINTLY])
@@ -79,6 +82,7 @@ def remember(connection: sa.Connection, fingerprint: "Fingerprint", payers: Sequ
         _tie(connection, digest, payers, tie)
 
 
+@refusing_damaged("A table's tie to its budget")
 def _tie(connection: sa.Connection, digest: str, payers: Sequence[Account], tie: Tie) -> None:
     for payer in payers:
         this_tie = (ties.c.budget_id == payer.id) & (ties.c.digest == digest)

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hushfit.errors import PolicyError
+from hushfit.ledger.damage import refusing_damaged
 from hushfit.ledger.schema import step_counts
 
 
@@ -13,10 +14,12 @@ def start(connection: sa.Connection, run_id: str, left: int, terms: dict[str, An
     connection.execute(sa.insert(step_counts).values(run_id=run_id, steps_left=left, terms=json.dumps(terms)))
 
 
+@refusing_damaged("A run's count of steps")
 def terms_of(connection: sa.Connection, run_id: str) -> dict[str, Any]:
     return json.loads(_row(connection, run_id).terms)
 
 
+@refusing_damaged("A run's count of steps")
 def change(connection: sa.Connection, run_id: str, wanted: int) -> int:
     """Takes up to `wanted` steps and returns how many. A negative number hands back steps that were never taken."""
     left = _row(connection, run_id).steps_left

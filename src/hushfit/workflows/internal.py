@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hushfit.errors import InputError
+from hushfit.errors import InputError, VerificationError
 from hushfit.evidence import accounting, pages
 from hushfit.evidence.label import Label, read_label
-from hushfit.evidence.statement import digests_of
-from hushfit.evidence.statement_envelope import sign
+from hushfit.evidence.statement import InternalFacts, digests_of
+from hushfit.evidence.statement_envelope import open_signed, sign
 from hushfit.evidence.statement_files import SIGNED_INTERNAL, Files, Release, check_internal
 from hushfit.io.run_folder import (
     FAILED,
@@ -82,6 +82,10 @@ def record_to_json(record: RunRecord) -> bytes:
     return TypeAdapter(RunRecord).dump_json(record, indent=1)
 
 
+def schema_of(release: Path, label: Label) -> Schema | None:
+    return read_schema(release / "schema.json") if label.model == "table" else None
+
+
 class SavedRun:
     """A whole run folder. Only its internal half is ever changed."""
 
@@ -89,26 +93,34 @@ class SavedRun:
         self.release = release = find_release(path)
         self.internal = internal_beside(release)
         self.label = read_label(release / LABEL)
-        self.schema = read_schema(release / "schema.json") if self.label.model == "table" else None
+        self.schema = schema_of(release, self.label)
         if self.label.enclave is not None:
             raise InputError(
-                "Only the release leaves an enclave, so this run has no audit or assessment. Use its model card, "
-                "`hushfit verify`, and each owner's `hushfit budget log`."
+                "Only the release leaves an enclave, so this run has no internal folder to add to. Use its model card, "
+                "`hushfit verify`, and `hushfit report --out FILE`."
             )
         if not (self.internal / "run.json").is_file():
             raise InputError(f"{path} has no {INTERNAL} folder, where an audit's results belong. Give the whole run.")
         try:
             self.record = TypeAdapter(RunRecord).validate_python(self._read("run.json", FORMAT))
             self._points = accounting.from_csv((self.internal / "accounting.csv").read_text())
-            _ = self.audit
+            self._stored_audit()
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"The files in {self.internal} are damaged. Restore them from a copy.") from None
 
     @property
     def audit(self) -> dict[str, Any] | None:
-        """`audit.json`, if the run has been audited."""
+        """`audit.json`, if the run has been audited. One that isn't as it was signed counts as none."""
+        with contextlib.suppress(VerificationError), locked(self.internal, shared=True):
+            files = Files(self.internal)
+            digests, facts = open_signed(files.read(STATEMENT), InternalFacts, self.internal / STATEMENT)
+            if files.digest("audit.json") in (digests.get("audit.json"), facts.replacing.get("audit.json")):
+                return self._stored_audit()
+        return None
+
+    def _stored_audit(self) -> dict[str, Any] | None:
         return self._read("audit.json", AUDIT_FORMAT) if (self.internal / "audit.json").exists() else None
 
     def add(self, findings: Findings) -> Audit:
@@ -130,7 +142,9 @@ class SavedRun:
     def _add(self, findings: Findings) -> Audit:
         with locked(self.internal):
             before, facts = check_internal(self.internal, Release(Files(self.release)), [own_key()])
-            audit = Audit.of(findings, {**(self.audit or {}), "failures": facts.audit_failures}, self.label.mu)
+            audit = Audit.of(
+                findings, {**(self._stored_audit() or {}), "failures": facts.audit_failures}, self.label.mu
+            )
             files = audit_files(audit) | report_file(self.label, self.schema, self.record, self._points, audit)
             key, changed = private_key(), signed_digests(files)
 

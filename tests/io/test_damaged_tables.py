@@ -1,0 +1,20 @@
+import contextlib
+import io
+
+import polars as pl
+import pytest
+from mutations import mutations
+
+from hushfit.errors import InputError
+from hushfit.io.table import ReadOptions, table_of
+
+FRAME = pl.DataFrame({"age": [34, 51, 60], "note": ['a,"b"\nc', "南", None]})
+
+
+@pytest.mark.parametrize("write", ["write_csv", "write_excel", "write_parquet"])
+def test_a_damaged_file_is_read_or_refused(write):
+    getattr(FRAME, write)(sample := io.BytesIO())
+    assert table_of(sample.getvalue(), ReadOptions(), (), False).cells.shape == (3, 2)
+    for content in [*mutations(sample.getvalue(), 40), sample.getvalue()[:40] + sample.getvalue()[90:]]:
+        with contextlib.suppress(InputError):
+            table_of(content, ReadOptions(), (), False)

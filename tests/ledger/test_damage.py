@@ -1,0 +1,38 @@
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+from ledger.ledger_helpers import people, spend
+from mutations import mutations
+
+from hushfit.errors import InputError
+from hushfit.ledger import Ledger, life_cycle
+from hushfit.ledger.life_cycle_marks import Marks
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "ties SET strength = 7",
+        "sketches SET content = 'text'",
+        "inventory SET retain_until = 'soon'",
+        "inventory SET recipients = '7'",
+        "hushfit_revision SET version_num = '0'",
+    ],
+)
+def test_a_malformed_row_is_named_as_damage(ledger, home, edit):
+    spend(ledger, people(60, seed=0)[:, 1:4], budget="shop")
+    life_cycle.set_facts(ledger, "shop", {"owner": "Ann"})
+    with contextlib.closing(sqlite3.connect(home / "ledger.db")) as raw, raw:
+        raw.execute(f"UPDATE {edit}")
+    with pytest.raises(InputError, match="damaged"), Ledger.open() as reopened:
+        life_cycle.facts(reopened, "shop")
+        spend(reopened, people(60, seed=0)[:, 1:4])
+
+
+def test_damaged_erasure_marks_are_whole_words_or_refused():
+    for content in mutations((Path(__file__).parents[1] / "stored/erasure-1/marks.json").read_bytes(), 300):
+        with contextlib.suppress(InputError):
+            marks = Marks.from_json(content.decode(errors="replace"))
+            assert all(word in range(2**64) for words in marks.hashes.values() for word in words)
