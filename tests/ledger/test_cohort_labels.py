@@ -19,7 +19,7 @@ class Keys:
     def __call__(self, key, **_):
         return key
 
-    stored = staticmethod(str)
+    stored = quoted = staticmethod(str)
 
 
 def test_a_label_must_name_the_cohorts_that_paid(ledger, home, tmp_path, monkeypatch):
