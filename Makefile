@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv demo test docs lint
+.PHONY: venv demo test docs installs lint
 
 venv: .venv/installed
 
@@ -18,6 +18,9 @@ test: venv
 
 docs: venv
 	$(BIN)/pytest --numprocesses 2 --maxschedchunk 1 tests/docs/run_pages.py
+
+installs: venv
+	$(BIN)/pytest tests/installs/run_installs.py
 
 lint: venv
 	$(BIN)/ruff check .

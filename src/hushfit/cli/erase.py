@@ -86,7 +86,7 @@ def _read_ids(path: Path, column: str) -> list[str]:
 def _print_runs(retraining: "Retraining") -> None:
     name, largest = retraining.budget, retraining.largest_epsilon
     if not retraining.runs:
-        out(f"No run has been charged to the budget {name!r}.")
+        out(f"No model has been trained on the budget {name!r}.")
         return
     out(f"These runs of the budget {name!r} may have used their rows:")
     for run in retraining.runs:
