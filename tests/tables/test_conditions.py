@@ -6,7 +6,7 @@ import pytest
 
 from hushfit import InputError
 from hushfit.io.table import read_table
-from hushfit.tables.conditions import Condition, check_publishable, parse_condition, parse_conditions
+from hushfit.tables.conditions import Condition, check_publishable, parse_conditions
 from hushfit.tables.schema import read_schema
 
 TABLE = read_table(
@@ -59,7 +59,7 @@ def passing(text, table=TABLE, **columns):
 def test_a_condition_picks_its_rows_and_its_text_parses_back(text, rows):
     assert passing(text) == rows
     conditions = parse_conditions([text], TABLE)
-    assert [parse_condition(each.text, TABLE) for each in conditions] == conditions
+    assert parse_conditions([each.text for each in conditions], TABLE) == conditions
 
 
 def test_any_name_and_value_survive_being_published():
@@ -69,7 +69,7 @@ def test_any_name_and_value_survive_being_published():
         name, *values = (f"{''.join(rng.choice(pieces, 3))}x".strip() for _ in range(3))
         table = read_table(pl.DataFrame({name: values}))
         for condition in (Condition(name, "not in", tuple(values)), Condition(name, "=", (values[0],))):
-            assert parse_condition(condition.text, table) == condition
+            assert parse_conditions([condition.text], table) == [condition]
 
 
 @pytest.mark.parametrize(
@@ -104,11 +104,6 @@ def test_any_name_and_value_survive_being_published():
 def test_what_could_be_misread_is_refused_with_a_remedy(text, remedy):
     with pytest.raises(InputError, match=re.escape(remedy)):
         passing(text)
-
-
-def test_one_condition_cannot_hide_two():
-    with pytest.raises(InputError, match="only one"):
-        parse_condition("age > 1 and age < 5", TABLE)
 
 
 def test_other_rows_never_settle_how_a_cell_is_read():

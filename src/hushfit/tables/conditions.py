@@ -101,13 +101,6 @@ def parse_conditions(texts: Sequence[str], table: Table) -> list[Condition]:
     return list(dict.fromkeys(_checked(Condition(*clause)) for text in texts for clause in read_clauses(text, table)))
 
 
-def parse_condition(text: str, table: Table) -> Condition:
-    first, *more = parse_conditions([text], table)
-    if more:
-        raise InputError(f"{text!r} joins conditions with `and`, but only one can be used here.")
-    return first
-
-
 def check_publishable(condition: Condition, unit_column: str | None) -> None:
     """Refuses a condition whose text could name a person, going by its column's name."""
     name = condition.column
