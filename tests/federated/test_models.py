@@ -22,6 +22,7 @@ from hushfit.federated.simulation import LocalLink
 from hushfit.io.wire import decode
 from hushfit.ledger import Ledger
 from hushfit.workflows.federate import session
+from hushfit.workflows.weights import costs_of
 
 FEDAVG = {"algorithm": "fedavg", "local_steps": 4, "local_lr": 0.5, "clip": 1.0, "lr": 1.0}
 
@@ -87,6 +88,13 @@ def test_a_site_level_round_has_noise_for_twice_the_clip(simulate):
     stated = 2 * 0.25 / label.mu * math.sqrt(4 / label.federation.noise_shared_among) / 4
     assert toy.flat(model.parameters()).std().item() == pytest.approx(stated, rel=0.04)
     assert [stage.name for stage in label.stages] == ["training"]
+
+
+def test_a_model_remembers_other_peoples_runs_that_a_label_leaves_out(simulate, tmp_path):
+    first = simulate(model := blank(), steps=1)
+    second = simulate(model, steps=1, budget="others", builds_on=[], out=tmp_path / "second")
+    assert second.label.reused == ()
+    assert {cost.run for cost in costs_of(model)} == {first.label.run, second.label.run}
 
 
 def test_schedulers_earlier_runs_and_reports(simulate, tmp_path):

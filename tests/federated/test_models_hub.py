@@ -14,6 +14,7 @@ from hushfit.federated.memo import Memo
 from hushfit.federated.site import Site
 from hushfit.federated.switchboard import Switchboard, Waits
 from hushfit.ledger import Ledger
+from hushfit.workflows.weights import costs_of
 
 
 class Crash(BaseException):
@@ -112,6 +113,8 @@ def test_a_run_refuses_other_models_and_survives_crashes(hub, tmp_path, monkeypa
     assert toy.accuracy(model) > 0.85
     assert all(torch.equal(each[1].weight, model[1].weight) for each in models)
     assert {hushfit.verify_run(path).run for path in (out, *copies)} == {run.label.run}
+    for number, each in enumerate(models):
+        assert [cost.run for cost in costs_of(each, only_budget=f"b{number}")] == [run.label.run]
     assert not any(model[0].weight.numpy().tobytes() in request for request in requests)
     with Ledger.open() as ledger:
         assert [budget.spent_epsilon for budget in ledger.budgets()] == pytest.approx([2, 2, 2])

@@ -85,5 +85,7 @@ def join_model(
 
     label, path = serve_one_run(folder, task, policy, account, out, with_weights)
     vector.write(trained)
-    remember_costs(vector.model, costs_of(vector.model, [*label.reused, label.charged]))
+    # The label names no site's budget. Without this one's, a later `builds_on` would take the run for other people's.
+    own = label.charged.model_copy(update={"budget": budget})
+    remember_costs(vector.model, [*costs_of(vector.model, label.reused), own])
     return path

@@ -140,7 +140,7 @@ def _trained(fit: Fit, session: Session, request: Request, paid: Paid, reused: S
     session.start()
     fit.begin(session.coordinator, reused, resumable=charge is None)
     reused = costs_of(nn.Module(), [*fit.position.reused, *reused])
-    remember_costs(fit.vector.model, [*reused, cost_of(request, paid)])
+    remember_costs(fit.vector.model, [*costs_of(fit.vector.model, reused), cost_of(request, paid)])
     fit.run()
     buffers = f", in buffers of {options.buffer} sites" if session.terms.buffered else ""
     record = session.record(algorithm.name + buffers)
