@@ -86,7 +86,7 @@ def _as_narrowed(table: Table, label: Label, schema: Schema) -> Table:
     unit_column = None if label.unit == "row" else table.column(label.unit)
     scope = Scope(record.where, record.consent, cohorts.names if cohorts else ())
     # Everybody in this table was enrolled by then, so there is no newcomer to doubt.
-    narrowed = narrow(table, scope, unit_column, schema, label.budget, distinct=True)
+    narrowed = narrow(table, scope, unit_column, schema, label.budget, distinct=True, hint=False)
     if narrowed.cohorts and narrowed.cohorts.new_units:
         raise InputError(
             "This ledger doesn't know the cohorts of the table's people, so it's unknown who was trained on. "

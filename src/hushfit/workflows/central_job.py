@@ -1,6 +1,5 @@
 """A job on a table that one operator holds, who may also choose its rows, hold out later ones, and start warm."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -14,15 +13,13 @@ from hushfit.ledger import Request
 from hushfit.ledger.records import check_terms
 from hushfit.privacy.gdp import Allowance
 from hushfit.tables.checks import find_units
-from hushfit.tables.schema import Column, Schema
+from hushfit.tables.schema import Schema
 from hushfit.workflows.formats import first_misread
 from hushfit.workflows.later_rows import LaterRows, split_by_time
 from hushfit.workflows.run import Run, load_table_run
-from hushfit.workflows.scope import Narrowed, Scope, narrow
+from hushfit.workflows.scope import Narrowed, Scope, narrow, without_consent
 from hushfit.workflows.table_job import TableJob, TableOptions, names_of, read_for_training
 from hushfit.workflows.warm_start import Start, from_public, from_run
-
-_CONSENT_NAME = re.compile(r"consent|opt(?:ed)?.?(?:in|out)\b|同意")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,12 +56,13 @@ class CentralJob(TableJob):
         whole = read_for_training(data, schema, options.reading, options.budget, options.distinct)
         schema = schema if start is None else start.schema_for(whole)
 
-        unit_column = find_units(whole, options.unit, whole.column(str(options.target)))[0]
+        target = whole.column(str(options.target))
+        unit_column = find_units(whole, options.unit, target)[0]
         scope = Scope(options.where, options.consent, options.cohort)
-        narrowed = narrow(whole, scope, unit_column, schema, options.budget, options.distinct)
+        narrowed = narrow(whole, scope, unit_column, schema, options.budget, options.distinct, target=target)
         earlier, later = split_by_time(narrowed.table, options.holdout, unit_column, schema)
         options = replace(options, unit=unit_column or "row")
-        job = TableJob.of(earlier, _without_consent(schema, whole, narrowed.consent_column, options), options)
+        job = TableJob.of(earlier, without_consent(schema, narrowed.consent_column), options)
 
         if start is not None:
             _check_formats(narrowed.table, job.declared, said)
@@ -151,16 +149,3 @@ def _check_formats(table: Table, declared: Schema, said: Schema) -> None:
             f"The {column.kind}s in {column.name!r} seem to be written otherwise than in the earlier run's table. If "
             f'so, declare its {field} = "{shown}" in a --schema. Nothing was charged.'
         )
-
-
-def _without_consent(schema: Schema, table: Table, consent: str | None, options: CentralOptions) -> Schema:
-    """Everybody who is left says yes, so the consent column is no input."""
-    if consent is None:
-        for name in table.cells.columns:
-            if _CONSENT_NAME.search(fold_name(name)) and name != table.column(str(options.target)):
-                say(f"{name!r} is named like a record of consent, but without --consent nobody is left out for it.")
-        return schema
-    if consent == table.column(str(options.target)):
-        raise InputError(f"{consent!r} can't be both the target and the consent column. Choose another.")
-    others = (column for column in schema.columns if fold_name(column.name) != fold_name(consent))
-    return schema.model_copy(update={"columns": (*others, Column(name=consent).dropped("it records consent"))})

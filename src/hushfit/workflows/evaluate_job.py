@@ -165,7 +165,9 @@ def _narrow(run: Run, table: Table, unit_column: str | None, options: Evaluation
     columns = [known.get(fold_name(name), Column(name=name)).model_copy(update=said) for name in table.cells.columns]
     written = run.schema.model_copy(update={"columns": tuple(columns)})
     try:
-        read = narrow(table, scope, unit_column, written, options.budget, options.distinct)
+        read = narrow(
+            table, scope, unit_column, written, options.budget, options.distinct, target=run.model.task.target
+        )
     except InputError as error:
         if not run_where:
             raise

@@ -62,15 +62,18 @@ class OwnIds:
         return self.cells.filter(self.keys.is_in(keys.implode()))
 
 
-def consenting_rows(table: Table, keys: pl.Series, consent: str | None) -> tuple[pl.Series, str | None]:
+def consenting_rows(
+    table: Table, keys: pl.Series, consent: str | None, target: str | None = None
+) -> tuple[pl.Series, str | None]:
     """Which rows may be used, and the column that says so. Rows with equal `keys` are one person's."""
     if consent is None:
+        narrow(table, Scope(), None, Schema(), None, False, target=target)  # For its hint alone.
         return pl.repeat(True, len(keys), eager=True), None
     column_and_value(table, consent)  # A misspelt name is refused with the table's own columns.
     rows, person, place = pl.int_range(len(keys), eager=True), *(f"added {secrets.token_hex(8)}" for _ in range(2))
     people = keys.rank("dense").cast(pl.Int64).fill_null(rows + len(keys) + 1)
     numbered = table.cells.with_columns(people.cast(pl.String).alias(person), rows.alias(place))
-    kept = narrow(replace(table, cells=numbered), Scope(consent=consent), person, Schema(), None, False)
+    kept = narrow(replace(table, cells=numbered), Scope(consent=consent), person, Schema(), None, False, target=target)
     return rows.is_in(kept.table.cells[place].implode()), kept.consent_column
 
 

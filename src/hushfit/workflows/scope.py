@@ -1,5 +1,6 @@
 """Which rows a job reads: those with consent, that pass its filters, and whose people are in its cohorts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import InputError
-from hushfit.io.table import Table
+from hushfit.io.table import Table, fold_name
 from hushfit.io.terminal import say
 from hushfit.ledger import CohortReading, Ledger
 from hushfit.tables.conditions import check_publishable, parse_conditions
-from hushfit.tables.consent import consenting
-from hushfit.tables.schema import Schema
+from hushfit.tables.consent import column_and_value, consenting
+from hushfit.tables.schema import Column, Schema
+
+_CONSENT_NAME = re.compile(r"consent|opt(?:ed)?.?(?:in|out)\b|同意")
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,31 @@ class Narrowed:
 
 
 def narrow(
-    table: Table, scope: Scope, unit_column: str | None, schema: Schema, budget: str | None, distinct: bool
+    table: Table,
+    scope: Scope,
+    unit_column: str | None,
+    schema: Schema,
+    budget: str | None,
+    distinct: bool,
+    *,
+    target: str | None = None,
+    hint: bool = True,
 ) -> Narrowed:
     """The rows that the job reads. Fingerprint `table` itself: a person can have rows on both sides of a filter.
 
     Whether a row stays depends only on its own unit's rows and cohort, and on public facts. So tables that differ by
     one unit still differ by at most that unit.
+
+    With `hint`, a column that seems to record consent and isn't used for it is pointed out, unless it's the `target`.
     """
     whole, left_out, consent_column = table, [], None
+    others = [name for name in table.cells.columns if target is None or fold_name(name) != fold_name(target)]
+    if scope.consent is None and hint:
+        for name in (name for name in others if _CONSENT_NAME.search(fold_name(name))):
+            say(f"{name!r} is named like a record of consent, but without --consent nobody is left out for it.")
     if scope.consent is not None:
+        if (named := column_and_value(table, scope.consent)[0]) not in others:
+            raise InputError(f"{named!r} can't be both the target and the consent column. Choose another.")
         consent = consenting(table, scope.consent, unit_column)
         consent_column, who = consent.column, "people" if unit_column else "rows"
         left_out.append(
@@ -81,6 +100,14 @@ def narrow(
     for sentence in left_out:
         say(sentence)
     return Narrowed(table, where, consent_column, cohorts, tuple(left_out))
+
+
+def without_consent(schema: Schema, consent_column: str | None) -> Schema:
+    """Everybody who is left says yes, so the consent column is no input."""
+    if consent_column is None:
+        return schema
+    others = (column for column in schema.columns if fold_name(column.name) != fold_name(consent_column))
+    return schema.model_copy(update={"columns": (*others, Column(name=consent_column).dropped("it records consent"))})
 
 
 def matching(

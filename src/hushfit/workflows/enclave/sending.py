@@ -82,10 +82,8 @@ def _prepare(
     whole = read_for_training(data, brief.declared.model_copy(update={"reading": None}), reading, budget, distinct)
     target = whole.column(policy.target)
     unit = find_units(whole, policy.unit, target)[0]
-    read = narrow(whole, Scope(consent=consent), unit, brief.declared, budget, distinct)
-    if read.consent_column == target:
-        raise InputError(f"{target!r} can't be both the target and the consent column. Choose another.")
-    sent, units = aligned(read.table, policy), find_units(read.table, unit or "row", target)[1]
+    read = narrow(whole, Scope(consent=consent), unit, brief.declared, budget, distinct, target=target)
+    sent, units = aligned(read.table, policy, read.consent_column), find_units(read.table, unit or "row", target)[1]
     details = {"target": policy.target, "owners": len(policy.roster)} | ({"consent": consent} if consent else {})
     known = fingerprint(whole, unit)
     request = Request(

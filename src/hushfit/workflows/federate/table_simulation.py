@@ -27,8 +27,8 @@ from hushfit.workflows.federate.table_site import TableTask
 from hushfit.workflows.federate.tables import ALGORITHM, fit_across, split_options
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.run import Run
-from hushfit.workflows.scope import Narrowed, Scope, narrow
-from hushfit.workflows.table_job import TableJob, TableOptions, data_digest, names_of, read_for_training, split_key_name
+from hushfit.workflows.scope import Narrowed, Scope, narrow, without_consent
+from hushfit.workflows.table_job import TableJob, TableOptions, data_digest, read_for_training, split_key_name
 from hushfit.workflows.table_run import audit_new_run, table_run
 
 
@@ -93,14 +93,13 @@ def _read(
     whole = _pooled(aligned)
     unit_column = _unit_column(whole, aligned, settings)
 
-    chosen = {site: _narrow(site, table, scope, unit_column, schema) for site, table in tables.items()}
+    target = str(settings.target)
+    chosen = {site: _narrow(site, table, scope, unit_column, schema, target) for site, table in tables.items()}
     parts, first = [with_columns(each.table, columns) for each in chosen.values()], next(iter(chosen.values()))
     left_out = tuple(f"{site}: {sentence}" for site, each in chosen.items() for sentence in each.left_out)
     narrowed = replace(first, table=_pooled(parts), left_out=left_out)
-    if narrowed.consent_column == whole.column(str(settings.target)):
-        raise InputError(f"{narrowed.consent_column!r} can't be both the target and the consent column.")
-    drop = [*names_of(settings.drop), *names_of(narrowed.consent_column)]
-    job = TableJob.of(narrowed.table, schema, replace(settings, unit=unit_column or "row", drop=drop))
+    declared = without_consent(schema, narrowed.consent_column)
+    job = TableJob.of(narrowed.table, declared, replace(settings, unit=unit_column or "row"))
     record = ScopeRecord(where=narrowed.where, consent=scope.consent)
     job = replace(job, brief=replace(job.brief, scope=None if record == ScopeRecord() else record))
     return CentralJob(**vars(job), whole=whole, narrowed=narrowed, later=None, start=None), parts
@@ -120,11 +119,11 @@ def _unit_column(whole: Table, tables: Sequence[Table], settings: TableOptions) 
     return column
 
 
-def _narrow(site: str, table: Table, scope: Scope, unit: str | None, schema: Schema) -> Narrowed:
+def _narrow(site: str, table: Table, scope: Scope, unit: str | None, schema: Schema, target: str) -> Narrowed:
     if scope.where or scope.consent:
         say(f"At {site}:")
     with naming(site):
-        return narrow(table, scope, unit and table.column(unit), schema, None, False)
+        return narrow(table, scope, unit and table.column(unit), schema, None, False, target=table.column(target))
 
 
 def _pooled(tables: Sequence[Table]) -> Table:

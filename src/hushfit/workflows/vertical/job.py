@@ -23,6 +23,7 @@ from hushfit.tables.profile import MOST_NUMERIC_CLASSES
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.own_ids import consenting_rows, warn_of_spellings
 from hushfit.workflows.release import new_run_id
+from hushfit.workflows.scope import without_consent
 from hushfit.workflows.table_job import SchemaSource, names_of, read_for_training
 
 # Replacing a person moves two cells of a histogram where adding one moves one, so a profile may spend only half.
@@ -91,7 +92,7 @@ class People:
     keys: list[str]
 
 
-def people_of(table: Table, options: IdOptions) -> tuple[People, People, str | None]:
+def people_of(table: Table, options: IdOptions, target: str | None = None) -> tuple[People, People, str | None]:
     """Everybody with an ID, those of them who take part, and the consent column. Each must have one row."""
     check_cap(options.max_partner_ids)
     name = table.column(options.id)
@@ -113,7 +114,7 @@ def people_of(table: Table, options: IdOptions) -> tuple[People, People, str | N
             "sum their rows up into one. Nothing was charged."
         )
     warn_of_spellings([table.cells[name]], options.rules)
-    agreed, consent_column = consenting_rows(table, keys, options.consent)
+    agreed, consent_column = consenting_rows(table, keys, options.consent, target)
     if not (named & agreed).any():
         raise InputError(f"Nobody with a usable {name!r} gives consent. Check --consent. Nothing was charged.")
     everybody, taking_part = (
@@ -147,18 +148,16 @@ class Job:
         check_terms(options.epsilon, options.delta, options.id)
         if options.target is None and (options.positive is not None or options.task):
             raise InputError("--positive and --task belong to the side that gives --target.")
-        everybody, people, consent = people_of(table, options)
+        everybody, people, consent = people_of(table, options, options.target and table.column(options.target))
         table = people.table
-        if consent is not None and options.target is not None and consent == table.column(options.target):
-            raise InputError(f"{consent!r} can't be both the target and the consent column. Choose another.")
         declared = declare(
             table,
-            schema,
+            without_consent(schema, consent),
             target=options.target,
             unit=table.column(options.id),
             positive=None if options.positive is None else str(options.positive),
             task=options.task,
-            drop=names_of(options.drop) + names_of(consent),
+            drop=names_of(options.drop),
             keep=names_of(options.keep),
             categorical=names_of(options.categorical),
             has_partner=True,
