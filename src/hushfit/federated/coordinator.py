@@ -59,6 +59,11 @@ class Coordinator:
         self._rounds = Rounds(board, terms, memo)
         self.asked, self.lost = 0, 0
 
+    @property
+    def widest_spread(self) -> float:
+        """The noise in a sum of all the sites, in times the noise that the guarantee needs."""
+        return self._spread(1, list(self.terms.nonces))
+
     def propose(self, builds_on: Sequence[str] = ()) -> None:
         """Has every site check the terms, and the earlier runs that this one builds on. Nothing is charged."""
         runs = tuple(run for run in builds_on if re.fullmatch(RUN_ID, run))  # No ledger knows any other.

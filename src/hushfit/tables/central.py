@@ -14,6 +14,7 @@ from hushfit.training.step import NoisyStep
 
 class CentralSurvey:
     overhead = 1.0
+    spread = 1.0
 
     def __init__(self, rows: Holding) -> None:
         self._rows, self.separator = rows, rows.table.separator

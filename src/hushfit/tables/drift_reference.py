@@ -7,7 +7,7 @@ import numpy as np
 
 from hushfit.privacy.gdp import Allowance
 from hushfit.tables.levels import Floats
-from hushfit.tables.preparation import LARGEST_SHARE, precision_of
+from hushfit.tables.preparation import LARGEST_SHARE, precision_of, worst_of
 from hushfit.tables.profile import OTHER_HIDDEN
 from hushfit.tables.quantiles import LAST_ROUND_SHARE, MISSING_HIDDEN, cells_for, to_total
 from hushfit.tables.schema import Column, Precision, Schema, Source
@@ -19,19 +19,16 @@ _HIDDEN = 7
 _EXACT = Precision(units=1e18, noise=0, count_noise=0)
 
 
-def origin_of(schema: Schema, inflation: float = 1) -> Precision:
+def origin_of(schema: Schema, unrecorded_spread: float = 1) -> Precision:
     """The worst of the runs that learned the schema, since any share may be theirs. Declared ones count as exact."""
-    found = [source.precision or _assumed(schema, source) for source in schema.learned_by] or [_EXACT]
-    return Precision(
-        units=min(each.units for each in found),
-        noise=inflation * max(each.noise for each in found),
-        count_noise=inflation * max(each.count_noise for each in found),
-    )
+    found = [source.precision or _assumed(schema, source, unrecorded_spread) for source in schema.learned_by]
+    return worst_of(found or [_EXACT])
 
 
-def _assumed(schema: Schema, source: Source) -> Precision:
+def _assumed(schema: Schema, source: Source, spread: float) -> Precision:
     """For a run that recorded none: as if it had the schema's count and was given the levels."""
-    return precision_of(schema, schema.count or 1, Allowance(source.mu_squared / LARGEST_SHARE, source.slack))
+    whole = Allowance(source.mu_squared / LARGEST_SHARE, source.slack)
+    return precision_of(schema, schema.count or 1, whole, spread=spread)
 
 
 @dataclass(frozen=True)

@@ -67,16 +67,24 @@ def label_allowance(declared: Schema, count: float, whole: Allowance) -> Allowan
     return whole.share(_share_per_weight(declared, count, whole) * _label_weight(declared))
 
 
-def precision_of(declared: Schema, count: float, whole: Allowance) -> Precision:
-    """How much noise `prepare` leaves in the shares, at most. It reads no row."""
+def precision_of(declared: Schema, count: float, whole: Allowance, overhead: float = 1, spread: float = 1) -> Precision:
+    """How much noise `prepare` leaves in the shares, at most. `overhead` and `spread` are its survey's."""
     # A column gets least when all the others are open too, and less still if its levels were given.
     blank = Schema(task=declared.task, columns=tuple(Column(name=column.name) for column in declared.columns))
     weight = Profiler.SHARES if any(column.has_levels for column in declared.columns) else Profiler.VALUES
     noise, count_noise = (
-        float(f"{1 / (whole.share(share).mu * count):.3g}")
-        for share in (weight * _share_per_weight(blank, count, whole), _COUNT_SHARE)
+        float(f"{spread / (whole.share(share).mu * count):.3g}")
+        for share in (weight * _share_per_weight(blank, count, whole, overhead), _COUNT_SHARE)
     )
     return Precision(units=count, noise=noise, count_noise=count_noise)
+
+
+def worst_of(found: Collection[Precision]) -> Precision:
+    return Precision(
+        units=min(each.units for each in found),
+        noise=max(each.noise for each in found),
+        count_noise=max(each.count_noise for each in found),
+    )
 
 
 def open_weight(declared: Schema, overhead: float = 1) -> float:

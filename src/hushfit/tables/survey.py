@@ -21,6 +21,8 @@ class Survey(Protocol):
     separator: str | None
     overhead: float
     """How many times the usual allowance it takes to learn a column's format, or its categories."""
+    spread: float
+    """The most that an answer's noise can be, in times the least that its allowance calls for."""
 
     def ask(self, question: Question, allowance: Allowance) -> Noisy: ...
 

@@ -55,7 +55,7 @@ def evaluate(run: Run | Place, data: Any, *, out: Place | None = None, **options
     quality = Quality({})
     if job.labelled:
         quality = measure(sized, everyone, purse.take(_QUALITY_SHARE, "metrics"), _error_cap_of(job.run))
-    origin = origin_of(model.schema, _noise_inflation(job.run))
+    origin = origin_of(model.schema, _unrecorded_spread(job.run))
     columns = _with_own_shares(job.run, job.columns)
     drift, score_drift = drift_of(model, columns, origin, label.score_histogram, everyone, purse.take_rest("drift"))
 
@@ -116,11 +116,11 @@ def _with_own_shares(run: Run, columns: list[Column]) -> list[Column]:
     return [column for column in columns if not (is_borrowed and column.name == task.target)]
 
 
-def _noise_inflation(run: Run) -> float:
-    """At worst, every site or party added the full noise, and a part of the profile went on agreeing on categories."""
+def _unrecorded_spread(run: Run) -> float:
+    """For a stored run whose schema records no noise: at worst, every site added all of it, on half the allowance."""
     if run.label.federation:
         return math.sqrt(2 * len(run.label.federation.sites))
-    return 2 if run.label.vertical else 1
+    return 2 if run.label.vertical or run.label.enclave else 1
 
 
 def _reference_notes(run: Run) -> list[str]:

@@ -7,8 +7,8 @@ from hushfit.io.text import fold_name
 from hushfit.privacy.purse import Purse
 from hushfit.tables.fitting import Fit, fit, held_out_share
 from hushfit.tables.holding import Holding
-from hushfit.tables.preparation import PURPOSE, prepare
-from hushfit.tables.schema import Schema
+from hushfit.tables.preparation import PURPOSE, precision_of, prepare
+from hushfit.tables.schema import Precision, Schema
 from hushfit.tables.survey import Survey
 from hushfit.tables.warm_start import StartRecord
 from hushfit.tables.widening import widen
@@ -23,6 +23,7 @@ class TableFit:
 
     fit: Fit
     profile_share: float
+    precision: Precision
 
     @property
     def start(self) -> StartRecord | None:
@@ -64,7 +65,8 @@ def fit_table(
             advance,
             start.earlier if start else None,
         )
-    return TableFit(fitted, purse.taken[PURPOSE])
+    precision = precision_of(brief.declared, schema.count or 1, purse.whole, survey.overhead, survey.spread)
+    return TableFit(fitted, purse.taken[PURPOSE], precision)
 
 
 def _note_changes(before: Schema, after: Schema, journal: Journal) -> None:

@@ -9,7 +9,7 @@ from hushfit.audit.table_rows import Rows
 from hushfit.evidence.label import GIVEN_SCHEMA, FederationRecord, Label, Metric, Stage
 from hushfit.ledger import Charge, Request
 from hushfit.tables.estimates import Estimate
-from hushfit.tables.preparation import LARGEST_SHARE, precision_of
+from hushfit.tables.preparation import LARGEST_SHARE
 from hushfit.tables.schema import Schema, Source
 from hushfit.workflows.findings import Audit, record_audit_of
 from hushfit.workflows.internal import SavedRun
@@ -33,7 +33,7 @@ def table_run(
     federation: FederationRecord | None = None,
     later: LaterRows | None = None,
 ) -> Run:
-    model = replace(result.fit.model, schema=_with_sources(result, brief, request, paid, later))
+    model = replace(result.fit.model, schema=_with_sources(result, brief, request, paid))
     label = _label(result, brief, request, paid, started, federation, later)
     warnings = warnings_for(model.schema, result.fit.metrics)
     for warning in warnings:
@@ -52,7 +52,7 @@ def audit_new_run(run: Run, rows: Rows, sensitive: Sequence[str], journal: Journ
     run.draft.audit.raise_if_failed()
 
 
-def _with_sources(result: TableFit, brief: Brief, request: Request, paid: Paid, later: LaterRows | None) -> Schema:
+def _with_sources(result: TableFit, brief: Brief, request: Request, paid: Paid) -> Schema:
     """The learned schema, naming every run that paid for part of it, so that a later label can count them."""
     schema, sources = result.fit.model.schema, brief.declared.learned_by
     if brief.carried:  # The earlier weights choose which columns are looked at again.
@@ -63,9 +63,7 @@ def _with_sources(result: TableFit, brief: Brief, request: Request, paid: Paid, 
     if result.profile_share:
         most = paid.allowance.share(LARGEST_SHARE)
         cost = cost_of(request, paid).model_dump(include={"run", "unit", "cohorts"})
-        spendable = paid.allowance.share(later.earlier_share if later else 1)
-        precision = precision_of(brief.declared, schema.count or 1, spendable)
-        sources += (Source(**cost, mu_squared=most.mu_squared, slack=most.slack, precision=precision),)
+        sources += (Source(**cost, mu_squared=most.mu_squared, slack=most.slack, precision=result.precision),)
     return schema.model_copy(update={"learned_by": sources})
 
 

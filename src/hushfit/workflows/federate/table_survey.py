@@ -39,6 +39,7 @@ class FederatedSurvey:
     ) -> None:
         self._coordinator, self._columns, self.separator = coordinator, columns, separator
         self._no_rows, self._on_classes = without_rows(columns), on_classes
+        self.spread = coordinator.widest_spread
 
     def ask(self, question: Question, allowance: Allowance) -> Noisy:
         width = len(question.exact(self._no_rows))

@@ -13,9 +13,9 @@ from hushfit.privacy.purse import Purse
 from hushfit.privacy.units import Units
 from hushfit.tables.central import CentralSurvey
 from hushfit.tables.holding import Holding
-from hushfit.tables.preparation import LARGEST_SHARE, PURPOSE, prepare
+from hushfit.tables.preparation import LARGEST_SHARE, PURPOSE, precision_of, prepare, worst_of
 from hushfit.tables.questions import CompleteSchema
-from hushfit.tables.schema import Schema
+from hushfit.tables.schema import Precision, Schema
 from hushfit.workflows.table_job import names_of
 from hushfit.workflows.vertical.job import PROFILE_PART, Job
 from hushfit.workflows.vertical.terms import MOST_PEOPLE, Terms, swap
@@ -34,6 +34,7 @@ class Schemas:
     other: Schema
     joint: Schema
     share: float
+    precision: Precision
 
 
 def profile_jointly(channel: Channel, job: Job, shared: Table, terms: Terms) -> Schemas:
@@ -60,7 +61,9 @@ def profile_jointly(channel: Channel, job: Job, shared: Table, terms: Terms) -> 
             "The noisy profile found more than two classes, so no model was made. The run's budget is spent. "
             "Next time, name one with --positive, or add --task regression."
         )
-    return Schemas(lead, other, joint, max(told.share, purse.taken[PURPOSE]))
+    # What the partner declared is unknown here, so each party counts as if it was given its levels.
+    precision = worst_of([precision_of(each, each.count or 1, purse.whole) for each in (lead, other)])
+    return Schemas(lead, other, joint, max(told.share, purse.taken[PURPOSE]), precision)
 
 
 def _joined(lead: Schema, other: Schema, terms: Terms) -> Schema:

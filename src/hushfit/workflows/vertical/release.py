@@ -51,7 +51,10 @@ def vertical_run(
     """`keys` are the lead's and the other party's. In a simulation they are the same. `consent` is this side's."""
     assert outcome.model is not None
     most, share, terms = charge.allowance.share(LARGEST_SHARE), outcome.schemas.share, outcome.terms
-    source = Source(run=request.run_id, unit=request.unit, mu_squared=most.mu_squared, slack=most.slack)
+    noise = outcome.schemas.precision
+    source = Source(
+        run=request.run_id, unit=request.unit, mu_squared=most.mu_squared, slack=most.slack, precision=noise
+    )
     schema = outcome.model.schema.model_copy(update={"learned_by": (source,)})
     model = dataclasses.replace(outcome.model, schema=schema)
     parties = (
