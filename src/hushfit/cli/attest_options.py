@@ -1,6 +1,7 @@
 """The options that say what an enclave's evidence must show."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args
 
 from hushfit.cli.options import option
@@ -24,6 +25,9 @@ AllowStatusOption = Annotated[
     list[str] | None, option("--allow-status", "STATUS", "Accept this degraded status of Intel's. May be repeated.")
 ]
 AllowDebugOption = Annotated[bool, option("--allow-debug", None, "Accept an enclave whose host can read its memory.")]
+MadeByOption = Annotated[str | None, option("--kind", "KIND", "The kind of enclave that must have made the run.")]
+MadeWithOption = Annotated[str | None, option("--measurement", "HEX", "The hash of that enclave's code.")]
+MadeUnderOption = Annotated[Path | None, option("--policy", "FILE", "The policy that it must have run under.")]
 
 
 def expectation(
@@ -76,3 +80,21 @@ def _named(name: str, pairs: list[str] | None, parse: Callable[[str, str], T]) -
             raise InputError(f"{name} takes NAME=VALUE, and each name once.")
         values[key] = parse(name, text)
     return values
+
+
+def expectation_if_given(
+    kind: str | None,
+    measurement: str | None,
+    at: float | None,
+    registers: list[str] | None,
+    least_patch: list[str] | None,
+    allow_status: list[str] | None,
+) -> "Expected | None":
+    """For the commands that take any run, whether or not an enclave made it."""
+    if kind is not None and measurement is not None:
+        return expectation(
+            kind, measurement, at=at, registers=registers, least_patch=least_patch, allow_status=allow_status
+        )
+    if any(given is not None for given in (kind, measurement, at, registers, least_patch, allow_status)):
+        raise InputError("To check an enclave's evidence, give both --kind and --measurement.")
+    return None

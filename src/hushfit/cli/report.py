@@ -5,30 +5,42 @@ from typing import Annotated
 
 import typer
 
+from hushfit.cli import attest_options as attest
 from hushfit.cli.console import out as show
 from hushfit.cli.console import print_json, say
 from hushfit.cli.options import JsonOption, option
 
 
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A whole run folder.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or, with --out, its release alone.")],
     answers: Annotated[
-        Path | None, option("--answers", "FILE", "What people state. Default: a template in the run's internal folder.")
+        Path | None,
+        option("--answers", "FILE", "What people state. Default: a template in internal/, or else beside --out."),
     ] = None,
     lang: Annotated[str, option("--lang", "en|zh", "English or Chinese. Default: en.")] = "en",
     out: Annotated[
         Path | None, option("--out", "FILE", "A new .html, .md or .csv file. Default: a page in the internal folder.")
     ] = None,
     keys: Annotated[list[Path] | None, option("--key", "FILE", "A signer's public key that you trust.")] = None,
+    kind: attest.MadeByOption = None,
+    measurement: attest.MadeWithOption = None,
+    policy: attest.MadeUnderOption = None,
+    at: attest.AtOption = None,
+    register: attest.RegisterOption = None,
+    least_patch: attest.LeastPatchOption = None,
+    allow_status: attest.AllowStatusOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's impact assessment for the GDPR and China's PIPL. Exits with 4 if a computed item fails."""
     from hushfit.workflows import assessment as workflow
 
-    assessment = workflow.report(run, answers=answers, lang=lang, out=out, keys=keys or ())
+    expected = attest.expectation_if_given(kind, measurement, at, register, least_patch, allow_status)
+    assessment = workflow.report(
+        run, answers=answers, lang=lang, out=out, keys=keys or (), expected=expected, policy=policy
+    )
     if as_json:
         print_json(assessment.to_dict())
     else:
         show(assessment)
-    say(assessment.words("said.written", path=assessment.path))
+    say(assessment.written)
     assessment.raise_if_failed()

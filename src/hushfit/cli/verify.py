@@ -9,7 +9,7 @@ import typer
 from hushfit.cli import attest_options as attest
 from hushfit.cli.console import out, print_json
 from hushfit.cli.options import JsonOption, option
-from hushfit.errors import InputError, VerificationError
+from hushfit.errors import VerificationError
 
 if TYPE_CHECKING:
     from hushfit.evidence.statement_envelope import Participant
@@ -22,9 +22,9 @@ def verify(
         list[Path] | None,
         option("--key", "FILE", "A public key that you trust. May be repeated; one must have signed."),
     ] = None,
-    kind: Annotated[str | None, option("--kind", "KIND", "The kind of enclave that must have made the run.")] = None,
-    measurement: Annotated[str | None, option("--measurement", "HEX", "The hash of that enclave's code.")] = None,
-    policy: Annotated[Path | None, option("--policy", "FILE", "The policy that it must have run under.")] = None,
+    kind: attest.MadeByOption = None,
+    measurement: attest.MadeWithOption = None,
+    policy: attest.MadeUnderOption = None,
     at: attest.AtOption = None,
     register: attest.RegisterOption = None,
     least_patch: attest.LeastPatchOption = None,
@@ -34,13 +34,7 @@ def verify(
     """Check a run's signature, its files and its ε. Works offline and changes nothing."""
     from hushfit.workflows.verify import verify_run
 
-    expected = None
-    if kind is not None and measurement is not None:
-        expected = attest.expectation(
-            kind, measurement, at=at, registers=register, least_patch=least_patch, allow_status=allow_status
-        )
-    elif any(given is not None for given in (kind, measurement, at, register, least_patch, allow_status)):
-        raise InputError("To check an enclave's evidence, give both --kind and --measurement.")
+    expected = attest.expectation_if_given(kind, measurement, at, register, least_patch, allow_status)
     try:
         verified = verify_run(run, keys or (), expected, policy)
     except VerificationError as error:

@@ -10,19 +10,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from hushfit.enclave.attestation.claims import Expected
 from hushfit.errors import InputError, VerificationError
 from hushfit.evidence.assessment.answers import read_answers, template
 from hushfit.evidence.assessment.checklist import fill_in
 from hushfit.evidence.assessment.document import Assessment
 from hushfit.evidence.assessment.language import Words
 from hushfit.evidence.assessment.records import Curve, LedgerView, Records, Signature, ThreatModel
-from hushfit.io.run_folder import FAILED, check_new_file, create_file, replace_file
+from hushfit.evidence.label import read_label
+from hushfit.io.run_folder import FAILED, INTERNAL, LABEL, check_new_file, create_file, find_release, replace_file
 from hushfit.io.terminal import say
-from hushfit.ledger import Charge, Entry, Ledger, life_cycle
-from hushfit.workflows.internal import SavedRun
+from hushfit.ledger import Entry, Ledger, life_cycle
+from hushfit.workflows.internal import SavedRun, schema_of
 from hushfit.workflows.masked_copies import maskings_and_erasures
 from hushfit.workflows.revocation import standing_of
-from hushfit.workflows.verify import KeySource, verify_run
+from hushfit.workflows.verify import KeySource, has_internal, verify_run
 
 _ANSWERS = "answers.toml"
 _FORMS = {".html": Assessment.to_html, ".md": Assessment.to_markdown, ".csv": Assessment.to_csv}
@@ -35,61 +37,86 @@ def report(
     lang: str = "en",
     out: str | os.PathLike[str] | None = None,
     keys: KeySource | Iterable[KeySource] = (),
+    expected: Expected | None = None,
+    policy: str | os.PathLike[str] | None = None,
 ) -> Assessment:
     """Write a run's impact assessment, by default to `internal/assessment-<lang>.html`. See docs/assessment.md.
 
+    A release without its internal folder needs `out`. `keys`, `expected` and `policy` are those of `verify_run`.
     It reads no data and spends nothing. A failed item doesn't raise: see `failed` and `raise_if_failed`.
     """
-    words, saved = Words(lang), SavedRun(run)
-    path = saved.internal / f"assessment-{lang}.html" if out is None else _new_output(Path(out).expanduser(), saved)
-    signature, signature_error = _signature(run, keys)
-    answers_path = _own_answers(saved, words) if answers is None else Path(answers).expanduser()
-    audit, built_on = saved.audit, dict.fromkeys(cost.run for cost in saved.label.reused)
+    words, release = Words(lang), find_release(run)
+    label = read_label(release / LABEL)
+    saved = SavedRun(run) if label.enclave is None and has_internal(release) else None
+    path = _output(out, release, saved, lang)
+    signature, signature_error = _signature(run, keys, expected, policy)
+    answers_path = _own_answers(saved, path, words) if answers is None else Path(answers).expanduser()
+    built_on = dict.fromkeys(cost.run for cost in label.reused)
     records = Records(
         path=str(run),
         today=datetime.datetime.now(datetime.UTC).date(),
-        label=saved.label,
-        schema=saved.schema,
-        has_data_digest=saved.record.data_digest is not None,
+        label=label,
+        schema=schema_of(release, label),
         signature=signature,
         signature_error=signature_error,
-        ledger=_ledger_view(saved.record.charge, saved.label.run, set(built_on), words),
-        audit=audit,
-        audit_failed=(saved.internal / FAILED).exists() or bool(audit and audit["failed"]),
-        curve=_kept(saved, "curve.json", Curve, "curve"),
-        threat_model=_kept(saved, "threat_model.json", ThreatModel, "advise"),
+        ledger=_ledger_view(saved, label.run, set(built_on), words),
         answers=read_answers(answers_path),
-        standing=standing_of(saved.label.run),
+        standing=standing_of(label.run),
         built_on={earlier: standing_of(earlier) for earlier in built_on},
+        release_alone=saved is None,
     )
+    if saved is not None:
+        records = _with_internal(records, saved)
     assessment = Assessment(fill_in(records, words), path, answers_path, records, words)
     write = replace_file if out is None else create_file
     write(path, _FORMS[path.suffix.lower()](assessment).encode())
     return assessment
 
 
-def _new_output(path: Path, saved: SavedRun) -> Path:
+def _with_internal(records: Records, saved: SavedRun) -> Records:
+    audit = saved.audit
+    return replace(
+        records,
+        has_data_digest=saved.record.data_digest is not None,
+        audit=audit,
+        audit_failed=(saved.internal / FAILED).exists() or bool(audit and audit["failed"]),
+        curve=_kept(saved, "curve.json", Curve, "curve"),
+        threat_model=_kept(saved, "threat_model.json", ThreatModel, "advise"),
+    )
+
+
+def _output(out: str | os.PathLike[str] | None, release: Path, saved: SavedRun | None, lang: str) -> Path:
+    if out is None:
+        if saved is None:
+            raise InputError(
+                f"{release} has no {INTERNAL} folder beside it. To assess the release alone, name a new file with "
+                "--out. Otherwise give the whole run."
+            )
+        return saved.internal / f"assessment-{lang}.html"
+    path = Path(out).expanduser()
     if path.suffix.lower() not in _FORMS:
         raise InputError(f"Can't tell what form {path} should take. End its name in {', '.join(_FORMS)}.")
-    if path.resolve().is_relative_to(saved.release.resolve()):
+    if path.resolve().is_relative_to(release.resolve()):
         raise InputError(
-            f"The assessment quotes exact results, so it can't go in {saved.release}. Choose another --out."
+            f"The assessment quotes exact results and the ledger, so it can't go in {release}. Choose another --out."
         )
     check_new_file(path)
     return path
 
 
-def _own_answers(saved: SavedRun, words: Words) -> Path:
-    path = saved.internal / _ANSWERS
+def _own_answers(saved: SavedRun | None, out: Path, words: Words) -> Path:
+    path = out.with_suffix(f".{_ANSWERS}") if saved is None else saved.internal / _ANSWERS
     if not os.path.lexists(path):
         create_file(path, template(words).encode())
-        say(words("said.template", path=path))
+        say(words("alone.template" if saved is None else "said.template", path=path))
     return path
 
 
-def _signature(run: str | os.PathLike[str], keys: Any) -> tuple[Signature | None, str | None]:
+def _signature(
+    run: str | os.PathLike[str], keys: Any, expected: Expected | None, policy: str | os.PathLike[str] | None
+) -> tuple[Signature | None, str | None]:
     try:
-        verified = verify_run(run, keys, check_revocation=False)
+        verified = verify_run(run, keys, expected, policy, check_revocation=False)
     except VerificationError as error:
         return None, str(error)
     signature = Signature(
@@ -100,36 +127,60 @@ def _signature(run: str | os.PathLike[str], keys: Any) -> tuple[Signature | None
         participants=[each.name for each in verified.participants],
         versions=verified.versions,
         covers_internal=verified.internal_checked,
+        enclave_checked=bool(verified.enclave and verified.enclave.checked),
     )
     return signature, None
 
 
-def _ledger_view(charge: Charge | None, run_id: str, built_on: set[str], words: Words) -> LedgerView | None:
+def _ledger_view(saved: SavedRun | None, run_id: str, built_on: set[str], words: Words) -> LedgerView | None:
+    charge = saved.record.charge if saved else None
+    if saved and charge is None:
+        say(words("said.sites"))
+        return None
+    try:
+        with Ledger.open() as ledger:
+            if charge is not None:
+                hashes = (charge.entry_hash, *charge.other_entry_hashes)
+                return _view_of(ledger, (charge.budget, *charge.other_budgets), hashes, run_id, built_on)
+            if names := _payers(ledger, run_id):
+                return _view_of(ledger, names, (), run_id, built_on)
+            say(words("alone.no_charge", run=run_id))
+    except InputError as error:
+        say(words("said.no_ledger", message=error))
+    return None
+
+
+def _payers(ledger: Ledger, run_id: str) -> list[str]:
+    """A release doesn't name a site's or an owner's budget, but the charge names the run."""
+    names = []
+    for budget in ledger.budgets():
+        try:
+            if any(each.kind == "charge" and each.run_id == run_id for each in ledger.history(budget.name)):
+                names.append(budget.name)
+        except VerificationError as error:
+            say(error)
+    return names
+
+
+def _view_of(
+    ledger: Ledger, names: Sequence[str], hashes: Sequence[str], run_id: str, built_on: set[str]
+) -> LedgerView:
     """A table that joins several budgets' people answers to the chain, the erasures and the dates of each.
 
     The runs that it is `built_on` may have been charged to any budget.
     """
-    if charge is None:
-        say(words("said.sites"))
-        return None
-    names = (charge.budget, *charge.other_budgets)
+    status, facts = ledger.status(names[0]), [life_cycle.facts(ledger, name) for name in names]
+    requests = _requests(ledger, names)
+    anywhere = _requests(ledger, [each.name for each in ledger.budgets()] if built_on else ())
+    entries: Sequence[Entry] = ()
+    masked: Sequence[Entry] = ()
+    chain_error = None
     try:
-        with Ledger.open() as ledger:
-            status, facts = ledger.status(charge.budget), [life_cycle.facts(ledger, name) for name in names]
-            requests = _requests(ledger, names)
-            anywhere = _requests(ledger, [each.name for each in ledger.budgets()] if built_on else ())
-            entries: Sequence[Entry] = ()
-            masked: Sequence[Entry] = ()
-            chain_error = None
-            try:
-                entries, masked = ledger.history(charge.budget), maskings_and_erasures(ledger, charge.budget)
-                for name, entry_hash in zip(names, (charge.entry_hash, *charge.other_entry_hashes), strict=False):
-                    ledger.verify(name, [entry_hash])
-            except VerificationError as error:
-                chain_error = str(error)
-    except InputError as error:
-        say(words("said.no_ledger", message=error))
-        return None
+        entries, masked = ledger.history(names[0]), maskings_and_erasures(ledger, names[0])
+        for place, name in enumerate(names):
+            ledger.verify(name, hashes[place : place + 1])
+    except VerificationError as error:
+        chain_error = str(error)
     return LedgerView(
         status=status,
         entries=entries,
@@ -138,6 +189,7 @@ def _ledger_view(charge: Charge | None, run_id: str, built_on: set[str], words: 
         inherited_erasures=[each.time for each in anywhere if built_on & set(each.runs) and run_id not in each.runs],
         has_other_erasures=any(run_id not in each.runs for each in requests),
         maskings_and_erasures=masked,
+        other_budgets=names[1:],
         owner=facts[0].owner,
         sensitive=facts[0].sensitive_columns,
         recipients=facts[0].recipients,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from hushfit.enclave.attestation.claims import Expected
 from hushfit.errors import VerificationError
@@ -108,12 +109,16 @@ def verify_run(
     )
 
 
+def has_internal(release: Path) -> bool:
+    """A release that was copied under another name may lie beside someone else's folder called "internal"."""
+    return release.resolve().name == RELEASE and os.access(f"{run_folder.internal_beside(release)}/.", os.R_OK)
+
+
 def _internal(
     release: Release, trusted: list[PublicKey]
 ) -> tuple[InternalFacts | None, dict[str, str], tuple[str, ...]]:
     folder = run_folder.internal_beside(release.files.folder)
-    # A release that was copied under another name may lie beside someone else's folder called "internal".
-    if release.files.folder.resolve().name != RELEASE or not os.access(f"{folder}/.", os.R_OK):
+    if not has_internal(release.files.folder):
         return None, {}, ()
     with run_folder.locked(folder, shared=True):
         signed, facts = check_internal(folder, release, trusted)

@@ -27,6 +27,15 @@ def _from_files(key: str, section: str, references: str, check: Callable, questi
     return Topic(key, section, references, questions, check, asks, trusts_files=True)
 
 
+def _internal(check: Callable[[Records, Words], Check]) -> Callable[[Records, Words], Check]:
+    """For a check that reads nothing but the internal folder."""
+
+    def if_at_hand(records: Records, words: Words) -> Check:
+        return Check(State.UNTESTED, [words("alone.untested")]) if records.release_alone else check(records, words)
+
+    return if_at_hand
+
+
 # A reference that ends in † hasn't been checked against the law's text.
 TOPICS = (
     Topic("parties", "processing", "GDPR 30(1)(a)", "controller dpo processors"),
@@ -53,10 +62,12 @@ TOPICS = (
     _from_files("columns", "necessity", "GDPR 5(1)(c), 25(2)", run_checks.columns, asks="kept_identifiers"),
     Topic("retention", "necessity", "GDPR 5(1)(e); PIPL 56", "retention", ledger_checks.retention, "keep_until"),
     Topic("erasure", "necessity", "GDPR 17; PIPL 47", "erasure", ledger_checks.erasure, "erased_in_copies"),
-    Topic("threat_model", "risks", "EDPB ¶58", "why_this_epsilon", run_checks.threat_model),
-    _from_files("inference", "risks", "EDPB ¶55; GDPR 32(1)(d)", attack_checks.inference, asks="inference_findings"),
-    _from_files("extraction", "risks", "EDPB ¶55", attack_checks.extraction, asks="extraction_findings"),
-    _from_files("subgroups", "risks", "", attack_checks.subgroups),
+    Topic("threat_model", "risks", "EDPB ¶58", "why_this_epsilon", _internal(run_checks.threat_model)),
+    _from_files(
+        "inference", "risks", "EDPB ¶55; GDPR 32(1)(d)", _internal(attack_checks.inference), asks="inference_findings"
+    ),
+    _from_files("extraction", "risks", "EDPB ¶55", _internal(attack_checks.extraction), asks="extraction_findings"),
+    _from_files("subgroups", "risks", "", _internal(attack_checks.subgroups)),
     Topic("risks", "risks", "GDPR 35(7)(c–d); PIPL 56(2–3)", "risks safeguards residual_risk"),
     _from_files("guarantee", "safeguards", "OpenDP", run_checks.guarantee),
     _from_files("contribution", "safeguards", "OpenDP", run_checks.contribution, "one_id_one_person"),

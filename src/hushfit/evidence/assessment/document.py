@@ -55,6 +55,10 @@ class Assessment:
         return self.words(f"standing.{self.standing}", total=len(self.items), unsettled=self._unsettled, **self.counts)
 
     @property
+    def written(self) -> str:
+        return self.words("alone.written" if self.records.release_alone else "said.written", path=self.path)
+
+    @property
     def _unsettled(self) -> int:
         return len(self.having(State.OPEN) + self.having(State.UNCHECKED))
 
@@ -78,6 +82,7 @@ class Assessment:
             "run": self.records.label.run,
             "date": self.records.today.isoformat(),
             "language": self.words.language,
+            "release_alone": self.records.release_alone,
             "standing": self.standing,
             "counts": self.counts,
             "path": str(self.path),

@@ -2,9 +2,11 @@
 
 import math
 import shlex
+from dataclasses import replace
 
 from hushfit.evidence.assessment.language import Words
 from hushfit.evidence.assessment.records import Check, Records, State
+from hushfit.ledger import Entry
 from hushfit.privacy.cohorts import most_for_anyone
 from hushfit.privacy.gdp import mu_for
 
@@ -14,13 +16,14 @@ def charged(records: Records, words: Words) -> Check:
     lines = [words.stored(label.pre_processing_eda_hyperparameter_tuning)]
     if ledger is None:
         return _unless_in_doubt(records, words, Check(State.UNCHECKED, lines))
-    entry = next((each for each in ledger.entries if each.kind == "charge" and each.run_id == label.run), None)
-    cost = label.charged
-    if entry is None or not math.isclose(entry.mu_squared, cost.mu_squared) or entry.paid_by != cost.cohorts:
-        return Check(State.FAILED, [words("ledger.not_charged", budget=label.budget), *lines])
+    entry = next((each for each in ledger.entries if _pays_for(each, records)), None)
+    budget = ledger.status.name
+    if entry is None:
+        return Check(State.FAILED, [words("ledger.not_charged", budget=budget), *lines])
     looks = max(entry.earlier_looks, label.earlier_looks)
-    lines.append(words("ledger.charged", epsilon=entry.epsilon, budget=label.budget, day=entry.time[:10]))
+    lines.append(words("ledger.charged", epsilon=entry.epsilon, budget=budget, day=entry.time[:10]))
     lines += [words("ledger.cohorts_paid", names=words.quoted(entry.cohorts))] if entry.cohorts else []
+    lines += [words("ledger.also_charged", names=words.quoted(ledger.other_budgets))] if ledger.other_budgets else []
     lines.append(words("ledger.looks", before=looks, total=max(looks, ledger.status.looks)))
     return _unless_in_doubt(records, words, Check(State.MET, lines, ("earlier_looks",) if looks else ()))
 
@@ -39,7 +42,9 @@ def cap(records: Records, words: Words) -> Check:
     faults = [words("ledger.overspent")] if spent > allowed * (1 + 1e-9) else []
     if ledger.chain_error:
         faults.append(words("ledger.broken", message=ledger.chain_error, budget=shlex.quote(status.name)))
-    return Check(State.FAILED, faults) if faults else Check(State.MET, [*lines, words("ledger.whole")])
+    if faults:
+        return Check(State.FAILED, faults)
+    return _unless_in_doubt(records, words, Check(State.MET, [*lines, words("ledger.whole")]))
 
 
 def recipients(records: Records, words: Words) -> Check:
@@ -91,8 +96,22 @@ def retention(records: Records, words: Words) -> Check:
     return _unless_in_doubt(records, words, Check(State.OPEN, [words("ledger.undated"), reminder], ("keep_until",)))
 
 
+def _pays_for(entry: Entry, records: Records) -> bool:
+    """A joint run keeps within the least that any party paid, so this one may have paid more."""
+    cost = records.label.charged
+    enough = math.isclose(entry.mu_squared, cost.mu_squared) or (
+        records.is_joint and entry.mu_squared > cost.mu_squared
+    )
+    return entry.kind == "charge" and entry.run_id == records.label.run and enough and entry.paid_by == cost.cohorts
+
+
 def _unless_in_doubt(records: Records, words: Words, check: Check) -> Check:
     if records.ledger and not records.ledger.chain_error:
-        return check
-    doubt = words("ledger.doubted") if records.ledger else words("ledger.absent", budget=records.label.budget)
+        return replace(check, lines=[*check.lines, words("alone.own_part")]) if records.is_joint else check
+    if records.ledger:
+        doubt = words("ledger.doubted")
+    elif records.release_alone:
+        doubt = words("alone.no_charge", run=records.label.run)
+    else:
+        doubt = words("said.sites") if records.is_joint else words("ledger.absent", budget=records.label.budget)
     return Check(State.UNCHECKED, [doubt, *check.lines], check.asks)

@@ -51,6 +51,7 @@ class Signature:
     participants: Sequence[str]
     versions: Mapping[str, str]
     covers_internal: bool
+    enclave_checked: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class LedgerView:
     has_other_erasures: bool = False
     inherited_erasures: Sequence[str] = ()
     maskings_and_erasures: Sequence[Entry] = ()
+    other_budgets: Sequence[str] = ()
 
     @property
     def maskings(self) -> list[Entry]:
@@ -124,23 +126,31 @@ class Records:
     """`signature` is None if verification failed, and `ledger` if no ledger at hand has the run's budget.
 
     `built_on` has the standing of each run whose weights or schema it reuses, or None if no ledger at hand paid for it.
+    With `release_alone` there is no internal folder, so whether the run was audited is unknown.
     """
 
     path: str
     today: datetime.date
     label: Label
     schema: Schema | None
-    has_data_digest: bool
     signature: Signature | None
     signature_error: str | None
     ledger: LedgerView | None
-    audit: Document | None
-    audit_failed: bool
-    curve: Document | None
-    threat_model: Document | None
     answers: Mapping[str, str]
+    has_data_digest: bool = False
+    audit: Document | None = None
+    audit_failed: bool = False
+    curve: Document | None = None
+    threat_model: Document | None = None
     standing: Standing | None = None
     built_on: Mapping[str, Standing | None] = field(default_factory=dict)
+    release_alone: bool = False
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether each of several sites or owners paid from its own ledger."""
+        label = self.label
+        return label.enclave is not None or (label.federation is not None and not label.federation.simulated)
 
     def date(self, question: str) -> datetime.date | None:
         return datetime.date.fromisoformat(self.answers[question]) if question in self.answers else None

@@ -7,8 +7,8 @@ import shlex
 
 from hushfit.errors import HushfitError
 from hushfit.evidence.assessment.language import Words, wording_of
-from hushfit.evidence.assessment.records import Check, Records, State
-from hushfit.evidence.label import total_epsilon, total_mu_squared
+from hushfit.evidence.assessment.records import Check, Records, Signature, State
+from hushfit.evidence.label import EnclaveRecord, total_epsilon, total_mu_squared
 from hushfit.tables.identifiers import Hint, hint_for
 
 _ROUNDING = 2e-4  # A label's ε is rounded up at the fourth decimal.
@@ -31,12 +31,15 @@ def provenance(records: Records, words: Words) -> Check:
         return Check(State.FAILED, [words("provenance.failed", message=message, files=words.listing(files), run=run)])
     lines = [
         words("provenance.signed", signer=signature.signer, fingerprint=signature.fingerprint),
-        words("provenance.trusted" if signature.trusted else "provenance.untrusted"),
+        _trust_in(signature, records.label.enclave, words),
         words("provenance.participants", names=words.listing(signature.participants)),
         words("provenance.versions", names=words.listing(map(" ".join, signature.versions.items()))),
     ]
     if not signature.covers_internal:
-        return Check(State.UNCHECKED, [*lines, words("provenance.release_only")])
+        enclave = records.label.enclave
+        vouched = signature.trusted if enclave is None else signature.enclave_checked and not enclave.simulated
+        state = State.UNTESTED if vouched else State.OPEN
+        return Check(state, [*lines, words("provenance.release_only")], ("data_version",))
     lines.append(words("provenance.data" if records.has_data_digest else "provenance.no_data"))
     asks = () if records.has_data_digest else ("data_version",)
     return Check(State.MET if signature.trusted else State.OPEN, lines, asks)
@@ -95,7 +98,9 @@ def contribution(records: Records, words: Words) -> Check:
     lines = [unit, words("contribution.clip", clip=label.plan.clip)]
     lines += [words("contribution.cohorts")] if label.charged.cohorts else []
     if found is None:
-        return Check(State.UNTESTED, [*lines, words("contribution.untested")])
+        return Check(
+            State.UNTESTED, [*lines, words("alone.clipping" if records.release_alone else "contribution.untested")]
+        )
     if found["contradicts"]:
         return Check(State.FAILED, [words("contribution.broken"), *lines])
     outcome = "compared" if found["compared"] else "bounded"
@@ -106,6 +111,8 @@ def accounting(records: Records, words: Words) -> Check:
     lines = [words("accounting.plan", **records.label.plan.model_dump())]
     if records.signature:
         lines.append(words("accounting.recomputed", epsilon=records.signature.epsilon))
+    if records.release_alone:
+        return Check(State.UNTESTED, [*lines, words("alone.audit")])
     found = (records.audit or {}).get("empirical_epsilon")
     lines.append(words("accounting.canaries", **found) if found else words("accounting.no_canaries"))
     # A later audit replaces a test's figures, but not the fact that one failed.
@@ -137,6 +144,14 @@ def review(records: Records, words: Words) -> Check:
     if (due := records.date("review_on") or datetime.date.max) < records.today:
         return Check(State.OPEN, [words("timing.review_overdue", due=due)])
     return Check(State.NOT_APPLICABLE, [])
+
+
+def _trust_in(signature: Signature, enclave: EnclaveRecord | None, words: Words) -> str:
+    if enclave is None:
+        return words("provenance.trusted" if signature.trusted else "provenance.untrusted")
+    if enclave.simulated:
+        return words("stored.enclave_simulated")
+    return words("alone.enclave_checked" if signature.enclave_checked else "alone.enclave_unchecked")
 
 
 def _maskings(records: Records, words: Words) -> list[str]:
