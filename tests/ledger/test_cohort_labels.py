@@ -10,16 +10,10 @@ import hushfit
 from hushfit.cli.budget import app
 from hushfit.errors import VerificationError
 from hushfit.evidence.assessment import ledger_checks
+from hushfit.evidence.assessment.language import Words
 from hushfit.evidence.assessment.records import State
 from hushfit.workflows.internal import SavedRun
 from hushfit.workflows.verify import verify_run
-
-
-class Keys:
-    def __call__(self, key, **_):
-        return key
-
-    stored = quoted = staticmethod(str)
 
 
 def test_a_label_must_name_the_cohorts_that_paid(ledger, home, tmp_path, monkeypatch):
@@ -33,9 +27,9 @@ def test_a_label_must_name_the_cohorts_that_paid(ledger, home, tmp_path, monkeyp
     assert CliRunner().invoke(app, ["verify", "--run", str(run)]).exit_code == 0
 
     def states(entries):
-        known = SimpleNamespace(status=ledger.status("shop"), entries=entries, chain_error=None)
+        known = SimpleNamespace(status=ledger.status("shop"), entries=entries, chain_error=None, other_budgets=())
         records = SimpleNamespace(label=saved.label, ledger=known)
-        return [check(records, Keys()).state for check in (ledger_checks.charged, ledger_checks.cap)]
+        return [check(records, Words("en")).state for check in (ledger_checks.charged, ledger_checks.cap)]
 
     log = ledger.history("shop")
     assert states(log) == [State.MET] * 2
