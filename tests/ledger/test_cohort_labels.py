@@ -28,7 +28,7 @@ def test_a_label_must_name_the_cohorts_that_paid(ledger, home, tmp_path, monkeyp
 
     def states(entries):
         known = SimpleNamespace(status=ledger.status("shop"), entries=entries, chain_error=None, other_budgets=())
-        records = SimpleNamespace(label=saved.label, ledger=known)
+        records = SimpleNamespace(label=saved.label, ledger=known, is_joint=False)
         return [check(records, Words("en")).state for check in (ledger_checks.charged, ledger_checks.cap)]
 
     log = ledger.history("shop")
