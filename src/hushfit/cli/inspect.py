@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hushfit.cli.console import plain, print_json, say
+from hushfit.cli.console import out, print_json, print_table, say
 from hushfit.cli.reading_options import EncodingOption, HeaderLineOption, SeparatorOption, SheetOption
 
 _FIGURES = ("missing", "distinct", "min", "mean", "max")
@@ -34,23 +34,13 @@ def inspect(
 
 
 def _print_table(report: dict[str, Any]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    table = Table(
-        Column("column", overflow="fold"),
-        Column("kind", no_wrap=True),
-        *(Column(figure, justify="right", no_wrap=True) for figure in _FIGURES),
-        box=box.SIMPLE_HEAD,
-        padding=(0, 0, 0, 1),
-    )
-    for column in report["columns"]:
-        table.add_row(plain(column["name"]), column["kind"], *(_figure(column.get(name, "")) for name in _FIGURES))
-    console = Console(markup=False, emoji=False, highlight=False)
     how = f"; {report['encoding']}, separated by {report['separator']!r}" if report["encoding"] else ""
-    console.print(f"{report['rows']:,} rows, {len(report['columns']):,} columns{how}")
-    console.print(table)
+    out(f"{report['rows']:,} rows, {len(report['columns']):,} columns{how}\n")
+    lines = [
+        [column["name"], column["kind"], *(_figure(column.get(name, "")) for name in _FIGURES)]
+        for column in report["columns"]
+    ]
+    print_table([["column", "kind", *_FIGURES], *lines])
 
 
 def _figure(value: float | str) -> str:

@@ -44,28 +44,22 @@ class Authority:
             name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
             name = x509.DNSName(host)
-        return self._issue("Hushfit server", ExtendedKeyUsageOID.SERVER_AUTH, x509.SubjectAlternativeName([name]))
-
-    def issue_client(self, name: str) -> str:
-        return self._issue(name, ExtendedKeyUsageOID.CLIENT_AUTH)
-
-    def _issue(self, name: str, purpose: x509.ObjectIdentifier, *extensions: x509.ExtensionType) -> str:
         key = ec.generate_private_key(ec.SECP256R1())
-        draft = _draft(key.public_key(), _name(name), self._certificate.subject, is_authority=False)
+        draft = _draft(key.public_key(), _name("Hushfit server"), self._certificate.subject, is_authority=False)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        for extension in (issuer, x509.ExtendedKeyUsage([purpose]), *extensions):
+        purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+        for extension in (issuer, purpose, x509.SubjectAlternativeName([name])):
             draft = draft.add_extension(extension, critical=False)
         secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
         return (secret + draft.sign(self._key, SHA256()).public_bytes(Encoding.PEM)).decode()
 
 
-def server_context(identity: Path, client_authority: str | None = None) -> ssl.SSLContext:
-    """Given an authority's certificate, only clients with an identity from it can connect."""
-    return _context(ssl.PROTOCOL_TLS_SERVER, identity, client_authority)
+def server_context(identity: Path) -> ssl.SSLContext:
+    return _context(ssl.PROTOCOL_TLS_SERVER, identity, None)
 
 
-def client_context(authority: str, identity: Path | None = None) -> ssl.SSLContext:
-    return _context(ssl.PROTOCOL_TLS_CLIENT, identity, authority)
+def client_context(authority: str) -> ssl.SSLContext:
+    return _context(ssl.PROTOCOL_TLS_CLIENT, None, authority)
 
 
 def pinned_context(side: int, peers: Sequence[PublicKey]) -> ssl.SSLContext:

@@ -57,7 +57,7 @@ def send(
             parcel.send(visit)
             if destination is None:
                 return None
-            path = destination.publish_files(_checked(visit.result(say), visit))
+            path = destination.publish_files(_checked(visit.result(say), visit), paid=True)
             visit.leave()
     return path
 

@@ -47,7 +47,7 @@ def serve_one_run(
         _check_label(release.label, site.tab.terms)
         say(f"Run {release.label.run} has finished.")
         kept = {f"{RELEASE}/{name}": files[name] for name in (*release.digests, STATEMENT)}
-        return release.label, None if destination is None else destination.publish_files(kept)
+        return release.label, None if destination is None else destination.publish_files(kept, paid=True)
 
 
 def _check_label(label: Label, terms: Terms) -> None:
