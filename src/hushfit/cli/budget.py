@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushfit.cli import budget_plan, budget_team
-from hushfit.cli.budget_output import AnyName, AsJson, Name, open_ledger, pairs, print_columns, print_status, summary
-from hushfit.cli.console import out, print_json, say
+from hushfit.cli.budget_output import AnyName, Name, open_ledger, pairs, print_status, summary
+from hushfit.cli.console import out, print_json, print_table, say
+from hushfit.cli.options import JsonOption
 from hushfit.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def create(
     unit: Annotated[
         str | None, typer.Option(help="'row', or the column that identifies a person. By default, the first run's.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Register a budget, for runs to name with --budget."""
     with open_ledger() as ledger:
@@ -36,7 +37,7 @@ def create(
 
 
 @app.command("list")
-def list_budgets(as_json: AsJson = False) -> None:
+def list_budgets(as_json: JsonOption = False) -> None:
     """List every budget."""
     with open_ledger() as ledger:
         budgets = ledger.budgets()
@@ -44,13 +45,13 @@ def list_budgets(as_json: AsJson = False) -> None:
         print_json([asdict(budget) for budget in budgets])
     elif budgets:
         described = [summary(budget) for budget in budgets]
-        print_columns([list(described[0]), *(list(fields.values()) for fields in described)])
+        print_table([list(described[0]), *(list(fields.values()) for fields in described)])
     else:
         say("No budgets yet. The first run on a table registers one, and so does `hushfit budget create`.")
 
 
 @app.command()
-def show(name: Name, as_json: AsJson = False) -> None:
+def show(name: Name, as_json: JsonOption = False) -> None:
     """Show a budget's cap, its spend, and the largest run that still fits."""
     with open_ledger() as ledger:
         status = ledger.status(name)
@@ -60,7 +61,7 @@ def show(name: Name, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def log(name: Name, as_json: AsJson = False) -> None:
+def log(name: Name, as_json: JsonOption = False) -> None:
     """List a budget's charges, uncharged looks and changes, oldest first."""
     with open_ledger() as ledger:
         entries, fault = ledger.history(name), ledger.status(name).fault
@@ -68,7 +69,7 @@ def log(name: Name, as_json: AsJson = False) -> None:
         print_json([asdict(entry) for entry in entries])
     elif entries:
         lines = [_log_line(entry) for entry in entries]
-        print_columns([["Entry", "Time", "Action", "Run", "Charged ε", "Total ε", "Details"], *lines])
+        print_table([["Entry", "Time", "Action", "Run", "Charged ε", "Total ε", "Details"], *lines])
     elif not fault:
         say("Nothing has used this budget yet.")
     if fault:
@@ -81,7 +82,7 @@ def verify(
     runs: Annotated[
         list[Path] | None, typer.Option("--run", help="A run whose charge must still be in the log. Repeatable.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Check that no entry was edited, deleted or written without the right to."""
     known = [entry_hash for run in runs or () for entry_hash in _entry_hashes(run, name)]

@@ -5,16 +5,14 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.cells import cell_len
 
-from hushfit.cli.console import out, plain, print_json
+from hushfit.cli.console import out, print_json, print_table
 
 if TYPE_CHECKING:
     from hushfit.ledger import BudgetStatus, Ledger
 
 Name = Annotated[str, typer.Argument(help="The budget's name.")]
 AnyName = Annotated[str | None, typer.Argument(help="The budget's name. By default, all budgets.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def open_ledger() -> "Ledger":
@@ -27,10 +25,10 @@ def print_status(budget: "BudgetStatus", as_json: bool) -> None:
     if as_json:
         print_json(asdict(budget))
     else:
-        print_columns([*summary(budget).items(), *_team_lines(budget)])
+        print_table([*summary(budget).items(), *_team_lines(budget)])
         if budget.cohorts:
             out("\nThe spend above is the worst cohort's.")
-            print_columns([["Cohort", "Spent ε", "Largest ε that fits", "Runs"], *_cohort_lines(budget)])
+            print_table([["Cohort", "Spent ε", "Largest ε that fits", "Runs"], *_cohort_lines(budget)])
 
 
 def summary(budget: "BudgetStatus") -> dict[str, str]:
@@ -74,11 +72,3 @@ def _team_lines(budget: "BudgetStatus") -> list[tuple[str, str]]:
 def pairs(details: dict[str, Any], distinct: bool, cohorts: Sequence[str] = ()) -> str:
     named = [*details.items(), *(("cohort", name) for name in cohorts)]
     return ", ".join([*(f"{key}={value}" for key, value in named), *["declared distinct"] * distinct])
-
-
-def print_columns(rows: Sequence[Sequence[str]]) -> None:
-    """One line a row, never wrapped or cut, so that a name can be copied or searched for."""
-    cells = [[plain(cell).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        out("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushfit.cli.budget_output import AsJson
+from hushfit.cli.budget_output import
+from hushfit.cli.console import print_table
+from hushfit.cli.options import JsonOption
 from hushfit.cli.console import out, print_json, say
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ def plan(
     ] = None,
     epsilon: Annotated[float | None, typer.Option(help="Plan an unspent budget with this cap.")] = None,
     delta: Annotated[float | None, typer.Option(help="The δ of that cap. By default, 1e-6.")] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Say what ε each of some further runs can have. It charges and reserves nothing."""
     from hushfit.ledger import planning

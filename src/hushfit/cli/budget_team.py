@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushfit.cli.budget_output import AnyName, AsJson, Name, open_ledger, pairs, print_columns, print_status
-from hushfit.cli.console import print_json, say
+from hushfit.cli.budget_output import AnyName, Name, open_ledger, pairs, print_status
+from hushfit.cli.console import print_json, print_table, say
+from hushfit.cli.options import JsonOption
 from hushfit.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def add_member(
     key: Annotated[Path, typer.Option(help="Their public key, as `hushfit key` prints it.")],
     who: Annotated[str, typer.Option("--name", help="What the log calls them.")],
     role: Annotated[Role, typer.Option(help="Trainers spend, approvers approve and extend, and owners do all.")],
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Add a member, or change one's role. Adding the first makes you an owner."""
     from hushfit.io.signing import PublicKey
@@ -47,7 +48,7 @@ def remove_member(
     name: Name,
     key: Annotated[Path | None, typer.Option(help="Their public key.")] = None,
     who: Annotated[str | None, typer.Option("--name", help="Their name.")] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Remove a member, given by key or by name."""
     from hushfit.io.signing import PublicKey
@@ -58,7 +59,7 @@ def remove_member(
 
 
 @member_app.command("list")
-def list_members(name: Name, as_json: AsJson = False) -> None:
+def list_members(name: Name, as_json: JsonOption = False) -> None:
     """List a budget's members."""
     from hushfit.io.signing import PublicKey
 
@@ -67,7 +68,7 @@ def list_members(name: Name, as_json: AsJson = False) -> None:
     if as_json:
         print_json([asdict(member) | {"fingerprint": fingerprint} for member, fingerprint in members])
     elif members:
-        print_columns([["Name", "Role", "Key"], *([member.name, member.role, key] for member, key in members)])
+        print_table([["Name", "Role", "Key"], *([member.name, member.role, key] for member, key in members)])
     else:
         say("This budget has no members, so anyone who can reach the ledger may use it.")
 
@@ -80,7 +81,7 @@ def rules(
     ] = None,
     no_approval: Annotated[bool, typer.Option("--no-approval", help="Lift the need for approval.")] = False,
     reserve: Annotated[str | None, typer.Option(help="A share that no run may use, such as 20%.")] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Change a budget's rules, and show them. Rules that aren't given stay as they are."""
     share = None if reserve is None else _share(reserve)
@@ -91,7 +92,7 @@ def rules(
 
 
 @app.command()
-def requests(name: AnyName = None, as_json: AsJson = False) -> None:
+def requests(name: AnyName = None, as_json: JsonOption = False) -> None:
     """List the runs that wait for approval, or are approved and not yet made."""
     with open_ledger() as ledger:
         waiting = ledger.governance.requests(name)
@@ -106,7 +107,7 @@ def requests(name: AnyName = None, as_json: AsJson = False) -> None:
 @app.command()
 def approve(
     request_id: Annotated[int, typer.Argument(metavar="ID", help="As `budget requests` lists it.")],
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Sign someone else's request, so that they can make that run once."""
     with open_ledger() as ledger:
@@ -124,7 +125,7 @@ def extend(
     epsilon: Annotated[float, typer.Option(help="The new allowance's cap. It adds to the guarantee, for good.")],
     reason: Annotated[str, typer.Option(help="Why the weaker guarantee is justified. It goes into the log.")],
     delta: Annotated[float | None, typer.Option(help="Its δ, which adds too. By default, the budget's.")] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Add a further allowance to a budget, which weakens the guarantee for its people."""
     with open_ledger() as ledger:
@@ -141,7 +142,7 @@ def _share(text: str) -> float:
 
 def _print_requests(waiting: Sequence["OpenRequest"]) -> None:
     header = ["ID", "Budget", "From", "Action", "ε", "δ", "Unit", "Earlier unapproved ε", "Approved by", "Details"]
-    print_columns([header, *map(_request_line, waiting)])
+    print_table([header, *map(_request_line, waiting)])
 
 
 def _request_line(request: "OpenRequest") -> list[str]:

@@ -14,7 +14,8 @@ def out(text: object = "") -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    out("\n".join(aligned(rows)))
+    for line in aligned(rows):
+        out(line)
 
 
 def print_json(value: Any) -> None:

@@ -19,8 +19,8 @@ def plain(text: object) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table's lines, padded by the width that each character takes on a terminal."""
-    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    """One line a row, never wrapped or cut, and padded by the width that each character takes on a terminal."""
+    cells = [[plain(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
 
