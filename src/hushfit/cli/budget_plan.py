@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushfit.cli.budget_output import
-from hushfit.cli.console import print_table
-from hushfit.cli.options import JsonOption
 from hushfit.cli.console import out, print_json, say
+from hushfit.cli.options import JsonOption
 
 if TYPE_CHECKING:
     from hushfit.ledger.planning import Plan
