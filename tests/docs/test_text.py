@@ -11,6 +11,7 @@ import pytest
 from docs.command_lines import HUSHFIT, all_commands, calls, options_of, parse, resolve
 from docs.not_run import NOT_RUN, entry_for
 from docs.pages import PAGES, ROOT, anchors, inline, steps
+from hushfit.cli.contents import SECTIONS
 
 
 def mentions(page):
@@ -70,6 +71,10 @@ def test_every_command_is_mentioned():
     found = [call for page in PAGES for call in [*mentions(page), *(call for _, call in commands(page))]]
     named = {resolve(call)[0] for call in found if not parse_error(call, whole=False)}
     assert not [path for path, command in all_commands() if not isinstance(command, click.Group) and path not in named]
+
+
+def test_the_help_lists_every_command_once():
+    assert sorted(name for names in SECTIONS.values() for name in names) == sorted(HUSHFIT.commands)
 
 
 def test_every_option_named_by_itself_exists():

@@ -127,3 +127,8 @@ def test_a_condition_cannot_publish_a_person(name):
     check_publishable(Condition(name, "is not missing"), "case")
     check_publishable(Condition("discharge_disposition_id", "!=", ("11",)), "case")
     check_publishable(Condition("student", "=", ("yes",)), "case")
+
+
+def test_a_spreadsheets_serial_day_is_compared_as_the_date_that_the_model_reads():
+    table = read_table(pl.DataFrame({"day": ["2024-08-01", "45505", "20240801", "45400"], "n": ["1", "2", "3", "4"]}))
+    assert passing("day >= 2024-07-01", table) == [0, 1, 2]

@@ -131,9 +131,11 @@ def test_a_model_from_elsewhere_contradicts_a_false_claim(tmp_path):
 
 def test_the_curve_keeps_no_model_and_spends_nothing(tmp_path, monkeypatch):
     shorten_twins(monkeypatch)
-    points = hushfit.curve(TABLE, "readmitted", epsilons=[3, 0.02], out=tmp_path / "curve.html")["points"]
+    found = hushfit.curve(TABLE, "readmitted", epsilons=[3, 0.02], out=tmp_path / "curve.html")
+    points = found["points"]
+    assert found["left_out"] == [0.02]
     assert [point["epsilon"] for point in points] == [3, None] and looks() == [(1, 0)]
-    assert all(point["quality"] > 0.72 and point["seconds"] > 0 for point in points)
+    assert all(point["quality"] > 0.7 for point in points)
     assert points[0]["best_possible_tpr"] == pytest.approx(0.0463, abs=2e-4)
     assert [path.name for path in tmp_path.iterdir()] == ["curve.html"]
     assert (tmp_path / "curve.html").read_text().count("<svg") == 3

@@ -54,6 +54,21 @@ def test_resuming_restores_everything_and_costs_nothing(first, tmp_path):
     assert (second.run.save(tmp_path / "a", audit=False) / "release/label.json").exists()
 
 
+def test_a_refused_resume_leaves_no_moments_in_the_optimizer(first, tmp_path):
+    model = nn.Linear(5, 2)
+    optimizer = torch.optim.Adam(model.parameters(), 0.1)
+    with pytest.raises(InputError, match="another model"):
+        training(
+            model,
+            optimizer=optimizer,
+            epsilon=3,
+            count=2000,
+            stateful={"scheduler": nn.Linear(1, 1)},
+            resume=tmp_path / "five",
+        )
+    assert not optimizer.state
+
+
 def test_no_copy_of_a_checkpoint_repeats_a_step_or_passes_the_plan(first, tmp_path):
     shutil.copy(tmp_path / "five", tmp_path / "copy")
     assert len(first.advance(4)) == 4

@@ -70,5 +70,6 @@ def _team_lines(budget: "BudgetStatus") -> list[tuple[str, str]]:
 
 
 def pairs(details: dict[str, Any], distinct: bool, cohorts: Sequence[str] = ()) -> str:
-    named = [*details.items(), *(("cohort", name) for name in cohorts)]
+    given = ((key, value) for key, value in details.items() if value is not None)
+    named = [*given, *(("cohort", name) for name in cohorts)]
     return ", ".join([*(f"{key}={value}" for key, value in named), *["declared distinct"] * distinct])

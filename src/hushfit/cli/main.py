@@ -44,10 +44,12 @@ from hushfit.cli import (
     vertical,
 )
 from hushfit.cli.console import out
+from hushfit.cli.contents import Contents
 from hushfit.cli.filter import filter_text, index
 
 # Typer's own tracebacks would print local variables, and those hold rows of the table.
 app = typer.Typer(
+    cls=Contents,
     help="Machine learning on sensitive data: a private model, an enforced budget and a report.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -70,7 +70,7 @@ class Condition:
             step = 1 if date["time"] else _DAY
             limit = _milliseconds(parse_dates(pl.Series(self.values), "dmy"))[0] // step
             readings = [
-                np.floor(_milliseconds(parse_dates(cells, order)) / step)
+                np.floor(_milliseconds(parse_dates(cells, order, numeric=True)) / step)
                 for order in ("dmy", "mdy")
                 if declared.date_order in (order, "ymd", None)
             ]
@@ -90,7 +90,7 @@ class Condition:
             raise InputError(
                 f"{self.column!r} has {kind}s written like {like}, and whether they meet {self.text!r} depends on "
                 f"how they are read (the first is row {in_doubt[0] + 1:,} of the data). Declare the column's {remedy} "
-                "in a --schema. Nothing was charged."
+                "in a schema, or write it like 2024-01-31 or 1234.5. Nothing was charged."
             )
         return np.asarray(first)
 

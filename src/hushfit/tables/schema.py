@@ -249,7 +249,9 @@ def read_schema(source: str | Path | dict[str, Any] | Schema) -> Schema:
     except OSError as error:
         raise InputError(f"{where} can't be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not JSON in UTF-8 or UTF-16: {error}. TOML needs a .toml name. See docs/schema.md.") from None
+        raise InputError(
+            f"{where} is not JSON in UTF-8 or UTF-16: {error}. TOML needs a .toml name. See docs/schema.md."
+        ) from None
 
 
 def _days(value: Any) -> Any:

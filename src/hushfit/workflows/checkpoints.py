@@ -1,5 +1,7 @@
 """A `Training`'s checkpoint file. What the run may still spend is in the ledger, and never here."""
 
+import contextlib
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,17 +56,20 @@ class Checkpoint:
         return checkpoint
 
     def restore(self, engine: Engine, owners: Owners) -> None:
-        """The weights come last, so a refusal leaves none in the model without their cost being remembered."""
+        """A refusal undoes it all: an optimizer's moments left behind would carry a cost that no label counts."""
         misfit = InputError(
             "The checkpoint is of another model, optimizer or `clip`, or was written with other names in `stateful`."
         )
         if self.states.keys() != owners.keys():
             raise misfit
-        try:
-            for name, owner in owners.items():
-                owner.load_state_dict(self.states[name])
-        except (ValueError, KeyError, TypeError, AttributeError, IndexError, RuntimeError):
-            raise misfit from None
-        if not load_state(engine.model, self.weights):
-            raise misfit
+        with contextlib.ExitStack() as undo:
+            try:
+                for name, owner in owners.items():
+                    undo.callback(owner.load_state_dict, copy.deepcopy(owner.state_dict()))
+                    owner.load_state_dict(self.states[name])
+            except (ValueError, KeyError, TypeError, AttributeError, IndexError, RuntimeError):
+                raise misfit from None
+            if not load_state(engine.model, self.weights):
+                raise misfit
+            undo.pop_all()
         engine.history = self.history

@@ -31,8 +31,8 @@ from hushfit.workflows.table_job import read_declared
 
 
 class StatsJob:
-    """Privacy claim: the result is (ε, δ)-DP for adding or removing one unit, at one owner or at all, and costs no more
-    than any owner paid. No check reads a cell, so nothing is refused because of the rows. The policy is public.
+    """Privacy claim: the result is (ε, δ)-DP for adding or removing one unit of an owner's table, and costs no
+    more than any owner paid. No check reads a cell, so nothing is refused because of the rows. The policy is public.
     """
 
     def __init__(self, policy: StatsPolicy) -> None:
@@ -51,8 +51,8 @@ class StatsJob:
 
         cells, units = policy.pooled(frames, question.unit)
         found = answer(dataclasses.replace(self._header, cells=cells), units, question, policy.spendable(allowance))
-        if policy.has_unit and policy.separate_ids:
-            found.notes.append("Someone who is at several owners counts once for each, and is protected less.")
+        if len(policy.roster) > 1:
+            found.notes.append(f"Protected less: {policy.overlap_in_words()}")
         if any(payment.looks for payment in payments):
             found.notes.append("An owner's choices made after earlier uncharged looks at its data are outside ε.")
         if identity.simulated:

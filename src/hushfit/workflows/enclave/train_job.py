@@ -30,7 +30,7 @@ from hushfit.workflows.table_run import table_run
 
 
 class TrainJob:
-    """The release, and whether there is one, is (ε, δ)-DP for adding or removing one unit, at one owner or at all.
+    """The release, and whether there is one, is (ε, δ)-DP for adding or removing one unit of an owner's table.
 
     The policy fixes the header, the options and δ. The allowance is within every owner's charge. Nothing here refuses
     a well-formed table: the exact checks are each owner's. The host still sees sizes, timing and memory accesses.
