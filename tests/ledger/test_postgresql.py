@@ -79,6 +79,14 @@ def test_the_documented_grants_let_a_team_work_but_not_rewrite(server, postgresq
         assert len(ledger.verify()) == 4
 
 
+def test_autocommit_in_the_address_does_not_void_the_write_lock(server, postgresql, monkeypatch):
+    address = sa.make_url(server.url(postgresql)).update_query_dict({"autocommit": "true"})
+    held = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND pid = pg_backend_pid()"
+    monkeypatch.setenv("HUSHFIT_LEDGER", address.render_as_string(hide_password=False))
+    with Ledger.open() as ledger, ledger.transaction(write=True) as connection:
+        assert connection.exec_driver_sql(held).scalar() == 1
+
+
 def test_a_missing_driver_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.setenv("HUSHFIT_LEDGER", f"postgresql:///ledger?host={tmp_path}")

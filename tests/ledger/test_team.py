@@ -6,6 +6,7 @@ import pytest
 from ledger.ledger_helpers import people, request, spend
 
 from hushfit.errors import BudgetError, InputError, PolicyError
+from hushfit.ledger import store
 from hushfit.privacy.gdp import mu_for
 
 
@@ -15,6 +16,11 @@ def refused(ledger, **run):
         spend(ledger, budget="wards", **run)
     (waiting,) = [each for each in ledger.governance.requests() if f"budget approve {each.id}`" in str(error.value)]
     return waiting
+
+
+def log_event(ledger, action):
+    with ledger.transaction(write=True) as connection:
+        store.append_event(connection, store.existing(connection, "wards"), action, {})
 
 
 @pytest.fixture
@@ -28,11 +34,11 @@ def test_each_role_may_do_just_its_own_part(shared, team):
     governance, approver = shared.governance, team[2]
     deeds = {
         "look": lambda: shared.record_look(request(budget="wards")),
-        "event": lambda: shared.record_event("wards", "erase", {}),
+        "event": lambda: log_event(shared, "erase"),
         "spend": lambda: spend(shared, epsilon=0.1, budget="wards"),
         "extend": lambda: governance.extend("wards", 0.1, "an audit"),
         "rules": lambda: governance.set_rules("wards", reserve=0.1),
-        "wipe": lambda: shared.record_event("wards", "wipe", {}),
+        "wipe": lambda: log_event(shared, "wipe"),
         "remove": lambda: governance.remove_member("wards", name="ada"),
         "add": lambda: governance.add_member("wards", approver.key, "ada", "approver"),
     }

@@ -149,7 +149,7 @@ def test_each_row_is_judged_alone():
 
 def test_no_request_no_state(home):
     table = read_table(patients())
-    assert without_erased(table) is table
+    assert without_erased(table).cells is table.cells
     assert not list(home.rglob("*"))
 
 

@@ -110,12 +110,13 @@ def test_a_wipe_removes_the_bytes_and_keeps_the_spend(home):
 def test_sketches_go_only_on_request(home):
     run("erase", "--wipe", "--budget", "clinic", "--sketches", "--yes")
     stored = (home / "ledger.db").read_bytes()
-    # On a few columns the two tables share rows, so a sample can start as one of the other table's does.
+    # On a few columns the two tables share rows, so a sample's start can lie within one of the other table's.
     ours, theirs = (
-        {each.sample.tobytes()[:16] for each in request(table, "x", None).fingerprint.sketches}
+        [each.sample.tobytes() for each in request(table, "x", None).fingerprint.sketches]
         for table in (TABLE, clinic(400, seed=1)[0])
     )
-    assert len(ours - theirs) > 3 and not any(start in stored for start in ours - theirs)
+    starts = {sample[:16] for sample in ours if sample[:16] not in b"".join(theirs)}
+    assert len(starts) > 3 and not any(start in stored for start in starts)
     with Ledger.open() as ledger:
         assert ledger.quote(request(TABLE, "next", None)).is_new
         assert ledger.quote(request(clinic(400, seed=1)[0], "next", None)).budget == "other"

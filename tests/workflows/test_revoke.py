@@ -145,13 +145,23 @@ def test_a_read_only_ledger_of_another_revision_is_honoured_and_left_alone(run, 
     assert file.read_bytes() == before
 
 
-@pytest.mark.parametrize("address", ["sqlite:///{folder}/gone.db", "postgresql://me:hunter2@127.0.0.1:{port}/db", "?"])
+@pytest.mark.parametrize(
+    "address", ["sqlite:///{folder}/gone/l.db", "postgresql://me:hunter2@127.0.0.1:{port}/db", "?"]
+)
 def test_a_ledger_out_of_reach_stops_nothing(address, tmp_path, monkeypatch, capsys):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("HUSHFIT_LEDGER", address.format(folder=tmp_path, port=silent.getsockname()[1]))
         assert not hushfit.verify_run(STORED_RUN).revocation_checked
     said = capsys.readouterr().err
     assert "Couldn't check" in said and "hunter2" not in said and not any(tmp_path.iterdir())
+
+
+def test_a_ledger_that_is_yet_to_be_made_is_as_none(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HUSHFIT_LEDGER", f"sqlite:///{tmp_path}/new.db")
+    assert not hushfit.verify_run(STORED_RUN).revocation_checked
+    with pytest.raises(InputError, match="no ledger here"):
+        hushfit.revoke(STORED_RUN, "Old")
+    assert not capsys.readouterr().err and not any(tmp_path.iterdir())
 
 
 def test_a_pickle_of_a_revoked_run_does_not_open(run):

@@ -137,6 +137,15 @@ def may_exist() -> bool:
     return ledger_may_exist() or (home_path() / LEDGER_FILE).exists()
 
 
+def is_yet_to_be_made() -> bool:
+    """Whether the ledger is an SQLite file that its folder lacks. A folder out of reach may be an unmounted share."""
+    url = _configured_url()
+    if url.get_backend_name() != "sqlite" or not url.database:
+        return False
+    path = Path(url.database)
+    return os.access(path.parent, os.X_OK) and not os.path.lexists(path)
+
+
 @contextlib.contextmanager
 def glance() -> Iterator[sa.Connection]:
     """A reader that creates, migrates and records nothing, and soon gives up, with `InputError`."""

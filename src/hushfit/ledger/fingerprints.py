@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushfit.io.cells import identity_keys
+from hushfit.io.cells import category_keys, identity_keys
 from hushfit.io.table import Table, fold_name
+from hushfit.ledger.grouping import Codes, GroupedRows, Grouping
 from hushfit.ledger.hashing import Hasher, factorise
 from hushfit.ledger.sketch import Hashes, Overlap, Sketch, View
 
@@ -18,6 +21,15 @@ MAX_LEAVE_OUTS = 8
 VIEWS_PER_ANCHOR = 4
 # Shares of the table's different rows that a view tells apart.
 NEARLY_ALL, MOST, TOO_FEW = 0.999, 0.9, 0.5
+# A serial column with more values than this is likelier a key than an age or a count.
+MAX_SERIAL_VALUES = 128
+
+
+@dataclass(frozen=True)
+class ScreenedTable(Table):
+    """A table that has lost the rows of these erasure requests. Derive others by `replace`, which keeps them."""
+
+    erasures_seen: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +48,17 @@ class _Column:
 
 
 class Fingerprint:
-    """One table's keyed cell hashes. Only `sketches` and `key_id` are ever stored."""
+    """One table's keyed cell hashes. Only `sketches`, `grouping` and `key_id` are ever stored."""
 
     def __init__(self, table: Table, unit_column: str | None) -> None:
         self._hasher = Hasher(b"sketches")
         self.key_id = self._label("key")
         self.overlaps: dict[str, Overlap] = {}
         self.serial: set[str] = set()  # Those of the compared sketches that hold IDs like 1, 2, 3.
+        self.regroups: dict[str, bool] = {}
+        self.erasures_seen = table.erasures_seen if isinstance(table, ScreenedTable) else None
+        self._ids = None if unit_column is None else table.cells[table.column(unit_column)]
+        self._grouped: dict[tuple[_Column, ...], GroupedRows] = {}
 
         self._columns = [self._hash_column(cells, position) for position, cells in enumerate(table.cells)]
         self._by_name = {column.name: column for column in self._columns}
@@ -61,6 +77,36 @@ class Fingerprint:
             self.overlaps[sketch.digest] = max(overlaps, default=Overlap.NONE)
             if sketch.view.kind == "serial unit":
                 self.serial.add(sketch.digest)
+
+    @cached_property
+    def grouping(self) -> Grouping | None:
+        """Keys are left out of its rows: once renumbered, they would make one row pass for another."""
+        keys = [self._unit, *(c for c in self._ranked if c.is_serial and len(c.value_hashes) > MAX_SERIAL_VALUES)]
+        if self._unit is None or not (others := [column for column in self._ranked if column not in keys]):
+            return None
+        columns = self._grow(others, NEARLY_ALL * self._count_distinct(others) / self._distinct_rows)
+        return Grouping.of(self._view(columns, "narrow"), self._grouped_by_unit(columns))
+
+    def compare_grouping(self, grouping: Grouping) -> None:
+        """Adds to `regroups`, by digest, whether this table's units clearly aren't those of the sample."""
+        counterparts = [] if self._unit is None else self._counterparts(grouping.view)
+        self.regroups[grouping.digest] = any(
+            grouping.differs_from(self._grouped_by_unit(columns))
+            for columns in counterparts
+            if self._unit not in columns
+        )
+
+    def _grouped_by_unit(self, columns: tuple[_Column, ...]) -> GroupedRows:
+        if columns not in self._grouped:
+            self._grouped[columns] = GroupedRows(self._row_hashes(columns), self._unit_codes)
+        return self._grouped[columns]
+
+    @cached_property
+    def _unit_codes(self) -> Codes:
+        """IDs are compared as a run compares them, which is more strictly than other cells here."""
+        assert self._ids is not None
+        spellings, spelt = factorise(self._ids)
+        return factorise(category_keys(spellings))[1][spelt]
 
     def _overlap(self, sketch: Sketch, columns: Sequence[_Column]) -> Overlap:
         overlap = sketch.overlap(self._row_hashes(columns))
@@ -90,20 +136,20 @@ class Fingerprint:
         spares = [*self._leave_outs(narrow), *self._disjoint_views()]
         choices = [tuple(self._ranked), narrow]
         choices += [columns for columns in spares if len(columns) > 1 and self._tells_apart(columns, TOO_FEW)]
-        rank = {column: index for index, column in enumerate(self._ranked)}
-        views = {
-            columns: View(
-                kind="whole" if len(columns) == len(self._ranked) else "narrow",
-                names=[column.name for column in columns],
-                positions=[column.position for column in columns],
-                ranks=[rank[column] for column in columns],
-                table_width=len(self._columns),
-            )
-            for columns in choices
-        }
+        views = {each: self._view(each, "whole" if len(each) == len(self._ranked) else "narrow") for each in choices}
         if (unit := self._unit) is not None:
             views[(unit,)] = View("serial unit" if unit.is_serial else "unit", [unit.name], [], [], 0)
         return tuple(Sketch.of(view, self._row_hashes(columns)) for columns, view in views.items())
+
+    def _view(self, columns: Sequence[_Column], kind: Literal["whole", "narrow"]) -> View:
+        rank = {column: index for index, column in enumerate(self._ranked)}
+        return View(
+            kind=kind,
+            names=[column.name for column in columns],
+            positions=[column.position for column in columns],
+            ranks=[rank[column] for column in columns],
+            table_width=len(self._columns),
+        )
 
     def _leave_outs(self, narrow: Sequence[_Column]) -> Iterator[tuple[_Column, ...]]:
         """Views of which one outlives the loss or change of any one column."""

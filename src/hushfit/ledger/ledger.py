@@ -27,6 +27,7 @@ from hushfit.ledger.records import (
     check_name,
     check_terms,
 )
+from hushfit.ledger.regrouping import check_grouping, remember_grouping
 from hushfit.ledger.status import status_of
 from hushfit.privacy.gdp import DEFAULT_DELTA, Allowance
 
@@ -57,11 +58,6 @@ class Ledger:
     def transaction(self, *, write: bool) -> AbstractContextManager[sa.Connection]:
         """For tables that other modules keep beside the budgets. A writer excludes all others, so never nest two."""
         return self._database.transaction(write=write)
-
-    def record_event(self, budget: str, action: str, details: dict[str, Any]) -> None:
-        """Logs something that is neither a charge nor a look. `details` must hold public facts only."""
-        with self._database.transaction(write=True) as connection:
-            store.append_event(connection, store.existing(connection, budget), action, details)
 
     def verify(self, name: str | None = None, known_hashes: Collection[str] = ()) -> list[SoundLog]:
         """Raises VerificationError unless the log of this budget, or of each, is whole and was rightfully written.
@@ -117,8 +113,10 @@ class Ledger:
         With cohorts, it also assumes that a person keeps one ID.
         """
         self._compare_before_locking(request)
+        if request.fingerprint is not None and not request.distinct:
+            _ = request.fingerprint.grouping  # Slow too.
         with self._database.transaction(write=True) as connection:
-            placement = place(connection, request)
+            placement = _place_run(connection, request)
             placement.check_spending()
             waiting = [approvals.ask(connection, payer, request) for payer in placement.unapproved]
             charge = None if waiting else _pay(connection, placement, planned)
@@ -197,17 +195,26 @@ class Ledger:
         with self._database.transaction(write=False) as connection:
             return steps.terms_of(connection, run_id)
 
+    def compare(self, fingerprint: "Fingerprint | None") -> None:
+        """Does the slow part of recognition outside any transaction, which leaves only newcomers for inside."""
+        if fingerprint is not None:
+            with self._database.transaction(write=False) as connection:
+                stored = uncompared(connection, fingerprint)
+            fingerprint.compare(stored)
+
     def _preview(self, request: Request) -> Placement:
         self._compare_before_locking(request)
         with self._database.transaction(write=False) as connection:
-            return place(connection, request)
+            return _place_run(connection, request)
 
     def _compare_before_locking(self, request: Request) -> None:
-        """Does the slow part of recognition outside any transaction, which leaves only newcomers for inside."""
-        if request.fingerprint is not None and not request.distinct:
-            with self._database.transaction(write=False) as connection:
-                stored = uncompared(connection, request.fingerprint)
-            request.fingerprint.compare(stored)
+        self.compare(None if request.distinct else request.fingerprint)
+
+
+def _place_run(connection: sa.Connection, request: Request) -> Placement:
+    placement = place(connection, request)
+    check_grouping(connection, request, placement.payers)
+    return placement
 
 
 def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) -> Charge:
@@ -237,6 +244,7 @@ def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) ->
         links.append(store.append(connection, payer, link)[1])
     if request.fingerprint is not None:
         remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
+        remember_grouping(connection, request, payers)
         carry_masked_copies(connection, placement.looked_at, payers)
         adopt_erasures(connection, request.fingerprint, payers)
     assert payers[0].id is not None

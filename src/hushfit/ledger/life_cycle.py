@@ -14,7 +14,9 @@ from hushfit.ledger.chain import CHARGE
 from hushfit.ledger.damage import refusing_damaged
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
+from hushfit.ledger.recognition import MASKING
 from hushfit.ledger.records import Entry
+from hushfit.ledger.schema import budgets, entries, ties
 from hushfit.ledger.team import OWNERS
 
 
@@ -77,6 +79,31 @@ def set_facts(ledger: Ledger, budget: str, changes: dict[str, Any]) -> None:
             )
         )
         store.append_event(connection, account, "inventory", {"changed": sorted(changes)})
+
+
+def superseded(ledger: Ledger) -> set[str]:
+    """Provisional budgets whose people now have a real one, and which hold no fact or request that it lacks."""
+    real, requests = sa.select(budgets.c.id).where(budgets.c.cap_epsilon.is_not(None)), erasure_requests.c
+    real_tables = sa.select(ties.c.digest).where(ties.c.budget_id.in_(real))
+    real_requests = sa.select(requests.request).where(requests.budget_id.in_(real))
+
+    def among(holders: sa.Select[Any]) -> sa.ColumnElement[bool]:
+        return budgets.c.id.in_(holders)
+
+    # A masking's sketches may since have been wiped, along with the real budget's.
+    was_masked = among(sa.select(entries.c.budget_id).where(entries.c.action == MASKING))
+    has_tables = among(sa.select(ties.c.budget_id)) | was_masked
+    has_own_tables = among(sa.select(ties.c.budget_id).where(ties.c.digest.not_in(real_tables)))
+    query = sa.select(budgets.c.name).where(
+        budgets.c.cap_epsilon.is_(None),
+        # The table of a request isn't the one that is trained on afterwards, but the request follows its people.
+        (has_tables & ~has_own_tables) | among(sa.select(requests.budget_id)),
+        ~among(sa.select(requests.budget_id).where(requests.request.not_in(real_requests))),
+        ~among(sa.select(inventory.c.budget_id)),
+        ~among(sa.select(entries.c.budget_id).where(entries.c.action == "wipe")),
+    )
+    with ledger.transaction(write=False) as connection:
+        return set(connection.scalars(query))
 
 
 def charged_runs(connection: sa.Connection, account: Account) -> dict[str, Entry]:

@@ -16,7 +16,7 @@ from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle import charged_runs
 from hushfit.ledger.life_cycle_marks import Marks
 from hushfit.ledger.life_cycle_schema import erasure_requests
-from hushfit.ledger.recognition import Tie, recognise, remember, uncompared
+from hushfit.ledger.recognition import Tie, recognise, remember
 from hushfit.ledger.records import Entry, check_name
 
 
@@ -24,6 +24,7 @@ from hushfit.ledger.records import Entry, check_name
 class Standing:
     """A request that still blocks rows."""
 
+    request: str
     budget_id: int
     marks: Marks
 
@@ -34,6 +35,10 @@ def standing_requests() -> list[Standing]:
         return []
     with Ledger.open() as ledger, ledger.transaction(write=False) as connection:
         return _standing(connection)
+
+
+def standing_ids() -> frozenset[str]:
+    return frozenset(each.request for each in standing_requests())
 
 
 def check_key(standing: list[Standing], tied: set[int], key_id: str) -> None:
@@ -50,17 +55,9 @@ def tied_budgets(ledger: Ledger, fingerprint: Fingerprint | None, budget: str | 
     Every table has a person number 17. So a match of serial IDs alone counts only when nothing else says whose the
     table is, in which case a run on it would be charged to that budget too.
     """
+    ledger.compare(fingerprint)
     with ledger.transaction(write=False) as connection:
-        named = None if budget is None else store.account_named(connection, budget)
-        tied = {named.id} if named and named.id else set()
-        if fingerprint is None:
-            return tied
-        stored = uncompared(connection, fingerprint)
-    fingerprint.compare(stored)
-    with ledger.transaction(write=False) as connection:
-        by_any = recognise(connection, fingerprint)
-        by_rows = recognise(connection, fingerprint, by_serial_ids=False)
-    return tied | by_rows.charged | by_rows.looked_at or set(by_any.charged | by_any.looked_at)
+        return _tied(connection, fingerprint, budget)
 
 
 def record(
@@ -72,9 +69,12 @@ def record(
     """
     if budget is not None:
         check_name(budget)
-    tied = tied_budgets(ledger, None if distinct else fingerprint, budget)
+    people_known_by = None if distinct else fingerprint
+    ledger.compare(people_known_by)
     request, time = secrets.token_hex(5), datetime.now(UTC).isoformat(timespec="seconds")
     with ledger.transaction(write=True) as connection:
+        # Under the lock, or a table's first charge could slip in between, and go unlisted.
+        tied = _tied(connection, people_known_by, budget)
         accounts = _accounts(connection, fingerprint, tied, budget)
         check_key(_standing(connection), tied, marks.key_id)
         # Sketches of IDs tie other tables of these people to the budget. Serial ones would tie strangers too.
@@ -88,9 +88,19 @@ def record(
     return request, filed
 
 
+def _tied(connection: sa.Connection, fingerprint: Fingerprint | None, budget: str | None) -> set[int]:
+    named = None if budget is None else store.account_named(connection, budget)
+    tied = {named.id} if named and named.id else set()
+    if fingerprint is None:
+        return tied
+    by_any = recognise(connection, fingerprint)
+    by_rows = recognise(connection, fingerprint, by_serial_ids=False)
+    return tied | by_rows.charged | by_rows.looked_at or set(by_any.charged | by_any.looked_at)
+
+
 def _standing(connection: sa.Connection) -> list[Standing]:
     query = erasure_requests.select().where(erasure_requests.c.marks.is_not(None)).order_by(erasure_requests.c.id)
-    return [Standing(row.budget_id, Marks.from_json(row.marks)) for row in connection.execute(query)]
+    return [Standing(row.request, row.budget_id, Marks.from_json(row.marks)) for row in connection.execute(query)]
 
 
 def _accounts(connection: sa.Connection, fingerprint: Fingerprint, tied: set[int], budget: str | None) -> list[Account]:

@@ -8,6 +8,7 @@ from hushfit.ledger import store
 from hushfit.ledger.ledger import Ledger
 from hushfit.ledger.life_cycle import charged_runs
 from hushfit.ledger.life_cycle_schema import erasure_requests, inventory
+from hushfit.ledger.regrouping import forget_groupings
 from hushfit.ledger.schema import budgets, enrolments, sketches, step_counts, ties
 
 
@@ -29,9 +30,13 @@ def wipe(ledger: Ledger, budget: str, with_sketches: bool, delete_key: Callable[
         holders = (requests.budget_id == account.id) | requests.budget_id.in_(provisional)
         connection.execute(erasure_requests.update().where(requests.request.in_(filed), holders).values(marks=None))
         connection.execute(enrolments.delete().where(enrolments.c.budget_id == account.id))
+        forget_groupings(connection, account)
         if with_sketches:
+            # A table that was masked or explored first is also tied to a provisional budget.
+            own = sa.select(ties.c.digest).where(ties.c.budget_id == account.id).correlate(None)
+            connection.execute(ties.delete().where(ties.c.budget_id.in_(provisional), ties.c.digest.in_(own)))
             connection.execute(ties.delete().where(ties.c.budget_id == account.id))
-            connection.execute(sketches.delete().where(sketches.c.digest.not_in(sa.select(ties.c.digest))))
+        connection.execute(sketches.delete().where(sketches.c.digest.not_in(sa.select(ties.c.digest))))
         for run in runs:  # Last, since no rollback brings a key back.
             delete_key(run)
         if is_sqlite:

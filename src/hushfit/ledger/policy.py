@@ -11,6 +11,7 @@ from hushfit.io.signing import own_key
 from hushfit.ledger import approvals, store
 from hushfit.ledger.accounts import LOW_SHARE, Account
 from hushfit.ledger.filters import DEFAULT_CAP
+from hushfit.ledger.life_cycle_screening import check_no_later_erasure
 from hushfit.ledger.recognition import Recognition, recognise
 from hushfit.ledger.records import Quote, Request
 from hushfit.ledger.team import SPENDERS
@@ -109,6 +110,7 @@ def place(connection: sa.Connection, request: Request) -> Placement:
     accounts = _choose(connection, request, seen)
     for account in accounts:
         account.check_sound()
+    check_no_later_erasure(connection, request.fingerprint, {account.id for account in accounts} | seen.looked_at)
     recognised = [account for account in accounts if account.id in seen.charged | seen.looked_at]
     _check_agreement(accounts)
     for account in accounts:

@@ -14,8 +14,10 @@ from hushfit.ledger.sketch import Overlap, Sketch
 
 if TYPE_CHECKING:
     from hushfit.ledger.fingerprints import Fingerprint
+    from hushfit.ledger.grouping import Grouping
 
 MASKING = "mask"  # The action of the look that a masking records.
+GROUPING = "grouping "  # Starts the key ID of a stored `Grouping`, which recognises nobody.
 
 
 class Tie(IntEnum):
@@ -51,7 +53,8 @@ def recognise(connection: sa.Connection, fingerprint: "Fingerprint", *, by_seria
     fingerprint.compare(uncompared(connection, fingerprint))
     found: dict[int, set[int]] = {strength: set() for strength in Tie}
     is_accounted_for = has_foreign_sketches = False
-    for tie in connection.execute(sa.select(ties, sketches.c.key_id).join_from(ties, sketches)):
+    tied = sa.select(ties, sketches.c.key_id).join_from(ties, sketches)
+    for tie in connection.execute(tied.where(~sketches.c.key_id.startswith(GROUPING))):
         if tie.key_id != fingerprint.key_id:
             has_foreign_sketches = True
         elif (overlap := fingerprint.overlaps[tie.digest]) and (by_serial_ids or tie.digest not in fingerprint.serial):
@@ -72,14 +75,19 @@ def carry_masked_copies(connection: sa.Connection, looked_at: Collection[int], p
 
 
 def remember(connection: sa.Connection, fingerprint: "Fingerprint", payers: Sequence[Account], tie: Tie) -> None:
-    """Ties a table to budgets. A sketch is stored once, and a tie only ever grows stronger."""
+    """Ties a table to budgets."""
     for sketch in fingerprint.sketches:
-        digest = sketch.digest
-        if connection.scalar(sa.select(sketches.c.digest).where(sketches.c.digest == digest)) is None:
-            connection.execute(
-                sketches.insert().values(digest=digest, key_id=fingerprint.key_id, content=sketch.to_bytes())
-            )
-        _tie(connection, digest, payers, tie)
+        keep(connection, sketch, fingerprint.key_id, payers, tie)
+
+
+def keep(
+    connection: sa.Connection, sketch: "Sketch | Grouping", key_id: str, payers: Sequence[Account], tie: Tie
+) -> None:
+    """A sketch is stored once, and a tie only ever grows stronger."""
+    digest = sketch.digest
+    if connection.scalar(sa.select(sketches.c.digest).where(sketches.c.digest == digest)) is None:
+        connection.execute(sketches.insert().values(digest=digest, key_id=key_id, content=sketch.to_bytes()))
+    _tie(connection, digest, payers, tie)
 
 
 @refusing_damaged("A table's tie to its budget")

@@ -5,7 +5,7 @@ import json
 import math
 from dataclasses import asdict, dataclass
 from enum import IntEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,19 +61,12 @@ class Sketch:
     @classmethod
     def of(cls, view: View, hashes: Hashes) -> Self:
         distinct, counts = np.unique(hashes, return_counts=True)
-        # At most half: the top of a nearly complete sample would give the row count away.
-        size = min(MAX_SAMPLE, 1 << max(0, len(distinct).bit_length() - 2))
-        rate = _duplicate_rate(view, counts)
-        return cls(view, 2.0 ** math.ceil(math.log2(max(rate, 2**-10))), distinct[:size].copy())
+        size = sample_size(len(distinct), MAX_SAMPLE)
+        return cls(view, rough_rate(_duplicate_rate(view, counts)), distinct[:size].copy())
 
     @classmethod
     def from_bytes(cls, content: bytes, digest: str) -> Self:
-        if hashlib.sha256(content).hexdigest() != digest:
-            raise InputError("A sketch in the ledger is damaged. Restore the ledger from a backup.")
-        line, _, sample = content.partition(b"\n")
-        header = json.loads(line)
-        if header["format"] != FORMAT:
-            raise InputError("A newer release of Hushfit wrote a sketch in this ledger. Upgrade Hushfit to use it.")
+        header, sample = read_stored(content, digest, FORMAT)
         return cls(View(**header["view"]), header["duplicate_rate"], np.frombuffer(sample, dtype="<u8"))
 
     def to_bytes(self) -> bytes:
@@ -102,6 +95,26 @@ class Sketch:
         if hits < min(ALWAYS_SAME * compared, by_chance + 4 * math.sqrt(by_chance)):
             return Overlap.NONE
         return Overlap.WHOLE if hits >= WHOLE_SHARE * len(theirs) else Overlap.SOME
+
+
+def sample_size(count: int, most: int) -> int:
+    """A power of two, and at most half: the top of a nearly complete sample would give the count away."""
+    return min(most, 1 << max(0, count.bit_length() - 2))
+
+
+def rough_rate(rate: float) -> float:
+    return 2.0 ** math.ceil(math.log2(max(rate, 2**-10)))
+
+
+def read_stored(content: bytes, digest: str, known_format: int) -> tuple[dict[str, Any], bytes]:
+    """A stored sample's header, and the rest."""
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise InputError("A sketch in the ledger is damaged. Restore the ledger from a backup.")
+    line, _, sample = content.partition(b"\n")
+    header = json.loads(line)
+    if header["format"] != known_format:
+        raise InputError("A newer release of Hushfit wrote a sketch in this ledger. Upgrade Hushfit to use it.")
+    return header, sample
 
 
 def _duplicate_rate(view: View, counts: NDArray[np.intp]) -> float:

@@ -7,6 +7,7 @@ from hushfit.errors import BudgetError, HushfitError, InputError
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.terminal import say
 from hushfit.ledger import Ledger, fingerprint
+from hushfit.ledger.life_cycle_requests import standing_ids
 from hushfit.serving.refusals import Refusal, invalid
 from hushfit.serving.settings import Settings
 from hushfit.serving.stats_erasure import ErasureWatch
@@ -88,6 +89,7 @@ class StatsDesk:
         return stats.question_of(self._table, self._schema, statistic, column, self._unit, options)
 
     def _answer(self, question: Question, options: stats.Options) -> dict[str, Any]:
+        self._fingerprint.erasures_seen = standing_ids()  # First, so that the watch applies at least these.
         if (table := self._erasures.apply_new(self._table)) is not None:
             self._use(table)
         asked = (question, options.epsilon)

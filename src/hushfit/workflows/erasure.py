@@ -17,6 +17,7 @@ from hushfit.io.terminal import say
 from hushfit.io.typed import objects_text
 from hushfit.ledger import Entry, Ledger, fingerprint
 from hushfit.ledger.accounts import Account
+from hushfit.ledger.fingerprints import ScreenedTable
 from hushfit.ledger.life_cycle_marks import HashedRows, Marks, Mask
 from hushfit.ledger.life_cycle_requests import Standing, check_key, record, standing_requests, tied_budgets
 
@@ -115,13 +116,15 @@ def erase(
         raise
     if any(account.register.enrolments for account, _ in filed):
         notes.append("A keyed hash of each ID stays in its cohort's register, as in this request, until a wipe.")
+    # A provisional budget beside a real one is only the record of earlier looks at the same people.
+    listed = [(account, runs) for account, runs in filed if not account.provisional] or filed
     return Erased(
         request=request,
         people=people,
         rows_removed=int(erased.sum()),
         rows_left=int((~erased).sum()),
         out=None if target is None else str(target),
-        budgets=tuple(_retraining(account, runs) for account, runs in filed),
+        budgets=tuple(_retraining(account, runs) for account, runs in listed),
         notes=tuple(notes),
         table=None if is_file else _frame_without(data, erased),
         masked_copies=copies,
@@ -135,8 +138,11 @@ def without_erased(table: Table, budget: str | None = None, distinct: bool = Fal
     `distinct`, any of the named budget's). So a row's fate depends on that row alone, and neighbouring tables stay
     neighbours. Whether the table is tied to a request's budget, which other rows decide, only chooses between
     leaving a row out and refusing. That rows were left out is told to the operator's terminal only.
+
+    The result remembers the requests that it was checked against, and the ledger refuses it after a later one.
     """
     standing = standing_requests()
+    table = ScreenedTable(**vars(table) | {"erasures_seen": frozenset(each.request for each in standing)})
     if not standing:
         return table
     rows = HashedRows(table)

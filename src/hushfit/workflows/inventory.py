@@ -42,9 +42,10 @@ class Wiped:
 
 
 def inventory() -> list[DataSet]:
-    """Every data set in the ledger, oldest first."""
+    """Every data set in the ledger, oldest first. People who had a provisional budget show under their real one."""
     with Ledger.open() as ledger:
-        return [_data_set(ledger, status) for status in ledger.budgets()]
+        superseded = life_cycle.superseded(ledger)
+        return [_data_set(ledger, status) for status in ledger.budgets() if status.name not in superseded]
 
 
 def set_inventory(

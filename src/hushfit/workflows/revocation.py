@@ -71,7 +71,7 @@ def record_recipient(run: Place, name: str) -> None:
 
 def look_up(run_id: str) -> "Standing | None":
     """None without a ledger that paid for the run. Raises `InputError` if there is one that can't be read."""
-    if not ledger_may_exist():
+    if not _has_ledger():
         return None
     from hushfit.ledger import revocations
 
@@ -99,10 +99,18 @@ def check_not_revoked(run_id: str) -> None:
         raise PolicyError(message)
 
 
+def _has_ledger() -> bool:
+    if not ledger_may_exist():
+        return False
+    from hushfit.ledger.database import is_yet_to_be_made
+
+    return not is_yet_to_be_made()
+
+
 def _existing_ledger() -> "Ledger":
     from hushfit.ledger import Ledger
 
-    if not ledger_may_exist():
+    if not _has_ledger():
         raise InputError("There is no ledger here. Set HUSHFIT_HOME or HUSHFIT_LEDGER to the one that paid.")
     return Ledger.open()
 

@@ -11,6 +11,7 @@ from hushfit.errors import HushfitError, PeerError, PolicyError
 from hushfit.io.channel import PATIENCE, Channel
 from hushfit.io.run_folder import Destination
 from hushfit.io.signing import PublicKey, own_key
+from hushfit.io.table import Table
 from hushfit.io.terminal import say
 from hushfit.io.wire import Message
 from hushfit.ledger import Charge, Ledger, Quote, Request
@@ -115,7 +116,8 @@ def _accounting_for_a_break(job: Job, bill: Bill, channel: Channel) -> Iterator[
                 f"{bill.charge.budget!r}, as run {bill.request.run_id}."
             )
         else:
-            record_meeting(job.everybody.table, channel, "vertical train", job.options.budget, job.options.distinct)
+            met = Table(job.everybody.table.cells)  # It has happened, so a later erasure mustn't refuse its record.
+            record_meeting(met, channel, "vertical train", job.options.budget, job.options.distinct)
             say("The run broke off before the charge. It is logged as a look, since IDs may have been matched.")
         raise
 
