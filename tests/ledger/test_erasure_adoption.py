@@ -21,3 +21,9 @@ def test_an_erasure_follows_its_people_to_the_budget_that_comes_later(shared):
 
     wipe("shop")
     assert [each.blocks for each in life_cycle.erasures(shared, provisional.budget)] == [False]
+
+
+def test_people_who_are_declared_distinct_take_over_no_request(shared):
+    done = erase(people(300, seed=0), "row_id", [17])
+    spend(shared, done.table, budget="others", distinct=True)
+    assert not life_cycle.erasures(shared, "others")

@@ -20,7 +20,7 @@ def run(*arguments, given=b""):
     reading, writing = os.pipe()
     os.write(writing, given)
     os.close(writing)
-    with open(reading, "rb") as pipe:
+    with os.fdopen(reading, "rb") as pipe:
         done = CliRunner().invoke(app, ["--no-names", *map(str, arguments)], input=pipe)
     status = done.exception.exit_status if isinstance(done.exception, HushfitError) else done.exit_code
     return SimpleNamespace(returncode=status, stdout=done.stdout_bytes, stderr=str(done.exception).encode())

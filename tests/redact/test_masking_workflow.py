@@ -15,6 +15,7 @@ from hushfit.io.table import read_table
 from hushfit.ledger import Ledger, Request, fingerprint
 from hushfit.redact.masking import Policy, Rule
 from hushfit.workflows.erasure import without_erased
+from hushfit.workflows.masked_copies import maskings_and_erasures
 
 
 def people(count=300):
@@ -132,7 +133,7 @@ def test_an_erasure_names_the_masked_copies_and_reaches_their_pseudonyms(tmp_pat
     hushfit.mask(source, key=key, names=False)
     charge(copy, "clinic", unit="patient_id")
     done = hushfit.erase(source, "patient_id", [source["patient_id"][1]])
-    assert [(each.file, each.blocked) for each in done.masked_copies] == [(f"{tmp_path}/copy.csv", True), (None, False)]
+    assert [(each.file, each.blocked) for each in done.masked_copies] == [("copy.csv", True), (None, False)]
     assert without_erased(read_table(tmp_path / "copy.csv")).cells.equals(copy[:1].vstack(copy[2:]))
     assert "unmasked table" in hushfit.erase(copy, "patient_id", [copy["patient_id"][5]]).notes[-1]
 
@@ -162,3 +163,11 @@ def test_the_assessment_tells_of_a_masking_from_before_the_budget_had_a_name(tmp
         assessment = hushfit.report(tmp_path / "run", lang=lang, out=tmp_path / f"{lang}.md")
         assert action in assessment["masking"].evidence[0] and stale in assessment["masking"].evidence[2]
         assert "erased_in_copies" in [each.key for each in assessment["erasure"].statements]
+
+
+def test_an_erasure_from_before_the_masking_stays_before_it_when_a_budget_takes_it_over():
+    source = people(1500)
+    clean = hushfit.erase(source, "patient_id", [source["patient_id"][0]]).table
+    hushfit.stats.count(hushfit.mask(clean, names=False).table, unit="row", epsilon=1, budget="clinic")
+    with Ledger.open() as ledger:
+        assert [entry.action for entry in maskings_and_erasures(ledger, "clinic")] == ["erase", "mask"]

@@ -246,7 +246,8 @@ def _pay(connection: sa.Connection, placement: Placement, planned: Allowance) ->
         remember(connection, request.fingerprint, payers, Tie.CHARGED_JOINTLY if payers[1:] else Tie.CHARGED)
         remember_grouping(connection, request, payers)
         carry_masked_copies(connection, placement.looked_at, payers)
-        adopt_erasures(connection, request.fingerprint, payers)
+        if not request.distinct:
+            adopt_erasures(connection, request.fingerprint, payers)
     assert payers[0].id is not None
     return Charge(
         **vars(replace(placement, payers=payers).quote()),

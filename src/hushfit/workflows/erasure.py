@@ -142,7 +142,8 @@ def without_erased(table: Table, budget: str | None = None, distinct: bool = Fal
     The result remembers the requests that it was checked against, and the ledger refuses it after a later one.
     """
     standing = standing_requests()
-    table = ScreenedTable(**vars(table) | {"erasures_seen": frozenset(each.request for each in standing)})
+    fields: dict[str, Any] = vars(table) | {"erasures_seen": frozenset(each.request for each in standing)}
+    table = ScreenedTable(**fields)
     if not standing:
         return table
     rows = HashedRows(table)

@@ -51,6 +51,6 @@ def _details(masker: Masker, file: Path | None) -> dict[str, Any]:
         "actions": {name: rule.action for name, rule in masker.rules.items()},
         "domains": {name: rule.domain for name, rule in masker.rules.items() if rule.action == "pseudonym"},
         "key_id": masker.key and masker.key.id,
-        "file": file and str(file.absolute()),
+        "file": file and file.name,  # The log is shared and can't be wiped, and folders are often named after people.
     }
     return {name: value for name, value in details.items() if value}

@@ -50,7 +50,11 @@ def maskings_and_erasures(ledger: Ledger, budget: str) -> list[Entry]:
         earlier = [each for each in store.accounts(connection, sharing - {own.id}) if each.provisional]
         logs = [store.history(connection, account) for account in (own, *earlier)]
     found = (entry for log in logs for entry in log if entry.action in (MASKING, "erase"))
-    return sorted(found, key=lambda entry: entry.id)
+    # A request that a later budget took over stands in both logs, and dates from the first.
+    first: dict[object, Entry] = {}
+    for entry in sorted(found, key=lambda entry: entry.id):
+        first.setdefault(entry.details.get("request", entry.id), entry)
+    return list(first.values())
 
 
 def reaching_copies(marks: Marks, ids: pl.Series, maskings: list[Entry]) -> tuple[Marks, tuple[MaskedCopy, ...]]:
