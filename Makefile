@@ -7,14 +7,17 @@ venv: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[attestation,encrypted,federated,onnx,postgres,serve,transformers,dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[attestation,encrypted,federated,onnx,postgres,serve,transformers,dev]"
+# Faster than pip's compiling: on all cores, and without the packages' own tests and unused models.
+# Some packages ship files that don't compile.
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|transformers/models)/' .venv/lib src || true
 	touch $@
 
 demo: venv
 	$(BIN)/python examples/demo.py
 
 test: venv
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 docs: venv
 	$(BIN)/pytest --numprocesses 2 --maxschedchunk 1 tests/docs/run_pages.py

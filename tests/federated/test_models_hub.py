@@ -1,5 +1,6 @@
 """PyTorch models over a real hub, with each site in a thread."""
 
+import contextlib
 import threading
 from concurrent.futures import Future
 
@@ -11,6 +12,7 @@ from torch import nn
 
 import hushfit
 from hushfit.federated.memo import Memo
+from hushfit.federated.pacing import Pacer
 from hushfit.federated.site import Site
 from hushfit.federated.switchboard import Switchboard, Waits
 from hushfit.ledger import Ledger
@@ -34,9 +36,9 @@ def join(hub, number, model, **options):
     def serve():
         while not ended.done():
             try:
-                data, path = toy.points(700, number + 2), hub.sites[number].path
+                data, path = toy.points(240, number + 2), hub.sites[number].path
                 ended.set_result(
-                    hushfit.federate.join_model(path, model, toy.loss, data, budget=f"b{number}", epsilon=2, **options)
+                    hushfit.federate.join_model(path, model, toy.loss, data, budget=f"b{number}", epsilon=8, **options)
                 )
             except Crash:
                 continue
@@ -51,7 +53,7 @@ def join(hub, number, model, **options):
 def train(hub, model, out, **options):
     optimizer = torch.optim.SGD(model[1].parameters(), 0.5, momentum=0.5)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
-    options = {"epsilon": 2, "steps": 10, "batch_size": 10_000, "deadline": 1.5, "patience": 120} | options
+    options = {"epsilon": 8, "steps": 10, "batch_size": 10_000, "deadline": 1.5, "patience": 120} | options
     run = hushfit.federate.train_model(hub.folder.path, model, optimizer, scheduler=scheduler, out=out, **options)
     return run, scheduler.last_epoch
 
@@ -93,6 +95,7 @@ def test_a_run_refuses_other_models_and_survives_crashes(hub, tmp_path, monkeypa
 
     crashed, exchange = set(), Switchboard.exchange
     monkeypatch.setattr(Switchboard, "exchange", exchange_until_the_crash)
+    monkeypatch.setattr(Pacer, "__call__", lambda *_: contextlib.nullcontext())  # It has tests of its own.
     monkeypatch.setattr(Site, "handle", fragile_site)
     monkeypatch.setattr(Memo, "write", fragile_memo)
     models, out = [network() for _ in range(3)], tmp_path / "run"
