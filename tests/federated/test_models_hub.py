@@ -120,4 +120,4 @@ def test_a_run_refuses_other_models_and_survives_crashes(hub, tmp_path, monkeypa
         assert [cost.run for cost in costs_of(each, only_budget=f"b{number}")] == [run.label.run]
     assert not any(model[0].weight.numpy().tobytes() in request for request in requests)
     with Ledger.open() as ledger:
-        assert [budget.spent_epsilon for budget in ledger.budgets()] == pytest.approx([2, 2, 2])
+        assert [budget.spent_epsilon for budget in ledger.budgets()] == pytest.approx([8, 8, 8])
