@@ -10,6 +10,7 @@ from hushfit.tables.prefixes import keys_of
 from hushfit.tables.schema import Column
 
 _ENOUGH_TO_JUDGE = 20
+_BATCHES_AT_ONCE = 8  # Even a batch's few distinct values keep all of its text in memory.
 _VALUES_AT_ONCE = 2000
 
 
@@ -25,7 +26,7 @@ class ColumnSurvey:
     def add(self, cells: pl.Series) -> None:
         self._waiting.append(cells.rename("cell").value_counts())
         # Reading a few values takes as long as reading thousands, so those of several batches go together.
-        if sum(map(len, self._waiting)) >= _VALUES_AT_ONCE:
+        if sum(map(len, self._waiting)) >= _VALUES_AT_ONCE or len(self._waiting) >= _BATCHES_AT_ONCE:
             self.settle()
 
     def settle(self) -> None:
