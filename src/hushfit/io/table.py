@@ -8,11 +8,13 @@ import sys
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from hushfit.errors import InputError
 from hushfit.io import limits
@@ -50,6 +52,9 @@ class Table:
     separator: str | None = None
     encoding: str | None = None
     notes: tuple[str, ...] = ()
+
+    def only(self, rows: NDArray[np.bool_] | pl.Series) -> Self:
+        return replace(self, cells=self.cells.filter(rows))
 
     def column(self, name: str) -> str:
         """The table's own spelling of a column's name, whatever the letter case and spacing of `name`."""

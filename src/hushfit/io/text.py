@@ -1,7 +1,8 @@
 """The plain form of a cell's text, on which numbers, dates and categories are all read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from typing import Any
 
 import polars as pl
 
@@ -54,3 +55,7 @@ def per_distinct(cells: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl
     distinct = column.unique().drop_nulls()
     results = distinct.with_columns(result=read(distinct["cell"]))
     return column.join(results, on="cell", how="left", maintain_order="left")["result"].alias(cells.name)
+
+
+def names_of(names: str | Iterable[Any] | None) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in (() if names is None else names)]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from hushfit.evidence.label import Label, ScopeRecord
 from hushfit.io.keys import has_secret, secret
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.terminal import say
+from hushfit.io.text import names_of
 from hushfit.ledger import row_identities
 from hushfit.tables.checks import find_units
 from hushfit.tables.encoding import encode, outcomes_of
@@ -26,9 +26,9 @@ from hushfit.workflows.internal import SavedRun, conclude
 from hushfit.workflows.journal import Journal
 from hushfit.workflows.predict import matched_columns
 from hushfit.workflows.run import load_table_run
-from hushfit.workflows.scope import Scope, matching, narrow, only
+from hushfit.workflows.scope import Scope, matching, narrow
 from hushfit.workflows.table_audit import DEEP, Depth, audit_table
-from hushfit.workflows.table_job import digest_of_sum, identities_of, names_of, read_declared, split_key_name
+from hushfit.workflows.table_job import digest_of_sum, identities_of, read_declared, split_key_name
 
 
 def audit_run(
@@ -93,7 +93,7 @@ def _as_narrowed(table: Table, label: Label, schema: Schema) -> Table:
             "Audit with the ledger that paid for the run."
         )
     read = narrowed.table
-    return only(read, ~matching(read, record.holdout, unit_column, schema)[1]) if record.holdout else read
+    return read.only(~matching(read, record.holdout, unit_column, schema)[1]) if record.holdout else read
 
 
 def _trained_on(table: Table, budget: str, key: bytes, digest: str | None) -> Table:
@@ -116,4 +116,4 @@ def _trained_on(table: Table, budget: str, key: bytes, digest: str | None) -> Ta
         )
     if not kept.all():
         say("The audit leaves out some rows, because their people were erased.")
-    return replace(table, cells=table.cells.filter(kept))
+    return table.only(kept)

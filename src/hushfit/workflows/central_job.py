@@ -9,6 +9,7 @@ from hushfit.errors import InputError
 from hushfit.evidence.label import ScopeRecord
 from hushfit.io.table import ReadOptions, Table, fold_name, read_table
 from hushfit.io.terminal import say
+from hushfit.io.text import names_of
 from hushfit.ledger import Request
 from hushfit.ledger.records import check_terms
 from hushfit.privacy.gdp import Allowance
@@ -18,7 +19,7 @@ from hushfit.workflows.formats import first_misread
 from hushfit.workflows.later_rows import LaterRows, split_by_time
 from hushfit.workflows.run import Run, load_table_run
 from hushfit.workflows.scope import Narrowed, Scope, narrow, without_consent
-from hushfit.workflows.table_job import TableJob, TableOptions, names_of, read_for_training
+from hushfit.workflows.table_job import TableJob, TableOptions, read_for_training
 from hushfit.workflows.warm_start import Start, from_public, from_run
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -161,7 +161,7 @@ def without_erased(table: Table, budget: str | None = None, distinct: bool = Fal
         raise InputError("Every row of this table belongs to someone who was erased. Nothing was charged.")
     if erased.any():
         say("Some rows were left out, because their people were erased. Delete this copy of the table.")
-    return replace(table, cells=table.cells.filter(~erased))
+    return table.only(~erased)
 
 
 def binding_requests(table: Table, budget: str) -> tuple[HashedRows, list[Marks]] | None:

@@ -14,7 +14,7 @@ from hushfit.tables.holding import Holding
 from hushfit.tables.metrics import Quality
 from hushfit.tables.model import TableModel
 from hushfit.tables.schema import Schema
-from hushfit.workflows.scope import matching, only
+from hushfit.workflows.scope import matching
 from hushfit.workflows.table_job import identities_of
 
 _SHARE_OF_A_PERSON = 0.2
@@ -71,5 +71,5 @@ def split_by_time(
             'Give --holdout a test that only the later rows pass, such as "admitted >= 2024-07-01". '
             "Nothing was charged."
         )
-    later = only(table, is_later)
-    return only(table, ~is_later), LaterRows(tests, later, *find_units(later, unit_column or "row", target=""))
+    later = table.only(is_later)
+    return table.only(~is_later), LaterRows(tests, later, *find_units(later, unit_column or "row", target=""))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hushfit.errors import InputError
 from hushfit.io.table import Table, fold_name
 from hushfit.io.terminal import say
+from hushfit.io.text import names_of
 from hushfit.ledger import CohortReading, Ledger
 from hushfit.tables.conditions import check_publishable, parse_conditions
 from hushfit.tables.consent import column_and_value, consenting
@@ -86,7 +87,7 @@ def narrow(
         table = _some_rows(table, passing, f"No row has {' and '.join(where)}. Check --where.")
 
     cohorts = None
-    if names := _listed(scope.cohort):
+    if names := names_of(scope.cohort):
         if budget is None or unit_column is None:
             raise InputError(
                 "A cohort is a set of IDs within one budget, so --cohort needs --budget NAME and --unit COL, "
@@ -114,7 +115,7 @@ def matching(
     table: Table, tests: str | Sequence[str] | None, unit_column: str | None, schema: Schema
 ) -> tuple[tuple[str, ...], NDArray[np.bool_]]:
     """The tests as a label may publish them, and the rows that pass them all."""
-    conditions = parse_conditions(_listed(tests), table)
+    conditions = parse_conditions(names_of(tests), table)
     passing = np.ones(table.cells.height, dtype=bool)
     for condition in conditions:
         check_publishable(condition, unit_column)
@@ -122,15 +123,7 @@ def matching(
     return tuple(condition.text for condition in conditions), passing
 
 
-def only(table: Table, rows: NDArray[np.bool_]) -> Table:
-    return replace(table, cells=table.cells.filter(rows))
-
-
 def _some_rows(table: Table, rows: NDArray[np.bool_], if_none: str) -> Table:
     if not rows.any():
         raise InputError(f"{if_none} Nothing was charged.")
-    return only(table, rows)
-
-
-def _listed(texts: str | Sequence[str] | None) -> list[str]:
-    return [texts] if isinstance(texts, str) else [str(text) for text in texts or ()]
+    return table.only(rows)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hmac
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from hushfit.evidence.label import Cost, ScopeRecord
 from hushfit.io.cells import category_keys
 from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.terminal import say
+from hushfit.io.text import names_of
 from hushfit.ledger import Ledger, Quote, Request, fingerprint, row_identities, unit_identities
 from hushfit.privacy.gdp import Allowance
 from hushfit.privacy.units import Units
@@ -201,7 +202,3 @@ def read_declared(data: Any, schema: Schema, options: ReadOptions) -> Table:
     said = schema.reading.model_dump() if schema.reading else {}
     said |= {name: value for name, value in vars(options).items() if value is not None}
     return read_table(data, ReadOptions(**said), expected_columns=[column.name for column in schema.columns])
-
-
-def names_of(names: str | Iterable[Any] | None) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in (() if names is None else names)]

@@ -15,6 +15,7 @@ from hushfit.io.channel import PATIENCE
 from hushfit.io.run_folder import create_file
 from hushfit.io.table import ReadOptions
 from hushfit.io.terminal import say
+from hushfit.io.text import names_of
 from hushfit.io.writing import form_of, table_bytes
 from hushfit.workflows.enclave.intersect_policy import IntersectPolicy
 from hushfit.workflows.enclave.paying import run_id_of
@@ -22,7 +23,6 @@ from hushfit.workflows.enclave.policies import PolicySource, policy_for
 from hushfit.workflows.enclave.visiting import Trust, visiting
 from hushfit.workflows.own_ids import OwnIds
 from hushfit.workflows.partner import record_disclosure, result_file
-from hushfit.workflows.table_job import names_of
 
 # IDs travel as digests only to have one length. What hides them is the channel.
 _WIDTH = 16

@@ -7,9 +7,9 @@ import polars as pl
 from pydantic import Field, model_validator
 
 from hushfit.enclave.policy import Policy
+from hushfit.io.text import names_of
 from hushfit.multiparty.psi import MOST_IDS, IdRules, keys_of
 from hushfit.workflows.enclave.roster import Owners, make_policy
-from hushfit.workflows.table_job import names_of
 
 
 class IntersectPolicy(Policy):

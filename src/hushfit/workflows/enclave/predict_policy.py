@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from hushfit.enclave.policy import Policy
 from hushfit.io.table import fold_name
+from hushfit.io.text import names_of
 from hushfit.workflows.enclave.roster import Owners, make_policy
-from hushfit.workflows.table_job import names_of
 
 
 class PredictPolicy(Policy):

@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from hushfit.errors import PolicyError
 from hushfit.io.table import Table, fold_name
+from hushfit.io.text import names_of
 from hushfit.ledger.records import check_terms
 from hushfit.tables.schema import Schema, read_schema
 from hushfit.tables.statistics_question import Question
 from hushfit.workflows import stats
 from hushfit.workflows.enclave.pool import PoolPolicy
 from hushfit.workflows.enclave.roster import Owners, make_policy
-from hushfit.workflows.table_job import SchemaSource, names_of
+from hushfit.workflows.table_job import SchemaSource
 
 _ASKED = {"epsilon", "delta", "by", "max_rows", "bounds", "bins", "q", "k", "mechanism"}
 

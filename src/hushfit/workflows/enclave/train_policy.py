@@ -8,11 +8,12 @@ from pydantic import Field
 
 from hushfit.errors import InputError
 from hushfit.io.table import Table, fold_name
+from hushfit.io.text import names_of
 from hushfit.ledger.records import check_terms
 from hushfit.tables.declaration import TaskKind
 from hushfit.workflows.enclave.pool import PoolPolicy
 from hushfit.workflows.enclave.roster import Owners, make_policy
-from hushfit.workflows.table_job import Brief, SchemaSource, TableOptions, brief_for, names_of
+from hushfit.workflows.table_job import Brief, SchemaSource, TableOptions, brief_for
 
 
 class TrainPolicy(PoolPolicy):

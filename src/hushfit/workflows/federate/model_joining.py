@@ -11,7 +11,7 @@ from hushfit.errors import ProtocolError
 from hushfit.federated.deployment import SiteFolder
 from hushfit.federated.terms import SitePolicy
 from hushfit.io.run_folder import WEIGHTS
-from hushfit.io.text import fold_name
+from hushfit.io.text import fold_name, names_of
 from hushfit.io.wire import decode
 from hushfit.training.batches import Collate, Source
 from hushfit.training.clipping import Loss
@@ -26,7 +26,6 @@ from hushfit.workflows.federate.model_site import ModelTask
 from hushfit.workflows.federate.model_vector import Vector
 from hushfit.workflows.federate.serving import serve_one_run
 from hushfit.workflows.lineage import check_lineage
-from hushfit.workflows.table_job import names_of
 from hushfit.workflows.weights import Weights, costs_of, remember_costs
 
 

@@ -11,6 +11,7 @@ from hushfit.federated.deployment import SiteFolder
 from hushfit.federated.terms import SitePolicy
 from hushfit.io.keys import secret
 from hushfit.io.table import ReadOptions, Table
+from hushfit.io.text import names_of
 from hushfit.ledger import Request, fingerprint
 from hushfit.ledger.records import check_terms
 from hushfit.tables.checks import find_units
@@ -21,7 +22,7 @@ from hushfit.workflows.federate.serving import serve_one_run
 from hushfit.workflows.federate.table_site import TableTask
 from hushfit.workflows.release import new_run_id
 from hushfit.workflows.scope import Narrowed, Scope, narrow
-from hushfit.workflows.table_job import data_digest, names_of, read_for_training, split_key_name
+from hushfit.workflows.table_job import data_digest, read_for_training, split_key_name
 
 
 def join(

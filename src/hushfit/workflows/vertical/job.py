@@ -1,7 +1,7 @@
 """One party's table, read and checked before it meets the partner. Nothing here is charged or noisy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -11,6 +11,7 @@ from hushfit.io.cells import category_keys, count_shapes, guess_format
 from hushfit.io.layout import FOOTERS, ROW_LABELS
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.terminal import say
+from hushfit.io.text import names_of
 from hushfit.ledger import Request, fingerprint
 from hushfit.ledger.records import check_terms
 from hushfit.multiparty.psi import IdRules, check_cap, keys_of
@@ -24,7 +25,7 @@ from hushfit.tables.schema import Schema, read_schema
 from hushfit.workflows.own_ids import consenting_rows, warn_of_spellings
 from hushfit.workflows.release import new_run_id
 from hushfit.workflows.scope import without_consent
-from hushfit.workflows.table_job import SchemaSource, names_of, read_for_training
+from hushfit.workflows.table_job import SchemaSource, read_for_training
 
 # Replacing a person moves two cells of a histogram where adding one moves one, so a profile may spend only half.
 PROFILE_PART = 0.5
@@ -117,10 +118,7 @@ def people_of(table: Table, options: IdOptions, target: str | None = None) -> tu
     agreed, consent_column = consenting_rows(table, keys, options.consent, target)
     if not (named & agreed).any():
         raise InputError(f"Nobody with a usable {name!r} gives consent. Check --consent. Nothing was charged.")
-    everybody, taking_part = (
-        People(replace(table, cells=table.cells.filter(rows)), keys.filter(rows).to_list())
-        for rows in (named, named & agreed)
-    )
+    everybody, taking_part = (People(table.only(rows), keys.filter(rows).to_list()) for rows in (named, named & agreed))
     return everybody, taking_part, consent_column
 
 

@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter
 from hushfit.errors import InputError, ProtocolError
 from hushfit.io.channel import Channel
 from hushfit.io.table import Table
+from hushfit.io.text import names_of
 from hushfit.io.wire import Message
 from hushfit.privacy.purse import Purse
 from hushfit.privacy.units import Units
@@ -16,7 +17,6 @@ from hushfit.tables.holding import Holding
 from hushfit.tables.preparation import LARGEST_SHARE, PURPOSE, precision_of, prepare, worst_of
 from hushfit.tables.questions import CompleteSchema
 from hushfit.tables.schema import Precision, Schema
-from hushfit.workflows.table_job import names_of
 from hushfit.workflows.vertical.job import PROFILE_PART, Job
 from hushfit.workflows.vertical.terms import MOST_PEOPLE, Terms, swap
 

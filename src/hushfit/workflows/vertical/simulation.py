@@ -11,7 +11,7 @@ from hushfit.errors import InputError, VerificationError
 from hushfit.io.run_folder import Destination
 from hushfit.io.signing import own_key
 from hushfit.io.table import Table
-from hushfit.io.text import fold_name
+from hushfit.io.text import fold_name, names_of
 from hushfit.ledger import Ledger, Quote
 from hushfit.multiparty.regression import descend_in_plaintext
 from hushfit.multiparty.sharing import Party, run_locally
@@ -21,7 +21,7 @@ from hushfit.tables.estimates import Estimate
 from hushfit.tables.schema import Column, Schema
 from hushfit.workflows.journal import Journal, now
 from hushfit.workflows.run import Run
-from hushfit.workflows.table_job import names_of, read_for_training
+from hushfit.workflows.table_job import read_for_training
 from hushfit.workflows.vertical.job import Job, People, VerticalOptions
 from hushfit.workflows.vertical.protocol import Outcome, fit, meet
 from hushfit.workflows.vertical.release import vertical_run
