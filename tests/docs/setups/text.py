@@ -16,10 +16,10 @@ def redaction(walk):
     walk.names["my_detector"] = lambda passage: []
     Path("rules.toml").write_text(walk.take("[patterns]").text)
     assert walk.shell("hushfit redact --no-names --rules rules.toml", typed="E104233").printed == "[STAFF_ID]"
-    _mask(walk)
 
 
-def _mask(walk):
+def masking(walk):
+    stand_in_for_downloads()
     columns = {"patient_id": range(100), "手机号": [f"138123456{n:02}" for n in range(100)]}
     table = pl.DataFrame(columns).with_columns(age=patients(100)["age"], diagnosis=patients(100)["ward"])
     table.write_csv("patients.csv")
