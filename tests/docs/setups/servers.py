@@ -18,10 +18,8 @@ def _serve(walk, marker):
 
 def serving(walk):
     walk.require("curl")
-    stand_in_for_downloads()
     trained(walk, "runs/adult", income)
     stays().rename({"patient_id": "patient"}).write_csv("clinic.csv")
-    RecordIndex.build(SENTENCES[:5]).save("records.index")
 
     server = _serve(walk, "hushfit serve runs/adult")
     server.wait_until(lambda: server.printed)
@@ -36,6 +34,10 @@ def serving(walk):
     assert "figures" in walk.run("/v1/stats").printed
     walk.stop(server)
 
+
+def chat_proxy(walk):
+    stand_in_for_downloads()
+    RecordIndex.build(SENTENCES[:5]).save("records.index")
     walk.stop(_serve(walk, "--chat-upstream"))
     _filter_output(walk)
 
