@@ -1,7 +1,7 @@
 """Names in Latin script: a model's verdict on each word, joined into whole names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -42,18 +42,31 @@ class EnglishNames:
         return self._tagger
 
     def __call__(self, text: str) -> list[Span]:
-        if not _LATIN.search(text):
-            return []
+        return self.many([text])[0]
+
+    def many(self, passages: Sequence[str]) -> list[list[Span]]:
+        """The names in each passage, which are those that a call for it alone would give."""
+        texts = [text for text in dict.fromkeys(passages) if _LATIN.search(text)]
+        if not texts:
+            return [[] for _ in passages]
         tagger = self.load()
-        tokens = list(_TOKEN.finditer(text))
-        shown = _usual_case(text, [token[0] for token in tokens], tagger)
-        labels = [_label(token[0], word, row) for token, word, row in zip(tokens, shown, tagger(shown), strict=True)]
-        for index, token in enumerate(tokens):
-            if shown[index].istitle() and _is_introduced(text, tokens, index) and _is_uncommon(token[0], tagger):
-                labels[index] = "PERSON"
-        _complete_people(text, tokens, shown, labels, tagger)
-        spans = [s for s in _spans(text, tokens, labels) if not (is_english_term(text, s) or _is_in_code(text, s))]
-        return spans + [Span(*match.span(1), "PERSON") for match in _record_names(text, tagger)]
+        tokens = [list(_TOKEN.finditer(text)) for text in texts]
+        shown = [_usual_case(text, [t[0] for t in own], tagger) for text, own in zip(texts, tokens, strict=True)]
+        found = {
+            text: _names(text, *rest, tagger)
+            for text, *rest in zip(texts, tokens, shown, tagger.many(shown), strict=True)
+        }
+        return [list(found.get(text, ())) for text in passages]
+
+
+def _names(text: str, tokens: list[re.Match[str]], shown: list[str], chances: np.ndarray, tagger: Tagger) -> list[Span]:
+    labels = [_label(token[0], word, row) for token, word, row in zip(tokens, shown, chances, strict=True)]
+    for index, token in enumerate(tokens):
+        if shown[index].istitle() and _is_introduced(text, tokens, index) and _is_uncommon(token[0], tagger):
+            labels[index] = "PERSON"
+    _complete_people(text, tokens, shown, labels, tagger)
+    spans = [s for s in _spans(text, tokens, labels) if not (is_english_term(text, s) or _is_in_code(text, s))]
+    return spans + [Span(*match.span(1), "PERSON") for match in _record_names(text, tagger)]
 
 
 def _is_in_code(text: str, span: Span) -> bool:
@@ -70,7 +83,7 @@ def _record_names(text: str, tagger: Tagger) -> Iterator[re.Match[str]]:
         given = match[3].title()
         if {family.lower(), given.lower()} & _NEVER_NAMES or is_english_term(text, Span(*match.span(2), "PERSON")):
             continue
-        if tagger([given, family, "called", "."])[:2, KINDS.index("PERSON")].min() >= _LEAST_FOR_RECORD:
+        if tagger.many([[given, family, "called", "."]])[0][:2, KINDS.index("PERSON")].min() >= _LEAST_FOR_RECORD:
             yield match
 
 

@@ -1,13 +1,11 @@
-"""A Hugging Face token-classification model, asked about whole words."""
+"""A token-classification model, asked about whole words."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hushfit.errors import InputError
-from hushfit.system.extras import require
+from hushfit.redact.names.models import load_model
 
 KINDS = ("O", "PERSON", "PLACE", "ORGANISATION", "OTHER")
 _KIND_OF_LABEL = {
@@ -21,76 +19,58 @@ _OVERLAP = 64
 
 
 class Tagger:
-    """A token-classification model that gives each word's chance of naming a person, place or organisation."""
+    """A token-classification model that gives each word's chance of naming a person, place or organisation.
+
+    It keeps nothing between calls, so threads may share it, and its speed tells no caller what another has sent.
+    """
 
     def __init__(self, model: str) -> None:
-        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        # Given a model without safetensors, transformers would ask the hub to convert it.
-        os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-        require("Finding English names", "transformers", "torch", otherwise="Or pass --no-names.")
-        from transformers import AutoModelForTokenClassification, AutoTokenizer
-
-        try:
-            with _quiet():
-                self._model = AutoModelForTokenClassification.from_pretrained(
-                    model, use_safetensors=True, trust_remote_code=False
-                ).eval()
-                self._tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False, add_prefix_space=True)
-        except Exception as error:  # The hub, the config and the weights each raise their own kinds.
-            raise InputError(
-                f"The names model {model!r} can't be loaded ({type(error).__name__}). Name a token-classification "
-                "model with safetensors weights, or a folder that holds one, or pass --no-names."
-            ) from error
-        labels = self._model.config.id2label
-        kinds = [_KIND_OF_LABEL.get(labels[i].upper().rpartition("-")[2], "OTHER") for i in range(len(labels))]
+        self._tokenizer, labels, self._read, longest = load_model(model)
+        kinds = [_KIND_OF_LABEL.get(label.upper().rpartition("-")[2], "OTHER") for label in labels]
         if "PERSON" not in kinds:
             raise InputError(f"The model {model!r} has no label for people. Name a model that has, or pass --no-names.")
         self._label_to_kind = np.array([[kind == column for column in KINDS] for kind in kinds], dtype=np.float32)
+        framed = self._tokenizer.encode(["a"], is_pretokenized=True)
+        inner = [position for position, word in enumerate(framed.word_ids) if word is not None]
+        self._opening, self._closing = framed.ids[: inner[0]], framed.ids[inner[-1] + 1 :]
+        self._room = min(_WINDOW, longest) - len(self._opening) - len(self._closing)
+
+    def pieces(self, word: str) -> list[int]:
+        """The word's pieces, as indexes into the model's vocabulary."""
+        # A lone surrogate would be refused.
+        word = word if word.isascii() else word.encode(errors="replace").decode()
+        return list(self._tokenizer.encode([word], is_pretokenized=True, add_special_tokens=False).ids)
 
     def knows(self, word: str) -> bool:
         """Whether the word, in this case, is one piece of the model's vocabulary."""
-        return len(self._tokenizer.tokenize(word)) == 1
+        return len(self.pieces(word)) == 1
 
-    def __call__(self, words: list[str]) -> np.ndarray:
-        """For each word, the probability of each of KINDS at its first piece."""
-        import torch
+    def many(self, sentences: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        """For each word of each sentence, the probability of each of KINDS at its first piece."""
+        pieces = {word: self.pieces(word) for word in {word for sentence in sentences for word in sentence}}
+        cut = {
+            sentence: list(self._windows([piece for word in sentence for piece in pieces[word]]))
+            for sentence in dict.fromkeys(map(tuple, sentences))
+        }
+        read = iter(self._read([window for windows in cut.values() for window, _ in windows]))
+        chances = {}
+        for sentence, windows in cut.items():
+            of_words = np.zeros((len(sentence), len(KINDS)), np.float32)
+            if windows:
+                of_pieces = np.concatenate([next(read)[decided] for _, decided in windows]) @ self._label_to_kind
+                lengths = np.array([len(pieces[word]) for word in sentence])
+                of_words[lengths > 0] = of_pieces[(lengths.cumsum() - lengths)[lengths > 0]]
+            chances[sentence] = of_words
+        return [chances[tuple(sentence)] for sentence in sentences]
 
-        windows = self._tokenizer(
-            words,
-            is_split_into_words=True,
-            truncation=True,
-            max_length=_WINDOW,
-            stride=_OVERLAP,
-            return_overflowing_tokens=True,
-        )
-        chances = np.zeros((len(words), len(KINDS)), dtype=np.float32)
-        margins = np.full(len(words), -1)
-        for window, pieces in enumerate(windows["input_ids"]):
-            with torch.inference_mode():
-                logits = self._model(input_ids=torch.tensor([pieces])).logits[0]
-            of_pieces = logits.float().softmax(-1).numpy() @ self._label_to_kind
-            previous = None
-            for position, word in enumerate(windows.word_ids(window)):
-                # Where windows overlap, the one that shows more of the word's context decides.
-                margin = min(position, len(pieces) - position)
-                if word is not None and word != previous and margin > margins[word]:
-                    chances[word] = of_pieces[position]
-                    margins[word] = margin
-                previous = word
-        return chances
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    bars = logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+    def _windows(self, pieces: list[int]) -> Iterator[tuple[list[int], slice]]:
+        """Overlapping windows, each with the positions for which it shows more context than its neighbours do."""
+        margin = min(_OVERLAP, self._room // 2) // 2
+        done = 0
+        while done < len(pieces):
+            start = max(0, done - margin)
+            end = start + self._room
+            stop = len(pieces) if end >= len(pieces) else end - margin
+            shift = len(self._opening) - start
+            yield self._opening + pieces[start:end] + self._closing, slice(done + shift, stop + shift)
+            done = stop
