@@ -1,3 +1,4 @@
+from .memory import Memory as Memory
 from .output.filter import OutputFilter as OutputFilter
 from .output.index import RecordIndex as RecordIndex
 from .redactor import Redacted as Redacted

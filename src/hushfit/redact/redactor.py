@@ -6,6 +6,7 @@ from typing import NamedTuple, TypedDict, Unpack
 
 from hushfit.errors import InputError
 from hushfit.redact import windows
+from hushfit.redact.memory import Memory
 from hushfit.redact.patterns import PATTERN_LABELS, find_patterns
 from hushfit.redact.rules import allow_pattern, pattern_detector
 from hushfit.redact.scanner import TILE, DetectorLayer, Scanner, scan_short
@@ -93,7 +94,7 @@ class Redactor:
         elif english is not None or chinese is not None:
             raise InputError("A names model was given, but names are switched off. Drop one of the two options.")
 
-    def find(self, text: str) -> list[Span]:
+    def find(self, text: str, *, field: str | None = None, memory: Memory | None = None) -> list[Span]:
         """Finds the personal details in a text, and masks nothing.
 
         Args:
@@ -106,7 +107,7 @@ class Redactor:
             return scan_short(self._layers[0].detect, text)
         return self.scanner().feed(text, last=True)
 
-    def redact(self, text: str) -> Redacted:
+    def redact(self, text: str, *, field: str | None = None, memory: Memory | None = None) -> Redacted:
         """Replaces each personal detail in a text by its label.
 
         Args:
@@ -118,7 +119,15 @@ class Redactor:
         spans = self.find(text)
         return Redacted(placeholders(text, spans) if spans else text, spans)
 
-    def stream(self) -> Stream:
+    def find_many(self, texts: Iterable[str], field: str | None = None) -> list[list[Span]]:
+        """What `find` gives for each text."""
+        return [self.find(text, field=field) for text in texts]
+
+    def redact_many(self, texts: Iterable[str], field: str | None = None) -> list[Redacted]:
+        """What `redact` gives for each text."""
+        return [self.redact(text, field=field) for text in texts]
+
+    def stream(self, *, memory: Memory | None = None) -> Stream:
         """Starts masking one text that arrives in pieces.
 
         Returns:
@@ -126,7 +135,7 @@ class Redactor:
         """
         return Stream(self.scanner())
 
-    def scanner(self) -> Scanner:
+    def scanner(self, *, memory: Memory | None = None) -> Scanner:
         """Starts finding the details in one text that arrives in pieces.
 
         Returns:

@@ -1,19 +1,22 @@
 """Masking text as it arrives."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from hushfit.errors import InputError
 from hushfit.redact.scanner import Scanner
 from hushfit.redact.spans import Span
+from hushfit.redact.structure.quoting import escaped, quoting_of
 
 
-def placeholders(text: str, spans: Iterable[Span], offset: int = 0) -> str:
-    """`text`, which begins at `offset`, with each of the sorted, disjoint spans replaced by its label."""
+def placeholders(
+    text: str, spans: Iterable[Span], offset: int = 0, name: Callable[[Span], str] = lambda span: f"[{span.label}]"
+) -> str:
+    """`text`, which begins at `offset`, with each of the sorted, disjoint spans replaced by its `name`, duly quoted."""
     parts = []
     cursor = 0
-    for start, end, label in spans:
-        parts += [text[cursor : start - offset], f"[{label}]"]
-        cursor = end - offset
+    for span in spans:
+        parts += [text[cursor : span.start - offset], escaped(name(span), quoting_of(span))]
+        cursor = span.end - offset
     return "".join([*parts, text[cursor:]])
 
 
