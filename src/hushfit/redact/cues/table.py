@@ -1,0 +1,66 @@
+"""The cues of the TOML files beside this one, in the folded form in which they are compared."""
+
+import re
+import tomllib
+import unicodedata
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
+
+HAN = "\u3400-\u9fff"
+WORD = re.compile(rf"[^\W\d_{HAN}]+")
+"""A word of an alphabet. Chinese puts no space around one."""
+_ACCENTED = re.compile("[\xaa\xba\xc0-\u052f]")
+
+
+class Cue(str):
+    """A label, such as "SECRET", that also knows the shape of the value to expect, such as "code"."""
+
+    shape: str
+
+    def __new__(cls, label: str, shape: str = "") -> Self:
+        cue = super().__new__(cls, label)
+        cue.shape = shape
+        return cue
+
+
+@cache
+def _bare(letter: str) -> str:
+    base = unicodedata.normalize("NFKD", letter)[0].lower()[0]
+    return {"ς": "σ", "ł": "l", "ø": "o", "đ": "d"}.get(base, base)
+
+
+def fold(text: str) -> str:
+    """A text in lower case and without accents. Every character keeps its offset."""
+    if text.isascii():
+        return text.lower()
+    text = _ACCENTED.sub(lambda letter: _bare(letter[0]), text)
+    return text.lower()
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def words(name: str) -> frozenset[str]:
+    """A list of words.toml."""
+    return frozenset(fold(_read("words")[name]).split())
+
+
+@cache
+def phrases(use: str) -> dict[str, Cue]:
+    """The phrases under one key of every table, with a space between their words, and what each announces."""
+    found = {}
+    for kind in (*_read("documents").values(), *_read("details").values()):
+        is_doubtful = use == "ambiguous" and kind["shape"] == "number"
+        cue = Cue(kind["label"], "long number" if is_doubtful else kind["shape"])
+        for phrase in fold(kind.get(use, "")).replace("'", " ").replace("&", " ").split(","):
+            if phrase := phrase.strip():
+                found[phrase] = cue
+    return found
+
+
+def is_han(word: str) -> bool:
+    return "\u3400" <= word[:1] <= "\u9fff"
