@@ -13,7 +13,7 @@ from hushfit.federated.transport.deployment import sole_user
 from hushfit.ledger import Ledger
 from hushfit.ledger.records import Entry
 from hushfit.system.files import replace_file
-from hushfit.system.home import home
+from hushfit.system.home import home, writing_in_home
 from hushfit.system.versioned import StoredFile
 from hushfit.system.wire import Message, encode, parse
 
@@ -95,8 +95,11 @@ class SiteRuns:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Self]:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        (lock := self._folder / f"{self.site}.lock").touch(0o600)
+        with writing_in_home(self._folder.name) as folder:
+            # A folder that can't be written must show now, and not once a run is paid for.
+            replace_file(probe := folder / f"{self.site}.probe", b"")
+            probe.unlink(missing_ok=True)
+            (lock := folder / f"{self.site}.lock").touch(0o600)
         with sole_user(lock, "This site has already joined or is serving from another process. Stop that one first."):
             yield self
 

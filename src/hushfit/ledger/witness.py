@@ -11,7 +11,7 @@ from hushfit.ledger.log import store
 from hushfit.ledger.log.chain import EVENT
 from hushfit.ledger.schema import budgets, entries, sketches, ties
 from hushfit.system.files import replace_file
-from hushfit.system.home import home, witness_file
+from hushfit.system.home import witness_file, writing_in_home
 from hushfit.system.versioned import refuse_newer
 
 FORMAT = 1
@@ -53,9 +53,9 @@ class Witness:
             raise ValueError from error
 
     def write(self, address: str) -> None:
-        path = home() / witness_file(address)
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        replace_file(path, json.dumps({"format": FORMAT, **asdict(self)}).encode())
+        path = witness_file(address)
+        with writing_in_home(path.parent.name):
+            replace_file(path, json.dumps({"format": FORMAT, **asdict(self)}).encode())
 
     def updated(self, connection: sa.Connection) -> Self:
         """The witness of the ledger as it is now.

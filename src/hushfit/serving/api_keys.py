@@ -14,10 +14,11 @@ from pydantic import BaseModel, PositiveInt
 
 from hushfit.errors import InputError
 from hushfit.system.files import create_file
-from hushfit.system.home import home
+from hushfit.system.home import home_path, unwritable, writing_in_home
 from hushfit.system.versioned import StoredFile
 
 SCOPES = ("predict", "stats", "chat")
+_FOLDER = ("serving", "api-keys")
 _TOKEN = re.compile(r"hushfit_([0-9a-f]{12})_[0-9a-f]{64}")
 
 
@@ -36,18 +37,11 @@ class ApiKey(BaseModel, frozen=True):
     sha256: str
 
 
-def serving_folder() -> Path:
-    folder = home() / "serving"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
-
-
 class ApiKeys:
     """The folder of API keys."""
 
     def __init__(self) -> None:
-        self._folder = serving_folder() / "api-keys"
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._folder = home_path().joinpath(*_FOLDER)
 
     def create(self, name: str = "", scopes: Iterable[str] = ("predict",), rate_limit: int | None = None) -> str:
         """Makes a key and returns its token, which is stored nowhere."""
@@ -69,18 +63,23 @@ class ApiKeys:
             created=datetime.now(UTC).isoformat(timespec="microseconds"),
             sha256=_digest(token),
         )
-        create_file(self._path(key_id), key.model_dump_json(indent=2).encode() + b"\n")
+        with writing_in_home(*_FOLDER):
+            create_file(self._path(key_id), key.model_dump_json(indent=2).encode() + b"\n")
         return token
 
     def all(self) -> list[ApiKey]:
         """The keys, oldest first."""
-        keys = map(_read, self._folder.glob("*.json"))
+        keys = map(_read, self._files())
         return sorted(keys, key=lambda key: (datetime.fromisoformat(key.created), key.id))
 
     def revoke(self, key_id: str) -> None:
-        if key_id not in (path.stem for path in self._folder.glob("*.json")):
+        if key_id not in (path.stem for path in self._files()):
             raise InputError("No API key has that ID. `hushfit api-key list` shows them.")
-        self._path(key_id).unlink()
+        try:
+            self._path(key_id).unlink()
+        except OSError as error:
+            refusal = unwritable(self._folder, error)
+            raise InputError(f"The key was not revoked, and still works. {refusal}") from None
 
     def find(self, token: str) -> ApiKey | None:
         if not (parts := _TOKEN.fullmatch(token)):
@@ -90,6 +89,14 @@ class ApiKeys:
         except (FileNotFoundError, InputError):
             return None
         return key if hmac.compare_digest(key.sha256, _digest(token)) else None
+
+    def _files(self) -> list[Path]:
+        try:
+            return [path for path in self._folder.iterdir() if path.suffix == ".json"]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise InputError(f"Can't read {self._folder}: {error.strerror}. Check its rights and the disk.") from None
 
     def _path(self, key_id: str) -> Path:
         return self._folder / f"{key_id}.json"

@@ -57,7 +57,7 @@ class Window:
 
 
 Body = TypeVar("Body", bound=BaseModel)
-_SECONDS_TO_SEND = 60
+SECONDS_TO_SEND = 60
 
 
 @dataclass
@@ -89,13 +89,13 @@ class Call:
             raise too_large
         body = bytearray()
         try:
-            async with asyncio.timeout(_SECONDS_TO_SEND):
+            async with asyncio.timeout(SECONDS_TO_SEND):
                 async for chunk in self.request.stream():
                     body += chunk
                     if len(body) > most_bytes:
                         raise too_large
         except (TimeoutError, ClientDisconnect):
-            raise Refusal(408, "body_unfinished", f"Send the whole body within {_SECONDS_TO_SEND} seconds.") from None
+            raise Refusal(408, "body_unfinished", f"Send the whole body within {SECONDS_TO_SEND} seconds.") from None
         return bytes(body)
 
     async def parsed(self, model: type[Body], most_bytes: int) -> Body:

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from hushfit.errors import InputError
-from hushfit.serving.api_keys import serving_folder
 from hushfit.serving.refusals import logger
+from hushfit.system.home import writing_in_home
 from hushfit.system.versioned import StoredFile, refuse_newer
 
 FORMAT = 1
@@ -44,11 +44,12 @@ class InferenceLog:
         self._seconds = days * 86400
         self._waiting: list[InferenceEntry] = []
         self._thread = ThreadPoolExecutor(1)
-        path = serving_folder() / "inference-log.db"
-        path.touch(mode=0o600)
-        self._database = sqlite3.connect(path, check_same_thread=False)
+        with writing_in_home("serving") as folder:
+            path = folder / "inference-log.db"
+            path.touch(mode=0o600)
         stored = StoredFile(f"The inference log {path}", "Delete it.")
         try:
+            self._database = sqlite3.connect(path, check_same_thread=False)
             refuse_newer(stored.name, self._database.execute("PRAGMA user_version").fetchone()[0], FORMAT)
             # Deleted entries are overwritten, and there is no write-ahead log to keep a copy.
             self._database.executescript("PRAGMA secure_delete = ON; PRAGMA journal_mode = DELETE;" + _TABLES)

@@ -6,10 +6,13 @@ import uvicorn
 
 from hushfit.errors import InputError
 from hushfit.net.address import Address
+from hushfit.net.http_connection import Limits
+from hushfit.net.http_server import HttpServer
 from hushfit.redact import logs
 from hushfit.serving.api_keys import ApiKeys
 from hushfit.serving.app import build_app
 from hushfit.serving.chat.upstream import is_loopback
+from hushfit.serving.gate import SECONDS_TO_SEND
 from hushfit.serving.settings import Settings
 from hushfit.system.terminal import say
 
@@ -35,7 +38,7 @@ def serve(settings: Settings) -> None:
         server.run([listener])
 
 
-def configured(settings: Settings) -> uvicorn.Server:
+def configured(settings: Settings) -> HttpServer:
     config = uvicorn.Config(
         build_app(settings),
         log_config=None,
@@ -51,4 +54,5 @@ def configured(settings: Settings) -> uvicorn.Server:
         config.load()
     except OSError:
         raise InputError("--tls-cert and --tls-key must be readable PEM files of a certificate and its key.") from None
-    return uvicorn.Server(config)
+    # The gate gives a body less time than this, so that its caller hears why it was refused.
+    return HttpServer(config, Limits(stall_seconds=SECONDS_TO_SEND + 5))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hushfit.errors import InputError
-from hushfit.system.home import home
+from hushfit.system.home import home, unwritable
 from hushfit.system.posix import IS_POSIX
 
 _OWN_FILES = "/proc/self/fd"
@@ -102,7 +102,7 @@ def _write(path: Path, content: bytes | Stream, *, new: bool) -> None:
             rename(staged, path)
         sync(path.parent)
     except OSError as error:
-        raise InputError(f"Can't write {path}: {error.strerror}. Choose another place, or free space.") from None
+        raise unwritable(path, error) from None
 
 
 def rescue(write: Callable[[Path], None]) -> Path | None:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -65,7 +66,7 @@ def mark_if_unused() -> None:
     Call it before a ledger or a run's key is made, so that a race or a crash at that point isn't taken for a loss.
     """
     if unwitnessed_runs() == [] and not is_own_ledger_blanked():
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(InputError):
             mark_as_witnessing()
 
 
@@ -79,9 +80,8 @@ def is_own_ledger_blanked() -> bool:
 
 
 def mark_as_witnessing() -> None:
-    folder = home() / _WITNESSES
-    folder.mkdir(mode=0o700, exist_ok=True)
-    (folder / _MARK).touch(mode=0o600)
+    with writing_in_home(_WITNESSES) as folder:
+        (folder / _MARK).touch(mode=0o600)
 
 
 def home() -> Path:
@@ -97,3 +97,25 @@ def home() -> Path:
             f"Can't keep the ledger and keys in {folder}: {error.strerror}. Set HUSHFIT_HOME to a folder of your own."
         ) from None
     return folder
+
+
+@contextlib.contextmanager
+def writing_in_home(*names: str) -> Iterator[Path]:
+    """A private folder under the home, made on first use. A failure to write within the block names the remedy."""
+    folder = home()
+    try:
+        for name in names:
+            folder /= name
+            folder.mkdir(mode=0o700, exist_ok=True)
+        yield folder
+    except OSError as error:
+        raise unwritable(Path(error.filename or folder), error) from None
+
+
+def unwritable(path: Path, error: OSError) -> InputError:
+    """The error for a failed write. Another home is no remedy, as it would lack the ledger and the keys."""
+    remedy = "Choose another place, or free space."
+    with contextlib.suppress(RuntimeError):  # A worker may not ask where the home is.
+        if path.is_relative_to(home_path()):
+            remedy = "Hushfit must write in its home folder, HUSHFIT_HOME. Check its rights and the disk."
+    return InputError(f"Can't write {path}: {error.strerror}. {remedy}")

@@ -18,9 +18,14 @@ from hushfit.federated.transport.control_socket import STATUS_SOCKET, open_contr
 from hushfit.federated.transport.deployment import HUB_KEY, HubFolder, sole_user
 from hushfit.net.address import Address
 from hushfit.net.certificates import server_context
+from hushfit.net.http_connection import Limits
+from hushfit.net.http_server import HttpServer
 from hushfit.system.terminal import say
 
 _KEEP_ALIVE_SECONDS = 120  # Twice the sites' own, so that they close an idle connection first.
+_HEAD_SECONDS = 30
+_STALL_SECONDS = 300
+_CONNECTIONS_A_SITE = 4
 Topic = Callable[[RosterSite, bytes], bytes]
 """Answers a site's own request, whether or not a coordinator is there. It raises `ValueError` for a malformed one."""
 
@@ -57,7 +62,7 @@ def run(path: Path, listen: str | None, current_state: Callable[[], HubState]) -
             address = _listening_address(state.address, listen)
             server = _Server(path, state, None if address == earlier else address)
             with contextlib.ExitStack() as sockets:
-                port = sockets.enter_context(_open_port(address))
+                port = sockets.enter_context(address.listen("Free it, or give another --listen."))
                 local = [sockets.enter_context(open_control_socket(path, STATUS_SOCKET))]
                 if state.folder is not None:
                     local.append(sockets.enter_context(open_control_socket(path)))
@@ -78,14 +83,8 @@ def _listening_address(public: Address, listen: str | None) -> Address:
     return public if public.is_loopback else Address("127.0.0.1", public.port)
 
 
-def _open_port(address: Address) -> socket.socket:
-    port = address.listen("Free it, or give another --listen.")
-    port.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an acknowledgement.
-    return port
-
-
-class _Server(uvicorn.Server):
-    """Uvicorn's server for the sites, which also attends the coordinator's control socket."""
+class _Server(HttpServer):
+    """The server for the sites, which also attends the coordinator's control socket."""
 
     def __init__(self, path: Path, state: HubState, new_address: Address | None) -> None:
         config = uvicorn.Config(
@@ -102,7 +101,9 @@ class _Server(uvicorn.Server):
         )
         config.load()
         config.ssl = server_context(path / HUB_KEY)
-        super().__init__(config)
+        sites = len(state.folder.roster.sites) if state.folder else 0
+        connections = Limits.connections + _CONNECTIONS_A_SITE * sites
+        super().__init__(config, Limits(connections, head_seconds=_HEAD_SECONDS, stall_seconds=_STALL_SECONDS))
         self.is_stopped = False
         self._state = state
         self._new_address = new_address
