@@ -4,10 +4,12 @@ Whether a position is in a window depends only on the text near it. That is what
 """
 
 import re
-from collections.abc import Callable
+import string
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from hushfit.redact.cues.table import ascii_words, words
 from hushfit.redact.normalise import code_points
 
 Windows = tuple[list[tuple[int, int]], int]
@@ -15,35 +17,42 @@ Windows = tuple[list[tuple[int, int]], int]
 
 Divider = Callable[[str], Windows]
 
-# A window reaches five words before a clue and seven after it, but never more than _REACH characters.
-# Three Han characters count as a word.
-_WORD = 3
-_BEFORE = 15
-_AFTER = 21
+# A window reaches eight words before a clue and eight after it, but never more than _REACH characters.
+# Two Han characters count as a word.
+_WORD = 2
+_BEFORE = 16
+_AFTER = 17
 _REACH = 160
 _HAN = 1
 _SPACE = 2
 _CLUE = 4
 _NUMERAL = 8
+_LETTER = 16
+_SIGN = 32
 SPOKEN_DIGITS = dict(zip("零〇洞一幺壹二两贰三叁四肆五伍六陆七柒八捌九玖", "00011122233445566778899", strict=True))
 
-_CLUE_CHARACTERS = "0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微密"
-_NUMERALS = "".join(SPOKEN_DIGITS)
+_CLUE_CHARACTERS = "0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微密令"
+_NUMERALS = "".join(SPOKEN_DIGITS) + "十"
+_CLUE_WORDS = words("clues")
 
 _CLASSES = np.zeros(0x10000, np.uint8)
 _CLASSES[0x3001:0xA000] = _HAN
 _CLASSES[code_points(" \t\r\n")] = _SPACE
 _CLASSES[code_points(_CLUE_CHARACTERS)] |= _CLUE
 _CLASSES[code_points(_NUMERALS)] |= _NUMERAL
-_STEP = np.where(np.arange(2 * _NUMERAL) == _SPACE, _WORD, 1)
-# The leading character class lets the engine skip ahead quickly.
-_CLUE_WORDS = re.compile(
-    r"[:=/\[(SRALDBWT](?:(?<=:):|(?<=[a-z]/)|(?<=[\[(])(?:at|AT)[\])]|(?<=S)(?:treet|kype|quare)|(?<=R)oad|(?<=A)venue"
-    r"|(?<=L)ane|(?<=D)rive|(?<=B)oulevard|(?<=W)eChat|(?<=T)e(?:rrace|legram)"
-    r"""|(?<=[:=])(?i:(?<=pwd.|[vw]x..)|(?<=[vw]x.)|(?<=sswd.)|(?<=sword.)|(?<=sword["' ].)"""
-    r"""|(?<=scode.)|(?<=phrase.)|(?<=口令.)))"""
-)
+_CLASSES[code_points(string.ascii_letters)] = _LETTER
+_CLASSES[code_points(":/])")] = _SIGN
+_ASCII_CLASSES = _CLASSES[:256].tobytes()
+# A word is known by its last eight letters, read as one integer.
+_ENDINGS = np.array(sorted(int.from_bytes(word[-8:].encode(), "little") for word in _CLUE_WORDS), np.uint64)
+_LOWER_CASE = np.uint64(0x2020202020202020)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MAY_END = np.zeros(1 << 12, bool)
+_MAY_END[(_ENDINGS * _MIXER) >> np.uint64(52)] = True
+_PAD = "\n" * 8
+
 _CLUE_CHARACTER = re.compile(f"[{_CLUE_CHARACTERS}]")
+_CLUE_SIGN = re.compile(r"[:/\])](?:(?<=::)|(?<=[A-Za-z]/)|(?<=[\[(][Aa][Tt][\])]))")
 _THREE_NUMERALS = re.compile(f"[{_NUMERALS}](?:.{{0,2}}[{_NUMERALS}]){{2}}", re.DOTALL)
 _LINE_END = re.compile(r"\n")
 _SENTENCE_END = re.compile(
@@ -53,46 +62,96 @@ _SENTENCE_END = re.compile(
 
 def is_plain(text: str) -> bool:
     """A quick test for short texts, such as cells and log lines: if true, `around_clues` would give no window."""
-    if _CLUE_CHARACTER.search(text) or _CLUE_WORDS.search(text):
+    if _CLUE_CHARACTER.search(text) or _CLUE_SIGN.search(text):
+        return False
+    if not _CLUE_WORDS.isdisjoint(ascii_words(text)) or "password" in text.lower():
         return False
     return text.isascii() or not _THREE_NUMERALS.search(text)
 
 
 def around_clues(text: str) -> Windows:
-    """The words around each digit, at sign or street word. No built-in pattern matches without such a clue."""
-    classes = _CLASSES.take(code_points(text), mode="clip")
+    """The words around each digit, at sign or telling word. No built-in pattern matches without such a clue."""
+    # The last character stands for any clue still to come, since more text may finish its word.
+    _, starts, ends = _reaches(_PAD + text + _PAD, len(_PAD) + len(text) - 1)
+    starts = np.maximum(starts - len(_PAD), 0)
+    ends = np.minimum(ends[:-1] - len(_PAD), len(text))
+    firsts, lasts = _merged(starts[:-1], ends)
+    return list(zip(starts[firsts].tolist(), ends[lasts].tolist(), strict=True)), int(starts[-1])
+
+
+def around_clues_many(texts: Sequence[str]) -> list[tuple[int, int, int]]:
+    """The windows that `around_clues` gives for each text, as its index, a start and an end, in one pass."""
+    lengths = np.fromiter(map(len, texts), np.intp, len(texts))
+    limits = (lengths + len(_PAD)).cumsum()
+    clues, starts, ends = (part[:-1] for part in _reaches(_PAD.join(["", *texts, ""]), 0))
+    owners = limits.searchsorted(clues, "right")
+    origins = (limits - lengths)[owners]
+    starts = np.maximum(starts, origins)
+    ends = np.minimum(ends, limits[owners])
+    firsts, lasts = _merged(starts, ends)
+    columns = owners[firsts], (starts - origins)[firsts], (ends - origins)[lasts]
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _merged(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of some sorted ranges start a group that overlaps, and which end one."""
+    apart = np.ones(len(starts) + 1, bool)
+    apart[1:-1] = starts[1:] > ends[:-1]
+    return apart[:-1].nonzero()[0], apart[1:].nonzero()[0]
+
+
+def _reaches(padded: str, extra: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The clues of a padded text and then `extra`, and where the window of each starts and ends."""
+    # Array methods, since NumPy's functions of the same names cost more than the work does on a short text.
+    raw = padded.encode("ascii", "replace")
+    classes = np.frombuffer(raw.translate(_ASCII_CLASSES), np.uint8)
+    if not padded.isascii():
+        classes = _CLASSES.take(code_points(padded), mode="clip")
     space = classes == _SPACE
     stops = (classes & _HAN).view(bool)
-    stops[1:] |= space[1:] & ~space[:-1]
-    # Array methods, since NumPy's functions of the same names cost more than the work does on a short text.
+    stops[1:] |= space[1:] > space[:-1]
     (marks,) = stops.nonzero()
     walked = np.zeros(len(marks) + 1, np.intp)
-    _STEP.take(classes[marks]).cumsum(out=walked[1:])
+    (space.take(marks).view(np.uint8) * np.uint8(_WORD - 1) + np.uint8(1)).cumsum(out=walked[1:], dtype=np.intp)
 
-    is_clue = np.empty(len(text) + 1, bool)
-    is_clue[:-1] = classes & _CLUE
-    is_clue[-1] = True  # stands for any clue still to come
-    for match in _CLUE_WORDS.finditer(text):
-        is_clue[match.end() - 1] = True
-    if not text.isascii():
+    clues = np.concatenate((_clues(raw, classes, padded.isascii()), (extra,)))
+    here = walked[marks.searchsorted(clues)]
+    edges = np.concatenate(((-1,), marks, (len(padded),)))
+    starts = np.maximum(edges[walked.searchsorted(here - _BEFORE, "right")] + 1, clues - _REACH)
+    return clues, starts, np.minimum(edges[walked.searchsorted(here + _AFTER)], clues + _REACH)
+
+
+def _clues(raw: bytes, classes: np.ndarray, is_ascii: bool) -> np.ndarray:
+    digit = classes == _CLUE
+    is_clue = (classes & _CLUE) > 0
+    # The inside of a number adds nothing to the window of its edges, unless it is very long.
+    inside = digit[:-2] & digit[2:]
+    inside[::64] = False
+    is_clue[1:-1] &= ~inside
+
+    letter = classes == _LETTER
+    (edges,) = (letter[1:] != letter[:-1]).nonzero()
+    lasts = edges[1::2]
+    eights = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
+    spare = 8 * np.maximum(8 + edges[::2] - lasts, 0)
+    endings = (eights[lasts - 7] | _LOWER_CASE) >> spare.astype(np.uint64)
+    (likely,) = _MAY_END.take(((endings * _MIXER) >> np.uint64(52)).astype(np.intp)).nonzero()
+    if len(likely):
+        endings = endings[likely]
+        is_clue[lasts[likely[_ENDINGS.take(_ENDINGS.searchsorted(endings), mode="clip") == endings]]] = True
+
+    (signs,) = (classes == _SIGN).nonzero()
+    if len(signs):
+        codes = np.frombuffer(raw, np.uint8)
+        sign = codes[signs]
+        is_at = (codes[signs - 1] | 32 == ord("t")) & (codes[signs - 2] | 32 == ord("a"))
+        is_at &= (codes[signs - 3] == ord("[")) | (codes[signs - 3] == ord("("))
+        is_pair = np.where(sign == ord(":"), codes[signs - 1] == ord(":"), is_at)
+        is_clue[signs[np.where(sign == ord("/"), letter[signs - 1], is_pair)]] = True
+    if not is_ascii:
         (numerals,) = ((classes & _NUMERAL) > 0).nonzero()
         is_clue[numerals[2:][numerals[2:] - numerals[:-2] <= 4]] = True
-    (clues,) = is_clue.nonzero()
-
-    here = walked[marks.searchsorted(clues)]
-    edges = np.empty(len(marks) + 2, np.intp)
-    edges[0] = -1
-    edges[1:-1] = marks
-    edges[-1] = len(text)
-    starts = np.maximum(edges[walked.searchsorted(here - _BEFORE, "right")] + 1, clues - _REACH)
-    ends = np.minimum(edges[walked.searchsorted(here + _AFTER)], clues + _REACH)
-    horizon = int(starts[-1])
-    if len(clues) == 1:
-        return [], horizon
-    (apart,) = (starts[1:-1] > ends[:-2]).nonzero()
-    firsts = [int(starts[0]), *starts[apart + 1].tolist()]
-    lasts = [*ends[apart].tolist(), int(ends[-2])]
-    return list(zip(firsts, lasts, strict=True)), horizon
+    return is_clue.nonzero()[0]
 
 
 def lines(text: str) -> Windows:

@@ -3,7 +3,7 @@
 import tomllib
 from importlib.resources import files
 
-from hushfit.redact.patterns.alternatives import alternatives
+from hushfit.redact.alternatives import alternatives
 
 _LISTS = tomllib.loads(files(__package__).joinpath("words.toml").read_text(encoding="utf-8"))
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from hushfit.redact.cues.table import HAN, WORD, words
 
 _N = "[0-9〇零一二三四五六七八九十廿卅]"
-_HAN_DATE = (
+HAN_DATE = (
     rf"(?:民[国國] ?)?{_N}{{2,4}} ?年(?: ?(?:{_N}{{1,2}}|[正腊冬]) ?月(?: ?初?{_N}{{1,3}}(?: ?[日号號])?)?)?"
     rf"|(?:{_N}{{1,2}}|[正腊冬]) ?月 ?初?{_N}{{1,3}}(?: ?[日号號])?"
 )
-_PART = re.compile(rf"(?P<han>{_HAN_DATE})|(?P<digits>[0-9]+)|{WORD.pattern}|[{HAN}]")
+_PART = re.compile(rf"(?P<han>{HAN_DATE})|(?P<digits>[0-9]+)|{WORD.pattern}|[{HAN}]")
 _JOINT = re.compile(r"[ ,./'°_\\-]{0,3}")
 _TIME_OR_SUM = re.compile(r":\d\d|%|,\d{3}(?!\d)| ?(?:kg|g|lbs?|cm|weeks|years|[ap]m)\b")
 _ROMAN = {"i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x", "xi", "xii"}

@@ -53,3 +53,8 @@ def find_numbers(text: str, folded: str, start: int, limit: int) -> Iterator[tup
     if spoken := _spoken().search(folded, start, limit + 160):
         if spoken.start() < limit:
             yield *spoken.span(), 7
+
+
+def with_opening(text: str, start: int) -> int:
+    """Where a number starts, with its plus sign."""
+    return start - text.endswith("+", 0, start)

@@ -11,6 +11,7 @@ HAN = "\u3400-\u9fff"
 WORD = re.compile(rf"[^\W\d_{HAN}]+")
 """A word of an alphabet. Chinese puts no space around one."""
 _ACCENTED = re.compile("[\xaa\xba\xc0-\u052f]")
+_LETTERS = bytes(ord(chr(byte).lower()) if byte < 128 and chr(byte).isalpha() else 32 for byte in range(256))
 
 
 class Cue(str):
@@ -64,3 +65,8 @@ def phrases(use: str) -> dict[str, Cue]:
 
 def is_han(word: str) -> bool:
     return "\u3400" <= word[:1] <= "\u9fff"
+
+
+def ascii_words(text: str) -> list[str]:
+    """The runs of ASCII letters in a text, in lower case. This is several times quicker than a search."""
+    return text.encode("ascii", "replace").translate(_LETTERS).decode().split()

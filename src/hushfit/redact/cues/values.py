@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from hushfit.redact.cues.dates import find_dates
-from hushfit.redact.cues.numbers import find_numbers
+from hushfit.redact.cues.numbers import find_numbers, with_opening
 from hushfit.redact.cues.secrets import is_code, is_key, is_stand_in
 from hushfit.redact.cues.table import HAN, WORD, fold, is_han, words
 from hushfit.redact.normalise import normalise
@@ -79,11 +79,6 @@ def _numbers(text: str, folded: str, shape: str) -> Stretches:
         return [(0, len(text.rstrip(".")))]
     found = [(start, end) for start, end, digits in find_numbers(text, folded, 0, _REACH) if digits >= fewest]
     return sorted((with_opening(text, start), end) for start, end in found)[: None if shape == "phone" else 1]
-
-
-def with_opening(text: str, start: int) -> int:
-    """Where a number starts, with its plus sign."""
-    return start - text.endswith("+", 0, start)
 
 
 def _date(text: str, folded: str) -> Stretches:
@@ -177,8 +172,8 @@ def _key(text: str, folded: str) -> Stretches:
 def header_secrets(text: str, folded: str) -> Stretches:
     """The credentials in an Authorization or a Cookie header."""
     if scheme := _SCHEME.match(folded):
-        rest = text[scheme.end() :]
-        return [] if is_stand_in(rest) or is_code(rest) else [(scheme.end(), len(text))]
+        rest = text[scheme.end() :] if "digest" in scheme[0] else text[scheme.end() :].split()[0]
+        return [] if is_stand_in(rest) or is_code(rest) else [(scheme.end(), scheme.end() + len(rest))]
     cookies = [cookie.span(1) for cookie in _COOKIE.finditer(folded) if not is_stand_in(text[slice(*cookie.span(1))])]
     return cookies or _key(text, folded)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hushfit.redact.patterns import cues
+from hushfit.redact.cues import nearby
 from hushfit.redact.patterns.numbers import END, GAP, START, Number, digits_of
 from hushfit.redact.spans import Span
 
@@ -22,8 +22,8 @@ def find_cards(number: Number) -> Iterator[Span]:
     digits = number.digits
     if len(digits) < 12:
         return
-    announced = number.cue == cues.CARD and len(digits) <= 25
-    if (announced or (number.cue != cues.HARMLESS and _is_card(digits))) and not number.is_date_or_decimal():
+    announced = number.cue == nearby.CARD and len(digits) <= 25
+    if (announced or (number.cue != nearby.HARMLESS and _is_card(digits))) and not number.is_date_or_decimal():
         yield number.span("CARD")
         return
     for match in number.matches(_SHAPE):

@@ -13,24 +13,10 @@ _FORMS = re.compile(
     r"|(?P<PLATE>[京津沪渝冀豫云辽黑湘皖鲁新苏浙赣鄂桂甘晋蒙陕吉闽贵粤青藏川宁琼][A-Z][ ·-]?"
     r"(?=[A-Z]{0,3}\d)[A-HJ-NP-Z\d]{4,5}[A-HJ-NP-Z\d挂学警港澳])(?![A-Za-z0-9])"
 )
-_FILLER = r"""(?:[ :=#."'_]|number|no|is|was){1,6}+"""
-_PLATE = re.compile(
-    rf"(?i:(?:(?<![a-z])|licen[cs]e|number)plate|(?:car|vehicle)[ _]?reg(?:istration)?){_FILLER}"
-    r"((?=[A-Z -]{0,5}\d)(?=[\d -]{0,5}[A-Z])[A-Z\d]{1,8}(?:[ -][A-Z\d]{2,4}){0,2}"
-    r"|[a-z]{2}\d\d ?[a-z]{3})(?![A-Za-z0-9])"
-)
-_POSTCODE = re.compile(rf"post(?:al)?[ _]?code{_FILLER}([a-z]{{1,2}}\d[a-z\d]? ?\d[a-z]{{2}})(?![a-z0-9])")
 
 
-def find_codes(text: str, lower: str, outline: str) -> Iterator[Span]:
+def find_codes(text: str, outline: str) -> Iterator[Span]:
     # In turn: a postcode or a Medicare number, a National Insurance number, a Chinese plate.
     if "0AA" in outline or "AA000000A" in outline or ("?A" in outline and "A0" in outline and not text.isascii()):
         for match in _FORMS.finditer(text):
             yield Span(*match.span(), str(match.lastgroup))
-    if "plate" in lower or "reg" in lower:
-        for match in _PLATE.finditer(text):
-            if len(match[1]) >= 5:
-                yield Span(*match.span(1), "PLATE")
-    if "post" in lower:
-        for match in _POSTCODE.finditer(lower):
-            yield Span(*match.span(1), "ADDRESS")

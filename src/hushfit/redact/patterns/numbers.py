@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hushfit.redact.patterns import cues
+from hushfit.redact.cues import nearby
 from hushfit.redact.spans import Span
 from hushfit.redact.windows import SPOKEN_DIGITS
 
@@ -51,7 +51,7 @@ class Number(NamedTuple):
     def is_harmless(self, start: int, end: int) -> bool:
         """Whether a part of the run is harmless. An order number or an amount may stand right beside a detail."""
         whole = start <= self.start and end >= self.end
-        return (self.cue if whole else cues.cue(self.text, start, end)) == cues.HARMLESS
+        return (self.cue if whole else nearby.cue(self.text, start, end)) == nearby.HARMLESS
 
     def span(self, label: str) -> Span:
         return Span(self.start, self.end, label)
@@ -76,11 +76,16 @@ def find_numbers(text: str, outline: str) -> Iterator[Number]:
             start = text.index("+", opening.start())
         if _inside_hash(text, start, end):
             continue
-        cue = cues.cue(text, start, end)
-        if previous and previous.cue != cues.HARMLESS and not cue and cues.continues_list(text, previous.end, start):
+        cue = nearby.cue(text, start, end)
+        if (
+            previous
+            and previous.cue != nearby.HARMLESS
+            and not cue
+            and nearby.continues_list(text, previous.end, start)
+        ):
             cue = previous.cue
-        if previous and previous.cue == cues.SSN and not cue and _SAME_SENTENCE.fullmatch(text, previous.end, start):
-            cue = cues.SSN
+        if previous and previous.cue == nearby.SSN and not cue and _SAME_SENTENCE.fullmatch(text, previous.end, start):
+            cue = nearby.SSN
         previous = Number(text, start, end, digits_of(run[0]), cue)
         yield previous
 

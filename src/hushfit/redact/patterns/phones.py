@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import phonenumbers
 
-from hushfit.redact.patterns import cues
+from hushfit.redact.cues import nearby
 from hushfit.redact.patterns.numbers import END, GAP, START, Number, digits_of
 from hushfit.redact.spans import Span
 
@@ -40,7 +40,7 @@ def find_phones(number: Number) -> Iterator[Span]:
         end = _international_end(number) or (number.end if _is_whole_phone(number) else 0)
         if end and not number.is_harmless(number.start, end):
             parts = [(number.start, end), *(part for part in parts if part[1] > end)]
-        elif number.cue == cues.PHONE and not number.is_date_or_decimal():
+        elif number.cue == nearby.PHONE and not number.is_date_or_decimal():
             # Too long for one number, so several share the cue.
             listed = [match.span() for match in _LISTED.finditer(number.text, number.start, number.end)]
             parts = sorted(parts + [(a, b) for a, b in listed if all(b <= c or d <= a for c, d in parts)])
@@ -53,7 +53,7 @@ def _is_whole_phone(number: Number) -> bool:
     written = number.written
     if number.is_date_or_decimal() or _MILLISECONDS.fullmatch(written):
         return False
-    if number.cue == cues.PHONE:
+    if number.cue == nearby.PHONE:
         return not _TWO_NUMBERS.fullmatch(written) and len(digits) <= (15 if written.isdecimal() else 17)
     if _MOBILE_DIGITS.fullmatch(digits) and "." not in written and "/" not in written:
         return True

@@ -15,6 +15,7 @@ _HANDLE = re.compile(
     r"|(?:wechat|skype|telegram)(?:(?: id| handle)?: ?| (?:id|handle) is )"
     r"|(?:twitter|instagram|telegram|handle)(?: is|:)? (?=@))(@?[a-z0-9][a-z0-9_-]{3,31})"
 )
+TRIGGERS = frozenset()
 
 
 def find_profiles(text: str) -> Iterator[Span]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hushfit.redact.patterns import cues
+from hushfit.redact.cues import nearby
 from hushfit.redact.patterns.numbers import GAP, START, Number
 from hushfit.redact.spans import Span
 
@@ -18,7 +18,7 @@ _CHECK_LETTER = re.compile(r"[ -]?[x×](?![a-z])")
 def find_resident_ids(number: Number) -> Iterator[Span]:
     if len(number.digits) < 15:
         return
-    if number.cue == cues.RESIDENT_ID and len(number.digits) <= 19:
+    if number.cue == nearby.RESIDENT_ID and len(number.digits) <= 19:
         letter = _CHECK_LETTER.match(number.text, number.end)
         yield Span(number.start, letter.end() if letter else number.end, "RESIDENT_ID")
         return
@@ -26,7 +26,7 @@ def find_resident_ids(number: Number) -> Iterator[Span]:
         if _check_holds(match[0]):
             yield Span(*match.span(), "RESIDENT_ID")
     for match in number.matches(_OLD):
-        if number.cue != cues.CARD and not number.is_harmless(*match.span()):
+        if number.cue != nearby.CARD and not number.is_harmless(*match.span()):
             yield Span(*match.span(), "RESIDENT_ID")
 
 

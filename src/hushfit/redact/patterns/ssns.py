@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hushfit.redact.patterns import cues
+from hushfit.redact.cues import nearby
 from hushfit.redact.patterns.numbers import END, START, Number
 from hushfit.redact.spans import Span
 
@@ -11,7 +11,7 @@ _SHAPE = re.compile(rf"{START}(?<!\d-)(?!000|666)\d{{3}}([ -])(?!00)\d\d\1(?!000
 
 
 def find_ssns(number: Number) -> Iterator[Span]:
-    if number.cue == cues.SSN and len(number.digits) == 9:
+    if number.cue == nearby.SSN and len(number.digits) == 9:
         yield number.span("SSN")
     elif len(number.digits) >= 9:
         for match in number.matches(_SHAPE):

@@ -1,0 +1,108 @@
+"""Credentials that their form or their place gives away, with no cue before them."""
+
+import re
+from collections.abc import Iterator
+
+from hushfit.redact.cues.secrets import is_code, is_key, is_stand_in
+from hushfit.redact.cues.values import header_secrets
+from hushfit.redact.spans import Span
+
+# People leave signs such as @ and # unescaped in a password, so it runs to the last @ before the host.
+_IN_URL = re.compile(
+    r"://([^\s:/@\"'<>]{0,64})(?::(?!\d{1,5}[/?#])([^\s\"<>]{1,128}?))?@(?=[\w\[{$.-][^\s@/?\"',;]*+(?!@))"
+)
+_IN_DSN = re.compile(r":(?:(?<=\w:)([^\s:@]{3,64})@(?:tcp|unix)\(|(?<=thin:)\w{1,32}/([^\s@]{3,64})@)")
+_QUOTED = r"""(?:"([^"\n]{1,128})"|'([^'\n]{1,128})'|([^\s"'-][^\s"']{2,127}))"""
+_COMMAND = re.compile(
+    rf"(?:(?:mysql|mariadb)\w*\b[^\n|;]{{0,120}}? -p|(?:sshpass|(?:docker|az|podman) login|mongo\w*)\b[^\n|;]{{0,120}}? -p ?"
+    rf"|redis-cli\b[^\n|;]{{0,120}}? -a |(?:sqlcmd|bcp)\b[^\n|;]{{0,120}}? -P ?|(?i:identified by) |--(?:pass|auth)[ =]){_QUOTED}"
+)
+_USER_FLAG = re.compile(r""" (?:-u ?|--(?:proxy-)?user[ =])["']?[\w.@+-]{1,64}:(?!\d{1,5}\s)([^\s"']{3,128})""")
+_HEADER = re.compile(r"""(?:authori[sz]ation|cookie)["']? ?[:=] ?["']?([^\n"']{6,})""")
+_BASIC = re.compile(r"Basic ([A-Za-z0-9+/]{12,}={0,2})(?![\w-])")
+_SIGNED = re.compile(r"[?&](?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
+_PREFIXED = re.compile(
+    r"(?<![A-Za-z0-9_-])(?:eyJ[\w-]{8,}+(?:\.[\w-]*+){1,3}(?<!\.)"
+    r"|(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|npm_|pypi-|dop_v1_|shp(?:at|ss)_"
+    r"|gsk_|AIza|GOCSPX-|ya29\.|hvs\.|SG\.[\w-]{16,32}\.)[\w-]{16,}+|(?:AKIA|ASIA)[A-Z0-9]{16}\b|LTAI[A-Za-z0-9]{12,20}\b)",
+    re.ASCII,
+)
+_WEBHOOK = re.compile(r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})")
+_KEY_BLOCK = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])*+(?:[A-Z][\w-]+: .*\s+){0,3}"
+    r"((?:(?:\s|\\[rn]){0,16}+(?:[A-Za-z0-9+/=]{16,}+|[A-Za-z0-9+/=]++(?=(?:\s|\\[rn])+(?:-----|=))))++)"
+)
+# A key is longer than a passage may be, so its later lines must be known by their width, which is 64 or 70.
+_KEY_LINE = re.compile(r"(?<![\w+/=])(?:[A-Za-z0-9+/]{62}(?:[A-Za-z0-9+/]{6})?[A-Za-z0-9+/=]{2})(?![\w+/=])")
+_LAST_LINES = re.compile(r"(?:(?<![\w+/=])[A-Za-z0-9+/=]{1,76}\s{1,16}){1,2}(?=-----END [A-Z0-9 ]{0,24}PRIVATE KEY)")
+_PUBLIC = re.compile(r"-----(?:BEGIN|END) (?![A-Z0-9 ]{0,24}PRIVATE)")
+_LONG = 3 * 64
+
+_PREFIX_WORDS = (
+    "sk rk whsec ghp gho ghu ghs ghr github glpat xoxa xoxb xoxe xoxp xoxr xoxs xapp hf npm pypi dop shpat shpss gsk "
+    "gocspx ya hvs sg"
+)
+TRIGGERS = frozenset(
+    f"{_PREFIX_WORDS} tcp unix thin mysql mysqldump mysqladmin mariadb sshpass login mongo mongosh mongodump mongorestore "
+    "redis sqlcmd bcp identified pass auth curl wget authorization authorisation cookie basic key sig signature hooks "
+    "webhooks".split()
+)
+"""`find_by_word` finds nothing in a passage without one of these words."""
+
+
+def find_by_form(text: str) -> Iterator[Span]:
+    """Passwords in URLs, and the keys that a word doesn't start."""
+    if "@" in text and "://" in text:
+        for url in _IN_URL.finditer(text):
+            if url[2] and not is_stand_in(url[2]):
+                yield Span(*url.span(2), "SECRET")
+            elif not url[2] and len(url[1]) >= 20 and is_key(url[1]):
+                yield Span(*url.span(1), "SECRET")
+    if "eyJ" in text or "AIza" in text or "IA" in text or "LTAI" in text:
+        yield from _prefixed(text)
+    if len(text) > _LONG or "PRIVATE KEY" in text:
+        yield from _private_keys(text)
+
+
+def find_by_word(text: str, folded: str) -> Iterator[Span]:
+    yield from _prefixed(text)
+    for pattern, passage in (
+        (_IN_DSN, text),
+        (_COMMAND, text),
+        (_USER_FLAG, text),
+        (_WEBHOOK, text),
+        (_SIGNED, folded),
+    ):
+        for match in pattern.finditer(passage):
+            start, end = match.span(match.lastindex or 0)
+            is_prose = match[0].lower().startswith("identified") and match.lastindex == 3
+            if not (is_prose or is_stand_in(text[start:end])):
+                yield Span(start, end, "SECRET")
+    for header in _HEADER.finditer(folded):
+        start, end = header.span(1)
+        for first, last in header_secrets(text[start:end], header[1]):
+            yield Span(start + first, start + last, "SECRET")
+    for basic in _BASIC.finditer(text):
+        if is_key(basic[1]) and not is_code(basic[1]):
+            yield Span(*basic.span(1), "SECRET")
+
+
+def _prefixed(text: str) -> Iterator[Span]:
+    for key in _PREFIXED.finditer(text):
+        # Names such as hf_hub_download_timeout and sk-learn-classification have a prefix too.
+        if key[0].startswith("eyJ") or key[0].isupper() or (is_key(key[0]) and re.search("[A-Za-z0-9]{10}", key[0])):
+            yield Span(*key.span(), "SECRET")
+
+
+def _private_keys(text: str) -> Iterator[Span]:
+    if "PRIVATE KEY" in text:
+        for block in _KEY_BLOCK.finditer(text):
+            yield Span(*block.span(1), "SECRET")
+        for last in _LAST_LINES.finditer(text):
+            yield Span(last.start(), last.start() + len(last[0].rstrip()), "SECRET")
+    elif _PUBLIC.search(text):
+        return
+    if max(map(len, text.split()), default=0) >= 64:
+        lines = [line for line in _KEY_LINE.finditer(text) if not re.fullmatch("[0-9A-Fa-f]+", line[0])]
+        if len(lines) >= 3:
+            yield from (Span(*line.span(), "SECRET") for line in lines)
