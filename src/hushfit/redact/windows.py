@@ -17,11 +17,11 @@ Windows = tuple[list[tuple[int, int]], int]
 
 Divider = Callable[[str], Windows]
 
-# A window reaches eight words before a clue and eight after it, but never more than _REACH characters.
-# Two Han characters count as a word.
-_WORD = 2
-_BEFORE = 16
-_AFTER = 17
+# A window reaches five words before a clue and seven after it, but never more than _REACH characters.
+# Three Han characters count as a word.
+_WORD = 3
+_BEFORE = 15
+_AFTER = 21
 _REACH = 160
 _HAN = 1
 _SPACE = 2
