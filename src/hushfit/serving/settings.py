@@ -10,6 +10,16 @@ from hushfit.options import BudgetOptions, ConsentOptions, Place, ReadingOptions
 from hushfit.system.option_groups import fields_of, members_of
 
 _TableFields: Any = fields_of(BudgetOptions, UnitOptions, ConsentOptions, ReadingOptions)
+_FOR_CHAT = (
+    "chat_key_env",
+    "index",
+    "no_names",
+    "chat_labels",
+    "chat_allow",
+    "chat_rules",
+    "restore_from",
+    "restore_in_tool",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +53,11 @@ class Settings(_TableFields):
     chat_key_env: str | None = None
     index: Path | None = None
     no_names: bool = False
+    chat_labels: list[str] | None = None
+    chat_allow: list[str] | None = None
+    chat_rules: Path | None = None
+    restore_from: list[str] | None = None
+    restore_in_tool: list[str] | None = None
 
     def __post_init__(self) -> None:
         if not self.scopes:
@@ -75,8 +90,8 @@ class Settings(_TableFields):
                 "--table, --query, --encoding, --separator, --header-line and --sheet are for statistics. "
                 "Add --data FILE."
             )
-        if self.chat_upstream is None and (self.chat_key_env or self.index or self.no_names):
-            raise InputError("--chat-key-env, --index and --no-names are for chat. Add --chat-upstream URL.")
+        if self.chat_upstream is None and (given := [name for name in _FOR_CHAT if getattr(self, name)]):
+            raise InputError(f"--{given[0].replace('_', '-')} is for chat. Add --chat-upstream URL.")
 
     @property
     def scopes(self) -> list[str]:
