@@ -69,7 +69,7 @@ def main():
         with (options.data / "pii" / f"{corpus}.jsonl").open(encoding="utf-8") as lines:
             records = [json.loads(line) for line in lines]
         texts = [record["text"] for record in records]
-        systems = {"Hushfit": [[(span.start, span.end) for span in redactor.find(text)] for text in texts]}
+        systems = {"Hushfit": [[(span.start, span.end) for span in spans] for spans in redactor.find_many(texts)]}
         if options.presidio_python:
             systems["Presidio, English model"] = presidio_spans(options.presidio_python, texts)
         for system, found in systems.items():

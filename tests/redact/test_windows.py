@@ -2,7 +2,28 @@ import random
 
 from hushfit.redact.windows import around_clues, around_clues_many, is_plain
 
-PIECES = "a word Password dbpassword born passed 7 123456 @ :: x/ [at] 一 二 三 好 路 é . \n".split(" ") + [" "] * 8
+PIECES = [
+    "a",
+    "word",
+    "Password",
+    "dbpassword",
+    "born",
+    "passed",
+    "7",
+    "123456",
+    "@",
+    "::",
+    "x/",
+    "[at]",
+    "一",
+    "二",
+    "三",
+    "好",
+    "路",
+    "é",
+    ".",
+    "\n",
+] + [" "] * 8
 
 
 def texts():

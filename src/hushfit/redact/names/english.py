@@ -6,27 +6,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from hushfit.redact.names.clinical import is_english_term
-from hushfit.redact.names.tagger import KINDS, Tagger
-from hushfit.redact.names.words import words
+from hushfit.redact.names import guesses
+from hushfit.redact.names.casing import Reading, may_hold_a_name, read
+from hushfit.redact.names.context import acts_as_person, is_introduced
+from hushfit.redact.names.identifiers import Question, home_folders, is_code, questions
+from hushfit.redact.names.lexicon import GIVEN_NAMES, LETTER, NEVER_NAMES, PARTICLES, Lexicon
+from hushfit.redact.names.tagger import KINDS, PERSON, Answers, Tagger
+from hushfit.redact.names.things import is_thing, without_opener
 from hushfit.redact.spans import Span
 
-_LETTER = "[A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036fΆ-ӿḀ-ỿ]"
-_LATIN = re.compile(f"{_LETTER}{{2}}")
-_TOKEN = re.compile(rf"{_LETTER}+|\d+|[^\s一-鿿]")
-# Links and emails say nothing about how the writer uses capitals.
-_MACHINE_TEXT = re.compile(r"(?<![!-~])(?=[!-~]{0,80}(?:://|www\.|\w@\w))[!-~]+")
-_TITLES = frozenset(words("english", "titles"))
-_ABBREVIATIONS = frozenset(words("english", "abbreviations"))
-_NEVER_NAMES = _TITLES | _ABBREVIATIONS
-_PARTICLES = frozenset(words("english", "particles"))
-_INTRODUCTION = re.compile(r"(?i:\b(?:name is|name's|name:|named|call me|dear|hi|hello|hey),?)\s{1,8}$")
-_JOINT = re.compile(r" {0,2}|[-'’.]| & |(?<=\b\w)\. ")
-_RECORD_NAME = re.compile(r"\b(([A-Z][A-Z'-]{1,24}), ?([A-Z]{2,20})(?: [A-Z])?)\b")
-_LEAST_FOR_RECORD = 0.8
+_LATIN = re.compile(f"{LETTER}{{2}}")
+_JOINT = re.compile(r" {0,2}|[-'’._]| & |(?<=\b\w)\. ")
 _REPORTED = KINDS[1:4]
 _LEAST_CHANCE = 0.4
 _LEAST_FOR_ORGANISATION = 0.8
+# Passages are taken this many at a time, which bounds the memory that their tokens need.
+_GROUP = 2048
 
 
 class EnglishNames:
@@ -47,26 +42,69 @@ class EnglishNames:
     def many(self, passages: Sequence[str]) -> list[list[Span]]:
         """The names in each passage, which are those that a call for it alone would give."""
         texts = [text for text in dict.fromkeys(passages) if _LATIN.search(text)]
-        if not texts:
-            return [[] for _ in passages]
-        tagger = self.load()
-        tokens = [list(_TOKEN.finditer(text)) for text in texts]
-        shown = [_usual_case(text, [t[0] for t in own], tagger) for text, own in zip(texts, tokens, strict=True)]
-        found = {
-            text: _names(text, *rest, tagger)
-            for text, *rest in zip(texts, tokens, shown, tagger.many(shown), strict=True)
-        }
+        found: dict[str, list[Span]] = {}
+        for start in range(0, len(texts), _GROUP):
+            found.update(_find(texts[start : start + _GROUP], self.load()))
         return [list(found.get(text, ())) for text in passages]
 
 
-def _names(text: str, tokens: list[re.Match[str]], shown: list[str], chances: np.ndarray, tagger: Tagger) -> list[Span]:
-    labels = [_label(token[0], word, row) for token, word, row in zip(tokens, shown, chances, strict=True)]
+def _find(texts: list[str], tagger: Tagger) -> Iterator[tuple[str, list[Span]]]:
+    """Gathers all that the model must read for these texts, so that it reads each sentence once, in full batches."""
+    lexicon = Lexicon(tagger.knows)
+    readings = [read(text, lexicon) for text in texts]
+    asked = [list(questions(text, lexicon)) for text in texts]
+    sentences = [question.words for own in asked for question in own]
+    for reading in readings:
+        if may_hold_a_name(reading.shown, lexicon):
+            sentences.append(reading.shown)
+        sentences += guesses.sentences_to_read(reading)
+    answers = tagger.many(sentences)
+    for reading, own in zip(readings, asked, strict=True):
+        people = [*home_folders(reading.text, lexicon), *(q.span for q in own if _is_confirmed(q, answers))]
+        yield reading.text, _merged(people, list(_names_in_prose(reading, answers, lexicon)))
+
+
+def _is_confirmed(question: Question, answers: Answers) -> bool:
+    return bool(answers[tuple(question.words)][: question.asked, PERSON].min() >= question.least)
+
+
+def _merged(people: list[Span], others: list[Span]) -> list[Span]:
+    """Sorted spans, in which those that overlap are one. It is a person if any of them is."""
+    merged: list[Span] = []
+    for span in sorted(people + others):
+        if merged and span.start < merged[-1].end:
+            last = merged[-1]
+            merged[-1] = Span(last.start, max(last.end, span.end), "PERSON" if span.label == "PERSON" else last.label)
+        else:
+            merged.append(span)
+    return merged
+
+
+def _names_in_prose(reading: Reading, answers: Answers, lexicon: Lexicon) -> Iterator[Span]:
+    text, tokens, shown, _ = reading
+    labels: list[str | None] = [None] * len(tokens)
+    if may_hold_a_name(shown, lexicon):
+        rows = zip(tokens, shown, answers[tuple(shown)], strict=True)
+        labels = [_label(token[0], word, chances) for token, word, chances in rows]
     for index, token in enumerate(tokens):
-        if shown[index].istitle() and _is_introduced(text, tokens, index) and _is_uncommon(token[0], tagger):
+        if shown[index].istitle() and _is_cued(text, token, lexicon):
             labels[index] = "PERSON"
-    _complete_people(text, tokens, shown, labels, tagger)
-    spans = [s for s in _spans(text, tokens, labels) if not (is_english_term(text, s) or _is_in_code(text, s))]
-    return spans + [Span(*match.span(1), "PERSON") for match in _record_names(text, tagger)]
+    for index in guesses.confirmed(reading, answers):
+        labels[index] = "PERSON"
+    _complete_people(reading, labels, lexicon)
+    for whole in _spans(text, tokens, labels):
+        span = without_opener(text, whole)
+        if not (
+            is_thing(text, span, lexicon) or _is_in_code(text, span) or is_code(text[span.start : span.end], lexicon)
+        ):
+            yield span
+
+
+def _is_cued(text: str, token: re.Match[str], lexicon: Lexicon) -> bool:
+    """Whether a capitalised word is a person whatever the model says, as in "Mr Django" and "Hope said"."""
+    if token[0].lower() in GIVEN_NAMES and token[0].istitle():
+        return is_introduced(text, token.start()) or acts_as_person(text, token.end())
+    return lexicon.is_uncommon(token[0]) and is_introduced(text, token.start())
 
 
 def _is_in_code(text: str, span: Span) -> bool:
@@ -76,36 +114,8 @@ def _is_in_code(text: str, span: Span) -> bool:
     return bool(mixed) and inside.isalnum() and not re.search(r"[^\W\d][^\W\dA-Z]{2}|[A-Z]{4}", inside)
 
 
-def _record_names(text: str, tagger: Tagger) -> Iterator[re.Match[str]]:
-    """Names as records write them: SMITH, MARY J."""
-    for match in _RECORD_NAME.finditer(text):
-        family = match[2].title()
-        given = match[3].title()
-        if {family.lower(), given.lower()} & _NEVER_NAMES or is_english_term(text, Span(*match.span(2), "PERSON")):
-            continue
-        if tagger.many([[given, family, "called", "."]])[0][:2, KINDS.index("PERSON")].min() >= _LEAST_FOR_RECORD:
-            yield match
-
-
-def _usual_case(text: str, typed: list[str], tagger: Tagger) -> list[str]:
-    """The words in their usual case, for names typed without capitals or all in them, as the model leans on it."""
-    prose = _MACHINE_TEXT.sub("", text)
-    caseless = prose.isupper() or prose[1:].islower()
-    capitals = [False, *(word.isupper() and len(word) > 1 for word in typed), False]
-    shown = []
-    for index, word in enumerate(typed):
-        shouted = capitals[index + 1] and (capitals[index] or capitals[index + 2])
-        if not (word.islower() or shouted) or word.lower() in _ABBREVIATIONS:
-            shown.append(word)
-        elif len(word) < 3 or tagger.knows(word.lower()):
-            shown.append(word.lower())
-        else:
-            shown.append(word.title() if caseless or shouted or tagger.knows(word.title()) else word)
-    return shown
-
-
 def _label(typed: str, shown: str, chances: np.ndarray) -> str | None:
-    if not (typed.isalnum() or _LATIN.match(typed)) or typed.lower() in _NEVER_NAMES:
+    if not (typed.isalnum() or _LATIN.match(typed)) or typed.lower() in NEVER_NAMES:
         return None
     named = chances[1:4]
     label = _REPORTED[named.argmax()]
@@ -115,22 +125,9 @@ def _label(typed: str, shown: str, chances: np.ndarray) -> str | None:
     return label if named.sum() >= _LEAST_CHANCE else None
 
 
-def _is_uncommon(word: str, tagger: Tagger) -> bool:
-    return word.lower() not in _NEVER_NAMES and not tagger.knows(word.lower())
-
-
-def _is_introduced(text: str, tokens: list[re.Match[str]], index: int) -> bool:
-    before = [token[0].lower() for token in tokens[max(0, index - 2) : index] if token[0] != "."]
-    start = tokens[index].start()
-    return bool(before and before[-1] in _TITLES - {"miss", "ms"}) or bool(
-        _INTRODUCTION.search(text, max(0, start - 20), start)
-    )
-
-
-def _complete_people(
-    text: str, tokens: list[re.Match[str]], shown: list[str], labels: list[str | None], tagger: Tagger
-) -> None:
+def _complete_people(reading: Reading, labels: list[str | None], lexicon: Lexicon) -> None:
     """Extends each person over neighbouring initials, particles and capitalised words that aren't ordinary ones."""
+    text, tokens, shown, _ = reading
     lettered = [index for index, word in enumerate(shown) if word[0].isalpha()]
     pairs = list(pairwise(lettered))
     for known, other in [*pairs, *((right, left) for left, right in reversed(pairs))]:
@@ -142,7 +139,7 @@ def _complete_people(
             continue
         word = shown[other]
         initial = len(word) == 1 and (text.startswith(".", tokens[other].end()) or word.isupper()) and word != "I"
-        if initial or word in _PARTICLES or (word[0].isupper() and _is_uncommon(word, tagger)):
+        if initial or word in PARTICLES or (word[0].isupper() and lexicon.is_uncommon(word)):
             labels[other] = "PERSON"
 
 

@@ -1,6 +1,6 @@
 """A token-classification model, asked about whole words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,10 @@ from hushfit.errors import InputError
 from hushfit.redact.names.models import load_model
 
 KINDS = ("O", "PERSON", "PLACE", "ORGANISATION", "OTHER")
+PERSON = KINDS.index("PERSON")
+Answers = Mapping[tuple[str, ...], np.ndarray]
+"""For each sentence, the probability of each of KINDS at the first piece of each word."""
+
 _KIND_OF_LABEL = {
     "O": "O",
     **dict.fromkeys(("PER", "PERSON", "NAME", "GIVENNAME", "SURNAME", "FIRSTNAME", "LASTNAME"), "PERSON"),
@@ -45,12 +49,13 @@ class Tagger:
         """Whether the word, in this case, is one piece of the model's vocabulary."""
         return len(self.pieces(word)) == 1
 
-    def many(self, sentences: Sequence[Sequence[str]]) -> list[np.ndarray]:
-        """For each word of each sentence, the probability of each of KINDS at its first piece."""
-        pieces = {word: self.pieces(word) for word in {word for sentence in sentences for word in sentence}}
+    def many(self, sentences: Iterable[Sequence[str]]) -> Answers:
+        """Reads each of the sentences once. No answer depends on the other sentences."""
+        distinct = dict.fromkeys(map(tuple, sentences))
+        pieces = {word: self.pieces(word) for word in {word for sentence in distinct for word in sentence}}
         cut = {
             sentence: list(self._windows([piece for word in sentence for piece in pieces[word]]))
-            for sentence in dict.fromkeys(map(tuple, sentences))
+            for sentence in distinct
         }
         read = iter(self._read([window for windows in cut.values() for window, _ in windows]))
         chances = {}
@@ -61,7 +66,7 @@ class Tagger:
                 lengths = np.array([len(pieces[word]) for word in sentence])
                 of_words[lengths > 0] = of_pieces[(lengths.cumsum() - lengths)[lengths > 0]]
             chances[sentence] = of_words
-        return [chances[tuple(sentence)] for sentence in sentences]
+        return chances
 
     def _windows(self, pieces: list[int]) -> Iterator[tuple[list[int], slice]]:
         """Overlapping windows, each with the positions for which it shows more context than its neighbours do."""

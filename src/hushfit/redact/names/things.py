@@ -1,0 +1,154 @@
+"""Drugs, software and opening words, which the model takes for names. In doubt, a word stays a name."""
+
+import re
+from typing import NamedTuple
+
+from hushfit.redact.names.clinical import is_english_term
+from hushfit.redact.names.context import acts_as_person, expects_person, is_introduced
+from hushfit.redact.names.lexicon import SOFTWARE, WORDS_AND_NAMES, Lexicon, is_drug, listed
+from hushfit.redact.spans import Span
+
+_REACH = 80
+_DOUBTFUL_SOFTWARE = listed("doubtful_software")
+_ABOUT_SOFTWARE = listed("about_software") | SOFTWARE
+_IN_PRODUCTS = listed("after_products") | SOFTWARE
+_ABOUT_MEDICINE = listed("about_medicine")
+_WORD = re.compile(r"[^\W\d_]+")
+_IN_LANGUAGE = re.compile(
+    r"(?i:\b(?:(?:(?:re)?written|(?:re)?wrote|rewrite|coded?|coding|implemented|programming"
+    r"|programs?|scripts?)(?: \w+){0,2} in"
+    r"|(?:built|runs?|running|deployed|hosted) on|ported(?: \w+){0,2} to|install(?:ed|ing)?"
+    r"|uninstall|import|using|uses?) )$"
+)
+_MOVED = re.compile(r"(?i:\b(?:(?:migrat|port|switch|upgrad|mov)(?:e|ed|ing)?\b[\w ]{0,40} (?:from|to)|in|on) )$")
+_TAKES = re.compile(
+    r"(?i:\b(?:tak(?:es?|ing)|took|on|h[eo]ld|stop(?:ped)?|(?:continu|increas|reduc|resum"
+    r"|prescrib)ed?|(?:re)?start(?:ed)?)) $"
+)
+_INSTALLED = re.compile(
+    r"(?i:\b(?:(?:pip|npm|brew|apt|gem|cargo|conda) (?:install|add)|(?:un|re)?install(?:ed|ing)) )$"
+)
+_VERSION = re.compile(r" (?:v\d+(?:\.\d+)*|\d+\.\d+\.\d{1,2}|\d+\.x|version \d+)(?![.\d]*\d)\b")
+_KIND_OF_PROGRAM = re.compile(r" (?:framework|library|plugin|compiler|runtime|SDK|CLI|package)\b")
+_PROGRAM_PART = re.compile(rf" (?:(?:{'|'.join(sorted(listed('after_software')))})\b|on Rails|Boot|\d+\.\d)")
+_PRESCRIBED = re.compile(
+    r"(?i:\b(?:(?:re)?start(?:ed|ing)?(?: \w+)? on|(?:maintained|continues?|remains?|discharged"
+    r"|commenced) on|allerg(?:ic|y) to"
+    r"|(?:doses?|course|trial|mg|units|refills?|tablets?) of|prescription for|(?:was|been|were"
+    r"|is) prescribed|discontinued?|titrated?"
+    r"|weaned off|overdosed? on)|\b(?:medications?|meds|rx|allergies):) $"
+)
+_TAKEN = re.compile(
+    r" (?:\d+(?:\.\d+)? ?(?:mg|mcg|µg|ml|mL|IU|units)|PO|IV|PRN|prn|[BTQ]ID|[bt]\.?i\.?d|tablets?"
+    r"|capsules?|inhaler|injections?"
+    r"|infusion|drip|dose|dosage|cream|patch)\b"
+)
+_LIST_JOINT = r"(?:,? (?:and|or|plus) |, |/| \+ )"
+_LISTED_BEFORE = re.compile(rf"(?:\b[^\W\d_]+{_LIST_JOINT}){{1,4}}$")
+_LISTED_AFTER = re.compile(rf"(?:{_LIST_JOINT}[^\W\d_]+){{1,4}}")
+_LIST_ENDS = re.compile(r"$|[.,;:)\n]| (?:and|or|for|after|since|daily|twice|once|every|at|in|with|as|today)\b")
+_OPENERS = listed("openers")
+_DOUBTFUL_OPENERS = listed("doubtful_openers")
+_ERRAND = re.compile(
+    r" (?:about|re|regarding|when|if|once|before|after|asap|tomorrow|please|for|to|on|and (?:ask|tell|let))\b"
+)
+_CLAUSE = re.compile(r"\b(?:is|was|has|had|will|said|says|[a-z]{3,}ed)\b")
+
+
+class _Around(NamedTuple):
+    """The text on each side of a word."""
+
+    before: str
+    after: str
+
+    @classmethod
+    def of(cls, text: str, span: Span) -> "_Around":
+        return cls(text[max(0, span.start - _REACH) : span.start], text[span.end : span.end + _REACH])
+
+    def listed(self) -> list[str]:
+        """The word's neighbours in a list."""
+        matches = _LISTED_BEFORE.search(self.before), _LISTED_AFTER.match(self.after)
+        return [word for match in matches if match for word in _WORD.findall(match[0].lower())]
+
+    def mentions(self, words: frozenset[str]) -> bool:
+        return not words.isdisjoint(_WORD.findall(f"{self.before} {self.after}".lower()))
+
+
+def is_thing(text: str, span: Span, lexicon: Lexicon) -> bool:
+    """Whether a supposed name is a clinical term, a drug, software or an ordinary word."""
+    if is_english_term(text, span):
+        return True
+    words = _WORD.findall(text, span.start, span.end)
+    if not words or is_introduced(text, span.start) or acts_as_person(text, span.end):
+        return False
+    if len(words) > 1 and span.start == 0 and lexicon.is_ordinary(words[0]) and words[0].lower() not in SOFTWARE:
+        return all(map(is_drug, words[1:]))  # "Gave Lasix"
+    if all(map(is_drug, words)):
+        return True
+    is_expected = expects_person(text, span.start, span.end)
+    if words[0].lower() in SOFTWARE and all(word.lower() in _IN_PRODUCTS for word in words):
+        return span.label != "PERSON" or not is_expected
+    if len(words) > 1 or is_expected:
+        return False
+    word = words[0].lower()
+    around = _Around.of(text, span)
+    if word in _DOUBTFUL_SOFTWARE:
+        return _reads_as_language(around)
+    # Context alone never clears a word that the vocabulary or the lists hold as a name.
+    if word in WORDS_AND_NAMES or lexicon.is_proper(word):
+        return False
+    # An ordinary word's capital means nothing at the start of a sentence.
+    opens = span.label != "PERSON" and words[0].istitle() and not around.before.strip()
+    if opens and not lexicon.knows(words[0]) and not lexicon.is_strange(word):
+        return True
+    return _reads_as_drug(around) or _reads_as_software(around, span.label)
+
+
+def _reads_as_drug(around: _Around) -> bool:
+    before, after = around
+    if _TAKEN.match(after):
+        return True
+    taken = _TAKES.search(before) and around.mentions(_ABOUT_MEDICINE)
+    return bool(_LIST_ENDS.match(after) and (taken or _PRESCRIBED.search(before) or any(map(is_drug, around.listed()))))
+
+
+def _reads_as_software(around: _Around, label: str) -> bool:
+    before, after = around
+    if (
+        _VERSION.match(after)
+        or _KIND_OF_PROGRAM.match(after)
+        or (_INSTALLED.search(before) and _LIST_ENDS.match(after))
+    ):
+        return True
+    return label != "PERSON" and not SOFTWARE.isdisjoint(around.listed())
+
+
+def _reads_as_language(around: _Around) -> bool:
+    """Whether a word such as Ruby or Jenkins, which is known as software and as a name, is software here."""
+    before, after = around
+    if _PROGRAM_PART.match(after) or not SOFTWARE.isdisjoint(around.listed()):
+        return True
+    if after.startswith(("'", "’")):
+        return False
+    return bool(_IN_LANGUAGE.search(before) or (_MOVED.search(before) and around.mentions(_ABOUT_SOFTWARE)))
+
+
+def without_opener(text: str, span: Span) -> Span:
+    """The name without a verb or greeting that the model took for its first word, as in "Ping Ann Lee about it"."""
+    first, _, rest = text[span.start : span.end].partition(" ")
+    if not rest.strip() or is_introduced(text, span.start):
+        return span
+    if first.lower() in _DOUBTFUL_OPENERS:
+        errand = _ERRAND.match(text, span.end)
+        # In "Ping Wang on reception said so", the name is the subject.
+        asked = errand and (
+            len(errand[0]) > 4 or errand[0] in (" re", " if") or not _CLAUSE.search(text, span.end, span.end + _REACH)
+        )
+        opens = not _WORD.search(text, max(0, span.start - 3), span.start) or text.endswith(
+            ("lease ", "you "), 0, span.start
+        )
+        if not (asked and opens):
+            return span
+    elif first.lower() not in _OPENERS:
+        return span
+    return span._replace(start=span.end - len(rest.lstrip()))
