@@ -18,3 +18,15 @@ def alternatives(words: Iterable[str], space: str = " ") -> str:
     if not branches:
         return ""
     return "(?:" + "|".join([*branches, ""] if "" in unique else branches) + ")"
+
+
+def in_any_case(words: Iterable[str]) -> str:
+    """A pattern for one of some lower-case `words`, in any case.
+
+    The first letters are spelled out, since the engine skips a branch quickly only when its case is known.
+    """
+    branches = (
+        f"[{first}{first.upper()}](?i:{alternatives(word[1:] for word in group)})"
+        for first, group in groupby(sorted(set(words)), key=lambda word: word[0])
+    )
+    return f"(?:{'|'.join(branches)})"

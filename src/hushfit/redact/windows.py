@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hushfit.redact.cues.table import ascii_words, words
+from hushfit.redact.cues.table import words
 from hushfit.redact.normalise import code_points
+from hushfit.redact.sieve import PAD, WordIndex
 
 Windows = tuple[list[tuple[int, int]], int]
 """Sorted, disjoint ranges, and the horizon: more text can't change a range that ends before it."""
@@ -33,7 +34,7 @@ SPOKEN_DIGITS = dict(zip("零〇洞一幺壹二两贰三叁四肆五伍六陆七
 
 _CLUE_CHARACTERS = "0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微密令"
 _NUMERALS = "".join(SPOKEN_DIGITS) + "十"
-_CLUE_WORDS = words("clues")
+_CLUE_WORDS = WordIndex(dict.fromkeys(words("clues"), 1))
 
 _CLASSES = np.zeros(0x10000, np.uint8)
 _CLASSES[0x3001:0xA000] = _HAN
@@ -43,13 +44,6 @@ _CLASSES[code_points(_NUMERALS)] |= _NUMERAL
 _CLASSES[code_points(string.ascii_letters)] = _LETTER
 _CLASSES[code_points(":/])")] = _SIGN
 _ASCII_CLASSES = _CLASSES[:256].tobytes()
-# A word is known by its last eight letters, read as one integer.
-_ENDINGS = np.array(sorted(int.from_bytes(word[-8:].encode(), "little") for word in _CLUE_WORDS), np.uint64)
-_LOWER_CASE = np.uint64(0x2020202020202020)
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_MAY_END = np.zeros(1 << 12, bool)
-_MAY_END[(_ENDINGS * _MIXER) >> np.uint64(52)] = True
-_PAD = "\n" * 8
 
 _CLUE_CHARACTER = re.compile(f"[{_CLUE_CHARACTERS}]")
 _CLUE_SIGN = re.compile(r"[:/\])](?:(?<=::)|(?<=[A-Za-z]/)|(?<=[\[(][Aa][Tt][\])]))")
@@ -62,9 +56,7 @@ _SENTENCE_END = re.compile(
 
 def is_plain(text: str) -> bool:
     """A quick test for short texts, such as cells and log lines: if true, `around_clues` would give no window."""
-    if _CLUE_CHARACTER.search(text) or _CLUE_SIGN.search(text):
-        return False
-    if not _CLUE_WORDS.isdisjoint(ascii_words(text)) or "password" in text.lower():
+    if _CLUE_CHARACTER.search(text) or _CLUE_SIGN.search(text) or _CLUE_WORDS.flags_in(text):
         return False
     return text.isascii() or not _THREE_NUMERALS.search(text)
 
@@ -72,9 +64,9 @@ def is_plain(text: str) -> bool:
 def around_clues(text: str) -> Windows:
     """The words around each digit, at sign or telling word. No built-in pattern matches without such a clue."""
     # The last character stands for any clue still to come, since more text may finish its word.
-    _, starts, ends = _reaches(_PAD + text + _PAD, len(_PAD) + len(text) - 1)
-    starts = np.maximum(starts - len(_PAD), 0)
-    ends = np.minimum(ends[:-1] - len(_PAD), len(text))
+    _, starts, ends = _reaches(PAD + text + PAD, len(PAD) + len(text) - 1)
+    starts = np.maximum(starts - len(PAD), 0)
+    ends = np.minimum(ends[:-1] - len(PAD), len(text))
     firsts, lasts = _merged(starts[:-1], ends)
     return list(zip(starts[firsts].tolist(), ends[lasts].tolist(), strict=True)), int(starts[-1])
 
@@ -82,8 +74,8 @@ def around_clues(text: str) -> Windows:
 def around_clues_many(texts: Sequence[str]) -> list[tuple[int, int, int]]:
     """The windows that `around_clues` gives for each text, as its index, a start and an end, in one pass."""
     lengths = np.fromiter(map(len, texts), np.intp, len(texts))
-    limits = (lengths + len(_PAD)).cumsum()
-    clues, starts, ends = (part[:-1] for part in _reaches(_PAD.join(["", *texts, ""]), 0))
+    limits = (lengths + len(PAD)).cumsum()
+    clues, starts, ends = (part[:-1] for part in _reaches(PAD.join(["", *texts, ""]), 0))
     owners = limits.searchsorted(clues, "right")
     origins = (limits - lengths)[owners]
     starts = np.maximum(starts, origins)
@@ -104,8 +96,9 @@ def _reaches(padded: str, extra: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """The clues of a padded text and then `extra`, and where the window of each starts and ends."""
     # Array methods, since NumPy's functions of the same names cost more than the work does on a short text.
     raw = padded.encode("ascii", "replace")
-    classes = np.frombuffer(raw.translate(_ASCII_CLASSES), np.uint8)
-    if not padded.isascii():
+    if padded.isascii():
+        classes = np.frombuffer(raw.translate(_ASCII_CLASSES), np.uint8)
+    else:
         classes = _CLASSES.take(code_points(padded), mode="clip")
     space = classes == _SPACE
     stops = (classes & _HAN).view(bool)
@@ -129,16 +122,7 @@ def _clues(raw: bytes, classes: np.ndarray, is_ascii: bool) -> np.ndarray:
     inside[::64] = False
     is_clue[1:-1] &= ~inside
 
-    letter = classes == _LETTER
-    (edges,) = (letter[1:] != letter[:-1]).nonzero()
-    lasts = edges[1::2]
-    eights = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
-    spare = 8 * np.maximum(8 + edges[::2] - lasts, 0)
-    endings = (eights[lasts - 7] | _LOWER_CASE) >> spare.astype(np.uint64)
-    (likely,) = _MAY_END.take(((endings * _MIXER) >> np.uint64(52)).astype(np.intp)).nonzero()
-    if len(likely):
-        endings = endings[likely]
-        is_clue[lasts[likely[_ENDINGS.take(_ENDINGS.searchsorted(endings), mode="clip") == endings]]] = True
+    is_clue[_CLUE_WORDS.find(raw)[0]] = True
 
     (signs,) = (classes == _SIGN).nonzero()
     if len(signs):
@@ -147,7 +131,7 @@ def _clues(raw: bytes, classes: np.ndarray, is_ascii: bool) -> np.ndarray:
         is_at = (codes[signs - 1] | 32 == ord("t")) & (codes[signs - 2] | 32 == ord("a"))
         is_at &= (codes[signs - 3] == ord("[")) | (codes[signs - 3] == ord("("))
         is_pair = np.where(sign == ord(":"), codes[signs - 1] == ord(":"), is_at)
-        is_clue[signs[np.where(sign == ord("/"), letter[signs - 1], is_pair)]] = True
+        is_clue[signs[np.where(sign == ord("/"), classes[signs - 1] == _LETTER, is_pair)]] = True
     if not is_ascii:
         (numerals,) = ((classes & _NUMERAL) > 0).nonzero()
         is_clue[numerals[2:][numerals[2:] - numerals[:-2] <= 4]] = True

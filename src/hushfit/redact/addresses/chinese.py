@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from string import ascii_uppercase
 
 from hushfit.redact.addresses.words import any_of
+from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import KEEP, Span
 
 _LONGEST_HEAD = 45
@@ -40,6 +42,14 @@ _STREET_AFTER_CITY = re.compile(
     r"(?:(?![的是在到和与有了])[一-鿿]){2,5}?[区县](?:(?![的是在到与有了])[一-鿿]){2,10}(?:[路街巷村]|大道|胡同|小区)"
 )
 _CITY_AND_STREET = re.compile(f"市({_STREET_AFTER_CITY.pattern})")
+_BEFORE_MARK = f"0 {ascii_uppercase}一二三四五六七八九十百零〇"
+NEEDS = Needs(
+    [
+        "市",
+        *(before + mark for before in _BEFORE_MARK for mark in "号號弄巷栋棟幢座室楼樓层组单"),
+        *(f"{before}-" for before in _BEFORE_MARK),
+    ]
+)
 
 
 def find(text: str) -> Iterator[Span]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from hushfit.redact.addresses.streets import PROPER, UNIT, WORD, find_streets
-from hushfit.redact.addresses.words import any_of
+from hushfit.redact.addresses.streets import PROPER, UNIT, WORD, Streets, with_numbers
+from hushfit.redact.addresses.words import any_case_of, any_of
 from hushfit.redact.spans import KEEP, Span
 
 _GAP = r"[,\s>]{1,6}"
@@ -13,12 +13,12 @@ _POSTCODE = (
     r"\b(?![-.]?\d| \d{3})"
 )
 _REGION = (
-    rf"(?:(?i:{any_of('countries')}(?<!\bus)|{any_of('states')})|(?:US|{any_of('state_codes')})(?=[,.\n]| [a-z]|$)"
+    rf"(?:{any_case_of('countries')}(?<!\b[Uu][Ss])|{any_case_of('states')}|(?:US|{any_of('state_codes')})(?=[,.\n]| [a-z]|$)"
     r"|[A-Z]{2,3}(?=[,\s]{1,3}(?:\d{4}|[A-Z]\d[A-Z])))\b"
 )
 _TOWN = rf"(?:(?:St|Ft|Mt)\. )?{PROPER}(?: (?:(?:upon|on|de|la|am|del) )?{PROPER}){{0,2}}?"
 _ANY_TOWN = rf"{WORD}(?: {WORD}){{0,2}}?"
-_KNOWN_CITY = rf"(?i:{any_of('cities')})\b(?! {PROPER}\b(?<![A-Z]{{2}})(?<! I))"
+_KNOWN_CITY = rf"{any_case_of('cities')}\b(?! {PROPER}\b(?<![A-Z]{{2}})(?<! I))"
 _UNITS = re.compile(rf"(?:\.?{_GAP}(?:{UNIT})){{0,4}}")
 _DISTRICT = rf"(?:{_TOWN}[,\n]\s{{0,2}})??"
 _COUNTRY_NOTE = r"(?: \(\w{1,12}\))?"
@@ -40,8 +40,9 @@ _CITY_FIELD = re.compile(
 )
 
 
-def find(text: str) -> Iterator[Span]:
-    streets = _joined(find_streets(text))
+def find(text: str, lines: Streets) -> Iterator[Span]:
+    """The addresses around some street lines."""
+    streets = _joined(with_numbers(text, lines))
     for index, (start, street_end) in enumerate(streets):
         units = _UNITS.match(text, street_end)
         end = units.end() if units else street_end

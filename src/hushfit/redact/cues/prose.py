@@ -1,7 +1,6 @@
 """The values that cues announce in running text."""
 
 import re
-from collections.abc import Iterable
 from functools import cache
 
 from hushfit.redact.alternatives import alternatives
@@ -9,8 +8,9 @@ from hushfit.redact.cues.dates import HAN_DATE, find_dates
 from hushfit.redact.cues.nearby import continues_list
 from hushfit.redact.cues.numbers import find_numbers, with_opening
 from hushfit.redact.cues.secrets import find_key, find_password
-from hushfit.redact.cues.table import HAN, WORD, Cue, is_han, phrases, words
+from hushfit.redact.cues.table import HAN, WORD, Cue, ascii_words, is_han, phrases, words
 from hushfit.redact.cues.values import FEWEST_DIGITS, PATTERNS
+from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import Span
 
 _REACH = 72
@@ -38,6 +38,7 @@ _BREAK = re.compile(r"[.!?](?:\s|$)|[。;\n]|\d{3}")
 _LAST_DIGITS = re.compile(
     r"[后後末尾前][四六八468]位[ :是为為]{0,3}([0-9]{3,8}x?)|(?:ending|ends) (?:in|with) ([0-9]{4})\b"
 )
+_GLUED_PASSWORD = re.compile("password(?![a-z])")
 _BORN_AFTER = re.compile(rf"({HAN_DATE}) ?(?:出生|生(?![效产產成活意长長物态命日]))")
 
 
@@ -54,8 +55,15 @@ def _by_trigger() -> dict[str, list[str]]:
 
 
 _PHRASES = _by_trigger()
-TRIGGERS = frozenset(_PHRASES)
-"""A passage in ASCII holds no cue unless it holds one of these words."""
+_TRIGGERS = frozenset(_PHRASES)
+NEEDS = Needs(
+    [
+        "é",
+        *(f"{before}生" for before in "月日号號0 一二三四五六七八九十"),
+        *(phrase[-2:] for phrase in phrases("cues") if is_han(phrase)),
+    ],
+    _TRIGGERS,
+)
 
 
 @cache
@@ -66,10 +74,11 @@ def _pattern(trigger: str) -> re.Pattern[str]:
     return re.compile(f"({alternatives((phrase for phrase in phrases('cues') if not phrase.isascii()), _SPACE)})")
 
 
-def find_cued(text: str, folded: str, triggers: Iterable[str]) -> list[Span]:
-    """The values after the cues in a passage, given those of its words that are in `TRIGGERS`."""
+def find_cued(text: str, folded: str) -> list[Span]:
+    """The values after the cues in a passage."""
     found = []
-    for trigger in triggers:
+    triggers = _TRIGGERS.intersection(ascii_words(folded))
+    for trigger in triggers | {"password"} if "password" in folded and _GLUED_PASSWORD.search(folded) else triggers:
         found += _cues_in(text, folded, _pattern(trigger))
     spans = []
     if not folded.isascii():

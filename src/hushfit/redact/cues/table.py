@@ -7,11 +7,12 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, Self
 
+from hushfit.redact.sieve import LETTERS
+
 HAN = "\u3400-\u9fff"
 WORD = re.compile(rf"[^\W\d_{HAN}]+")
 """A word of an alphabet. Chinese puts no space around one."""
 _ACCENTED = re.compile("[\xaa\xba\xc0-\u052f]")
-_LETTERS = bytes(ord(chr(byte).lower()) if byte < 128 and chr(byte).isalpha() else 32 for byte in range(256))
 
 
 class Cue(str):
@@ -26,16 +27,19 @@ class Cue(str):
 
 
 @cache
-def _bare(letter: str) -> str:
-    base = unicodedata.normalize("NFKD", letter)[0].lower()[0]
-    return {"ς": "σ", "ł": "l", "ø": "o", "đ": "d"}.get(base, base)
+def _bare() -> str:
+    """The letters up to Cyrillic in lower case and without accents, as a table for `str.translate`."""
+    letters = "".join(
+        unicodedata.normalize("NFKD", chr(code))[0].lower()[0] if chr(code).isalpha() else chr(code)
+        for code in range(0x530)
+    )
+    return letters.translate(str.maketrans("ςłøđ", "σlod"))
 
 
 def fold(text: str) -> str:
     """A text in lower case and without accents. Every character keeps its offset."""
-    if text.isascii():
-        return text.lower()
-    text = _ACCENTED.sub(lambda letter: _bare(letter[0]), text)
+    if not text.isascii() and _ACCENTED.search(text):
+        text = text.translate(_bare())
     return text.lower()
 
 
@@ -69,4 +73,4 @@ def is_han(word: str) -> bool:
 
 def ascii_words(text: str) -> list[str]:
     """The runs of ASCII letters in a text, in lower case. This is several times quicker than a search."""
-    return text.encode("ascii", "replace").translate(_LETTERS).decode().split()
+    return text.encode("ascii", "replace").translate(LETTERS).decode().split()

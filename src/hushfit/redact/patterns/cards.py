@@ -15,7 +15,7 @@ _ISSUER = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|35\d{14}|6\d{15,18}|9[45]\d{14,17}"
     r"|(?:1800|2131)\d{11}"
 )
-_DOUBLED = str.maketrans("0123456789", "0246813579")
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 
 
 def find_cards(number: Number) -> Iterator[Span]:
@@ -39,6 +39,7 @@ def find_cards(number: Number) -> Iterator[Span]:
 
 def _is_card(digits: str) -> bool:
     """A known issuer's prefix and length, and the Luhn check."""
-    return (
-        bool(_ISSUER.fullmatch(digits)) and sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
-    )
+    if not _ISSUER.fullmatch(digits):
+        return False
+    codes = digits.encode()
+    return (sum(codes[::-2] + codes[-2::-2].translate(_DOUBLED)) - ord("0") * len(codes)) % 10 == 0

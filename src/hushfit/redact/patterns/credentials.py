@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from string import ascii_uppercase
 
 from hushfit.redact.cues.secrets import is_code, is_key, is_stand_in
 from hushfit.redact.cues.values import header_secrets
+from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import Span
 
 # People leave signs such as @ and # unescaped in a password, so it runs to the last @ before the host.
@@ -36,43 +38,39 @@ _KEY_BLOCK = re.compile(
 _KEY_LINE = re.compile(r"(?<![\w+/=])(?:[A-Za-z0-9+/]{62}(?:[A-Za-z0-9+/]{6})?[A-Za-z0-9+/=]{2})(?![\w+/=])")
 _LAST_LINES = re.compile(r"(?:(?<![\w+/=])[A-Za-z0-9+/=]{1,76}\s{1,16}){1,2}(?=-----END [A-Z0-9 ]{0,24}PRIVATE KEY)")
 _PUBLIC = re.compile(r"-----(?:BEGIN|END) (?![A-Z0-9 ]{0,24}PRIVATE)")
-_LONG = 3 * 64
+_KEY_CHARACTERS = bytes(chr(byte).isalnum() or chr(byte) in "_-.+/=" for byte in range(256))
+_UNBROKEN = b"\1" * 16
 
-_PREFIX_WORDS = (
-    "sk rk whsec ghp gho ghu ghs ghr github glpat xoxa xoxb xoxe xoxp xoxr xoxs xapp hf npm pypi dop shpat shpss gsk "
-    "gocspx ya hvs sg"
+
+URL_NEEDS = Needs(["@"])
+KEY_NEEDS = Needs(
+    ["yJ", "Iz", "IA", "AI", "_", "k-", "t-", "i-", "p-", "X-", "a0", "s.", "G.", *(f"{letter}-" for letter in "abers")]
 )
-TRIGGERS = frozenset(
-    f"{_PREFIX_WORDS} tcp unix thin mysql mysqldump mysqladmin mariadb sshpass login mongo mongosh mongodump mongorestore "
-    "redis sqlcmd bcp identified pass auth curl wget authorization authorisation cookie basic key sig signature hooks "
-    "webhooks".split()
+PRIVATE_KEY_NEEDS = Needs(["--", *(f"0{letter}" for letter in ascii_uppercase)])
+_COMMAND_WORDS = (
+    "mysql mysqldump mysqladmin mariadb sshpass login mongo mongosh mongodump mongorestore redis sqlcmd bcp identified "
+    "pass auth curl wget authorization authorisation cookie basic key sig signature hooks webhooks"
 )
-"""`find_by_word` finds nothing in a passage without one of these words."""
+COMMAND_NEEDS = Needs(words=_COMMAND_WORDS.split())
 
 
-def find_by_form(text: str) -> Iterator[Span]:
-    """Passwords in URLs, and the keys that a word doesn't start."""
-    if "@" in text and "://" in text:
-        for url in _IN_URL.finditer(text):
-            if url[2] and not is_stand_in(url[2]):
-                yield Span(*url.span(2), "SECRET")
-            elif not url[2] and len(url[1]) >= 20 and is_key(url[1]):
-                yield Span(*url.span(1), "SECRET")
-    if "eyJ" in text or "AIza" in text or "IA" in text or "LTAI" in text:
-        yield from _prefixed(text)
-    if len(text) > _LONG or "PRIVATE KEY" in text:
-        yield from _private_keys(text)
+def find_in_urls(text: str, _: str) -> Iterator[Span]:
+    """The passwords in URLs and connection strings."""
+    if "@" not in text or ":" not in text:
+        return
+    for url in _IN_URL.finditer(text):
+        if url[2] and not is_stand_in(url[2]):
+            yield Span(*url.span(2), "SECRET")
+        elif not url[2] and len(url[1]) >= 20 and is_key(url[1]):
+            yield Span(*url.span(1), "SECRET")
+    for source in _IN_DSN.finditer(text):
+        if not is_stand_in(source[1] or source[2]):
+            yield Span(*source.span(source.lastindex or 0), "SECRET")
 
 
-def find_by_word(text: str, folded: str) -> Iterator[Span]:
-    yield from _prefixed(text)
-    for pattern, passage in (
-        (_IN_DSN, text),
-        (_COMMAND, text),
-        (_USER_FLAG, text),
-        (_WEBHOOK, text),
-        (_SIGNED, folded),
-    ):
+def find_in_commands(text: str, folded: str) -> Iterator[Span]:
+    """The credentials in command lines, HTTP headers and signed links."""
+    for pattern, passage in ((_COMMAND, text), (_USER_FLAG, text), (_WEBHOOK, text), (_SIGNED, folded)):
         for match in pattern.finditer(passage):
             start, end = match.span(match.lastindex or 0)
             is_prose = match[0].lower().startswith("identified") and match.lastindex == 3
@@ -87,22 +85,25 @@ def find_by_word(text: str, folded: str) -> Iterator[Span]:
             yield Span(*basic.span(1), "SECRET")
 
 
-def _prefixed(text: str) -> Iterator[Span]:
+def find_keys(text: str, _: str) -> Iterator[Span]:
+    """Web tokens, and the keys that start with their issuer's prefix."""
+    if _UNBROKEN not in text.encode("ascii", "replace").translate(_KEY_CHARACTERS):
+        return
     for key in _PREFIXED.finditer(text):
         # Names such as hf_hub_download_timeout and sk-learn-classification have a prefix too.
         if key[0].startswith("eyJ") or key[0].isupper() or (is_key(key[0]) and re.search("[A-Za-z0-9]{10}", key[0])):
             yield Span(*key.span(), "SECRET")
 
 
-def _private_keys(text: str) -> Iterator[Span]:
+def find_private_keys(text: str, _: str) -> Iterator[Span]:
     if "PRIVATE KEY" in text:
         for block in _KEY_BLOCK.finditer(text):
             yield Span(*block.span(1), "SECRET")
         for last in _LAST_LINES.finditer(text):
             yield Span(last.start(), last.start() + len(last[0].rstrip()), "SECRET")
-    elif _PUBLIC.search(text):
+    elif len(text) < 3 * 64 or _PUBLIC.search(text):
         return
-    if max(map(len, text.split()), default=0) >= 64:
+    if 4 * _UNBROKEN in text.encode("ascii", "replace").translate(_KEY_CHARACTERS):
         lines = [line for line in _KEY_LINE.finditer(text) if not re.fullmatch("[0-9A-Fa-f]+", line[0])]
-        if len(lines) >= 3:
+        if len(lines) >= 3 and re.search("[0-9][A-Z]", text):
             yield from (Span(*line.span(), "SECRET") for line in lines)

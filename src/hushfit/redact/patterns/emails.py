@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import Span
 
 # Han characters are left out, since Chinese puts no space around an address.
@@ -16,7 +17,10 @@ _LOCAL_BACKWARDS = re.compile(rf"(?:[{_LETTER}_.%+-]|'(?=[a-zA-Z])| ?[\])]tod[\[
 _HAN_LOCAL_BACKWARDS = re.compile(r"[\u4e00-\u9fff]{1,4}")
 
 
-def find_emails(text: str) -> Iterator[Span]:
+NEEDS = Needs(("@", "%0", "t]", "t)", "T]", "T)"))
+
+
+def find_emails(_: str, text: str) -> Iterator[Span]:
     if "@" not in text and "%40" not in text and "at]" not in text and "at)" not in text:
         return
     for match in _AT_DOMAIN.finditer(text):

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from string import ascii_letters
 
+from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import Span
 
 _COUNTRIES = {
@@ -32,9 +34,10 @@ _CHECK_DIGITS = re.compile(r"[0-9](?<=[a-z][a-z][0-9])[0-9]")
 _ANY_BODY = re.compile(r"[a-z0-9]{11,30}|(?: (?=[a-z]{0,3}[0-9]|[a-z]{4} [0-9])[a-z0-9]{1,4}\b){3,8}")
 
 
-def find_ibans(text: str, outline: str) -> Iterator[Span]:
-    if "aa00" not in outline.lower():
-        return
+NEEDS = Needs([f"{letter}0" for letter in ascii_letters + "é"])
+
+
+def find_ibans(_: str, text: str) -> Iterator[Span]:
     for match in _CHECK_DIGITS.finditer(text):
         start = match.start() - 2
         shape = _BODIES.get(text[start : start + 2])

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
+from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import Span
 
 _V4 = re.compile(r"[0-9](?<![0-9]{2})(?<![0-9]\.[0-9])[0-9]{0,2}(?:\.[0-9]{1,3}){3}(?![0-9]|\.[0-9])")
@@ -13,7 +14,11 @@ _VERSION = re.compile(
 _V6 = re.compile(r"(?<![0-9a-z])(?:[0-9a-f]{1,4}|(?=::))(?::[0-9a-f]{0,4}){2,8}(?:(?:\.[0-9]{1,3}){3})?(?![0-9a-z])")
 
 
-def find_ipv4(text: str) -> Iterator[Span]:
+V4_NEEDS = Needs([".0"])
+V6_NEEDS = Needs(["::", *(f":{digit}" for digit in "0abcdefABCDEF")])
+
+
+def find_ipv4(_: str, text: str) -> Iterator[Span]:
     if text.count(".") < 3:
         return
     for match in _V4.finditer(text):
@@ -23,7 +28,7 @@ def find_ipv4(text: str) -> Iterator[Span]:
             yield Span(*match.span(), "IP_ADDRESS")
 
 
-def find_ipv6(text: str) -> Iterator[Span]:
+def find_ipv6(_: str, text: str) -> Iterator[Span]:
     if "::" not in text and text.count(":") < 7:
         return
     for match in _V6.finditer(text):

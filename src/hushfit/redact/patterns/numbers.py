@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hushfit.redact.cues import nearby
+from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import Span
 from hushfit.redact.windows import SPOKEN_DIGITS
 
@@ -13,13 +14,14 @@ _NUMERALS = "".join(SPOKEN_DIGITS)
 _SPOKEN = re.compile(rf"[{_NUMERALS}](?:[0-9 ,、-]{{0,2}}[{_NUMERALS}]){{2,}}")
 _RUN = re.compile(r"[0-9](?:[ \t()·_*-]{0,3}+[0-9]|[./][0-9]){6,}+")
 _OPENING = re.compile(r"(?:\(?\+ ?\(?|\()$")
-_NOT_DIGIT = re.compile(r"[^0-9]")
+_NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _SAME_SENTENCE = re.compile(r"[^.!?。\n]{1,48}")
 _HASH = re.compile(r"[0-9a-f-]{20,}")
 _DATE_OR_DECIMAL = re.compile(
     r"(?:(?:19|20)\d\d([-./])[01]?\d\1[0-3]?\d|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)\d\d)(?!\d)"
     r"|\d+\.\d+$|(?:19|20)\d\d ?- ?(?:19|20)\d\d$"
 )
+NEEDS = Needs([a + b for a in _NUMERALS for b in _NUMERALS + "0 ,、-"], digits=7)
 
 GAP = r"[ \t.·_*-]{1,3}"
 """What may stand between the groups of a number."""
@@ -34,15 +36,12 @@ class Number(NamedTuple):
     text: str
     start: int
     end: int
+    written: str
     digits: str
     cue: str | None
 
-    @property
-    def written(self) -> str:
-        return self.text[self.start : self.end]
-
     def is_date_or_decimal(self) -> bool:
-        return bool(_DATE_OR_DECIMAL.match(self.written))
+        return not self.written.isdecimal() and bool(_DATE_OR_DECIMAL.match(self.written))
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
         """Parts of the run. The pattern also sees the next two characters, for a check letter."""
@@ -58,18 +57,17 @@ class Number(NamedTuple):
 
 
 def digits_of(text: str) -> str:
-    return text if text.isdecimal() else _NOT_DIGIT.sub("", text)
+    return text if text.isdecimal() else text.encode("ascii", "ignore").translate(None, _NOT_DIGITS).decode()
 
 
-def find_numbers(text: str, outline: str) -> Iterator[Number]:
+def find_numbers(text: str) -> Iterator[Number]:
     if not text.isascii() and _SPOKEN.search(text):
         text = _SPOKEN.sub(lambda run: re.sub("[,、]", " ", run[0].translate(_TO_DIGITS)), text)
-    elif "0000000" not in outline:
-        return
     previous = None
     for run in _RUN.finditer(text):
         start, end = run.span()
-        opening = _OPENING.search(text, max(0, start - 4), start)
+        lead = text[max(0, start - 4) : start]
+        opening = ("(" in lead or "+" in lead) and _OPENING.search(text, max(0, start - 4), start)
         if opening and ")" in run[0]:
             start = opening.start()
         elif opening and "+" in opening[0]:
@@ -86,7 +84,7 @@ def find_numbers(text: str, outline: str) -> Iterator[Number]:
             cue = previous.cue
         if previous and previous.cue == nearby.SSN and not cue and _SAME_SENTENCE.fullmatch(text, previous.end, start):
             cue = nearby.SSN
-        previous = Number(text, start, end, digits_of(run[0]), cue)
+        previous = Number(text, start, end, text[start:end], digits_of(run[0]), cue)
         yield previous
 
 

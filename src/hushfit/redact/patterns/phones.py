@@ -13,10 +13,10 @@ _MOBILE = rf"1[3-9]\d(?:(?:{GAP})?\d{{4}}(?:{GAP})?\d{{4}}|\d{GAP}\d{{3}}{GAP}\d
 # Forms that need no cue, even amid other numbers.
 _DISTINCTIVE = re.compile(
     # After "1." a mobile number is an item in a list. Only "0." or a longer whole part makes it a decimal.
-    rf"(?<!\d)(?<!0\.)(?<!\d\d\.)(?:(?:\+|00)?86[ -]?)?{_MOBILE}{END}"
+    rf"(?<!\d)(?:(?<!0\.)(?<!\d\d\.)(?:(?:\+|00)?86[ -]?)?{_MOBILE}{END}"
     rf"|{START}(?:(?:\+?1|001)[ .-]?)?"
     rf"(?:\(\d{{3}}\) ?\d{{3}}[ .-]?|(?<!\d-)\d{{3}}(?:-\d{{3}}-|\.\d{{3}}\.))\d{{4}}{END}(?!-\d)"
-    rf"|{START}(?:\(0\d{{2,3}}\) ?|0(?:10|2\d|[3-9]\d\d)[ -])[2-9]\d{{2,3}}[ -]?\d{{4}}{END}"
+    rf"|{START}(?:\(0\d{{2,3}}\) ?|0(?:10|2\d|[3-9]\d\d)[ -])[2-9]\d{{2,3}}[ -]?\d{{4}}{END})"
 )
 # Forms that need no cue when they are the whole run.
 _NATIONAL = re.compile(
@@ -33,7 +33,8 @@ _GROUP = re.compile(r"\d+")
 
 
 def find_phones(number: Number) -> Iterator[Span]:
-    parts = [match.span() for match in number.matches(_DISTINCTIVE) if not number.is_harmless(*match.span())]
+    distinctive = number.matches(_DISTINCTIVE) if len(number.digits) >= 10 else ()
+    parts = [match.span() for match in distinctive if not number.is_harmless(*match.span())]
     # A figure or two may follow a complete number, as in "24 hours a day".
     complete = parts and parts[0][0] == number.start and _TRAILER.fullmatch(number.text, parts[0][1], number.end)
     if not complete:

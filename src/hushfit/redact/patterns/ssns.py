@@ -13,7 +13,7 @@ _SHAPE = re.compile(rf"{START}(?<!\d-)(?!000|666)\d{{3}}([ -])(?!00)\d\d\1(?!000
 def find_ssns(number: Number) -> Iterator[Span]:
     if number.cue == nearby.SSN and len(number.digits) == 9:
         yield number.span("SSN")
-    elif len(number.digits) >= 9:
+    elif len(number.digits) >= 9 and number.written.count("-") + number.written.count(" ") >= 2:
         for match in number.matches(_SHAPE):
             if (match[1] == "-" or len(number.digits) == 9) and not number.is_harmless(*match.span()):
                 yield Span(*match.span(), "SSN")
