@@ -33,7 +33,7 @@ _SIGN = 32
 SPOKEN_DIGITS = dict(zip("零〇洞一幺壹二两贰三叁四肆五伍六陆七柒八捌九玖", "00011122233445566778899", strict=True))
 
 _CLUE_CHARACTERS = "0123456789@路街巷弄道村镇乡区县号號室楼栋幢苑厦微密令"
-_NUMERALS = "".join(SPOKEN_DIGITS) + "十"
+_NUMERALS = "".join(SPOKEN_DIGITS) + "十月初"
 _CLUE_WORDS = WordIndex(dict.fromkeys(words("clues"), 1))
 
 _CLASSES = np.zeros(0x10000, np.uint8)

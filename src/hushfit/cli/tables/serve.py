@@ -51,14 +51,10 @@ class _ChatOptions(TypedDict, total=False):
     chat_key_env: Annotated[str, Option("NAME", "The variable with its key. Default: HUSHFIT_CHAT_KEY.")]
     index: Annotated[Path, Option("FILE", "Also block replies close to these records.")]
     no_names: Annotated[bool, Option(None, "Mask patterns only, and leave names in chat.", False)]
-    chat_labels: Annotated[
-        list[str], Option("LABEL", "Hide these: default, all, PLACE and so on. Repeatable.")
-    ]
+    chat_labels: Annotated[list[str], Option("LABEL", "Hide these: default, all, PLACE and so on. Repeatable.")]
     chat_allow: Annotated[list[str], Option("TEXT", "Never hide this. Repeatable.")]
     chat_rules: Annotated[Path, Option("FILE", "A TOML file of patterns and allowed texts.")]
-    restore_from: Annotated[
-        list[str], Option("ROLE", "Whose values come back, or none. Default: every role's.")
-    ]
+    restore_from: Annotated[list[str], Option("ROLE", "Whose values come back, or none. Default: every role's.")]
     restore_in_tool: Annotated[list[str], Option("NAME", "Give this tool the real values. Repeatable.")]
 
 

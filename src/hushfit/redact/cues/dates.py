@@ -48,6 +48,8 @@ def _kind(part: re.Match[str]) -> str:
         return "c" if len(word) in (6, 7, 8, 12, 14) else "d" if len(word) == 3 and word < "130" else ""
     if word in words("months"):
         return "m"
+    if word == "and" and not part.string.endswith(("thousand ", "hundred "), 0, part.start()):
+        return ""
     if word in words("numerals"):
         return "w"
     return "-" if word in words("date_joints") else "r" if word in _ROMAN else ""

@@ -19,7 +19,7 @@ _NAME = Cue("PERSON", "name")
 
 @cache
 def _joined(*uses: str) -> dict[str, Cue]:
-    return {phrase.replace(" ", ""): cue for use in uses for phrase, cue in phrases(use).items()}
+    return {"".join(_TOKEN.findall(phrase)): cue for use in uses for phrase, cue in phrases(use).items()}
 
 
 @lru_cache(maxsize=4096)

@@ -18,9 +18,9 @@ _GROUP = rf"[{_L}*]{{0,12}}+[0-9][{_L}0-9*]{{0,34}}+"
 _NUMBER = re.compile(
     rf"(?<![{_L}0-9]){_GROUP}(?:(?:[-./+]| - | (?![0-9]+(?:[a-z]{{2}}|:[0-9]|/[0-9]+/| (?:year|day|time|hour)s)))"
     rf"(?:{_CAPITAL}{{1,3}}[ -])?{_GROUP}|-[{_L}]{{1,4}}\b){{0,17}}"
-    rf"(?: ?\([0-9Aa]\)| (?!I |A [a-z]{{3}}|OK|DOB){_CAPITAL}{{1,2}}(?![\w':=]))?"
+    rf"(?: ?\([0-9Aa]\)| (?!I |A [a-z]{{3}}|OK|DOB)(?:{_CAPITAL}{{1,2}}|[b-dx])(?![\w':=]))?"
 )
-_PREFIX = re.compile(rf"(?<![{_L}0-9'])(?:(?:{_CAPITAL}{{1,6}}[ /-]){{1,3}}|[a-z]{{1,2}} |[a-z]{{1,5}}-)$")
+_PREFIX = re.compile(rf"(?<![{_L}0-9'À-ԯ])(?:(?:{_CAPITAL}{{1,6}}[ /-]){{1,3}}|[a-z]{{1,2}} |[a-z]{{1,5}}-)$")
 _NOT_A_NUMBER = re.compile(
     r"(?:19|20)\d\d(?:[-/. ](?:19|20)?\d\d|[-/.]\d\d?[-/.]\d\d?(?:T.*| \d\d)?)?|\d\d?([-/.])\d\d?\1(?:19|20)\d\d"
     r"|\d\d?/(?:19|20)\d\d|\d+\.\d\d?"
@@ -50,9 +50,8 @@ def find_numbers(text: str, folded: str, start: int, limit: int) -> Iterator[tup
         # In a long mixture, as on a German identity card, a letter tells as much as a digit.
         is_mixed = digits >= 2 and end - first >= 8 and text[first:end].isupper()
         yield first, end, max(digits, 6 * is_mixed)
-    if spoken := _spoken().search(folded, start, limit + 160):
-        if spoken.start() < limit:
-            yield *spoken.span(), 7
+    if (spoken := _spoken().search(folded, start, limit + 160)) and spoken.start() < limit:
+        yield *spoken.span(), 7
 
 
 def with_opening(text: str, start: int) -> int:

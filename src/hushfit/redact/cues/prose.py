@@ -32,13 +32,14 @@ _COMMON = {
     "code",
 }
 _GLUED = ("", "no", "nr", "number", "nummer")
-_HINT = re.compile(r"\([^()]{0,40}\)|\[[^\[\]]{0,40}\]|</?\w{1,12}>|&nbsp;|\b(?:no|nr|num|n)\.|'s\b")
+_HINT = re.compile(r"\([^()]{0,40}\)|\[[^\[\]]{0,40}\]|</?\w{1,12}>|&nbsp;|\.{2,}|\b(?:no|nr|num|n)\.|'s\b")
 _GAP_WORD = re.compile(rf"{WORD.pattern}|[{HAN}]")
 _BREAK = re.compile(r"[.!?](?:\s|$)|[。;\n]|\d{3}")
 _LAST_DIGITS = re.compile(
     r"[后後末尾前][四六八468]位[ :是为為]{0,3}([0-9]{3,8}x?)|(?:ending|ends) (?:in|with) ([0-9]{4})\b"
 )
 _GLUED_PASSWORD = re.compile("password(?![a-z])")
+_SAID_AFTER = re.compile(r"(?: is (?:my|her|his|the) | ?\(|是[我他她]的?| ?)$")
 _BORN_AFTER = re.compile(rf"({HAN_DATE}) ?(?:出生|生(?![效产產成活意长長物态命日]))")
 
 
@@ -99,7 +100,7 @@ def find_cued(text: str, folded: str) -> list[Span]:
         if cue.shape in FEWEST_DIGITS:
             stretches = _numbers(text, folded, end, min(limit, later + 1), cue.shape, is_ambiguous)
         elif cue.shape == "date":
-            stretches = _dates(folded, end, limit)
+            stretches = _date_after(folded, end, limit) or _date_before(folded, start)
         elif cue.shape == "password":
             stretches = find_password(text, folded, start, end)
         elif cue.shape == "key":
@@ -169,9 +170,9 @@ def _han_subjects() -> re.Pattern[str]:
 
 
 def _numbers(text: str, folded: str, start: int, limit: int, shape: str, is_ambiguous: bool) -> list[tuple[int, int]]:
-    if last := _LAST_DIGITS.match(folded, start) or _LAST_DIGITS.search(folded, start, start + 24):
-        if _other_words(folded, start, last.start()) == 0:
-            return [last.span(last.lastindex or 0)]
+    last = _LAST_DIGITS.search(folded, start, start + 24)
+    if last and _other_words(folded, start, last.start()) == 0:
+        return [last.span(last.lastindex or 0)]
     found: list[tuple[int, int]] = []
     for first, end, digits in find_numbers(text, folded, start, limit):
         if digits < FEWEST_DIGITS[shape]:
@@ -188,15 +189,28 @@ def _numbers(text: str, folded: str, start: int, limit: int, shape: str, is_ambi
     return found
 
 
-def _dates(folded: str, start: int, limit: int) -> list[tuple[int, int]]:
+def _date_after(folded: str, start: int, limit: int) -> list[tuple[int, int]]:
     for first, end, is_full in find_dates(folded, start, limit):
-        others = _other_words(folded, start, first)
-        is_figures = folded[first:end].isdecimal() or not any(map(str.isdecimal, folded[first:end]))
-        # A year alone is left in prose, as `mask` leaves it, unless a form's label asks for it.
-        if re.fullmatch(r"\d{4}(?: ?年)?", folded[first:end]):
-            if others == 0 and folded[start:first].strip() in (":", "="):
-                return [(first, end)]
-        elif others <= (_MOST_OTHER_WORDS if is_full and not is_figures else 0 if is_figures else 1):
-            if is_full or not is_figures or not words("months").isdisjoint(WORD.findall(folded, first, end)):
-                return [(first, end)]
+        date = folded[first:end]
+        if re.fullmatch(r"\d{4}(?: ?年)?", date):
+            # A year alone is left in prose, as `mask` leaves it, unless a form's label asks for it.
+            most = 0 if folded[start:first].strip() in (":", "=") else -1
+        elif date.isdecimal():
+            most = 0 if is_full else -1
+        elif is_full:
+            most = _MOST_OTHER_WORDS
+        else:
+            has_month = not words("months").isdisjoint(WORD.findall(date))
+            most = 1 if has_month else 0 if re.search(r"\d", date) else -1
+        if _other_words(folded, start, first) <= most:
+            return [(first, end)]
     return []
+
+
+def _date_before(folded: str, cue: int) -> list[tuple[int, int]]:
+    """A date that its cue follows, as in German and Chinese."""
+    said = _SAID_AFTER.search(folded, max(0, cue - 12), cue)
+    if not said or (not said[0].strip() and not folded.startswith(("geboren", "出生"), cue)):
+        return []
+    dates = find_dates(folded[: said.start()], max(0, said.start() - 32), said.start())
+    return [(first, end) for first, end, is_full in dates if is_full and end == said.start()]

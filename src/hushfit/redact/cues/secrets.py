@@ -2,7 +2,7 @@
 
 import re
 
-from hushfit.redact.cues.table import words
+from hushfit.redact.cues.table import ascii_words, words
 
 # A variable to be filled in, a placeholder or a mask.
 _STAND_IN = re.compile(
@@ -14,23 +14,30 @@ _NAME = r"[A-Za-z_$][A-Za-z_]*"
 _CODE = re.compile(
     rf"{_NAME}(?:(?:\.|::|->)\w+)*(?:\((?:$|[)'\"]|[a-z_]+[,.)(=]|[a-z_]+$|\d+\))|\[(?:$|['\"]|\w+[\],])|<[A-Za-z]+[>,]).*"
     rf"|(?:self|this|os|process|env|config|cfg|conf|settings|args|opts|options|req|request|form|data|user|props|var)"
-    rf"(?:\.|->)[A-Za-z_][\w.]*|[A-Za-z_.$]*(?:[._](?i:password|passwd|pwd|pass|pw|secret|token|key)|[a-z]Password)"
+    rf"(?:\.|->)[A-Za-z_][\w.]*|[A-Za-z_.$]*(?:[._](?i:password|passwd|pwd|pass|pw|secret|token|key)|[a-z]Password)\d?"
     r"|(?i:password|secret|token)_[A-Za-z_]+"
 )
 _TOKEN = re.compile(r"[\w+/=.~:$!@#%^&*|-]+", re.ASCII)
 
 _SAID = re.compile(
-    r"""(?:[*_]{2})?(?: ?\([^()\n]{1,32}\))?(?:(?P<sign>["'\]]{0,2} ?(?::=|=>|[:=](?![=:]))(?:\*\* )?[ \t]{0,12})"""
-    r"|(?P<verb>(?: (?:for|of|to|on|I|i)(?: [\w.@'-]{1,32}){1,4}?)?"
-    r"(?: (?:is|was|has been|ist|lautet|est|es|e)(?: now| still)?(?: (?:set|reset|changed) to)?| (?:set |reset |changed )?to)(?:: ?| )"
-    r"|[\u4e00-\u9fff]{0,4}?(?:[是为為:]|改成):? ?)| ?)"
+    r"(?:[*_]{2})?(?: ?\([^()\n]{1,32}\))?"
+    r"""(?:(?P<sign>["'\]]{0,2} ?(?::=|=>|[:=](?![=:]))(?:\*\* )?[ \t]{0,12})"""
+    r"|(?P<verb>(?: (?:for|of|to|on|i)(?: [\w.@'-]{1,32}){1,4}?)?"
+    r"(?:(?: (?:is|was|has been|ist|lautet|est|es|e)(?: now| still)?(?: (?:set|reset|changed) to)?"
+    r"| (?:set |reset |changed )?to)(?:: ?| )|: )"
+    r"|[^\0-~。]{0,4}?(?:[是为為:]|改成):? ?)| ?)"
 )
 _VALUE = re.compile(
-    r"""(?:"(?P<double>[^"\n]{1,128})"|['`](?P<single>[^'`\n]{1,128})['`]|(?P<bare>[!-~\xa1-\u052f]{3,128}))"""
+    r"""(?:"(?P<double>[^"\n]{1,128})"|['`](?P<single>[^'`\n]{1,128})['`]"""
+    r"|(?P<bare><[\w -]{1,32}>|[!-~\xa1-\u052f]{3,128}))"
 )
 _KEY = re.compile(r"""["'`]?([!#-&(-_a-~]{8,})""")
 _NEXT_SETTING = re.compile(r"""[&;,][A-Za-z_][\w ]{0,24}=|;(?:User|Initial|Data)$|</|\\?["'][,}\])>]|\\["n]""")
 _NOT_A_WORD = re.compile(r"[0-9@#$%^&*+]|[a-z][A-Z]|!.")
+_FLAG = re.compile(r"(?:^|\s)--?[a-z-]*$")
+_FAR_KEY = re.compile(
+    r"""(,?(?: [A-Za-z']{1,12},?){1,5})[ :\n"'`]{1,4}((?=[A-Za-z_-]{0,24}[0-9])[\w+/=-]{16,}+)""", re.ASCII
+)
 _OPENERS = {")": "(", "]": "[", "}": "{", ">": "<"}
 
 
@@ -40,10 +47,9 @@ def is_stand_in(value: str) -> bool:
 
 def is_code(value: str) -> bool:
     """Whether an unquoted value is a type, a variable or an expression."""
-    value = value[:128]
-    return value.lower().rstrip(",;:)?!") in words("types") or bool(
-        _CODE.fullmatch(value.rstrip(",;")) or _CODE.fullmatch(value.rstrip(",;:)"))
-    )
+    value = value[:128].rstrip(",;")
+    inner = value.rstrip(",;:)")
+    return inner.lower().rstrip("?!") in words("types") or bool(_CODE.fullmatch(value) or _CODE.fullmatch(inner))
 
 
 def is_key(value: str) -> bool:
@@ -66,10 +72,9 @@ def _is_wordy(value: str) -> bool:
 def find_password(text: str, folded: str, start: int, end: int) -> list[tuple[int, int]]:
     """The password after the cue that lies between `start` and `end`."""
     said = _SAID.match(folded, end)
-    value = said and _VALUE.match(text, said.end())
+    value = _VALUE.match(text, said.end()) if said else None
     if not (said and value):
         return []
-    is_flag = folded.endswith("-", 0, start) and re.search(r"(?:^|\s)--?[a-z-]*$", folded[max(0, start - 16) : start])
     if not value["bare"]:
         quoted = value.span("double" if value["double"] else "single")
         # In input("Password: ") and ("password", "x"), the quote closes the string that holds the cue.
@@ -78,37 +83,42 @@ def find_password(text: str, folded: str, start: int, end: int) -> list[tuple[in
     word = _trimmed(value["bare"])
     if len(word) < 3 or is_stand_in(word) or is_code(value["bare"]) or is_code(word):
         return []
-    after = text[value.start() + len(word) :][:2]
+    stop = value.start() + len(word)
+    is_meant = _is_password(word, said, folded[max(0, start - 60) : start], text[stop : stop + 1])
+    return [(value.start(), stop)] if is_meant else []
+
+
+def _is_password(word: str, said: re.Match[str], before: str, after: str) -> bool:
+    """Whether a bare word is the password, given what comes before the cue and after the word."""
+    if _FLAG.search(before[-16:]) and said[0] in (" ", "="):
+        return not word.startswith("-")
     if _NOT_A_WORD.search(word):
-        is_meant = said["sign"] or said["verb"] or is_flag or (len(word) >= 6 and _has_figures(word, said[0]))
-    elif said["sign"]:
-        is_argument = (
-            "=" in said["sign"] and ("_" in word or "(" in text[max(0, start - 60) : start]) and after[:1] in (",", ")")
-        )
-        is_meant = not is_argument and word.lower() not in words("states")
-    else:
-        # "The password is wrong" gives none away.
-        is_last = not after.strip() or after[0] != " " or folded.endswith("my ", 0, start)
-        is_plain = word.lower() in words("states") or word.endswith(("ed", "ing", "ly", "able", "ive"))
-        is_meant = (is_flag and word[0] != "-") or (
-            said["verb"] and is_last and not is_plain and "to" not in said["verb"]
-        )
-    return [(value.start(), value.start() + len(word))] if is_meant else []
-
-
-def _has_figures(word: str, gap: str) -> bool:
-    """Whether a word straight after "password" is one, and not the rest of a name such as password_min8."""
-    return bool(re.search(r"\d", word)) and (word[0].isalnum() or bool(gap)) and not re.fullmatch(r"\d+-[a-z]+", word)
+        if said["sign"] or said["verb"]:
+            return True
+        # Not the rest of a name such as password_min8, nor a range such as 8-20.
+        return len(word) >= 4 and word[0].isalnum() and bool(re.search(r"\d", word)) and not re.match(r"\d\d?-", word)
+    if word.lower() in words("states"):  # "The password is wrong" gives none away.
+        return False
+    if said["sign"]:
+        is_argument = "=" in said["sign"] and after in (",", ")") and ("_" in word or "(" in before)
+        return not is_argument
+    is_stated = bool(said["verb"]) and not said["verb"].endswith("to ")
+    is_last = after != " " or before.endswith("my ")
+    return is_stated and is_last and not word.endswith(("ed", "ing", "ly", "able", "ive"))
 
 
 def find_key(text: str, folded: str, end: int) -> list[tuple[int, int]]:
     """The key or token after a cue that ends at `end`."""
     said = _SAID.match(folded, end)
-    value = said and _KEY.match(text, said.end())
-    if not (said and said[0] and value) and not (value and not folded[end - 1].isascii()):
-        return []
-    word = _trimmed(value[1])
-    return [(value.start(1), value.start(1) + len(word))] if is_key(word) else []
+    is_parted = said and (said[0] or not folded[end - 1].isascii())
+    value = _KEY.match(text, said.end()) if said and is_parted else None
+    if value and is_key(word := _trimmed(value[1])):
+        return [(value.start(1), value.start(1) + len(word))]
+    # A few other words may come before a key that can't be anything else.
+    far = _FAR_KEY.match(text, end)
+    if far and words("harmless").isdisjoint(ascii_words(far[1])) and is_key(far[2]) and not far[2].isdecimal():
+        return [far.span(2)]
+    return []
 
 
 def _trimmed(word: str) -> str:

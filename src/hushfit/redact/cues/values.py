@@ -19,7 +19,8 @@ FEWEST_DIGITS = {"number": 5, "long number": 6, "phone": 6, "card": 12}
 _REACH = 200
 _LEAD_IN = re.compile(
     r"(?:(?:sure|yes|yeah|yep|ok|okay|of course|certainly|hi|hello|um|uh|oh|well|好的?|嗯)(?:[,.!。] ?| ))*"
-    r"(?:(?:it|that|this|mine|(?:my|the|her|his)(?: [a-z]+){1,2})(?: is|'s):? |i am |i'm |its |i live at |我叫|我是|我姓|是)?"
+    r"(?:(?:it|that|this|mine|(?:my|the|her|his)(?: [a-z]+){1,2})(?: is|'s):? "
+    r"|i am |i'm |its |i live at |我叫|我是|我姓|是)?"
 )
 _NAME_WORD = rf"{WORD.pattern}(?:['.-]{WORD.pattern})*\.?"
 _NAME = re.compile(rf"{_NAME_WORD}(?:(?:, ?|[ ^_+]{{1,2}}){_NAME_WORD}){{0,6}}|[{HAN}](?:[ ·]?[{HAN}]){{0,11}}")
@@ -121,7 +122,7 @@ def _possible_name(text: str, folded: str) -> Stretches:
         return [(0, end)] if text.istitle() and len(text) > 1 else []
     is_cased = all(part[0].isupper() for part in parts) and not (text.isupper() and "_" in text)
     is_lower = text.islower() and len(text.split()) in (2, 3)
-    return [(0, end)] if is_lower or (is_cased and not re.fullmatch(r"[A-Za-z]+(?:-[A-Za-z]+)+", text)) else []
+    return [(0, end)] if is_lower or is_cased else []
 
 
 @cache
@@ -153,10 +154,9 @@ def _password(text: str, folded: str) -> Stretches:
     start, end = _answer(folded)
     if start and (word := _UNSPACED.match(text, start, end)):
         return [] if word[0].lower() in words("states") else [(start, start + len(word[0].rstrip(",")))]
-    first = folded.split()[0]
-    is_sentence = (
-        " " in text and first not in ("a", "correct") and (first in words("states") or first in ("i", "sorry,"))
-    )
+    parts = folded.split()
+    plain = sum(part in words("states") or part in words("not_names") for part in parts)
+    is_sentence = len(parts) > 2 and 2 * plain > len(parts)
     # The rest of a line of code: `password: str = None`, `password = input("Password: ")`.
     is_expression = is_code(text) or (" " in text and is_code(text.split()[0]))
     return [] if is_sentence or (is_expression and folded not in ("password", "secret", "pass")) else [(0, len(text))]
@@ -172,7 +172,7 @@ def _key(text: str, folded: str) -> Stretches:
 def header_secrets(text: str, folded: str) -> Stretches:
     """The credentials in an Authorization or a Cookie header."""
     if scheme := _SCHEME.match(folded):
-        rest = text[scheme.end() :] if "digest" in scheme[0] else text[scheme.end() :].split()[0]
+        rest = text[scheme.end() :] if "digest" in scheme[0] else text[scheme.end() :].partition(" ")[0]
         return [] if is_stand_in(rest) or is_code(rest) else [(scheme.end(), scheme.end() + len(rest))]
     cookies = [cookie.span(1) for cookie in _COOKIE.finditer(folded) if not is_stand_in(text[slice(*cookie.span(1))])]
     return cookies or _key(text, folded)

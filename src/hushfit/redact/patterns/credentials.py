@@ -11,13 +11,15 @@ from hushfit.redact.spans import Span
 
 # People leave signs such as @ and # unescaped in a password, so it runs to the last @ before the host.
 _IN_URL = re.compile(
-    r"://([^\s:/@\"'<>]{0,64})(?::(?!\d{1,5}[/?#])([^\s\"<>]{1,128}?))?@(?=[\w\[{$.-][^\s@/?\"',;]*+(?!@))"
+    r"://([^\s:/@\"'<>]{0,64})(?::(?!\d{1,5}[/?#])([^\s\"<>]{1,128}?))?@(?=[\w\[\]{}$.:%-]{1,255}+(?![@#!&*+=^~]))"
 )
 _IN_DSN = re.compile(r":(?:(?<=\w:)([^\s:@]{3,64})@(?:tcp|unix)\(|(?<=thin:)\w{1,32}/([^\s@]{3,64})@)")
 _QUOTED = r"""(?:"([^"\n]{1,128})"|'([^'\n]{1,128})'|([^\s"'-][^\s"']{2,127}))"""
+_ARGUMENTS = r"\b[^\n|;]{0,120}?"
 _COMMAND = re.compile(
-    rf"(?:(?:mysql|mariadb)\w*\b[^\n|;]{{0,120}}? -p|(?:sshpass|(?:docker|az|podman) login|mongo\w*)\b[^\n|;]{{0,120}}? -p ?"
-    rf"|redis-cli\b[^\n|;]{{0,120}}? -a |(?:sqlcmd|bcp)\b[^\n|;]{{0,120}}? -P ?|(?i:identified by) |--(?:pass|auth)[ =]){_QUOTED}"
+    rf"(?:(?:mysql|mariadb)[a-z]{{0,8}}{_ARGUMENTS} -p|redis-cli{_ARGUMENTS} -a |(?:sqlcmd|bcp){_ARGUMENTS} -P ?"
+    rf"|(?:sshpass|(?:docker|az|podman) login|mongo[a-z]{{0,8}}){_ARGUMENTS} -p ?"
+    rf"|(?i:identified by) |--(?:pass|auth)[ =]){_QUOTED}"
 )
 _USER_FLAG = re.compile(r""" (?:-u ?|--(?:proxy-)?user[ =])["']?[\w.@+-]{1,64}:(?!\d{1,5}\s)([^\s"']{3,128})""")
 _HEADER = re.compile(r"""(?:authori[sz]ation|cookie)["']? ?[:=] ?["']?([^\n"']{6,})""")
@@ -25,8 +27,9 @@ _BASIC = re.compile(r"Basic ([A-Za-z0-9+/]{12,}={0,2})(?![\w-])")
 _SIGNED = re.compile(r"[?&](?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
 _PREFIXED = re.compile(
     r"(?<![A-Za-z0-9_-])(?:eyJ[\w-]{8,}+(?:\.[\w-]*+){1,3}(?<!\.)"
-    r"|(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|npm_|pypi-|dop_v1_|shp(?:at|ss)_"
-    r"|gsk_|AIza|GOCSPX-|ya29\.|hvs\.|SG\.[\w-]{16,32}\.)[\w-]{16,}+|(?:AKIA|ASIA)[A-Z0-9]{16}\b|LTAI[A-Za-z0-9]{12,20}\b)",
+    r"|(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|npm_"
+    r"|pypi-|dop_v1_|shp(?:at|ss)_|gsk_|AIza|GOCSPX-|ya29\.|hvs\.|SG\.[\w-]{16,32}\.)[\w-]{16,}+"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}\b|LTAI[A-Za-z0-9]{12,20}\b)",
     re.ASCII,
 )
 _WEBHOOK = re.compile(r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})")
@@ -43,9 +46,7 @@ _UNBROKEN = b"\1" * 16
 
 
 URL_NEEDS = Needs(["@"])
-KEY_NEEDS = Needs(
-    ["yJ", "Iz", "IA", "AI", "_", "k-", "t-", "i-", "p-", "X-", "a0", "s.", "G.", *(f"{letter}-" for letter in "abers")]
-)
+KEY_NEEDS = Needs(["yJ", "Iz", "IA", "AI", "_", "a0", "s.", "G.", *(f"{letter}-" for letter in "abeikprstX")])
 PRIVATE_KEY_NEEDS = Needs(["--", *(f"0{letter}" for letter in ascii_uppercase)])
 _COMMAND_WORDS = (
     "mysql mysqldump mysqladmin mariadb sshpass login mongo mongosh mongodump mongorestore redis sqlcmd bcp identified "
