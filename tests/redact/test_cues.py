@@ -93,6 +93,7 @@ SIN «482 019 377»
 my national insurance number, I think, is «ab 48 20 19 c»
 The tax identification number that we hold for her is «48-2019377».
 my ID is «X4820193»
+ID: «A4820193»
 """,
     "PASSPORT": """
 台胞证号«04820193»已过期
@@ -117,6 +118,7 @@ here is my number «+35 2817734»
 you can have my number, it's «52 81 77 34»
 his number is «oh five two, eight one seven, double three»
 我的号码是«528177»
+Tom's number is «052817734»
 """,
     "SECRET": """
 The job signs in with the API key «qv_8Hn2LxW47tRb09ZkPd31» every night.
@@ -153,6 +155,10 @@ I changed my password to «Plum7Kettle» today
 echo "password=«Moss41Harbor»" done
 connect(user="ann", password="«Plum7»")
 dbPassword = '«swordfish»'
+use key «qv_8Hn2LxW47tRb09ZkPd31» to sign
+API key: «AbCdEfGhIjKlMnOpQrStUv»
+DB_PASS=«hunter2»
+password=«Summer(2024)»
 Passwort: «Größe77»
 密码改成«Plum7Kettle»了
 """,
@@ -161,6 +167,14 @@ KEPT = """
 def sign_in(user, password: str) -> bool:
 def sign_in(password: Optional[str] = None, token: str = ""):
 password: SecretStr
+password: Annotated[str, Field()]
+fn check(password: &str, n: u8)
+password = Column(String(128))
+password = f"{prefix}x"
+PWD=/home/ward/work2
+--- PASS: TestLogin2 and pass: 12
+Order ID: A4820193, process ID 4820193
+cache key=user:1234:profile, sort key createdAtDescending2
 password = getpass.getpass("Password: ")
 password = input("Enter your password: ")
 password = os.environ["DB_PASSWORD"]

@@ -13,7 +13,8 @@ _POSTCODE = (
     r"\b(?![-.]?\d| \d{3})"
 )
 _REGION = (
-    rf"(?:{any_case_of('countries')}(?<!\b[Uu][Ss])|{any_case_of('states')}|(?:US|{any_of('state_codes')})(?=[,.\n]| [a-z]|$)"
+    rf"(?:{any_case_of('countries')}(?<!\b[Uu][Ss])|{any_case_of('states')}"
+    rf"|(?:US|{any_of('state_codes')})(?=[,.\n]| [a-z]|$)"
     r"|[A-Z]{2,3}(?=[,\s]{1,3}(?:\d{4}|[A-Z]\d[A-Z])))\b"
 )
 _TOWN = rf"(?:(?:St|Ft|Mt)\. )?{PROPER}(?: (?:(?:upon|on|de|la|am|del) )?{PROPER}){{0,2}}?"

@@ -97,7 +97,7 @@ def _ending_at(tokens: list[str], end: int, has_tail: bool) -> Cue | None:
             is_date = cue.shape != "date" and not {"date", "dt", "time", "期"}.isdisjoint(tokens[end:])
             return None if is_date else cue
         cue = _joined("owned", "ambiguous").get(key)
-        if not cue or not _is_personal(before):
+        if not cue or key == "id" or not _is_personal(before):
             continue
         if cue.shape != "possible name":
             return cue

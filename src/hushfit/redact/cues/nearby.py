@@ -16,7 +16,8 @@ _KINDS = {word: str(cue) for word, cue in phrases("near").items()}
 _TOKEN = re.compile(f"[a-z]+|{alternatives(filter(is_han, _KINDS))}")
 _CLAUSE_START = re.compile(r".*(?:[0-9。!?;]|\.(?<!\b(?:no|ph|nr)\.)(?<!\b(?:tel|mob)\.)\s)", re.DOTALL)
 _HARMLESS = re.compile(
-    f"(?:(?<![a-z]){alternatives(filter(str.isascii, words('harmless')))}|{alternatives(filter(is_han, words('harmless')))})"
+    f"(?:(?<![a-z]){alternatives(filter(str.isascii, words('harmless')))}"
+    f"|{alternatives(filter(is_han, words('harmless')))})"
     r"""(?:[ _:=#."'编号码为是约达]|number|num|no|id|is|was|of|code){0,6}$"""
 )
 # A search is slow, so it is made only in a clause that holds one of these.

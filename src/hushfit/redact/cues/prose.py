@@ -40,6 +40,9 @@ _LAST_DIGITS = re.compile(
 )
 _GLUED_PASSWORD = re.compile("password(?![a-z])")
 _SAID_AFTER = re.compile(r"(?: is (?:my|her|his|the) | ?\(|是[我他她]的?| ?)$")
+_SETTING = re.compile(r"""["']? ?[:=] ?["']?(?![0-9]{1,5}\b|fail|true|false)\S{5}""")
+_LABELLED = re.compile(r" ?[:=#]| (?:number|no|nr)\b")
+_PREVIOUS = re.compile(r"(\w+)(?:'s)?[ _.-]$")
 _BORN_AFTER = re.compile(rf"({HAN_DATE}) ?(?:出生|生(?![效产產成活意长長物态命日]))")
 
 
@@ -132,14 +135,16 @@ def _cues_in(text: str, folded: str, pattern: re.Pattern[str]) -> list[tuple[int
 
 
 def _is_meant(text: str, start: int, end: int, cue: Cue) -> bool:
-    """Whether a word such as "sin" or "AM" stands for a document here."""
-    if text[start:end].lower() == "am" and text[max(0, start - 2) : start].strip()[-1:] in tuple("0123456789Ii"):
-        return False
-    if text[start:end].isupper() or cue.shape == "date":
+    """Whether a word such as "sin" or "AM" stands for its document here."""
+    word = text[start:end]
+    if cue.shape == "date":
         return True
-    return bool(re.match(r" ?[:=#]| (?:number|no|nr)\b", text[end : end + 8])) or text.endswith(
-        ("my ", "My "), 0, start
-    )
+    if cue.shape == "password":  # not "PASS: test_one", nor "pass: 12"
+        return bool(_SETTING.match(text, end)) and not text.startswith("PASS:", start)
+    if not (word.isupper() or _LABELLED.match(text, end) or text.endswith(("my ", "My "), 0, start)):
+        return False
+    previous = _PREVIOUS.search(text, max(0, start - 16), start) if word.lower() in ("am", "id") else None
+    return not previous or previous[1].lower() in words("people")  # not "9 AM", nor "order ID"
 
 
 def _other_words(folded: str, start: int, end: int) -> int:

@@ -12,10 +12,12 @@ _STAND_IN = re.compile(
 _NAME = r"[A-Za-z_$][A-Za-z_]*"
 # A call, a subscript, an attribute, or a variable that is named after what it holds.
 _CODE = re.compile(
-    rf"{_NAME}(?:(?:\.|::|->)\w+)*(?:\((?:$|[)'\"]|[a-z_]+[,.)(=]|[a-z_]+$|\d+\))|\[(?:$|['\"]|\w+[\],])|<[A-Za-z]+[>,]).*"
-    rf"|(?:self|this|os|process|env|config|cfg|conf|settings|args|opts|options|req|request|form|data|user|props|var)"
-    rf"(?:\.|->)[A-Za-z_][\w.]*|[A-Za-z_.$]*(?:[._](?i:password|passwd|pwd|pass|pw|secret|token|key)|[a-z]Password)\d?"
-    r"|(?i:password|secret|token)_[A-Za-z_]+"
+    rf"{_NAME}(?:(?:\.|::|->)\w+)*"
+    r"""(?:\((?:$|[)'"]|[A-Za-z_]+(?:[,.)(=]|$)|\d{1,3}\))"""
+    r"""|\[(?:$|['"]|\w+[\],\[]|[A-Za-z]+$)|<[A-Za-z]+[>,]).*"""
+    r"|(?:self|this|os|process|env|config|cfg|conf|settings|args|opts|options|req|request|form|data|user|props|var)"
+    r"(?:\.|->)[A-Za-z_][\w.]*|[A-Za-z_.$]*(?:[._](?i:password|passwd|pwd|pass|pw|secret|token|key)|[a-z]Password)\d?"
+    r"""|(?i:password|secret|token)_[A-Za-z_]+|~?/[a-z]+/[\w./-]*|f["'].*\{.*"""
 )
 _TOKEN = re.compile(r"[\w+/=.~:$!@#%^&*|-]+", re.ASCII)
 
@@ -28,7 +30,7 @@ _SAID = re.compile(
     r"|[^\0-~。]{0,4}?(?:[是为為:]|改成):? ?)| ?)"
 )
 _VALUE = re.compile(
-    r"""(?:"(?P<double>[^"\n]{1,128})"|['`](?P<single>[^'`\n]{1,128})['`]"""
+    r"""(?:[bru]?"(?P<double>[^"\n]{1,128})"|['`](?P<single>[^'`\n]{1,128})['`]"""
     r"|(?P<bare><[\w -]{1,32}>|[!-~\xa1-\u052f]{3,128}))"
 )
 _KEY = re.compile(r"""["'`]?([!#-&(-_a-~]{8,})""")
@@ -46,10 +48,12 @@ def is_stand_in(value: str) -> bool:
 
 
 def is_code(value: str) -> bool:
-    """Whether an unquoted value is a type, a variable or an expression."""
+    """Whether an unquoted value is a type, a variable, an expression or a path."""
     value = value[:128].rstrip(",;")
     inner = value.rstrip(",;:)")
-    return inner.lower().rstrip("?!") in words("types") or bool(_CODE.fullmatch(value) or _CODE.fullmatch(inner))
+    return inner.lower().rstrip("?!").lstrip("&*") in words("types") or bool(
+        _CODE.fullmatch(value) or _CODE.fullmatch(inner)
+    )
 
 
 def is_key(value: str) -> bool:
@@ -66,7 +70,7 @@ def _is_wordy(value: str) -> bool:
         return sum(map(len, figures)) < 12
     if figures:
         return len(figures) == 1 and len(figures[0]) <= 1 and len(value) < 12
-    return len(value) < 16 or (len(value) > 3.2 * len(pieces) and max(map(len, pieces)) < 20)
+    return len(value) < 16 or (len(value) > 3.2 * len(pieces) and len(pieces) > 1)
 
 
 def find_password(text: str, folded: str, start: int, end: int) -> list[tuple[int, int]]:
@@ -78,7 +82,7 @@ def find_password(text: str, folded: str, start: int, end: int) -> list[tuple[in
     if not value["bare"]:
         quoted = value.span("double" if value["double"] else "single")
         # In input("Password: ") and ("password", "x"), the quote closes the string that holds the cue.
-        is_closing = value[0][1] in "),;" or not said[0]
+        is_closing = text[quoted[0]] in "),;" or not said[0]
         return [] if is_closing or is_stand_in(text[slice(*quoted)]) else [quoted]
     word = _trimmed(value["bare"])
     if len(word) < 3 or is_stand_in(word) or is_code(value["bare"]) or is_code(word):

@@ -24,6 +24,7 @@ _COMMAND = re.compile(
 _USER_FLAG = re.compile(r""" (?:-u ?|--(?:proxy-)?user[ =])["']?[\w.@+-]{1,64}:(?!\d{1,5}\s)([^\s"']{3,128})""")
 _HEADER = re.compile(r"""(?:authori[sz]ation|cookie)["']? ?[:=] ?["']?([^\n"']{6,})""")
 _BASIC = re.compile(r"Basic ([A-Za-z0-9+/]{12,}={0,2})(?![\w-])")
+_AFTER_KEY = re.compile(r"""(?i:key(?<!public.key)(?: is)?)["']? ?[:= ] ?["'`]?([A-Za-z0-9_-]{16,}+)(?![./:]\w)""")
 _SIGNED = re.compile(r"[?&](?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
 _PREFIXED = re.compile(
     r"(?<![A-Za-z0-9_-])(?:eyJ[\w-]{8,}+(?:\.[\w-]*+){1,3}(?<!\.)"
@@ -81,6 +82,10 @@ def find_in_commands(text: str, folded: str) -> Iterator[Span]:
         start, end = header.span(1)
         for first, last in header_secrets(text[start:end], header[1]):
             yield Span(start + first, start + last, "SECRET")
+    # "Key" has many meanings, so its value must look random.
+    for key in _AFTER_KEY.finditer(text):
+        if len(re.findall("[a-z][A-Z0-9]|[0-9][A-Z]", key[1])) >= len(key[1]) / 5 and not key[1].islower():
+            yield Span(*key.span(1), "SECRET")
     for basic in _BASIC.finditer(text):
         if is_key(basic[1]) and not is_code(basic[1]):
             yield Span(*basic.span(1), "SECRET")
