@@ -1,5 +1,6 @@
 """The forward pass of BERT and DistilBERT token classifiers, over windows that are packed end to end."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
@@ -24,6 +25,7 @@ _PARTS = {
 }
 # Enough tokens to pay for fetching the weights, and few enough to stay in the processor's cache.
 _BATCH = 384
+_ORDINARY = 1.5
 _MOST_ERROR = 0.03
 
 
@@ -49,10 +51,16 @@ class Encoder:
     """Gives the labels' probabilities for each piece of each window. No window's result depends on the others.
 
     With `levels` it multiplies in integers. Without, it reads one window at a time, since the rounding of a product
-    of floats depends on the number of rows.
+    of floats depends on the number of rows. `peaks` are the features' sizes after each norm, as `peaks_on` gives them.
     """
 
-    def __init__(self, config: Mapping[str, Any], weights: Mapping[str, Tensor], levels: int | None = None) -> None:
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        weights: Mapping[str, Tensor],
+        levels: int | None = None,
+        peaks: Sequence[Tensor] = (),
+    ) -> None:
         kind = config["model_type"]
         prefix, *parts = _PARTS[kind].split()
         self.levels = levels
@@ -66,10 +74,17 @@ class Encoder:
         def pair(name: str) -> tuple[Tensor, Tensor]:
             return weights[f"{name}.weight"].float(), weights[f"{name}.bias"].float()
 
+        # A few features are far larger than the rest, which would coarsen those. The weights take half of the excess.
+        self._dampers = [(peak / (_ORDINARY * peak.median())).clamp_min(1).rsqrt() for peak in peaks]
+        dampers = iter(self._dampers)
+
+        def damped(norm: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            return norm[0] / next(dampers, 1), norm[1]
+
         def reading(weight: Tensor, bias: Tensor, norm: tuple[Tensor, Tensor]) -> Linear:
             if levels is None:
                 return lambda x: functional.linear(torch.addcmul(norm[1], x, norm[0]), weight, bias)
-            # A norm's gains make a few features huge, which would coarsen the rest. They go into the weights instead.
+            # The norm's gains go into the weights, as they too make a few features huge.
             return Int8Linear(weight * norm[0], bias + weight @ norm[1], False, levels=levels)
 
         def writing(weight: Tensor, bias: Tensor, norm: tuple[Tensor, Tensor], after_gelu: bool) -> Linear:
@@ -77,14 +92,15 @@ class Encoder:
                 return partial(functional.linear, weight=weight, bias=bias + norm[1])
             return Int8Linear(weight, bias + norm[1], after_gelu, levels=levels)
 
-        norm = pair(f"{kind}.embeddings.LayerNorm")
+        norm = damped(pair(f"{kind}.embeddings.LayerNorm"))
         self._layers = []
         for index in range(config.get("num_hidden_layers") or config["n_layers"]):
             *heads, merge, middle, widen, narrow, last = (pair(f"{prefix}.{index}.{part}") for part in parts)
+            middle = damped(middle)
             stacked, biases = (torch.cat(tensors) for tensors in zip(*heads, strict=True))
             attention = (reading(stacked, biases, norm), writing(*merge, norm, False), norm[0])
             self._layers.append(_Layer(*attention, reading(*widen, middle), writing(*narrow, middle, True), middle[0]))
-            norm = last
+            norm = damped(last)
         weight, bias = pair("classifier")
         self._classify = partial(functional.linear, weight=weight * norm[0], bias=bias + weight @ norm[1])
 
@@ -95,20 +111,30 @@ class Encoder:
                 chances.update(zip(batch, self._read([windows[index] for index in batch]), strict=True))
         return [chances[index] for index in range(len(windows))]
 
+    def peaks_on(self, window: Window) -> list[Tensor]:
+        return [x.abs().amax(0) for x in self._states([window])]
+
     def _read(self, windows: list[Window]) -> list[np.ndarray]:
+        lengths = [len(window) for window in windows]
+        (x,) = deque(self._states(windows), maxlen=1)
+        return [self._classify(rows.clone()).softmax(-1).numpy() for rows in x[: sum(lengths)].split(lengths)]
+
+    def _states(self, windows: list[Window]) -> Iterator[Tensor]:
+        """The tokens' features after each norm, before its gain and bias."""
         lengths = [len(window) for window in windows]
         spare = [0] * (-sum(lengths) % ROWS if self.levels else 0)
         pieces = torch.tensor([piece for window in windows for piece in window] + spare)
         positions = torch.tensor([position for length in lengths for position in range(length)] + spare)
         runs = [(len(list(run)), length) for length, run in groupby(lengths)]
-        x = self._normalise(self._words[pieces] + self._positions[positions])
-        for layer in self._layers:
-            x = self._normalise(layer.merge(self._attention(layer.attend(x), runs)).addcmul_(x, layer.first_gain))
-            x = self._normalise(layer.narrow(functional.gelu(layer.widen(x))).addcmul_(x, layer.second_gain))
-        return [self._classify(rows.clone()).softmax(-1).numpy() for rows in x[: sum(lengths)].split(lengths)]
+        dampers = iter(self._dampers)
 
-    def _normalise(self, x: Tensor) -> Tensor:
-        return functional.layer_norm(x, x.shape[1:], eps=self._eps)
+        def normalise(x: Tensor) -> Tensor:
+            return functional.layer_norm(x, x.shape[1:], next(dampers, None), eps=self._eps)
+
+        yield (x := normalise(self._words[pieces] + self._positions[positions]))
+        for layer in self._layers:
+            yield (x := normalise(layer.merge(self._attention(layer.attend(x), runs)).addcmul_(x, layer.first_gain)))
+            yield (x := normalise(layer.narrow(functional.gelu(layer.widen(x))).addcmul_(x, layer.second_gain)))
 
     def _attention(self, projected: Tensor, runs: list[tuple[int, int]]) -> Tensor:
         """Attention within each window. Windows of one length go together, so none is padded or masked."""
@@ -127,7 +153,7 @@ def fastest_encoder(config: Mapping[str, Any], weights: Mapping[str, Tensor], tr
     """The model in integers, if this processor suits them and they read `trial` as floats do. Otherwise, in floats."""
     exact = Encoder(config, weights)
     if levels := exact_levels():
-        quick = Encoder(config, weights, levels)
+        quick = Encoder(config, weights, levels, exact.peaks_on(trial))
         if np.abs(quick([trial])[0] - exact([trial])[0]).max(1).mean() <= _MOST_ERROR:
             return quick
     return exact
