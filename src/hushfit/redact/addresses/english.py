@@ -7,7 +7,7 @@ from hushfit.redact.addresses.streets import PROPER, UNIT, WORD, Streets, with_n
 from hushfit.redact.addresses.words import any_case_of, any_of
 from hushfit.redact.spans import KEEP, Span
 
-_GAP = r"[,\s>]{1,6}"
+_GAP = r"[,\s>]{1,6}+"
 _POSTCODE = (
     r"(?:\d{5}(?:-\d{4})?|(?<=[A-Z]{2} )\d{4}|(?i:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d))"
     r"\b(?![-.]?\d| \d{3})"
@@ -49,7 +49,7 @@ def find(text: str, lines: Streets) -> Iterator[Span]:
         end = units.end() if units else street_end
         limit = streets[index + 1][0] if index + 1 < len(streets) else len(text)
         yield Span(start, end, "ADDRESS")
-        for pattern in _LOCALITIES:
+        for pattern in _LOCALITIES if limit - end > 2 else ():
             if locality := pattern.match(text, end, limit):
                 yield from _around_city(text, locality)
                 break

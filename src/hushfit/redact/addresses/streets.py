@@ -12,7 +12,7 @@ Streets = list[tuple[int, int]]
 
 CAPITAL = "[A-ZÀ-ÖØ-ÞĀ-žΆ-ΩА-Я]"
 _LETTER = "[A-Za-zªºÀ-ÖØ-öø-ԯא-תء-يḀ-ỿ]"
-_REST = rf"{_LETTER}{{0,30}}+(?:['’-]{_LETTER}{{1,30}}+){{0,3}}+"
+_REST = rf"{_LETTER}{{0,30}}+(?>['’-]{_LETTER}{{1,30}}+(?:['’-]{_LETTER}{{1,30}}+){{0,2}}|)"
 WORD = _LETTER + _REST
 PROPER = CAPITAL + _REST
 UNIT = (
@@ -22,8 +22,8 @@ UNIT = (
 _AFTER_FIRST_DIGIT = r"\d{0,5}+[A-Za-z]?(?:[-/]\d{1,4})?\b(?![.,:]\d|%)"
 _NUMBER = rf"\d{_AFTER_FIRST_DIGIT}"
 # The digit comes before the look-behind, so that a search skips from digit to digit.
-_HOUSE = rf"\d(?<![0-9A-Za-z$£€.:/-]\d){_AFTER_FIRST_DIGIT}"
-_PART = rf"(?:{CAPITAL}\w{{0,2}}\.|{PROPER}|\d{{1,3}}(?:st|nd|rd|th))"
+_HOUSE = rf"[0-9](?<![0-9A-Za-z$£€.:/-].){_AFTER_FIRST_DIGIT}"
+_PART = rf"(?:{CAPITAL}(?:\w{{0,2}}+\.|{_REST})|[0-9]{{1,3}}+(?:st|nd|rd|th))"
 _NAME = rf"{_PART}(?: (?:{any_of('small_words')} ){{0,2}}{_PART}){{0,4}}"
 _GLUE = (
     r"(?:the|a|an|of|on|in|to|at|by|for|from|and|or|is|are|was|per|down|up|off|with|my|our|your|\w+(?<=[^s]s)(?= [ou]))"
@@ -58,7 +58,7 @@ def _form(triggers: list[str], pattern: str) -> tuple[Callable[[str], Streets], 
     def find(text: str) -> Streets:
         return [street.span(street.lastindex or 0) for street in compiled.finditer(text)]
 
-    return find, Needs(words=ascii_words(" ".join(triggers)))
+    return find, Needs(words=[max(ascii_words(trigger), key=len) for trigger in triggers])
 
 
 # A form is tried only on a passage that holds one of its trigger words. Its group, if it has one, is the street.
@@ -74,13 +74,13 @@ _FORMS = [
         rf"{_HOUSE},? (?:(?!via ){_LEADING} {_SMALL}{_NAME}|rue {_SMALL}{WORD}(?: {PROPER})?)(?: {_NUMBER})?"
         rf"|\b(?=[A-Z]|ul\.|r[uú][ae] ){_LEADING} {_SMALL}(?:{_NAME},?|{_LOWER_NAME}) {_NUMBER}",
     ),
-    _form(["box", "postbox", "postfach", "apo", "fpo", "dpo"], rf"{_BOX}|{_MILITARY}"),
+    _form(["box", "postbox", "postfach", "apo", "fpo", "dpo"], rf"(?=[PpUuCcAaDdFf])(?:{_BOX}|{_MILITARY})"),
     _form(
         ["apt", "apartment", "suite", "flat"],
         rf"{_HOUSE} (?:{_NAME}(?: {_NUMBER}\.?)?|{_LOWER_NAME} {_NUMBER}\.?)"
         r"(?=[,\s>]{1,4}(?i:apt|apartment|suite|flat)\.? #?\d)",
     ),
-    _form(["corner"], rf"(?<=corner of )(?:\d{{1,6}} )?(?:ul\. )?{_NAME}(?: {_NUMBER}\.?)? and (?:\d{{1,6}} )?{_NAME}"),
+    _form(["corner"], rf"corner of ((?:\d{{1,6}} )?(?:ul\. )?{_NAME}(?: {_NUMBER}\.?)? and (?:\d{{1,6}} )?{_NAME})"),
     _form(
         ["address", "live", "lives", "living", "reside", "resides", "located", "office"],
         rf"{_HOME_CUE}\s{{1,8}}{_NOT_A_TIME}({_TWO_NUMBERS}|{_HOUSE} {_NAME})",
@@ -92,26 +92,27 @@ _FORMS = [
 ]
 _ENDINGS = (*(ending for ending in words("street_endings") if len(ending) > 2), "út", " u")
 # This reads backwards from a number, which is much quicker than looking behind for each ending.
-_ENDING_MARK = re.compile(rf"[0-9] \.?{alternatives(ending[::-1] for ending in _ENDINGS)}")
+_ENDING_MARK = re.compile(rf" (?<=[0-9] )\.?{alternatives(ending[::-1] for ending in _ENDINGS)}")
 _ENDING_NAME = re.compile(
-    rf"(?:{_HOUSE} {WORD}(?: {WORD}){{0,2}}(?<!tie)|\b{PROPER}(?<!tie)|\b{CAPITAL}\w{{4,20}}tie"
-    rf"|\b{_NAME} {any_case_of('street_endings')})\.?$"
+    rf"\b(?:{_HOUSE} {WORD}(?: {WORD}){{0,2}}(?<!tie)|{PROPER}(?<!tie)|{CAPITAL}\w{{4,20}}tie"
+    rf"|{_NAME} {any_case_of('street_endings')})\.?$"
 )
+_UNIT_INITIALS = "".join({unit[0] + unit[0].upper() for unit in words("units")})
 _DOOR = re.compile(_NUMBER)
-_BEFORE = re.compile(rf"(?:(?:{UNIT}),?\s|{_HOUSE} ){{1,2}}$")
+_BEFORE = re.compile(rf"(?=[0-9#{_UNIT_INITIALS}])(?:(?:{UNIT}),?\s|{_HOUSE} ){{1,2}}$")
 # How every match of _BEFORE ends, which is much cheaper to look for.
 _BEFORE_END = re.compile(r"[\dA-Zr](?:(?<=\d)[a-z])?,?\s$")
 
 
 def with_numbers(text: str, streets: Streets) -> Streets:
     """The street lines in order, each with the numbers and units before it. They may overlap."""
-    return sorted([(_first_number(text, start), end) for start, end in streets])
+    return sorted([(start and _first_number(text, start), end) for start, end in set(streets)])
 
 
 def _named_by_ending(text: str) -> Streets:
     found = []
     for mark in _ENDING_MARK.finditer(text[::-1]):
-        gap = len(text) - mark.start() - 2
+        gap = len(text) - mark.start() - 1
         door = _DOOR.match(text, gap + 1)
         if door and (name := _ENDING_NAME.search(text, max(0, gap - 60), gap)):
             found.append((name.start(), door.end()))

@@ -14,7 +14,8 @@ HARMLESS = "HARMLESS"
 
 _KINDS = {word: str(cue) for word, cue in phrases("near").items()}
 _TOKEN = re.compile(f"[a-z]+|{alternatives(filter(is_han, _KINDS))}")
-_CLAUSE_START = re.compile(r".*(?:[0-9。!?;]|\.(?<!\b(?:no|ph|nr)\.)(?<!\b(?:tel|mob)\.)\s)", re.DOTALL)
+# This reads backwards from the number.
+_CLAUSE_START = re.compile(r"[0-9。!?;\s](?:(?<!\s)|\.(?!(?:on|hp|rn|let|bom)\b))")
 _HARMLESS = re.compile(
     f"(?:(?<![a-z]){alternatives(filter(str.isascii, words('harmless')))}"
     f"|{alternatives(filter(is_han, words('harmless')))})"
@@ -44,8 +45,8 @@ _LIST = re.compile(r"\s*(?:[,、/;]|,? ?or|,? ?and|或者?|和)\s*")
 def cue(text: str, start: int, end: int) -> str | None:
     """The kind that the nearest telling word in the number's clause announces."""
     before = text[max(0, start - 48) : start]
-    if clause := _CLAUSE_START.match(before):
-        before = before[clause.end() :]
+    if clause := _CLAUSE_START.search(before[::-1]):
+        before = before[len(before) - clause.start() :]
     is_ascii = before.isascii()
     clause_words = _TOKEN.findall(before) if not is_ascii else ascii_words(before)
     announced = None

@@ -51,7 +51,7 @@ def _by_trigger() -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for phrase in filter(str.isascii, (*phrases("cues"), *_AMBIGUOUS)):
         parts = re.findall("[a-z]+", phrase)
-        telling = max(parts, key=lambda part: 3.5 if part in _COMMON else 0 if part in words("people") else len(part))
+        telling = max(parts, key=lambda part: 1.5 if part in _COMMON else 0 if part in words("people") else len(part))
         joined = "".join(parts)
         for trigger in {telling, *(joined + end for end in (_GLUED if len(joined) > 2 else ("",)))}:
             found.setdefault(trigger, []).append(phrase)

@@ -51,9 +51,8 @@ def is_code(value: str) -> bool:
     """Whether an unquoted value is a type, a variable, an expression or a path."""
     value = value[:128].rstrip(",;")
     inner = value.rstrip(",;:)")
-    return inner.lower().rstrip("?!").lstrip("&*") in words("types") or bool(
-        _CODE.fullmatch(value) or _CODE.fullmatch(inner)
-    )
+    is_type = inner.lower().rstrip("?!").lstrip("&*") in words("types")
+    return is_type or bool(_CODE.fullmatch(value) or _CODE.fullmatch(inner))
 
 
 def is_key(value: str) -> bool:

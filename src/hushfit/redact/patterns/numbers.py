@@ -12,7 +12,7 @@ from hushfit.redact.windows import SPOKEN_DIGITS
 _TO_DIGITS = str.maketrans(SPOKEN_DIGITS)
 _NUMERALS = "".join(SPOKEN_DIGITS)
 _SPOKEN = re.compile(rf"[{_NUMERALS}](?:[0-9 ,、-]{{0,2}}[{_NUMERALS}]){{2,}}")
-_RUN = re.compile(r"[0-9](?:[ \t()·_*-]{0,3}+[0-9]|[./][0-9]){6,}+")
+_RUN = re.compile(r"[0-9](?=[0-9 \t()·_*./-]{6})[0-9]*+(?:[ \t()·_*-]{1,3}+[0-9]++|[./][0-9]++)*+")
 _OPENING = re.compile(r"(?:\(?\+ ?\(?|\()$")
 _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _SAME_SENTENCE = re.compile(r"[^.!?。\n]{1,48}")
@@ -65,6 +65,9 @@ def find_numbers(text: str) -> Iterator[Number]:
         text = _SPOKEN.sub(lambda run: re.sub("[,、]", " ", run[0].translate(_TO_DIGITS)), text)
     previous = None
     for run in _RUN.finditer(text):
+        digits = digits_of(run[0])
+        if len(digits) < 7:
+            continue
         start, end = run.span()
         lead = text[max(0, start - 4) : start]
         opening = ("(" in lead or "+" in lead) and _OPENING.search(text, max(0, start - 4), start)
@@ -84,7 +87,7 @@ def find_numbers(text: str) -> Iterator[Number]:
             cue = previous.cue
         if previous and previous.cue == nearby.SSN and not cue and _SAME_SENTENCE.fullmatch(text, previous.end, start):
             cue = nearby.SSN
-        previous = Number(text, start, end, text[start:end], digits_of(run[0]), cue)
+        previous = Number(text, start, end, text[start:end], digits, cue)
         yield previous
 
 

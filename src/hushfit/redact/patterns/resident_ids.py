@@ -22,6 +22,8 @@ def find_resident_ids(number: Number) -> Iterator[Span]:
         letter = _CHECK_LETTER.match(number.text, number.end)
         yield Span(number.start, letter.end() if letter else number.end, "RESIDENT_ID")
         return
+    if len(number.digits) == 16 and number.written.isdecimal():  # most cards
+        return
     for match in number.matches(_CURRENT):
         if _check_holds(match[0]):
             yield Span(*match.span(), "RESIDENT_ID")
