@@ -61,6 +61,9 @@ FILES = [
     "The file is IMG_2041.jpeg or Screenshot_2024.png or Untitled.docx.",
 ]
 RARE_WORDS = [
+    "Thanks bro, that was sooo good on Monday",
+    "Patient tachycardic and afebrile on Monday",
+    "return shutil.copyfileobj(fsrc, fdst)",
     "Run kubectl rollout restart on Monday.",
     "On Monday she had bibasilar crackles and pedal edema.",
     "I ordered chicken tikka masala on Friday.",

@@ -16,6 +16,7 @@ from hushfit.redact.names.lexicon import (
     Lexicon,
     listed,
 )
+from hushfit.redact.names.machine_text import code_marks
 
 _HEX = (
     r"(?<![^\W_])(?=[a-f]{0,7}\d)(?=\d{0,7}[a-f-])[0-9a-f]{8}"
@@ -33,12 +34,16 @@ _COMMON_OPENINGS = listed("common_openings")
 
 
 class Reading(NamedTuple):
-    """A passage's tokens, the word that the model is shown for each, and the runs that were capitalised on a guess."""
+    """A passage's tokens, the word that the model is shown for each, and the runs that may be names in the wrong case.
+
+    `coded` marks the characters of keys and function calls.
+    """
 
     text: str
     tokens: list[re.Match[str]]
     shown: list[str]
     guesses: list[range]
+    coded: bytearray
 
 
 def read(text: str, lexicon: Lexicon) -> Reading:
@@ -46,8 +51,14 @@ def read(text: str, lexicon: Lexicon) -> Reading:
     logged = bool(_TIME.search(text))
     typed = [_NUMBER if token["hex"] or (logged and token[0].isdecimal()) else token[0] for token in tokens]
     shown = _usual_case(text, typed, lexicon)
-    runs = _possible_names(text, tokens, lexicon)
-    return Reading(text, tokens, shown, [run for run in runs if not all(shown[index].istitle() for index in run)])
+    coded = code_marks(text)
+    for index, token in enumerate(tokens):
+        if coded[token.start()] and typed[index].islower() and not lexicon.is_proper(typed[index]):
+            shown[index] = typed[index]
+    runs = (run for run in _possible_names(text, tokens, lexicon) if not coded[tokens[run[-1]].start()])
+    return Reading(
+        text, tokens, shown, [run for run in runs if not all(shown[index].istitle() for index in run)], coded
+    )
 
 
 def may_hold_a_name(shown: list[str], lexicon: Lexicon) -> bool:

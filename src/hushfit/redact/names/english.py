@@ -52,7 +52,7 @@ def _find(texts: list[str], tagger: Tagger) -> Iterator[tuple[str, list[Span]]]:
     """Gathers all that the model must read for these texts, so that it reads each sentence once, in full batches."""
     lexicon = Lexicon(tagger.knows)
     readings = [read(text, lexicon) for text in texts]
-    asked = [list(questions(text, lexicon)) for text in texts]
+    asked = [list(questions(reading.text, reading.coded, lexicon)) for reading in readings]
     sentences = [question.words for own in asked for question in own]
     for reading in readings:
         if may_hold_a_name(reading.shown, lexicon):
@@ -81,7 +81,7 @@ def _merged(people: list[Span], others: list[Span]) -> list[Span]:
 
 
 def _names_in_prose(reading: Reading, answers: Answers, lexicon: Lexicon) -> Iterator[Span]:
-    text, tokens, shown, _ = reading
+    text, tokens, shown = reading.text, reading.tokens, reading.shown
     labels: list[str | None] = [None] * len(tokens)
     if may_hold_a_name(shown, lexicon):
         rows = zip(tokens, shown, answers[tuple(shown)], strict=True)
@@ -127,7 +127,7 @@ def _label(typed: str, shown: str, chances: np.ndarray) -> str | None:
 
 def _complete_people(reading: Reading, labels: list[str | None], lexicon: Lexicon) -> None:
     """Extends each person over neighbouring initials, particles and capitalised words that aren't ordinary ones."""
-    text, tokens, shown, _ = reading
+    text, tokens, shown = reading.text, reading.tokens, reading.shown
     lettered = [index for index, word in enumerate(shown) if word[0].isalpha()]
     pairs = list(pairwise(lettered))
     for known, other in [*pairs, *((right, left) for left, right in reversed(pairs))]:

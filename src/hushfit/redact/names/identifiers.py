@@ -28,6 +28,7 @@ _WEB = re.compile(r"(?:https?://|www\.)\S*$")
 _PAGE = re.compile(r"\.(?:html?|php|aspx?|jsp?|css|png|jpg)$")
 _SHARED_ACCOUNTS = listed("shared_accounts", "jargon")
 _RECORD_NAME = re.compile(r"\b([A-Z][A-Z'-]{1,24}), ?([A-Z]{2,20})(?: [A-Z])?\b")
+_UNPRONOUNCEABLE = re.compile(r"(?i)^[b-df-hj-np-tv-xz]{3,}$")
 _LONGEST_ABBREVIATION = 3
 _LEAST_FOR_RECORD = 0.8
 _LEAST_FOR_FULL_NAME = 0.7
@@ -57,11 +58,11 @@ def home_folders(text: str, lexicon: Lexicon) -> Iterator[Span]:
             yield Span(*match.span("account"), "PERSON")
 
 
-def questions(text: str, lexicon: Lexicon) -> Iterator[Question]:
+def questions(text: str, coded: bytearray, lexicon: Lexicon) -> Iterator[Question]:
     yield from _record_names(text, lexicon)
     for chunk in _CHUNK.finditer(text):
         if _JOINED.search(chunk[0]):
-            yield from _joined_names(text, chunk, lexicon)
+            yield from (q for q in _joined_names(text, chunk, lexicon) if not any(coded[q.span.start : q.span.end]))
 
 
 def is_code(word: str, lexicon: Lexicon) -> bool:
@@ -100,6 +101,8 @@ def _joined_names(text: str, chunk: re.Match[str], lexicon: Lexicon) -> Iterator
         if not document and text[start].islower() and max(len(word), len(other)) <= _LONGEST_ABBREVIATION:
             continue
         span = Span(start, parts[index + 1][1], "PERSON")
+        if _UNPRONOUNCEABLE.search(word) or _UNPRONOUNCEABLE.search(other):
+            continue
         for given, family in ((word, other), (other, word)):
             strange_parts = lexicon.is_strange(given), lexicon.is_strange(family)
             fits = (strange_parts[0] or given.lower() in GIVEN_NAMES) and (

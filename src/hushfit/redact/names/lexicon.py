@@ -27,11 +27,12 @@ SOFTWARE = listed("software")
 
 _DRUGS = listed("drugs")
 _DRUG_STEM = re.compile(rf"[a-z]{{2,}}(?:{'|'.join([*words('english', 'drug_endings'), *listed('drug_stems')])})")
-_THINGS = NEVER_NAMES | SOFTWARE | listed("jargon") | frozenset(words("english", "clinical_abbreviations"))
+_THINGS = NEVER_NAMES | SOFTWARE | listed("jargon", "chat") | frozenset(words("english", "clinical_abbreviations"))
 _ENDINGS = ("s", "es", "ed", "ing", "ly", "ers", "able", "ness", "ment", "ful", "less", "ize", "ise", "ized", "ised")
 _BEGINNINGS = ("un", "re", "pre", "non", "mis", "over", "under", "sub", "anti", "auto")
+_DRAWN_OUT = re.compile(r"(.)\1\1")
 _LEARNED = re.compile(
-    r"[a-z]{3,}(?:[ts]ions?|itis|osis|ectomy|ology|scopy|pathy|a?emia|ities|ity|ical|[a-z]{3}ous|ules?|algia|pno?ea|ative|ular)"
+    r"a?febrile|[a-z]{3,}(?:[ts]ions?|itis|osis|ectomy|ology|scopy|pathy|a?emia|ities|ity|ical|[a-z]{3}ous|ules?|algia|cardic|oretic|pno?ea|ative|ular)"
 )
 
 
@@ -63,6 +64,8 @@ class Lexicon:
             return False
         if self.knows(word.title()):
             return True
+        if _DRAWN_OUT.search(word):
+            return False
         stems = [word.removesuffix(ending) for ending in _ENDINGS if word.endswith(ending)]
         # Fisher and Mercer are names, but a commenter isn't.
         stems += [word[:-2]] if word.endswith("er") and len(word) > 8 else []
