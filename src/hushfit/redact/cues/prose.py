@@ -1,6 +1,7 @@
 """The values that cues announce in running text."""
 
 import re
+from bisect import bisect_left
 from functools import cache
 
 from hushfit.redact.alternatives import alternatives
@@ -19,18 +20,22 @@ _SPACE = "[ _.'&/-]{0,2}"
 _SEPARATORS = re.compile("[ _.'&/-]")
 _CUES = {phrase.replace(" ", ""): cue for use in ("ambiguous", "cues") for phrase, cue in phrases(use).items()}
 _AMBIGUOUS = phrases("ambiguous")
-_COMMON = {
-    "number",
-    "numero",
-    "nummer",
-    "personal",
-    "national",
-    "identification",
-    "account",
-    "security",
-    "card",
-    "code",
-}
+_COMMON = frozenset(
+    [
+        "number",
+        "numero",
+        "nummer",
+        "personal",
+        "national",
+        "identification",
+        "account",
+        "security",
+        "card",
+        "code",
+        "time",
+        "new",
+    ]
+)
 _GLUED = ("", "no", "nr", "number", "nummer")
 _HINT = re.compile(r"\([^()]{0,40}\)|\[[^\[\]]{0,40}\]|</?\w{1,12}>|&nbsp;|\.{2,}|\b(?:no|nr|num|n)\.|'s\b")
 _GAP_WORD = re.compile(rf"{WORD.pattern}|[{HAN}]")
@@ -46,12 +51,19 @@ _PREVIOUS = re.compile(r"(\w+)(?:'s)?[ _.-]$")
 _BORN_AFTER = re.compile(rf"({HAN_DATE}) ?(?:出生|生(?![效产產成活意长長物态命日]))")
 
 
+def _rarity(word: str) -> int:
+    """A guess at how seldom a word is met."""
+    if word in _COMMON:
+        return 1
+    return 0 if len(word) < 4 and word != "id" and word in words("fillers") else 2 * len(word)
+
+
 def _by_trigger() -> dict[str, list[str]]:
     """The phrases in ASCII, each under its most telling word and under its spelling as one word."""
     found: dict[str, list[str]] = {}
     for phrase in filter(str.isascii, (*phrases("cues"), *_AMBIGUOUS)):
         parts = re.findall("[a-z]+", phrase)
-        telling = max(parts, key=lambda part: 1.5 if part in _COMMON else 0 if part in words("people") else len(part))
+        telling = max(parts, key=_rarity)
         joined = "".join(parts)
         for trigger in {telling, *(joined + end for end in (_GLUED if len(joined) > 2 else ("",)))}:
             found.setdefault(trigger, []).append(phrase)
@@ -92,13 +104,14 @@ def find_cued(text: str, folded: str) -> list[Span]:
     if not found:
         return spans
     found.sort(key=lambda cue: (cue[0], -cue[1]))
+    sure = [*(start for start, _, _, is_ambiguous in found if not is_ambiguous), len(text)]
     done = 0
     for start, end, cue, is_ambiguous in found:
         if end <= done:
             continue
         done = end
         # A number belongs to the nearest cue.
-        later = next((first for first, _, _, unsure in found if first >= end and not unsure), len(text))
+        later = sure[bisect_left(sure, end)]
         limit = end + 8 if is_ambiguous and cue.shape == "date" else end + _REACH
         if cue.shape in FEWEST_DIGITS:
             stretches = _numbers(text, folded, end, min(limit, later + 1), cue.shape, is_ambiguous)

@@ -62,7 +62,13 @@ def cued_spans(label: str, value: str) -> list[Span]:
     shape = getattr(label, "shape", "") or _SHAPES.get(label, "number")
     folded = fold(text)
     found = _READERS[shape](text, folded) if shape in _READERS else _numbers(text, folded, shape)
-    return [Span(*plain.original(shift + start, shift + end), str(label)) for start, end in found if start < end]
+    spans = []
+    done = 0
+    for start, end in found:
+        if (start := max(start, done)) < end:
+            spans.append(Span(*plain.original(shift + start, shift + end), str(label)))
+            done = end
+    return spans
 
 
 def _answer(folded: str) -> tuple[int, int]:

@@ -69,13 +69,12 @@ def find_numbers(text: str) -> Iterator[Number]:
         if len(digits) < 7:
             continue
         start, end = run.span()
-        lead = text[max(0, start - 4) : start]
-        opening = ("(" in lead or "+" in lead) and _OPENING.search(text, max(0, start - 4), start)
+        opening = text.endswith(("(", "+", "+ "), 0, start) and _OPENING.search(text, max(0, start - 4), start)
         if opening and ")" in run[0]:
             start = opening.start()
         elif opening and "+" in opening[0]:
             start = text.index("+", opening.start())
-        if _inside_hash(text, start, end):
+        if (text[start - 1 : start].isalpha() or text[end : end + 1].isalpha()) and _inside_hash(text, start, end):
             continue
         cue = nearby.cue(text, start, end)
         if (
@@ -92,8 +91,6 @@ def find_numbers(text: str) -> Iterator[Number]:
 
 
 def _inside_hash(text: str, start: int, end: int) -> bool:
-    if not (text[start - 1 : start].isalpha() or text[end : end + 1].isalpha()):
-        return False
     for token in _HASH.finditer(text, max(0, start - 32), end + 32):
         if token.start() <= start and end <= token.end():
             return len(re.findall("[a-f][0-9]", token[0])) >= 3
