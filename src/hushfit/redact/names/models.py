@@ -54,10 +54,9 @@ def _folder(name: str) -> Path:
         return Path(name)
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    if isinstance(weights := try_to_load_from_cache(name, _WEIGHTS), str):
-        folder = Path(weights).parent
-        if all((folder / file).is_file() for file in ("config.json", "tokenizer_config.json", "vocab.txt")):
-            return folder
+    for file in (_WEIGHTS, f"{_WEIGHTS}.index.json"):
+        if isinstance(weights := try_to_load_from_cache(name, file), str):
+            return Path(weights).parent
     return Path(snapshot_download(name, allow_patterns=_FILES))
 
 
@@ -82,6 +81,9 @@ def _word_pieces(folder: Path, config: dict[str, Any]) -> "Tokenizer | None":
     """BERT's own tokenizer, or None if the model has another or has added to it."""
     from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
+    # Only this file says whether the model reads capitals.
+    if not (folder / "tokenizer_config.json").is_file():
+        return None
     settings = config | _settings(folder / "tokenizer_config.json")
     if settings.get("tokenizer_class") not in _WORD_PIECES or _settings(folder / "added_tokens.json"):
         return None
@@ -89,8 +91,10 @@ def _word_pieces(folder: Path, config: dict[str, Any]) -> "Tokenizer | None":
         vocabulary = saved["model"]["vocab"]
         if saved["model"].get("type") != "WordPiece" or not all(added["special"] for added in saved["added_tokens"]):
             return None
-    else:
+    elif (folder / "vocab.txt").is_file():
         vocabulary = models.WordPiece.read_file(str(folder / "vocab.txt"))
+    else:
+        return None
     if not {"[UNK]", "[CLS]", "[SEP]"} <= vocabulary.keys():
         return None
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
