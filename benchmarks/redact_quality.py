@@ -1,7 +1,7 @@
 """Precision and recall of the redactor on public labelled texts, beside Presidio if an interpreter has it.
 
 Scores count characters other than white space, whatever label a system gives them. The rules were tuned on the even
-lines (counting from 0), so the odd lines are the fairer figure.
+lines (counting from 0), and the Chinese tagger was fitted on those of uner_zh, so the odd lines are the fair figure.
 """
 
 import argparse
@@ -20,6 +20,7 @@ TARGETS = {
     "uner_zh": {"precision": 0.72, "people": 0.80},
     "wnut17": {},
 }
+NEWS_TARGETS = {"precision": 0.85, "people": 0.88}
 MEASURES = ("precision", "recall", "people", "addresses")
 PRESIDIO = """
 import json, sys, tldextract
@@ -60,13 +61,17 @@ def main():
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds pii/")
     parser.add_argument("--corpus", choices=TARGETS, action="append", help="default: all")
     parser.add_argument("--presidio-python", help="an interpreter with presidio-analyzer and en_core_web_lg")
+    parser.add_argument("--news", type=Path, action="append", default=[], help="a further span file, of Chinese news")
     options = parser.parse_args()
+    corpora = [(options.data / "pii" / f"{name}.jsonl", TARGETS[name]) for name in options.corpus or TARGETS]
+    corpora += [(path, NEWS_TARGETS) for path in options.news]
 
     redactor = Redactor()
     missed = []
     print("| Corpus | System | Lines | " + " | ".join(MEASURES) + " |\n" + "|---" * 7 + "|")
-    for corpus in options.corpus or TARGETS:
-        with (options.data / "pii" / f"{corpus}.jsonl").open(encoding="utf-8") as lines:
+    for path, targets in corpora:
+        corpus = path.stem
+        with path.open(encoding="utf-8") as lines:
             records = [json.loads(line) for line in lines]
         texts = [record["text"] for record in records]
         systems = {"Hushfit": [[(span.start, span.end) for span in spans] for spans in redactor.find_many(texts)]}
@@ -78,9 +83,7 @@ def main():
                 cells = [f"{scores[measure]:.3f}" if measure in scores else "" for measure in MEASURES]
                 print("| " + " | ".join([corpus, system, name, *cells]) + " |", flush=True)
         overall = score(records, systems["Hushfit"])
-        missed += [
-            f"{corpus} {name} < {least}" for name, least in TARGETS[corpus].items() if overall.get(name, 0) < least
-        ]
+        missed += [f"{corpus} {name} < {least}" for name, least in targets.items() if overall.get(name, 0) < least]
     if missed:
         sys.exit("Missed: " + "; ".join(missed))
 

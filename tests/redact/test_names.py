@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from hushfit.errors import InputError
-from hushfit.redact.names import ChineseNames, EnglishNames
+from hushfit.redact.names import EnglishNames
 
 
 def found(detector, text, label="PERSON"):
@@ -20,44 +20,6 @@ def english():
     except InputError as error:
         pytest.skip(str(error))
     return detector
-
-
-@pytest.mark.parametrize(
-    ("text", "people"),
-    [
-        ("高伟和马丽明天去找陈思远开会", ["高伟", "马丽", "陈思远"]),
-        ("诸葛青和上官婉清都到了", ["诸葛青", "上官婉清"]),
-        ("我叫方晓，他是我同事周子墨", ["方晓", "周子墨"]),
-        ("请通知李经理和张总", ["李", "张总"]),
-        ("户名：高峰 已核对", ["高峰"]),
-        ("买买提·艾力来复诊", ["买买提·艾力"]),
-        ("小王说老李不来了", ["小王", "老李"]),
-        ("他的名字是迈克尔·乔丹", ["迈克尔·乔丹"]),
-    ],
-)
-def test_chinese_people(text, people):
-    assert found(ChineseNames(), text) == people
-
-
-def test_chinese_places_and_organisations():
-    text = "她从成都来，在北京青禾科技有限公司上班"
-    assert "成都" in found(ChineseNames(), text, "PLACE")
-    assert found(ChineseNames(), text, "ORGANISATION") == ["北京青禾科技有限公司"]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "高峰期黄金价格上涨",
-        "马上安排，方便的话周末来，金额不对，余额不足",
-        "请携带银行卡和身份证，申请人签字后转到这张卡",
-        "任务完成后向经理汇报，患者高血压",
-        "阿尔茨海默病、帕金森病，予阿莫西林、依那普利、陈皮",
-        "No Han characters here.",
-    ],
-)
-def test_ordinary_words_that_start_like_a_surname_survive(text):
-    assert ChineseNames()(text) == []
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def _possible_name(text: str, folded: str) -> Stretches:
 @cache
 def _surnames() -> tuple[str, ...]:
     """Read as data, since the names package needs compiled libraries."""
-    lists = tomllib.loads((files("hushfit.redact") / "names" / "words.toml").read_text(encoding="utf-8"))["chinese"]
+    lists = tomllib.loads((files("hushfit.redact") / "names" / "chinese.toml").read_text(encoding="utf-8"))
     single = "".join(lists[f"{kind}_surnames"] for kind in ("plain", "common", "rare"))
     return (*"".join(single.split()), *lists["compound_surnames"].split())
 

@@ -1,28 +1,18 @@
-"""Chinese text cut into tagged words by rjieba."""
+"""What rjieba makes of each character: the part of speech of its word, and its place in that word."""
 
-import re
 from collections.abc import Callable
-from functools import cache
-from itertools import accumulate
-from typing import NamedTuple
+from functools import cache, lru_cache
 
-from hushfit.redact.names.words import words
+import numpy as np
 
-HAN = re.compile("[一-鿿]+")
-PERSON_TAGS = frozenset({"nr", "nrt", "nrfg"})
-PROPER_TAGS = PERSON_TAGS | {"ns", "nt", "nz"}
-_ORDINARY = frozenset(words("chinese", "ordinary"))
+from hushfit.redact.names.chinese_words import LISTS
 
-
-class Word(NamedTuple):
-    """One word of a segmented text, with its part-of-speech tag and its offsets."""
-
-    text: str
-    tag: str
-    start: int
-    end: int
-    listed: bool
-    """Whether it is a dictionary word of several characters, rather than a guess or a lone character."""
+# Tags that aren't listed count as the longest listed tag that they start with, or else as the first.
+_TAGS = "x n nr nrt nrfg ns nt nz v vn a d m q r p c u f t i l j b ordinary".split()  # noqa: SIM905
+_ORDINARY = frozenset(LISTS["ordinary"])
+# Alone; first and last of two; first, inner and last of three; and the same of more.
+_PLACES = 9
+CODES = len(_TAGS) * _PLACES
 
 
 @cache
@@ -32,18 +22,18 @@ def segmenter() -> Callable[[str, bool], list[tuple[str, str]]]:
     return rjieba.tag
 
 
-def segment(text: str, *, guess: bool) -> list[Word]:
-    """Cuts a text into words. With `guess`, characters that form no dictionary word may be joined into new ones."""
+def word_codes(text: str) -> np.ndarray:
+    """Two rows with a code for each character: by the dictionary alone, and with unknown words guessed."""
     tag = segmenter()
-    tagged = tag(text, guess)
-    ends = accumulate(len(word) for word, _ in tagged)
-    return [
-        Word(
-            word,
-            "ordinary" if word in _ORDINARY else kind,
-            end - len(word),
-            end,
-            word in _ORDINARY or (len(word) > 1 and (not guess or len(tag(word, False)) == 1)),
-        )
-        for (word, kind), end in zip(tagged, ends, strict=True)
+    codes = [
+        _codes("ordinary" if word in _ORDINARY else kind, len(word))
+        for word, kind in tag(text, False) + tag(text, True)
     ]
+    return np.frombuffer(b"".join(codes), np.uint8).reshape(2, len(text))
+
+
+@lru_cache(maxsize=1024)
+def _codes(tag: str, length: int) -> bytes:
+    kind = _TAGS.index(max((known for known in _TAGS if tag.startswith(known)), key=len, default="x"))
+    places = {1: [0], 2: [1, 2], 3: [3, 4, 5]}.get(length) or [6, *[7] * (length - 2), 8]
+    return bytes(kind * _PLACES + place for place in places)

@@ -8,7 +8,3 @@ _LISTS = tomllib.loads(files(__package__).joinpath("words.toml").read_text(encod
 
 def words(language: str, name: str) -> tuple[str, ...]:
     return tuple(_LISTS[language][name].split())
-
-
-def characters(name: str) -> frozenset[str]:
-    return frozenset("".join(words("chinese", name)))
