@@ -9,7 +9,7 @@ import numpy as np
 from hushfit.redact.names import guesses
 from hushfit.redact.names.casing import Reading, may_hold_a_name, read
 from hushfit.redact.names.context import acts_as_person, is_introduced
-from hushfit.redact.names.identifiers import Question, home_folders, is_code, questions
+from hushfit.redact.names.identifiers import Question, home_folders, is_code, questions, without_extension
 from hushfit.redact.names.lexicon import GIVEN_NAMES, LETTER, NEVER_NAMES, PARTICLES, Lexicon
 from hushfit.redact.names.tagger import KINDS, PERSON, Answers, Tagger
 from hushfit.redact.names.things import is_thing, without_opener
@@ -93,7 +93,7 @@ def _names_in_prose(reading: Reading, answers: Answers, lexicon: Lexicon) -> Ite
         labels[index] = "PERSON"
     _complete_people(reading, labels, lexicon)
     for whole in _spans(text, tokens, labels):
-        span = without_opener(text, whole)
+        span = without_extension(text, without_opener(text, whole))
         if not (
             is_thing(text, span, lexicon) or _is_in_code(text, span) or is_code(text[span.start : span.end], lexicon)
         ):

@@ -65,6 +65,11 @@ def questions(text: str, coded: bytearray, lexicon: Lexicon) -> Iterator[Questio
             yield from (q for q in _joined_names(text, chunk, lexicon) if not any(coded[q.span.start : q.span.end]))
 
 
+def without_extension(text: str, span: Span) -> Span:
+    extension = _DOCUMENT.search(text, span.start + 1, span.end)
+    return span._replace(end=extension.start()) if extension and extension.end() == span.end else span
+
+
 def is_code(word: str, lexicon: Lexicon) -> bool:
     """Whether a word is ordinary words run together as programmers do it: getUser, NullPointerException."""
     parts = [word[start:end] for start, end in _parts(word, 0, len(word))]

@@ -20,11 +20,17 @@ _IN_LANGUAGE = re.compile(
     r"|(?:built|runs?|running|deployed|hosted) on|ported(?: \w+){0,2} to|install(?:ed|ing)?"
     r"|uninstall|import|using|uses?) )$"
 )
-_MOVED = re.compile(r"(?i:\b(?:(?:migrat|port|switch|upgrad|mov)(?:e|ed|ing)?\b[\w ]{0,40} (?:from|to)|in|on) )$")
-_TAKES = re.compile(
-    r"(?i:\b(?:tak(?:es?|ing)|took|on|h[eo]ld|stop(?:ped)?|(?:continu|increas|reduc|resum"
-    r"|prescrib)ed?|(?:re)?start(?:ed)?)) $"
+_MOVED = re.compile(r"(?i:\b(?:(?:migrat|port|switch|upgrad)(?:e|ed|ing)?\b[\w ]{0,40} (?:from|to)|in) )$")
+_GIVEN_TO = re.compile(
+    r"(?i:\b(?:g[ia]ve[ns]?|sen[dt]s?|show(?:ed|s)?|grant(?:ed)?|t(?:each|aught)|offer(?:ed)?|get|got) )$"
 )
+_REPLACING = re.compile(r"(?i:\b(?:replac(?:e|ed|ing)|from) )(?:([^\W\d_]+) (?:with|to) )?$")
+_REPLACEMENT = re.compile(r" (?:with|to) ([^\W\d_]+)")
+_TAKES = re.compile(
+    r"(?i:\b(?:tak(?:es?|ing)|took|(?:is|was|been|currently|now|patient|pt) on|h[eo]ld|stop(?:ped)?|beg[ia]n"
+    r"|(?:continu|increas|reduc|resum|prescrib)ed?|(?:re)?start(?:ed)?)) $"
+)
+_OUTING = re.compile(r" (?:for|in|at|with) (?:an?|the|his|her|him|them|me|us|lunch|dinner)\b")
 _INSTALLED = re.compile(
     r"(?i:\b(?:(?:pip|npm|brew|apt|gem|cargo|conda) (?:install|add)|(?:un|re)?install(?:ed|ing)) )$"
 )
@@ -70,8 +76,15 @@ class _Around(NamedTuple):
         matches = _LISTED_BEFORE.search(self.before), _LISTED_AFTER.match(self.after)
         return [word for match in matches if match for word in _WORD.findall(match[0].lower())]
 
-    def mentions(self, words: frozenset[str]) -> bool:
-        return not words.isdisjoint(_WORD.findall(f"{self.before} {self.after}".lower()))
+    def swapped(self) -> list[str]:
+        """The other word in "from X to Y" or "replaced X with Y"."""
+        if not (opening := _REPLACING.search(self.before)):
+            return []
+        other = opening if opening[1] else _REPLACEMENT.match(self.after)
+        return [other[1].lower()] if other else []
+
+    def words(self) -> list[str]:
+        return _WORD.findall(f"{self.before} {self.after}".lower())
 
 
 def is_thing(text: str, span: Span, lexicon: Lexicon) -> bool:
@@ -94,6 +107,9 @@ def is_thing(text: str, span: Span, lexicon: Lexicon) -> bool:
     around = _Around.of(text, span)
     if word in _DOUBTFUL_SOFTWARE:
         return _reads_as_language(around)
+    # In "gave Okafor tablets" the word is whoever got them.
+    if span.label == "PERSON" and _GIVEN_TO.search(around.before):
+        return False
     # Context alone never clears a word that the vocabulary or the lists hold as a name.
     if word in WORDS_AND_NAMES or lexicon.is_proper(word):
         return False
@@ -106,9 +122,10 @@ def is_thing(text: str, span: Span, lexicon: Lexicon) -> bool:
 
 def _reads_as_drug(around: _Around) -> bool:
     before, after = around
-    if _TAKEN.match(after):
+    if _TAKEN.match(after) or any(map(is_drug, around.swapped())):
         return True
-    taken = _TAKES.search(before) and around.mentions(_ABOUT_MEDICINE)
+    taken = _TAKES.search(before) and not _OUTING.match(after)
+    taken = taken and any(word in _ABOUT_MEDICINE or is_drug(word) for word in around.words())
     return bool(_LIST_ENDS.match(after) and (taken or _PRESCRIBED.search(before) or any(map(is_drug, around.listed()))))
 
 
@@ -120,17 +137,19 @@ def _reads_as_software(around: _Around, label: str) -> bool:
         or (_INSTALLED.search(before) and _LIST_ENDS.match(after))
     ):
         return True
-    return label != "PERSON" and not SOFTWARE.isdisjoint(around.listed())
+    return label != "PERSON" and not SOFTWARE.isdisjoint(around.listed() + around.swapped())
 
 
 def _reads_as_language(around: _Around) -> bool:
     """Whether a word such as Ruby or Jenkins, which is known as software and as a name, is software here."""
     before, after = around
-    if _PROGRAM_PART.match(after) or not SOFTWARE.isdisjoint(around.listed()):
-        return True
-    if after.startswith(("'", "’")):
+    if _GIVEN_TO.search(before) or after.startswith(("'", "’")):
         return False
-    return bool(_IN_LANGUAGE.search(before) or (_MOVED.search(before) and around.mentions(_ABOUT_SOFTWARE)))
+    if _PROGRAM_PART.match(after) or not SOFTWARE.isdisjoint(around.listed() + around.swapped()):
+        return True
+    return bool(
+        _IN_LANGUAGE.search(before) or (_MOVED.search(before) and not _ABOUT_SOFTWARE.isdisjoint(around.words()))
+    )
 
 
 def without_opener(text: str, span: Span) -> Span:
