@@ -12,16 +12,6 @@ def found(detector, text, label="PERSON"):
     return [part for part in "".join(c if at in hidden else "|" for at, c in enumerate(text)).split("|") if part]
 
 
-@pytest.fixture(scope="module")
-def english():
-    detector = EnglishNames()
-    try:
-        detector.load()
-    except InputError as error:
-        pytest.skip(str(error))
-    return detector
-
-
 @pytest.mark.parametrize(
     ("text", "people"),
     [

@@ -4,9 +4,7 @@ import re
 
 import pytest
 
-from hushfit.errors import InputError
 from hushfit.redact import Redactor
-from hushfit.redact.names import EnglishNames
 
 LOWER_CASE = [
     "I spoke to <marisol quade> on Monday about the lease.",
@@ -124,16 +122,6 @@ NAMESAKES = [
 ]
 EXAMPLES = [*LOWER_CASE, *CAPITALS, *FILES, *RARE_WORDS, *THINGS, *OPENERS, *NAMESAKES]
 TEXTS = [re.sub("[<>]", "", example) for example in EXAMPLES]
-
-
-@pytest.fixture(scope="module")
-def english():
-    detector = EnglishNames()
-    try:
-        detector.load()
-    except InputError as error:
-        pytest.skip(str(error))
-    return detector
 
 
 def marked(text, spans):
