@@ -33,8 +33,8 @@ def five_rows_each(header, value):
         ("a", lambda r: f"XJH{r.randrange(10**9)}", "pseudonym"),
         ("Home", lambda r: r.randrange(4152000000, 4159999999), "pseudonym"),
         ("salary", lambda r: r.randrange(10**6, 10**7), "keep"),
-        ("birth_serial", lambda r: r.randrange(15000, 35000), "drop"),
-        ("birth_ts", lambda r: r.randrange(10**8, 10**9), "drop"),
+        ("birth_serial", lambda r: r.randrange(15000, 35000), "date"),
+        ("birth_ts", lambda r: r.randrange(10**8, 10**9), "date"),
         ("birth_month", lambda r: r.randint(1, 12), "drop"),
         ("birth_weight", lambda r: r.randrange(2500, 4500), "keep"),
         ("Mother_maiden", lambda r: r.choice(LAST), "drop"),
@@ -63,7 +63,7 @@ def test_a_proposed_rule_can_read_its_column(header, value, masked):
 
 def test_kept_text_is_searched_for_names_or_says_that_it_was_not():
     table = held(five_rows_each("a", lambda r: r.choice(["rent", "food", "gift for Mary Smith"])))
-    assert propose(table, None, names=False)[1]["a"] == "not searched for names"
+    assert propose(table, None, names=False)[1]["a"].endswith("not searched for names")
     try:
         Redactor()
     except HushfitError as error:

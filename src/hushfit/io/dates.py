@@ -40,7 +40,7 @@ _ISO = (
 CENTURY_PIVOT = 40
 # A spreadsheet's serial days from 1927 to 2099. Shorter numbers could be years, and 99999 means "unknown".
 _SERIALS = (10_000, 73_051)
-_SERIAL_OF_1970 = 25_569
+SERIAL_OF_1970 = 25_569
 _MONTH_STARTS = np.arange(400 * 12 + 1).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
 
 
@@ -89,7 +89,7 @@ def read_numeric_dates(text: pl.Series) -> np.ndarray:
     serials = _numbers(text.str.extract(r"^([0-9]{5}(?:[.,][0-9]+)?)$").str.replace(",", ".", literal=True))
     packed = _numbers(text.str.extract(r"^((?:19|20)[0-9]{6})$"))
     is_serial = (serials >= _SERIALS[0]) & (serials < _SERIALS[1])
-    return np.where(is_serial, serials - _SERIAL_OF_1970, _days(packed // 10_000, packed // 100 % 100, packed % 100))
+    return np.where(is_serial, serials - SERIAL_OF_1970, _days(packed // 10_000, packed // 100 % 100, packed % 100))
 
 
 def _numbers(digits: pl.Series) -> np.ndarray:

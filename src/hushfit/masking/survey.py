@@ -9,13 +9,12 @@ from hushfit.io.cells import spellings
 from hushfit.io.text import is_mostly_different
 from hushfit.parts import Part, Parts
 from hushfit.parts.part import POSITION
-from hushfit.redact.masking.redactors import shared_redactor
-from hushfit.redact.normalise import normalise
-from hushfit.redact.windows import is_plain
+from hushfit.redact.masking.redactors import batches, shared_redactor
 
 _SAMPLE = 2000
+_BATCH_CHARACTERS = 200_000
 _SHORT_NUMBER = r"^-?[0-9]{1,8}(?:[.,][0-9]+)?(?:e[+-]?[0-9]+)?$"
-_WORDED = r"\p{L}{3}|\p{Han}{2}"
+_WORDED = r"\p{L}{3}|\p{Han}|^\p{Lu}\p{Ll}$"
 _NOTHING = pl.DataFrame(schema={"value": pl.String, "position": pl.Int64})
 
 
@@ -84,8 +83,8 @@ def searched(parts: Parts, names: Sequence[str]) -> list[Search]:
         if not suspects.height:
             return False, suspects
         suspects = suspects.filter(spellings(suspects["value"]).is_not_null())
-        clued = (text for text in suspects["value"] if not is_plain(normalise(text).text))
-        has_details = any(shared_redactor(names=False).find(text) for text in clued)
+        texts = batches(suspects["value"], _BATCH_CHARACTERS)
+        has_details = any(any(shared_redactor(names=False).find_many(batch)) for batch in texts)
         return has_details, _drawn(suspects.filter(pl.col("value").str.contains(_WORDED)))
 
     details = dict.fromkeys(names, False)

@@ -19,6 +19,7 @@ from hushfit.io.text import fold_name
 from hushfit.io.writing import check_fits, form_of, longest_cell, write_table
 from hushfit.masking.copies import record_masking
 from hushfit.masking.kept_table import KeptTable, fits_in_memory, frames_of
+from hushfit.masking.progress import Progress
 from hushfit.masking.proposal import propose
 from hushfit.options import SourceOptions
 from hushfit.parts import Part, Parts, Workspace, read_parts
@@ -29,10 +30,8 @@ from hushfit.redact.masking.pseudonyms import PseudonymKey
 from hushfit.redact.masking.uniqueness import Uniqueness, by_person, uniqueness
 from hushfit.system.files import check_new_file, create_file
 from hushfit.system.option_groups import takes_options
-from hushfit.system.terminal import say
 
 PathLike = str | os.PathLike[str]
-_MANY_TEXTS = 5000
 
 
 @dataclass(frozen=True)
@@ -246,20 +245,12 @@ def _with_masked(source: Parts, masker: Masker) -> tuple[Parts, dict[str, str]]:
     """The rows with their masked columns beside them, and for each column of the copy, its name there."""
     shown = {name: rule.action for name, rule in masker.rules.items() if rule.action != "drop"}
     changed = {name: side(f"masked {name}") for name, action in shown.items() if action != "keep"}
-    texts = sum(_count_texts(source, name) for name, action in shown.items() if masker.names and action == "redact")
-    if texts > _MANY_TEXTS:
-        say(
-            f"The names model must read {texts:,} different texts, one by one, which is slow. To spare that, drop "
-            "those columns in the policy, or leave their names with --no-names."
-        )
+    if cells := source.height * list(shown.values()).count("redact"):
+        masker.on_redacted = Progress(cells).advance
     both = source.with_columns(
         lambda part: pl.DataFrame({place: masker.column(part[name]) for name, place in changed.items()})
     )
     return both, {name: changed.get(name, name) for name in shown}
-
-
-def _count_texts(source: Parts, name: str) -> int:
-    return source.counted(lambda part: part[name].hash().to_frame()).height
 
 
 def _measured(

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hushfit.io.cells import parse_dates, parse_numbers, spellings
-from hushfit.io.text import per_distinct, plain
+from hushfit.io.cells import parse_numbers, spellings
+from hushfit.io.text import per_distinct
+from hushfit.redact.masking.dates import coarser_dates
 from hushfit.redact.masking.policy import Rule
 from hushfit.redact.masking.pseudonyms import PseudonymKey
-from hushfit.redact.masking.redactors import shared_redactor
+from hushfit.redact.masking.redactors import batches, shared_redactor
 
 FULL_MASK = "****"
-COMPACT_DATE = r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])$"
 # So many short texts are remembered with their redaction, or the names model would read them again in every part.
 _REMEMBERED = 50_000
 _SHORT_TEXT = 200
+# In characters. A batch is long enough to fill the names model, and short enough for progress to show.
+_BATCH = {True: 20_000, False: 500_000}
 
 
 class Masker:
@@ -31,10 +33,12 @@ class Masker:
         self.rules = rules
         self.names = names
         self.key = PseudonymKey(key, key_id) if any(rule.action == "pseudonym" for rule in rules.values()) else None
-        self._redacted: dict[str, str] = {}
+        self.on_redacted: Callable[[float], None] | None = None
+        """Hears how many more cells have been redacted in this process."""
+        self._redacted: dict[tuple[str, str], str] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_redacted": {}}
+        return vars(self) | {"_redacted": {}, "on_redacted": None}
 
     def load(self) -> None:
         """Loads or refuses the names model now, if a rule needs it."""
@@ -43,26 +47,33 @@ class Masker:
 
     def column(self, cells: pl.Series) -> pl.Series:
         rule = self.rules[cells.name]
+        if rule.action == "redact":
+            return per_distinct(cells, functools.partial(self._redact, cells.name, len(cells)))
         return cells if rule.action == "keep" else per_distinct(cells, functools.partial(self._masked, rule))
 
     def _masked(self, rule: Rule, cells: pl.Series) -> pl.Series:
         if rule.action == "pseudonym":
             assert self.key is not None
             return self.key.pseudonyms(cells, rule.domain)
-        return self._redact(cells) if rule.action == "redact" else _coarser(cells, rule)
+        return _coarser(cells, rule)
 
-    def _redact(self, cells: pl.Series) -> pl.Series:
-        from hushfit.redact.escapes import redact_escaped
-
-        redactor = shared_redactor(self.names)
-
-        def redact(text: str) -> str:
-            redacted = self._redacted.get(text) or redact_escaped(redactor, text)
-            if len(text) <= _SHORT_TEXT and len(self._redacted) < _REMEMBERED:
-                self._redacted[text] = redacted
-            return redacted
-
-        return _each(cells, redact)
+    def _redact(self, header: str, rows: int, cells: pl.Series) -> pl.Series:
+        """Redacts the different values of so many rows, with their column's name as the cue."""
+        texts = cells.to_list()
+        results = {text: self._redacted.get((header, text)) for text in texts}
+        waiting = [text for text, result in results.items() if result is None]
+        size = sum(map(len, waiting))
+        for batch in batches(waiting, _BATCH[self.names]):
+            redacted = shared_redactor(self.names).redact_many(batch, field=header)
+            for text, (result, _) in zip(batch, redacted, strict=True):
+                results[text] = result
+                if len(text) <= _SHORT_TEXT and len(self._redacted) < _REMEMBERED:
+                    self._redacted[header, text] = result
+            if self.on_redacted and size:
+                self.on_redacted(rows * sum(map(len, batch)) / size)
+        if self.on_redacted and not size:
+            self.on_redacted(rows)
+        return pl.Series([results[text] for text in texts], dtype=pl.String)
 
 
 def withheld(before: pl.Series, after: pl.Series) -> int:
@@ -107,18 +118,6 @@ def _city(cells: pl.Series, _: Rule) -> pl.Series:
     return _each(cells, city_of)
 
 
-def _date(cells: pl.Series, rule: Rule) -> pl.Series:
-    text = plain(cells).str.replace(COMPACT_DATE, "${1}-${2}-${3}")
-    # With its time zone, a date just after midnight would move to the day before.
-    text = text.str.replace(r"(:[0-9]{2}(?:\.[0-9]+)?) ?(?:utc|gmt)?[+-][0-9]{2}:?(?:[0-9]{2})?$", "${1}")
-    text = text.str.replace(r"([日号]) ?(?:[上中下]午|凌晨|晚上)? ?[0-9]{1,2}[时点:].*$", "${1}")
-    text = text.str.replace(r"^((?:19|20)[0-9]{2})\.?(0[1-9]|1[0-2])$", "${1}-${2}")
-    if rule.to == "year":
-        text = text.str.replace(r"^((?:19|20)[0-9]{2})(?:年|\.[1-9])?$", "${1}-01-01")
-    days = pl.Series(np.floor(parse_dates(text, rule.order)), nan_to_null=True).cast(pl.Int32).cast(pl.Date)
-    return days.dt.to_string({"year": "%Y", "quarter": "%Y-Q%q", "month": "%Y-%m"}[rule.to])
-
-
 def _band(cells: pl.Series, rule: Rule) -> pl.Series:
     """Each number's band, written [10, 20), since Excel reads 10-19 as a date."""
     values = parse_numbers(cells, rule.decimal)
@@ -137,7 +136,7 @@ def _band(cells: pl.Series, rule: Rule) -> pl.Series:
 _ACTIONS: dict[str, Callable[[pl.Series, Rule], pl.Series]] = {
     "partial": _partial,
     "truncate": _truncate,
-    "date": _date,
+    "date": coarser_dates,
     "band": _band,
     "city": _city,
 }

@@ -18,7 +18,7 @@ _Length = Annotated[int, Field(ge=0, le=100_000)]
 _SETTINGS = {
     "partial": {"first", "last"},
     "pseudonym": {"domain"},
-    "date": {"to", "order"},
+    "date": {"to", "order", "numbers", "latest"},
     "band": {"width", "bottom", "top", "decimal"},
     "truncate": {"length"},
 }
@@ -30,6 +30,8 @@ _GUIDE = """\
 #   partial    first = 3, last = 4               shows only both ends
 #   pseudonym  domain = "person"                 one value, domain and key always give one pseudonym
 #   date       to = "year", "quarter" or "month"; order = "dmy" or "mdy"
+#              numbers = "serial", "seconds", "milliseconds", "microseconds", "nanoseconds" or "yyyymmdd"
+#              latest = 2030                     the last year that two digits can mean
 #   band       width = 10, bottom = 0, top = 90; decimal = "." or ","
 #   city                                         an address becomes its city
 #   truncate   length = 3                        the start of a postcode or a sequence
@@ -51,6 +53,8 @@ class Rule(BaseModel):
     domain: Annotated[str, Field(pattern=r"^[^\x00]+$")] = "person"
     to: Literal["year", "quarter", "month"] = "year"
     order: DateOrder = "dmy"
+    numbers: Literal["serial", "seconds", "milliseconds", "microseconds", "nanoseconds", "yyyymmdd"] | None = None
+    latest: Annotated[int, Field(ge=1900, le=2200)] | None = None
     width: Annotated[float, Field(ge=1e-6, le=1e15)] = 10
     bottom: float | None = None
     top: float | None = None
@@ -111,7 +115,7 @@ class Policy(BaseModel):
     def to_toml(self, reasons: Mapping[str, str]) -> str:
         lines = [_GUIDE, *_pairs(self.model_dump(exclude={"columns"}, exclude_none=True)), "", "[columns]"]
         for name, rule in self.columns.items():
-            settings = ", ".join(_pairs(rule.model_dump(exclude_unset=True)))
+            settings = ", ".join(_pairs(rule.model_dump(exclude_unset=True, exclude_none=True)))
             lines.append(f"{_toml(name)} = {{ {settings} }}  # {reasons[name]}")
         return "\n".join(lines) + "\n"
 

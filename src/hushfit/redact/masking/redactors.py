@@ -2,9 +2,10 @@
 
 import functools
 import threading
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from hushfit.redact.spans import Detector, Span
+from hushfit.redact.spans import Detector
 
 if TYPE_CHECKING:
     from hushfit.redact import Redactor
@@ -30,9 +31,18 @@ def _english_names() -> Detector:
 
     model = EnglishNames()
     model.load()
+    return model
 
-    def detect(text: str) -> list[Span]:
-        with _LOCK:  # A tokenizer keeps its settings between calls, so two threads can't use it at once.
-            return model(text)
 
-    return detect
+def batches(texts: Iterable[str], characters: int) -> Iterator[list[str]]:
+    """The texts in order, in lists of about so many characters."""
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        batch.append(text)
+        size += len(text)
+        if size >= characters:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
