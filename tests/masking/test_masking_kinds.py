@@ -107,6 +107,12 @@ def test_text_that_cannot_be_vouched_for_says_so():
     assert "can't be vouched for" in actions_for([("x", SURNAMES)], names=False)["x"][1]
 
 
+def test_a_small_table_keeps_its_categories_and_no_names(names):
+    cells = pl.DataFrame({"x": SURNAMES[:3], "y": ["a1b2c3d4", "e5f6g7h8", "i9j0k1l2"], "z": ["low", "high", "low"]})
+    policy, _ = propose(Parts.held(Table(cells)), None, names)
+    assert [rule.action for rule in policy.columns.values()] == ["pseudonym", "pseudonym", "keep"]
+
+
 def days(first, last):
     draw = random.Random(1)
     start, end = datetime.date(first, 1, 1), datetime.date(last, 12, 31)

@@ -11,6 +11,7 @@ from importlib.resources import files
 
 import polars as pl
 
+from hushfit.data.consent import hides_refusals
 from hushfit.masking.sampled import Choice, Sampled
 from hushfit.masking.survey import Search
 from hushfit.redact.cues import cued_spans, label_of_field
@@ -65,6 +66,8 @@ def vouched(column: Sampled, search: Search, names: bool) -> Choice:
     worded = search.worded
     named = _named(worded) if names else []
     is_kept, reason = _verdict(column, worded, named if names else None)
+    if not is_kept and hides_refusals(column.values.parts, column.name):
+        return "it records consent, which later jobs must heed", {"action": "keep"}
     if not is_kept:
         reason, settings = column.as_key(_UNVOUCHED + reason)
         return reason, settings | quasi
@@ -81,6 +84,8 @@ def _verdict(column: Sampled, worded: pl.Series, named: list[str] | None) -> tup
     if not len(column.sample):
         return True, "empty"
     is_text = column.format.kind == "category"
+    if is_text and not len(worded) and column.mostly(r"^\S{8}") and column.is_varied:
+        return False, "few people share each value"
     if not len(worded) or (not is_text and len(worded) <= _HANDFUL):
         return True, "short codes" if is_text else "numbers"
     is_described = bool(column.topics & {"quasi", "category"})
@@ -95,14 +100,14 @@ def _verdict(column: Sampled, worded: pl.Series, named: list[str] | None) -> tup
         return False, "some values are written as full names are"
     if is_ordinary:
         return True, "categories in ordinary words"
-    if is_text and len(worded) > _HANDFUL and not column.is_shared_by(_PEOPLE_A_CATEGORY):
+    if is_text and not column.is_shared_by(_PEOPLE_A_CATEGORY):
         return False, "few people share each value"
     if column.mostly(_CODE, 0.9):
         return True, "short codes that many people share"
-    if len(worded) <= _HANDFUL and not any(" " in each for each in named or ()):
+    if len(worded) <= _HANDFUL and share < 1:
         return True, "a handful of categories"
     if named is not None and worded.str.contains(_MODELS_READ).all():
-        if share > 1 / 3:
+        if share > 0.2:
             return False, "the names models take much of it for names"
         return True, "categories that many people share, in which the names models found few or no names"
     is_lower = not worded.str.contains(r"[\p{L}&&[^\p{Ll}\p{Han}]]").any()
