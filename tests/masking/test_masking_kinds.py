@@ -160,6 +160,13 @@ def test_births_keep_their_year_and_other_dates_their_month(form):
     assert all(table[header].to_list() == [f"{day:%Y-%m}" for day in visits] for header in of_visits)
 
 
+@pytest.mark.parametrize("mark", [",", ".", " ", "\u202f"])
+def test_a_thousands_mark_hides_no_serial_date(mark):
+    visits = days(2012, 2024)
+    written = [f"{serial(day):,}".replace(",", mark) for day in visits]
+    assert masked({"visit_date": written})["visit_date"].to_list() == [f"{day:%Y-%m}" for day in visits]
+
+
 @pytest.mark.parametrize("form", ["%d%m%Y", "%y%m%d", "%d %m %Y", "%d.%m.", "sas"])
 def test_dates_in_a_form_that_cannot_be_read_are_not_kept(form):
     def written(day):

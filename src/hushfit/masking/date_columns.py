@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hushfit.io.cells import Shape, parse_numbers
+from hushfit.io.cells import Shape
 from hushfit.masking.sampled import Choice, Sampled
 from hushfit.parts import Part
-from hushfit.redact.masking.dates import COMPACT_DATE, COMPACT_TIME, COUNTS, days_of_counts
+from hushfit.redact.masking.dates import COMPACT_DATE, COMPACT_TIME, COUNTS, days_of_counts, read_counts
 
 _MONTH_NAME = r"^(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)|月"
 _DAY_AND_MONTH = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]"
 _WITH_YEAR = r"(?:19|20)[0-9]{2}\D*[0-9]|[0-9]\D+(?:19|20)[0-9]{2}"
 _YEAR_LAST = r"^[0-3]?[0-9][0-3][0-9](?:19|20)[0-9]{2}$"
 _DAY_OF_MONTH = r"^(?:0?[1-9]|[12][0-9]|3[01])(?:\.0)?$"
+_LONG_NUMBER = r"^-?(?:[0-9]{5}|[0-9]{1,3}[,.\s'’][0-9]{3}(?:\D|$)|[0-9.,]+[eE]\+?[0-9])"
 _FLAG = r"^[01](?:\.0)?$"
 
 
@@ -42,7 +43,7 @@ def date_choice(column: Sampled) -> Choice | None:
     this_year = datetime.date.today().year
     is_written = 2 * column.counts[Shape.DATE : Shape.EMAIL].sum() > len(column.sample)
     # Under such a name, a form that can't be read is dropped. Short numbers there are years or durations.
-    is_announced = "date" in column.topics and column.mostly(r"^-?[0-9]{5}" if is_number else "[0-9]")
+    is_announced = "date" in column.topics and column.mostly(_LONG_NUMBER if is_number else "[0-9]")
     if is_written or is_announced or column.mostly(COMPACT_DATE, 0.9):
         return _with_numbers("dates", _rule(column, to), _unit(column, 1970, this_year + 50, share=0.5))
     could_be_dates = "amount" not in column.topics and not column.hint and column.mostly("^[0-9]{5}", 1 / 3)
@@ -84,7 +85,7 @@ def _unit(column: Sampled, first_year: int, last_year: int, share: float) -> str
     """The unit in which most of a column's numbers are dates of these years."""
     if column.mostly(COMPACT_TIME, share):
         return "yyyymmdd"
-    numbers = parse_numbers(column.sample, column.format.decimal)
+    numbers = read_counts(column.sample)
     numbers = numbers[np.isfinite(numbers) & (numbers != 0)]
     if not len(numbers):
         return None

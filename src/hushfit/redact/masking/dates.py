@@ -11,6 +11,7 @@ from hushfit.redact.masking.policy import Rule
 _COMPACT = "^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])"
 COMPACT_DATE = rf"{_COMPACT}(?:\.0)?$"
 COMPACT_TIME = f"(?i){_COMPACT}[t _]?[0-2][0-9][0-5][0-9](?:[0-5][0-9])?z?$"
+_GROUPED = "^(?P<whole>-?[0-9]{1,3}(?:[,. '’][0-9]{3})+)(?P<fraction>[.,][0-9]+)?$"
 COUNTS = {"serial": 1, "seconds": 864e2, "milliseconds": 864e5, "microseconds": 864e8, "nanoseconds": 864e11}
 """The units in which numbers count time, and how many of each make a day."""
 # From March 1900, after the spreadsheets' false leap day, to 2099. Numbers beyond, such as 99999, mean "unknown".
@@ -33,11 +34,19 @@ def coarser_dates(cells: pl.Series, rule: Rule) -> pl.Series:
     if rule.latest is not None:
         dates = _in_century(dates, text, rule.latest)
     if rule.numbers in COUNTS:
-        numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
+        numbers = read_counts(text)
         days = days_of_counts(numbers, rule.numbers)
         is_date = (days >= _DAYS[0]) & (days < _DAYS[1]) & (numbers != 0)
         dates = dates.fill_null(_as_dates(np.where(is_date, days, np.nan)))
     return dates.dt.to_string({"year": "%Y", "quarter": "%Y-Q%q", "month": "%Y-%m"}[rule.to])
+
+
+def read_counts(cells: pl.Series) -> np.ndarray:
+    """Each cell as a number of days or seconds, or NaN. No such number is small, so 44.022 has a thousands mark."""
+    text = plain(cells)
+    grouped = text.str.extract_groups(_GROUPED).struct.unnest()
+    ungrouped = grouped["whole"].str.replace_all("[^0-9-]", "") + grouped["fraction"].fill_null("")
+    return ungrouped.fill_null(text).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
 
 
 def days_of_counts(numbers: np.ndarray, unit: str) -> np.ndarray:
