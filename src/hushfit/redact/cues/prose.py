@@ -20,22 +20,7 @@ _SPACE = "[ _.'&/-]{0,2}"
 _SEPARATORS = re.compile("[ _.'&/-]")
 _CUES = {phrase.replace(" ", ""): cue for use in ("ambiguous", "cues") for phrase, cue in phrases(use).items()}
 _AMBIGUOUS = phrases("ambiguous")
-_COMMON = frozenset(
-    [
-        "number",
-        "numero",
-        "nummer",
-        "personal",
-        "national",
-        "identification",
-        "account",
-        "security",
-        "card",
-        "code",
-        "time",
-        "new",
-    ]
-)
+_COMMON = words("common")
 _GLUED = ("", "no", "nr", "number", "nummer")
 _HINT = re.compile(r"\([^()]{0,40}\)|\[[^\[\]]{0,40}\]|</?\w{1,12}>|&nbsp;|\.{2,}|\b(?:no|nr|num|n)\.|'s\b")
 _GAP_WORD = re.compile(rf"{WORD.pattern}|[{HAN}]")
