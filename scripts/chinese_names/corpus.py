@@ -12,6 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from hushfit.redact.names import chinese_words
+from hushfit.redact.names.words import words
 from hushfit.redact.normalise import normalise
 
 OTHER, PERSON, PLACE, ORGANISATION = range(4)
@@ -90,6 +91,7 @@ class Corpus:
         unfit = set(letters("grammar") + letters("noun_endings"))
         ordinary = set(LISTS["ordinary"])
         idioms = set(self._names(folder, "ChengYu*"))
+        drugs = words("chinese", "drug_endings")
         self.frequent = set()
         self.verbs, self.famous, self.mistaken = [], [], LISTS["ordinary"] * 10
         self.chinese, self.foreign, self.places, self.bodies, self.words, weights = [], [], [], [], [], []
@@ -106,7 +108,8 @@ class Corpus:
                 self.verbs.append(word)
             if proper and tag.startswith("nr") and int(count) >= 260 and len(word) < 4:
                 self.famous += [word] * (word[0] in usual and word[-1] not in "家州湖山人市桥湾洲姐总")
-            if proper and tag != "j" and (word in idioms or self._is_phrase(word, tag)):
+            is_term = (tag == "nz" and int(count) > 10 and not phonetic.issuperset(word)) or word.endswith(drugs)
+            if proper and tag != "j" and (is_term or word in idioms or self._is_phrase(word, tag)):
                 self.mistaken.append(word)
             elif not proper:
                 if not foreign and not (chinese and tag in ("n", "t") and given.intersection(word[1:])):
@@ -171,7 +174,10 @@ class Corpus:
         if self.random.random() < 0.2:
             return self.random.choice(self.random.choice([self.chinese, self.famous]))
         name = self.random.choice(self.surnames) + self.given_name()
-        return self.chinese_name() if name in self.frequent else name
+        if name in self.frequent:
+            return self.chinese_name()
+        # Lists pad a name of two characters to the width of three.
+        return " ".join(name) if len(name) == 2 and self.random.random() < 0.08 else name
 
     def foreign_name(self):
         pick = self.random.choice
@@ -192,7 +198,7 @@ class Corpus:
             (2, lambda: pick(letters("plain_surnames")) + pick("总总姐哥叔工")),
             (2, lambda: pick("小阿") + pick(letters("given"))),
             (1, lambda: pick(letters("given")) * 2),
-            (2, lambda: pick(self.chinese)[1:]),
+            (4, lambda: pick(self.chinese)[1:]),
         )
 
     def name(self, kind):

@@ -16,7 +16,7 @@ _HAN = re.compile("[一-鿿]")
 _LEANING = np.array([0, 1.4, -0.3, -0.3], np.float32)
 _RUN = re.compile(rb"[^\0]+")
 # Names in other scripts are the English model's. Characters past U+FFFF are read as U+FFFF.
-_NAME = re.compile("[㐀-鿿](?:[㐀-鿿\uffff·]*[㐀-鿿\uffff])?")
+_NAME = re.compile("[㐀-鿿](?: [㐀-鿿](?![㐀-鿿])|[㐀-鿿\uffff·]*[㐀-鿿\uffff])?")
 _USUAL_SURNAMES = letters("plain_surnames", "common_surnames")
 _SURNAMES = _USUAL_SURNAMES + letters("rare_surnames")
 _PHONETIC_RUN = re.compile(f"[{letters('phonetic')}那力买提木合]{{3,}}")
@@ -64,7 +64,8 @@ def _is_plausible(text: str, start: int, end: int, label: str) -> bool:
     if end - start < 3 and text[start] == "张" and text.endswith(_POINTERS, 0, start):
         return False
     if end - start == 1:
-        return label == "PERSON" and text[start] in _SURNAMES
+        ends_a_word = start > 0 and len(segmenter()(text[start - 1 : end], False)) == 1
+        return label == "PERSON" and text[start] in _SURNAMES and (text[end : end + 2] in _TITLES or not ends_a_word)
     return text[start:end] not in NEVER_NAMES
 
 

@@ -43,7 +43,7 @@ def chinese_terms(text: str, foreign: Iterable[tuple[int, int]]) -> list[tuple[i
     """Remedies, and those of the `foreign`-sounding stretches that name a drug or a disease."""
     terms = [match.span() for match in _CHINESE_TERM.finditer(text)]
     for start, end in foreign:
-        drug = _CHINESE_DRUG.search(text, start + 2, end + 2)
+        drug = _CHINESE_DRUG.search(text, start + 1, end + 2)
         if drug or _CHINESE_HEAD.match(text, end):
             terms.append((start, drug.end() if drug else end + 1))
     return terms
