@@ -1,6 +1,7 @@
 """Model-labelled cases with invented details. «» marks what must be hidden, and everything else must stay."""
 
 import base64
+import json
 import pickle
 import random
 import re
@@ -167,6 +168,13 @@ KEPT = """
 def sign_in(user, password: str) -> bool:
 def sign_in(password: Optional[str] = None, token: str = ""):
 password: SecretStr
+def read(self, name, pwd=None):
+if passwd is None:
+user, password = auth_from_url(proxies[scheme])
+pwd = (self.password.encode("utf-8"))
+self.user, self.password = user, secret
+raise TypeError("pwd: expected bytes")
+:param password: database password
 password: Annotated[str, Field()]
 fn check(password: &str, n: u8)
 password = Column(String(128))
@@ -297,6 +305,16 @@ def test_no_line_of_a_private_key_is_left(lead, size, width):
         "KEY-----",
         "Done",
     ]
+
+
+@pytest.mark.parametrize("lead", [0, 1500, 1900, 2040])
+@pytest.mark.parametrize("size", [100, 600, 4000])
+def test_no_part_of_a_long_token_is_left(lead, size):
+    claims = json.dumps({"roles": [f"ward-{number}" for number in range(size // 10)]}).encode()
+    parts = (b'{"alg":"RS256"}', claims, random.Random(size).randbytes(256))
+    token = ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+    left = REDACTOR.redact("word " * (lead // 5) + f"{token} sent").text
+    assert left.replace("[SECRET]", "").replace("word", "").split() == ["sent"]
 
 
 FIELDS = {

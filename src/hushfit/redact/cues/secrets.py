@@ -6,7 +6,7 @@ from hushfit.redact.cues.table import ascii_words, words
 
 # A variable to be filled in, a placeholder or a mask.
 _STAND_IN = re.compile(
-    r"\$\{.*|\$\(.*|\$[A-Z_][A-Z_0-9]*|\$[a-z_]+|\{\{.*|\{[\w.\[\]'\"]*\}|%\w+%|%s|%\(\w+\)s?|<[\w -]+>|\[[A-Z_0-9]+\]"
+    r"\$\{.*|\$\(.*|\$[A-Z_][A-Z_0-9]*|\$[a-z_]+|\{\{.*|\{[\w.\[\]'\"]*\}|%\w+%|%s(?::%s)?|%\(\w+\)s?|<[\w -]+>|\[[A-Z_0-9]+\]"
     r"|[*x•·.?_#-]+|X+|:[a-z_]+|\$\d|(?i:your[_ -][a-z_ -]+)|(?:sk|pk)-[.x*]+"
 )
 _NAME = r"[A-Za-z_$][A-Za-z_]*"
@@ -15,6 +15,7 @@ _CODE = re.compile(
     rf"{_NAME}(?:(?:\.|::|->)\w+)*"
     r"""(?:\((?:$|[)'"]|[A-Za-z_]+(?:[,.)(=]|$)|\d{1,3}\))"""
     r"""|\[(?:$|['"]|\w+[\],\[]|[A-Za-z]+$)|<[A-Za-z]+[>,]).*"""
+    r"|[a-z]+(?:[._][a-z_]+)+[(\[].*|[a-z]+\[[-:\d]+\]"
     r"|(?:self|this|os|process|env|config|cfg|conf|settings|args|opts|options|req|request|form|data|user|props|var)"
     r"(?:\.|->)[A-Za-z_][\w.]*|[A-Za-z_.$]*(?:[._](?i:password|passwd|pwd|pass|pw|secret|token|key)|[a-z]Password)\d?"
     r"""|(?i:password|secret|token)_[A-Za-z_]+|~?/[a-z]+/[\w./-]*|f["'].*\{.*"""
@@ -36,6 +37,7 @@ _VALUE = re.compile(
 _KEY = re.compile(r"""["'`]?([!#-&(-_a-~]{8,})""")
 _NEXT_SETTING = re.compile(r"""[&;,][A-Za-z_][\w ]{0,24}=|;(?:User|Initial|Data)$|</|\\?["'][,}\])>]|\\["n]""")
 _NOT_A_WORD = re.compile(r"[0-9@#$%^&*+]|[a-z][A-Z]|!.")
+_PARAMETER = re.compile(r"[:@]param \w*$")
 _FLAG = re.compile(r"(?:^|\s)--?[a-z-]*$")
 _FAR_KEY = re.compile(
     r"""(,?(?: [A-Za-z']{1,12},?){1,5})[ :\n"'`]{1,4}((?=[A-Za-z_-]{0,24}[0-9])[\w+/=-]{16,}+)""", re.ASCII
@@ -49,9 +51,10 @@ def is_stand_in(value: str) -> bool:
 
 def is_code(value: str) -> bool:
     """Whether an unquoted value is a type, a variable, an expression or a path."""
-    value = value[:128].rstrip(",;")
+    value = value[:128].rstrip(",;").lstrip("(")
     inner = value.rstrip(",;:)")
-    is_type = inner.lower().rstrip("?!").lstrip("&*") in words("types")
+    bare = inner.lower().rstrip("?!").lstrip("&*")
+    is_type = bare in words("types") or bare in words("blanks")
     return is_type or bool(_CODE.fullmatch(value) or _CODE.fullmatch(inner))
 
 
@@ -87,7 +90,7 @@ def find_password(text: str, folded: str, start: int, end: int) -> list[tuple[in
     if len(word) < 3 or is_stand_in(word) or is_code(value["bare"]) or is_code(word):
         return []
     stop = value.start() + len(word)
-    is_meant = _is_password(word, said, folded[max(0, start - 60) : start], text[stop : stop + 1])
+    is_meant = _is_password(word, said, folded[max(0, start - 60) : start], text[stop : stop + 3])
     return [(value.start(), stop)] if is_meant else []
 
 
@@ -102,12 +105,15 @@ def _is_password(word: str, said: re.Match[str], before: str, after: str) -> boo
         return len(word) >= 4 and word[0].isalnum() and bool(re.search(r"\d", word)) and not re.match(r"\d\d?-", word)
     if word.lower() in words("states"):  # "The password is wrong" gives none away.
         return False
+    is_participle = word.islower() and word.endswith(("ed", "ing"))
+    if said["sign"] and "=" in said["sign"]:
+        is_argument = after[:1] in (",", ")") and ("_" in word or "(" in before or "," in before[-16:])
+        return not is_argument and not after.startswith((" =", " +", " if", " or"))
     if said["sign"]:
-        is_argument = "=" in said["sign"] and after in (",", ")") and ("_" in word or "(" in before)
-        return not is_argument
+        return not _PARAMETER.search(before) and not (is_participle and after.startswith(" "))
     is_stated = bool(said["verb"]) and not said["verb"].endswith("to ")
-    is_last = after != " " or before.endswith("my ")
-    return is_stated and is_last and not word.endswith(("ed", "ing", "ly", "able", "ive"))
+    is_last = not after.startswith(" ") or before.endswith("my ")
+    return is_stated and is_last and not is_participle and not word.endswith(("ly", "able", "ive"))
 
 
 def find_key(text: str, folded: str, end: int) -> list[tuple[int, int]]:

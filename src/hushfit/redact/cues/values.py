@@ -35,7 +35,7 @@ _EMAIL = re.compile(r"(?<![\w.+'-])[\w.+'-]{1,64}(?:@[\w.-]*\w| at [\w-]+(?:(?: 
 _SHORT_CODE = re.compile(r"(?<![\w.])\d(?:[ -]?\d){2,9}(?!\w|[.,-]\d)", re.ASCII)
 _COMPACT = re.compile(r"[\w./ ()+*-]{1,40}")
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest|negotiate|ntlm|apikey|bot) +")
-_COOKIE = re.compile(r"(?:^|; ?)(?!(?:path|domain|expires|max-age|samesite)=)[\w.-]+=([^;\s\"']{6,})")
+_COOKIE = re.compile(r"(?:^|; ?)(?!(?:path|domain|expires|max-age|samesite)=)[\w.-]+=([^;\s\"'\\]{6,})")
 _UNSPACED = re.compile(r"[!-~]+")
 
 
