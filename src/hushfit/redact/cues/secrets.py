@@ -6,8 +6,8 @@ from hushfit.redact.cues.table import ascii_words, words
 
 # A variable to be filled in, a placeholder or a mask.
 _STAND_IN = re.compile(
-    r"\$\{.*|\$\(.*|\$[A-Z_][A-Z_0-9]*|\$[a-z_]+|\{\{.*|\{[\w.\[\]'\"]*\}|%\w+%|%s(?::%s)?|%\(\w+\)s?|<[\w -]+>|\[[A-Z_0-9]+\]"
-    r"|[*x•·.?_#-]+|X+|:[a-z_]+|\$\d|(?i:your[_ -][a-z_ -]+)|(?:sk|pk)-[.x*]+"
+    r"\$\{.*|\$\(.*|\$[A-Z_][A-Z_0-9]*|\$[a-z_]+|\{\{.*|\{[\w.\[\]'\"]*\}|%\w+%|%s(?::%s)?|%\(\w+\)s?"
+    r"|<[\w -]+>|\[[A-Z_0-9]+\]|[*x•·.?_#-]+|X+|:[a-z_]+|\$\d|(?i:your[_ -][a-z_ -]+)|(?:sk|pk)-[.x*]+"
 )
 _NAME = r"[A-Za-z_$][A-Za-z_]*"
 # A call, a subscript, an attribute, or a variable that is named after what it holds.
