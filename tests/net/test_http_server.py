@@ -19,7 +19,7 @@ from support.servers import running
 GET = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"
 POST = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 99999\r\n\r\n"
 CHUNKED = b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
-QUICK = {"head_seconds": 0.3, "stall_seconds": 0.3}
+QUICK = {"head_seconds": 0.6, "stall_seconds": 0.6}
 NEVER = {"head_seconds": 600, "stall_seconds": 600}
 
 
@@ -95,6 +95,8 @@ def test_callers_that_stop_at_any_point_are_dropped(serve, caplog):
     served = serve(**QUICK)
     unread = b"GET /large HTTP/1.1\r\n\r\n"
     starts = [b"", GET[:-2], POST, CHUNKED + b"5\r\nab", GET + GET[:9], POST.replace(b"/ ", b"/refuse ", 1)]
+    # Uvicorn closes this one twice.
+    starts.append(b"POST /refuse HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\nx\r\n")
     callers = [served.connect(handshake=False), *map(served.connect, [*starts, unread, unread * 3])]
     answer(rested := served.connect(GET))
     rested.sendall(b"\r\n")  # This stops uvicorn's own timer, and starts no request.

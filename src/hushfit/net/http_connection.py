@@ -65,7 +65,10 @@ class Connection(HttpToolsProtocol):
         """The wait that ends first. While the server is the one at work, it never ends."""
         if self.transport is None or self.lost.is_set():
             return self._sending
-        unread = self.transport.get_write_buffer_size()
+        try:
+            unread = self.transport.get_write_buffer_size()
+        except AttributeError:  # asyncio's TLS transport forgets its connection once it is closed twice.
+            return Wait(0, 0)
         if not unread:
             self._reading = _NO_WAIT
         elif unread < self._unread_bytes or self._reading is _NO_WAIT:
@@ -80,9 +83,9 @@ class Connection(HttpToolsProtocol):
         """Ends the connection at once. Closing it would wait for the caller to read what is left."""
         if self.transport is not None:
             self.transport.abort()
-        else:  # The handshake then fails.
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+        # This also reaches a handshake, and a transport that has forgotten its connection.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def data_received(self, data: bytes) -> None:
         if self._is_idle:

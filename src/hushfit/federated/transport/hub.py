@@ -129,6 +129,6 @@ class _Server(HttpServer):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # The sites' open polls would hold up the exit.
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
+        for connection in self._open:
+            connection.drop()
         await super().shutdown(sockets)
