@@ -91,13 +91,17 @@ class Corpus:
         unfit = set(letters("grammar") + letters("noun_endings"))
         ordinary = set(LISTS["ordinary"])
         idioms = set(self._names(folder, "ChengYu*"))
+        rare = letters("rare_surnames")
         drugs = words("chinese", "drug_endings")
-        self.frequent = set()
+        self.frequent, self.phrases = set(), []
         self.verbs, self.famous, self.mistaken = [], [], LISTS["ordinary"] * 10
         self.chinese, self.foreign, self.places, self.bodies, self.words, weights = [], [], [], [], [], []
         for line in (folder / "dict.txt").read_text(encoding="utf-8").splitlines():
             word, count, tag = line.split()
-            if len(word) < 2 or not HAN.fullmatch(word) or word[1:] in LISTS["titles"]:
+            if len(word) < 2 or not HAN.fullmatch(word):
+                continue
+            if word[1:] in LISTS["titles"]:
+                self.phrases += [[(word[0], PERSON), (word[1:], OTHER)]] * (word[0] in usual)
                 continue
             proper = tag in ("nr", "nrt", "nrfg", "ns", "nt", "nz", "j") and word not in ordinary
             foreign = len(word) > 2 and phonetic.issuperset(word)
@@ -118,7 +122,9 @@ class Corpus:
                     weights.append(int(count) ** 0.6 * (3 if word[0] in usual else 1))
             elif tag.startswith("nr") and phonetic.issuperset(word) and (tag == "nrt" or foreign) and not chinese:
                 self.foreign.append(word)
-            elif tag.startswith("nr") and chinese and (word[0] in letters("plain_surnames") or given & set(word[1:])):
+            elif (
+                tag.startswith("nr") and chinese and (word[0] in letters("plain_surnames") or given & set(word[1:]))
+            ) or (tag.startswith("nr") and len(word) == 3 and word[0] in rare and given.issuperset(word[1:])):
                 self.chinese.append(word)
             elif tag == "ns" and (foreign or (len(word) > 2 and word[-1] in "省市县区镇乡村州岛山河江湖")):
                 self.places.append(word)
@@ -130,6 +136,10 @@ class Corpus:
         def is_free(word):
             return names.isdisjoint((word, word[:3], word[:4])) or word in ordinary
 
+        people = {*self.famous, *self.foreign}
+        for word in self.words + self.mistaken:
+            if word[:3] in people and word[3:] in LISTS["doctrine"]:
+                self.phrases += [[(word[:3], PERSON), (word[3:], OTHER)]] * 10
         self.mistaken = list(filter(is_free, self.mistaken))
         self.weights = list(
             accumulate(weight * is_free(word) for word, weight in zip(self.words, weights, strict=True))
@@ -171,8 +181,8 @@ class Corpus:
         )
 
     def chinese_name(self):
-        if self.random.random() < 0.2:
-            return self.random.choice(self.random.choice([self.chinese, self.famous]))
+        if self.random.random() < 0.3:
+            return self.random.choice(self.random.choice([self.chinese, self.chinese, self.famous]))
         name = self.random.choice(self.surnames) + self.given_name()
         if name in self.frequent:
             return self.chinese_name()
@@ -240,6 +250,8 @@ class Corpus:
         for index, part in enumerate(re.split("[{}]", pattern)):
             if index % 2 == 0:
                 yield part.replace("_", " "), OTHER
+            elif part == "E":
+                yield from pick(self.phrases)
             elif part in slots:
                 yield slots[part][0](), slots[part][1]
             else:

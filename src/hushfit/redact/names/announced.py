@@ -10,9 +10,9 @@ _USUAL = letters("plain_surnames", "common_surnames")
 _COMPOUND = "|".join(LISTS["compound_surnames"])
 _NAME = re.compile(f"(?:{_COMPOUND}|[{_USUAL}{letters('rare_surnames')}])(?:[{_HAN}]{{1,2}}| [{_HAN}](?<![男女]))")
 _NOT_NAMES = (*"族人者员的省市县装舍犬猫", *LISTS["titles"])
-# A label or an introduction, and then a name by itself.
+# A label or an introduction, and then a name by itself. Before a phone number, the label needs no colon.
 _INTRODUCED = re.compile(
-    f"(?:人[:：] ?|姓名[:： 是为]? ?|户名[:： 是为]? ?|我叫|名叫|名字[是叫])"
+    f"(?:人[:：] ?|人 ?(?=..[^0-9]?[0-9]{{7}})|姓名[:： 是为]? ?|户名[:： 是为]? ?|我叫|名叫|名字[是叫])"
     f"((?:{_COMPOUND}|[{_USUAL}])[{_HAN}]{{1,2}}(?<![了的吧吗呢啊来去]))(?![{_HAN}])"
 )
 # A record gives the sex or the ethnic group straight after the name. Its other details say less.
