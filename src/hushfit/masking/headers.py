@@ -18,7 +18,7 @@ _TOPICS = {
         "amount|amt|balance|price|salary|wages?|pay|income|revenue|cost|value|total|population|count|mileage|bytes|size",
         "额|价|收入|工资|总值|人口",
     ),
-    "date": (r"\w*(?<!up)(?<!candi)date|dt|\w*dtc|\w*datum|fecha|dod|doa", "日期"),
+    "date": (r"\w*(?<!up)(?<!candi)(?<!vali)(?<!man)date|dt|\w*dtc|\w*datum|fecha|dod|doa", "日期"),
     "time": (
         r"day|\w*time|timestamp|ts|epoch|at$|on$|when|visit|start|end|admit\w*|admission|discharged?|died|created|"
         "updated|modified|seen",
@@ -49,9 +49,11 @@ _DATE_PARTS = {
     "month": "month|mon|mm|mth|monat|mois|mes|mese|maand|月|月份",
     "year": "year|yr|yy|yyyy|jahr|annee|année|ano|año|anno|jaar|年|年份",
 }
+_FLAG = re.compile(r"(?:is|has|was) |是否|有无")
 _GLUED = re.compile(r"(?<=\w{3})(day|month|year|tag|monat|jahr)\b")
 _WORD = re.compile(r"[\u3400-\u9fff]|[^\s\u3400-\u9fff]+")
 _MOST_WORDS = 12
+_MAY_LEAD = ("BIRTH_DATE", "ADDRESS", "PHONE", "EMAIL", "SECRET", "PLATE")
 
 
 class Header:
@@ -80,7 +82,7 @@ class Header:
     def is_for_a_person(self) -> bool:
         """Whether it ends in a word for a person, as `referring_doctor` and `seen_by` do."""
         is_person = self.label == "PERSON" or fold(self._words.rpartition(" ")[2]) in cue_words("people")
-        return (is_person or "actor" in self.topics) and "text" not in self.topics
+        return (is_person or "actor" in self.topics) and "text" not in self.topics and not _FLAG.match(self._words)
 
     @functools.cached_property
     def date_part(self) -> tuple[str, str] | None:
@@ -94,6 +96,8 @@ class Header:
 
     def _leading_label(self) -> str | None:
         """The cue that other words follow, as in `dob_clean`. A column's values can confirm it, as a key's can't."""
+        if self.topics & {"category", "amount"}:
+            return None
         words = _WORD.findall(self._words)[:_MOST_WORDS]
         labels = (label_of_field(" ".join(words[:end])) for end in range(len(words) - 1, 0, -1))
-        return next((label for label in labels if label and label != "PERSON"), None)
+        return next((label for label in labels if label in _MAY_LEAD), None)

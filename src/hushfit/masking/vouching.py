@@ -100,6 +100,8 @@ def _verdict(column: Sampled, worded: pl.Series, named: list[str] | None) -> tup
         return False, "some values are written as full names are"
     if is_ordinary:
         return True, "categories in ordinary words"
+    if named is None and column.header.is_for_a_person and len(worded) > _HANDFUL:
+        return False, "the column's name is a word for a person"
     if is_text and not column.is_shared_by(_PEOPLE_A_CATEGORY):
         return False, "few people share each value"
     if column.mostly(_CODE, 0.9):
