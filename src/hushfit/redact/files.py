@@ -7,14 +7,13 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from io import BufferedReader, UnsupportedOperation
-from itertools import chain, groupby
+from itertools import count
 from pathlib import Path
 from typing import cast
 
 from hushfit.errors import InputError
 from hushfit.io.decoding import decoded, guess_encoding
-from hushfit.redact.escapes import has_escapes, redact_escaped
-from hushfit.redact.redactor import Redactor
+from hushfit.redact.redactor import Redacted, Redactor
 
 _BLOCK = 1 << 17
 
@@ -60,22 +59,28 @@ def _can_rewind(source: BufferedReader) -> bool:
 
 def redact_text(redactor: Redactor, blocks: Iterable[str]) -> Iterator[str]:
     stream = redactor.stream()
-    for lines in _lines(blocks):
-        for is_escaped, run in groupby(lines, has_escapes):
-            if is_escaped:
-                yield stream.close() + "".join(redact_escaped(redactor, line) for line in run)
-                stream = redactor.stream()
-            else:
-                yield stream.feed("".join(run))
+    yield from map(stream.feed, blocks)
     yield stream.close()
 
 
 def redact_json_lines(redactor: Redactor, blocks: Iterable[str]) -> Iterator[str]:
     """Masks the "text" of each JSON line. Other fields, which nothing masked, and blank lines are left out."""
-    for number, line in enumerate(chain.from_iterable(_lines(blocks)), 1):
-        if line := line.removeprefix("\ufeff").strip():
-            text, spans = redactor.redact(_text_of(line, number))
-            yield json.dumps({"text": text, "spans": [span._asdict() for span in spans]}, ensure_ascii=False) + "\n"
+    numbers = count(1)
+    for lines in _lines(blocks):
+        texts = []
+        try:
+            for line, number in zip(lines, numbers, strict=False):
+                if record := line.removeprefix("\ufeff").strip():
+                    texts.append(_text_of(record, number))
+        except InputError:
+            yield _json_lines(redactor.redact_many(texts))
+            raise
+        yield _json_lines(redactor.redact_many(texts))
+
+
+def _json_lines(results: Iterable[Redacted]) -> str:
+    records = ({"text": text, "spans": [span._asdict() for span in spans]} for text, spans in results)
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def _text_of(line: str, number: int) -> str:

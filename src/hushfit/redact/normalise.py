@@ -2,6 +2,7 @@
 
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,21 @@ def normalise(text: str) -> Normalised:
     if len(gone):
         plain = np.delete(plain, gone)
     return Normalised(plain.tobytes().decode("utf-32-le", "surrogatepass"), (gone - np.arange(len(gone))).tolist())
+
+
+def normalise_many(texts: Sequence[str]) -> tuple[list[str], set[int]]:
+    """Each text normalised, in one pass, and the indices of those that lost characters."""
+    plain = list(texts)
+    wide = [index for index, text in enumerate(texts) if not text.isascii()]
+    if not wide:
+        return plain, set()
+    text, dropped = normalise("".join([texts[index] for index in wide]))
+    ends = np.cumsum([len(texts[index]) for index in wide])
+    gone = np.arange(len(dropped)) + np.array(dropped, np.intp)
+    cuts = (ends - gone.searchsorted(ends)).tolist()
+    for index, start, end in zip(wide, [0, *cuts], cuts, strict=False):
+        plain[index] = text[start:end]
+    return plain, {wide[owner] for owner in ends.searchsorted(gone, "right").tolist()}
 
 
 def _plain(character: str) -> int:

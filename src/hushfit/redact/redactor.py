@@ -1,20 +1,24 @@
 """Finding and masking personal details in text."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypedDict, Unpack
 
 from hushfit.errors import InputError
 from hushfit.redact import windows
+from hushfit.redact.batch import find_in_many
 from hushfit.redact.memory import Memory
+from hushfit.redact.normalise import normalise
 from hushfit.redact.patterns import PATTERN_LABELS, find_patterns
-from hushfit.redact.rules import allow_pattern, pattern_detector
-from hushfit.redact.scanner import TILE, DetectorLayer, Scanner, scan_short
-from hushfit.redact.spans import KEEP, Detector, Span
+from hushfit.redact.rules import Selection, pattern_detector
+from hushfit.redact.scanner import TILE, DetectorLayer, Scanner
+from hushfit.redact.spans import Detector, Span
 from hushfit.redact.stream import Stream, placeholders
+from hushfit.redact.structure.keys import label_of
+from hushfit.redact.structure.triggers import has_structure
+from hushfit.redact.structure.view import Reading
 
 LABELS = (*PATTERN_LABELS, "ADDRESS", "PERSON", "PLACE", "ORGANISATION")
-_WORDS = re.compile(r"\w(?:[^\0]*\w)?")
 
 
 class Redacted(NamedTuple):
@@ -73,24 +77,21 @@ class Redactor:
         allow: Iterable[str] = (),
         labels: Iterable[str] | None = None,
     ) -> None:
-        self._allowed = allow_pattern(allow)
-        self._labels = None if labels is None else set(labels)
-        if self._labels is not None:
-            if unknown := self._labels - {*LABELS, *(patterns or ())}:
-                raise InputError(f"Unknown labels: {', '.join(sorted(unknown))}. Choose from {', '.join(LABELS)}.")
-            if "ADDRESS" in self._labels:
-                self._labels.add(KEEP)
+        known = (*LABELS, *(patterns or ()))
+        labels = None if labels is None else set(labels)
+        if unknown := (labels or set()) - set(known):
+            raise InputError(f"Unknown labels: {', '.join(sorted(unknown))}. Choose from {', '.join(LABELS)}.")
+        self._selection = Selection(labels, allow, known)
         detectors: list[Detector] = [find_patterns]
-        if self._labels is None or "ADDRESS" in self._labels:
+        if labels is None or "ADDRESS" in labels:
             from hushfit.redact.addresses import find_addresses  # Its patterns are slow to compile.
 
             detectors.append(find_addresses)
-        self._layers = [DetectorLayer(windows.around_clues, self._combined(*detectors))]
+        self._layers = [self._layer(windows.around_clues, Reading.VALUES, *detectors)]
         if patterns:
-            self._layers.append(DetectorLayer(windows.lines, self._combined(pattern_detector(patterns))))
+            self._layers.append(self._layer(windows.lines, Reading.WRITTEN, pattern_detector(patterns)))
         if names:
-            detect = _sparing_placeholders(self._combined(*_models(english, chinese)), (*LABELS, *(patterns or ())))
-            self._layers.append(DetectorLayer(windows.sentences, detect, yields=True))
+            self._layers.append(self._layer(windows.sentences, Reading.PROSE, *_models(english, chinese)))
         elif english is not None or chinese is not None:
             raise InputError("A names model was given, but names are switched off. Drop one of the two options.")
 
@@ -99,63 +100,97 @@ class Redactor:
 
         Args:
             text: The text.
+            field: The name of the column or key that holds the text, such as "dob". It cues the text.
+            memory: What the conversation has given away so far. It learns what is found here.
 
         Returns:
-            Sorted, disjoint spans, in code points of `text`.
+            Sorted, disjoint spans, in code points of `text`. None of them cuts an escape or covers syntax.
         """
-        if len(self._layers) == 1 and len(text) <= TILE:
-            return scan_short(self._layers[0].detect, text)
-        return self.scanner().feed(text, last=True)
+        if memory is None and field is None and len(self._layers) == 1 and _is_harmless(text):
+            return []
+        return self.scanner(memory=memory).feed(text, True, label_of(field or ""))
 
     def redact(self, text: str, *, field: str | None = None, memory: Memory | None = None) -> Redacted:
         """Replaces each personal detail in a text by its label.
 
         Args:
             text: The text.
+            field: The name of the column or key that holds the text, such as "dob". It cues the text.
+            memory: What the conversation has given away so far. It learns what is found here.
 
         Returns:
             The masked text, and the spans that were masked.
         """
-        spans = self.find(text)
-        return Redacted(placeholders(text, spans) if spans else text, spans)
+        return _redacted(text, self.find(text, field=field, memory=memory))
 
     def find_many(self, texts: Iterable[str], field: str | None = None) -> list[list[Span]]:
-        """What `find` gives for each text."""
-        return [self.find(text, field=field) for text in texts]
+        """Finds the personal details in many separate texts, much faster than a call for each.
+
+        Args:
+            texts: The texts.
+            field: The name of the column or key that holds them, such as "dob". It cues every text.
+
+        Returns:
+            For each text, what `find` gives for it alone.
+
+        Raises:
+            InputError: `texts` is a single text, or holds something that isn't one.
+        """
+        return find_in_many(self._layers, self._selection, _listed(texts), label_of(field or ""))
 
     def redact_many(self, texts: Iterable[str], field: str | None = None) -> list[Redacted]:
-        """What `redact` gives for each text."""
-        return [self.redact(text, field=field) for text in texts]
+        """Masks many separate texts, much faster than a call for each.
+
+        Args:
+            texts: The texts.
+            field: The name of the column or key that holds them, such as "dob". It cues every text.
+
+        Returns:
+            For each text, what `redact` gives for it alone.
+
+        Raises:
+            InputError: As for `find_many`.
+        """
+        texts = _listed(texts)
+        return list(map(_redacted, texts, self.find_many(texts, field)))
 
     def stream(self, *, memory: Memory | None = None) -> Stream:
         """Starts masking one text that arrives in pieces.
 
+        Args:
+            memory: What the conversation has given away so far. It learns what is found here.
+
         Returns:
             A new `Stream`.
         """
-        return Stream(self.scanner())
+        return Stream(self.scanner(memory=memory))
 
     def scanner(self, *, memory: Memory | None = None) -> Scanner:
         """Starts finding the details in one text that arrives in pieces.
 
+        Args:
+            memory: What the conversation has given away so far. It learns what is found here.
+
         Returns:
             A new scanner, whose `feed` gives spans and masks nothing.
         """
-        return Scanner(self._layers)
+        return Scanner(self._layers, self._selection, memory)
 
-    def _combined(self, *detectors: Detector) -> Detector:
-        def detect(passage: str) -> list[Span]:
-            spans: list[Span] = []
+    def _layer(self, divide: windows.Divider, reading: Reading, *detectors: Detector) -> DetectorLayer:
+        selection = self._selection
+
+        def detect(passages: list[str]) -> list[list[Span]]:
+            found: list[list[Span]] = [[] for _ in passages]
             for detector in detectors:
-                spans += detector(passage)
-            if self._labels is not None:
-                spans = [span for span in spans if span.label in self._labels]
-            if spans and self._allowed:
-                for match in self._allowed.finditer(passage):
-                    spans = [s for s in spans if s.label == KEEP or s.start < match.start() or s.end > match.end()]
-            return spans
+                many = getattr(detector, "many", None)
+                for index, spans in enumerate(many(passages) if many else map(detector, passages)):
+                    if spans and reading == Reading.PROSE:
+                        spans = selection.outside_placeholders(passages[index], spans)
+                    if spans:
+                        found[index] += selection.of(passages[index], spans)
+            return found
 
-        return detect
+        return DetectorLayer(divide, detect, reading)
 
 
 def redact(text: str, *, names: bool = True, **options: Unpack[RedactorOptions]) -> Redacted:
@@ -182,19 +217,21 @@ def redact(text: str, *, names: bool = True, **options: Unpack[RedactorOptions])
     return Redactor(names, **options).redact(text)
 
 
-def _sparing_placeholders(detector: Detector, labels: Iterable[str]) -> Detector:
-    """A detector that skips the placeholders of an earlier pass, which models take for names."""
-    placeholder = re.compile(rf"\[(?:{'|'.join(map(re.escape, labels))})\]")
+def _is_harmless(text: str) -> bool:
+    return len(text) <= TILE and windows.is_plain(normalise(text).text) and not has_structure(text)
 
-    def detect(passage: str) -> Iterator[Span]:
-        blanked = placeholder.sub(lambda match: "\0" * len(match[0]), passage)
-        for span in detector(passage):
-            if "\0" in blanked[span.start : span.end]:
-                yield from (Span(*part.span(), span.label) for part in _WORDS.finditer(blanked, span.start, span.end))
-            else:
-                yield span
 
-    return detect
+def _redacted(text: str, spans: list[Span]) -> Redacted:
+    return Redacted(placeholders(text, spans) if spans else text, spans)
+
+
+def _listed(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise InputError("A batch is a list of texts, not one text. Put it in a list, or call find or redact.")
+    texts = list(texts)
+    if others := [kind.__name__ for kind in set(map(type, texts)) if not issubclass(kind, str)]:
+        raise InputError(f"A batch holds only texts, but this one has a {others[0]}. Drop or convert such values.")
+    return texts
 
 
 def _models(english: str | Detector | None, chinese: Detector | None) -> tuple[Detector, Detector]:

@@ -1,4 +1,4 @@
-"""A user's own patterns and allow-list, and the file that holds them."""
+"""A user's own patterns, choice of labels and allow-list, and the file that holds them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,11 +6,17 @@ from pathlib import Path
 
 from hushfit.errors import InputError
 from hushfit.io.toml_file import read_toml
+from hushfit.redact.cues import cued_spans
 from hushfit.redact.normalise import normalise
 from hushfit.redact.spans import KEEP, Detector, Span
 from hushfit.system.versioned import refuse_newer
 
 _FORMAT = 1
+_WORDS = re.compile(r"\w(?:[^\0]*\w)?")
+_WORDY = ("ADDRESS", "PERSON", "PLACE", "ORGANISATION")
+_SEPARATOR = r"(?:[\t|]|[,;](?=[!-~]))"
+_CELL_END = re.compile(_SEPARATOR)
+_CELL = re.compile(rf"\w(?:(?:(?!{_SEPARATOR}).)*\w)?", re.DOTALL)
 
 
 def pattern_detector(patterns: Mapping[str, str | re.Pattern[str]]) -> Detector:
@@ -42,10 +48,52 @@ def _compile(label: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:
         raise InputError(f"The pattern for {label} isn't a regular expression: {error}. Correct it.") from None
 
 
-def allow_pattern(allow: Iterable[str]) -> re.Pattern[str] | None:
-    """Matches the allowed texts, whatever their case or width."""
-    texts = {normalise(text).text for text in ([allow] if isinstance(allow, str) else allow)} - {""}
-    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))), re.IGNORECASE) if texts else None
+class Selection:
+    """Which of the details that are found get masked: those with one of the `labels`, unless they are allowed."""
+
+    def __init__(self, labels: Iterable[str] | None, allow: Iterable[str], known: Iterable[str]) -> None:
+        self._labels = None if labels is None else {*labels, KEEP}
+        texts = {normalise(text).text for text in ([allow] if isinstance(allow, str) else allow)} - {""}
+        ordered = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+        self._allowed = re.compile(ordered, re.IGNORECASE) if texts else None
+        self._placeholder = re.compile(rf"\[(?:{'|'.join(map(re.escape, known))})(?:_[0-9]+)?\]")
+        self.reach = max(map(len, texts), default=0)
+        """How far beyond a span `hides` looks."""
+
+    def hides(self, text: str, span: Span) -> bool:
+        start, end, label = span
+        if self._labels is not None and label not in self._labels:
+            return False
+        if self._allowed is None or label == KEEP:
+            return True
+        near = self._allowed.finditer(text, max(0, end - self.reach), start + self.reach)
+        return not any(match.start() <= start and end <= match.end() for match in near)
+
+    def of(self, text: str, spans: Iterable[Span]) -> list[Span]:
+        """The spans to mask. A name or an address is divided where it runs over the cells of a table with no header."""
+        kept = []
+        for span in spans:
+            if not self.hides(text, span):
+                continue
+            if span.label in _WORDY and _CELL_END.search(text, span.start, span.end):
+                kept += [Span(*cell.span(), span.label) for cell in _CELL.finditer(text, span.start, span.end)]
+            else:
+                kept.append(span)
+        return kept
+
+    def outside_placeholders(self, text: str, spans: Iterable[Span]) -> Iterator[Span]:
+        """The spans without the placeholders of an earlier pass, which would be taken for names or passwords."""
+        blanked = self._placeholder.sub(lambda match: "\0" * len(match[0]), text) if "[" in text else text
+        for span in spans:
+            if "\0" in blanked[span.start : span.end]:
+                yield from (Span(*part.span(), span.label) for part in _WORDS.finditer(blanked, span.start, span.end))
+            else:
+                yield span
+
+    def cued(self, label: str, value: str, certain: bool) -> list[Span]:
+        """The spans to mask in the value of a field that announces `label`."""
+        spans = [Span(0, len(value), str(label))] if certain else cued_spans(label, value)
+        return [span for span in self.outside_placeholders(value, spans) if self.hides(value, span)]
 
 
 def read_rules(path: str | Path) -> tuple[dict[str, str], list[str]]:

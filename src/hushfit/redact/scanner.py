@@ -1,12 +1,17 @@
-"""Runs detectors over text that arrives in pieces, and settles the overlaps between their spans."""
+"""Runs detectors over the decoded view of a text that arrives in pieces, and settles the overlaps between spans."""
 
+import heapq
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from hushfit.redact.normalise import Normalised, normalise
-from hushfit.redact.spans import KEEP, Detector, Span
-from hushfit.redact.windows import Divider, around_clues, is_plain
+from hushfit.redact.memory import Memory, values_of
+from hushfit.redact.mentions import UNDECIDED, Entry, Values
+from hushfit.redact.rules import Selection
+from hushfit.redact.spans import KEEP, Span
+from hushfit.redact.structure.decoder import Decoder
+from hushfit.redact.structure.view import Reading, View
+from hushfit.redact.windows import Divider
 
 # A long window is read in overlapping tiles, on a grid that doesn't depend on how the text arrives.
 TILE = 2048
@@ -15,66 +20,131 @@ _HISTORY = 2 * _MARGIN
 _BLOCK = 1 << 17
 _UNCLAIMED = re.compile(rb"\0+")
 _TRIMMED = re.compile(r"\w(?:.*\w)?", re.DOTALL)
+_LETTER = re.compile(r"[^\W\d_]")
+# A token may be longer than a tile's margin.
+_LONGEST_SECRET = 8192
+_REST_OF_SECRET = re.compile(r"[\w.+/=-]*", re.ASCII)
+
+DetectMany = Callable[[list[str]], list[list[Span]]]
 
 
 class DetectorLayer(NamedTuple):
-    """A detector and the windows it reads. The spans of a layer that `yields` give way to all others, KEEP too."""
+    """A detector, the windows that it reads and in which text. Spans found in prose give way to all others."""
 
     divide: Divider
-    detect: Detector
-    yields: bool = False
+    detect: DetectMany
+    reading: Reading
+
+
+class _Tile(NamedTuple):
+    """A passage that begins at `left`. Only the spans that start in `kept` count."""
+
+    passage: str
+    left: int
+    kept: range
+    is_cut: bool
 
 
 class Scanner:
-    """Runs layers of detectors over a text in pieces. It gives the same spans however that is cut, in linear time."""
+    """Finds the details in a text in pieces. It gives the same spans however that is cut, in linear time.
 
-    def __init__(self, layers: Sequence[DetectorLayer]) -> None:
+    `feed` does everything. A batch calls `read`, `passages`, `accept` and `settle` itself, to share detectors' calls.
+    """
+
+    def __init__(self, layers: Sequence[DetectorLayer], selection: Selection, memory: Memory | None = None) -> None:
         self._layers = layers
-        # Offsets count from the start of the normalised text, of which `_text` is the part from `_base` on.
-        self._text = ""
+        self._selection = selection
+        self._memory = memory
+        self._values = Values() if memory is None else values_of(memory)
+        self._view = View(selection.cued)
+        self._decoder = Decoder(self._view, None if memory is None else memory.question)
+        # Offsets count from the start of the view, of which `_texts` are the part from `_base` on.
+        self._texts: Sequence[str] = ("", "", "")
         self._base = 0
-        self._dropped: list[int] = []
-        self._dropped_earlier = 0
+        self._last = False
         self._done = [0] * len(layers)
+        self._tiles: list[_Tile] = []
         self._claims: list[Span] = []
         self._yielding: list[Span] = []
-        self._pending: list[Span] = []
+        self._growing: list[Span] = []
+        # A heap of start, -end, rank, serial number and label: the earlier wins, then the longer, then the lower rank.
+        self._pending: list[tuple[int, int, int, int, str, list[Entry]]] = []
+        self._serial = 0
+        self._recalled = 0
         self._covered = 0
+        self._covered_originally = 0
         self.settled = 0
         """No later span starts before this offset into the original."""
 
-    def feed(self, chunk: str, last: bool = False) -> list[Span]:
-        """The spans that are now certain, with offsets into the original."""
+    def feed(self, chunk: str, last: bool = False, label: str | None = None) -> list[Span]:
+        """The spans that are now certain, with offsets into the original. Only a whole text can have a `label`."""
         spans: list[Span] = []
-        for start in range(0, len(chunk) or 1, _BLOCK):
-            spans += self._advance(chunk[start : start + _BLOCK], last and start + _BLOCK >= len(chunk))
+        size = _BLOCK if label is None else len(chunk) + 1
+        for start in range(0, len(chunk) or 1, size):
+            self.read(chunk[start : start + size], last and start + size >= len(chunk), label)
+            for index, layer in enumerate(self._layers):
+                passages = self.passages(index)
+                self.accept(index, layer.detect(passages) if passages else [])
+            spans += self.settle()
         return spans
 
-    def _advance(self, block: str, last: bool) -> list[Span]:
-        text, dropped = normalise(block)
-        self._dropped += [self._base + len(self._text) + offset for offset in dropped]
-        self._text += text
-        for index, layer in enumerate(self._layers):
-            found = list(self._scan(index, last))
-            if layer.yields:
-                self._yielding += found
-            else:
-                self._claims += found
-                self._pending += [span for span in found if span.label != KEEP]
+    def read(self, block: str, last: bool, label: str | None = None) -> None:
+        if label is None:
+            self._decoder.feed(block, last)
+        else:
+            self._decoder.feed_field(block, label)
+        self._last = last
+        self._texts = [old + new for old, new in zip(self._texts, self._view.take(), strict=True)]
+        for span in self._view.claims:
+            self._claim(span, len(self._layers))
+        self._view.claims.clear()
+        if last and self._memory is not None:
+            self._memory.question = self._decoder.reader.asked
+
+    def passages(self, index: int) -> list[str]:
+        """What a layer can now read."""
+        self._tiles = list(self._tiles_of(index))
+        if self._layers[index].reading == Reading.PROSE:
+            self._tiles = [tile for tile in self._tiles if _LETTER.search(tile.passage)]
+        return [tile.passage for tile in self._tiles]
+
+    def accept(self, index: int, found: Sequence[list[Span]]) -> None:
+        """Takes what a layer found in each of the passages that it was last given."""
+        yields = self._layers[index].reading == Reading.PROSE
+        for (passage, left, kept, is_cut), spans in zip(self._tiles, found, strict=True):
+            for start, end, label in spans:
+                if left + start not in kept or start >= end:
+                    continue
+                span = Span(left + start, left + end, label)
+                if yields:
+                    if not self._view.is_spared(span):
+                        self._yielding.append(span)
+                elif is_cut and label == "SECRET" and end == len(passage):
+                    self._growing.append(span)
+                else:
+                    self._claim(span, index)
+
+    def settle(self) -> list[Span]:
+        self._grow()
         self._release_yielding()
-        settled = min(self._done + [span.start for span in self._yielding])
-        spans = list(self._take(settled))
-        self.settled = self._original(settled, settled + 1)[0]
-        self._forget(settled)
+        length = self._base + len(self._texts[0])
+        waiting = [span.start for span in self._yielding + self._growing]
+        settled = min([length, *self._done, *waiting])
+        spans, settled = self._take(settled)
+        self.settled = self._view.forget(settled, self._decoder.read)
+        base = max(self._base, settled - _HISTORY)
+        self._texts = [text[base - self._base :] for text in self._texts]
+        self._base = base
+        self._claims = [span for span in self._claims if span.end > settled]
         return spans
 
-    def _scan(self, index: int, last: bool) -> Iterator[Span]:
+    def _tiles_of(self, index: int) -> Iterator[_Tile]:
         layer = self._layers[index]
         base = self._base
-        text = self._text
+        text = self._texts[layer.reading]
         done = self._done[index] - base
         windows, horizon = layer.divide(text)
-        if last:
+        if self._last:
             horizon = len(text) + 1
         for first, end in windows:
             start = max(first, done)
@@ -86,18 +156,39 @@ class Scanner:
                     self._done[index] = base + max(done, min(start, horizon))
                     return
                 stop = min(end, tile + TILE)
-                for span in layer.detect(text[left:right]):
-                    if start <= left + span.start < stop and span.start < span.end:
-                        yield Span(base + left + span.start, base + left + span.end, span.label)
+                yield _Tile(text[left:right], base + left, range(base + start, base + stop), right < end)
                 start = stop
         self._done[index] = base + max(done, min(horizon, len(text)))
+
+    def _claim(self, span: Span, rank: int) -> None:
+        self._claims.append(span)
+        if span.label != KEEP:
+            self._push(span, rank)
+
+    def _push(self, span: Span, rank: int) -> None:
+        value = self._texts[Reading.VALUES][span.start - self._base : span.end - self._base]
+        self._serial += 1
+        entries = self._values.expect(value, span.label)
+        heapq.heappush(self._pending, (span.start, -span.end, rank, self._serial, span.label, entries))
+
+    def _grow(self) -> None:
+        text, base = self._texts[Reading.VALUES], self._base
+        growing, self._growing = self._growing, []
+        for start, end, label in growing:
+            rest = _REST_OF_SECRET.match(text, end - base, start - base + _LONGEST_SECRET)
+            assert rest is not None
+            if rest.end() == len(text) and not self._last:
+                self._growing.append(Span(start, end, label))
+            else:
+                self._claim(Span(start, base + rest.end(), label), -1)
 
     def _release_yielding(self) -> None:
         if not self._yielding:
             return
-        known = min(done for done, layer in zip(self._done, self._layers, strict=True) if not layer.yields)
-        base = self._base
-        claimed = bytearray(len(self._text))
+        others = [done for done, layer in zip(self._done, self._layers, strict=True) if layer.reading != Reading.PROSE]
+        known = min(others + [span.start for span in self._growing])
+        base, text, rank = self._base, self._texts[Reading.PROSE], len(self._layers) + 1
+        claimed = bytearray(len(text))
         for start, end, _ in self._claims:
             start = max(start, base)
             claimed[start - base : end - base] = b"\1" * (end - start)
@@ -106,50 +197,41 @@ class Scanner:
                 continue
             for free in _UNCLAIMED.finditer(claimed, start - base, end - base):
                 if free.end() - free.start() == end - start:
-                    self._pending.append(Span(start, end, label))
-                elif rest := _TRIMMED.search(self._text, *free.span()):
-                    self._pending.append(Span(base + rest.start(), base + rest.end(), label))
+                    self._push(Span(start, end, label), rank)
+                elif rest := _TRIMMED.search(text, *free.span()):
+                    self._push(Span(base + rest.start(), base + rest.end(), label), rank)
         self._yielding = [span for span in self._yielding if span.end > known]
 
-    def _take(self, settled: int) -> Iterator[Span]:
-        ready = [span for span in self._pending if span.start < settled]
-        self._pending = [span for span in self._pending if span.start >= settled]
-        for span in _disjoint(ready, self._covered):
-            self._covered = span.end
-            shifted = self._dropped or self._dropped_earlier
-            yield Span(*self._original(span.start, span.end), span.label) if shifted else span
+    def _take(self, settled: int) -> tuple[list[Span], int]:
+        """The spans that start before `settled`, with later mentions among them, and how far that could be decided."""
+        base, text = self._base, self._texts[Reading.VALUES]
+        cities = {start for start, _, label in self._claims if label == KEEP}
+        spans: list[Span] = []
+        for place in self._values.candidates(text, self._recalled - base, settled - base):
+            spans += self._pop(base + place)
+            if base + place < self._covered or base + place in cities:
+                continue
+            mention = self._values.mention(text, place, self._last)
+            if mention is None:
+                continue
+            if mention is UNDECIDED or (not self._last and mention.end + self._selection.reach > len(text)):
+                settled = base + place
+                break
+            is_key = mention.is_name and self._texts[Reading.PROSE][place].isspace()
+            if not is_key and self._selection.hides(text, Span(place, mention.end, mention.label)):
+                rank = len(self._layers) + 2
+                heapq.heappush(self._pending, (base + place, -base - mention.end, rank, 0, mention.label, []))
+        self._recalled = settled
+        return [*spans, *self._pop(settled)], settled
 
-    def _original(self, start: int, end: int) -> tuple[int, int]:
-        start, end = Normalised(self._text, self._dropped).original(start, end)
-        return start + self._dropped_earlier, end + self._dropped_earlier
-
-    def _forget(self, settled: int) -> None:
-        base = max(self._base, settled - _HISTORY)
-        self._text = self._text[base - self._base :]
-        self._base = base
-        self._claims = [span for span in self._claims if span.end > settled]
-        recent = [offset for offset in self._dropped if offset > base]
-        self._dropped_earlier += len(self._dropped) - len(recent)
-        self._dropped = recent
-
-
-def scan_short(detect: Detector, text: str) -> list[Span]:
-    """What a scanner gives for one layer around the clues and a whole text of one tile, without its bookkeeping."""
-    plain = normalise(text)
-    if is_plain(plain.text):
-        return []
-    found = [
-        Span(first + start, first + end, label)
-        for first, last in around_clues(plain.text)[0]
-        for start, end, label in detect(plain.text[first:last])
-        if start < end and label != KEEP
-    ]
-    return [Span(*plain.original(start, end), label) for start, end, label in _disjoint(found, 0)]
-
-
-def _disjoint(spans: list[Span], covered: int) -> Iterator[Span]:
-    """The parts of the spans after `covered`. Of two that overlap the earlier wins, and then the longer."""
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        if span.end > covered:
-            yield span if span.start >= covered else span._replace(start=covered)
-            covered = span.end
+    def _pop(self, until: int) -> Iterator[Span]:
+        while self._pending and self._pending[0][0] < until:
+            start, negated, _, _, label, entries = heapq.heappop(self._pending)
+            if -negated <= self._covered:
+                continue
+            self._values.learn(entries)
+            for span in self._view.locate(Span(max(start, self._covered), -negated, label)):
+                if span.start >= self._covered_originally:
+                    self._covered_originally = span.end
+                    yield span
+            self._covered = -negated

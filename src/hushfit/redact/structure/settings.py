@@ -1,0 +1,128 @@
+"""Pairs of a key and a value: query strings, `key=value` logs, .env, INI, YAML and "Label: value" forms."""
+
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from hushfit.redact.structure.json_text import STRING_BODIES, STRING_FORMATS, JsonText
+from hushfit.redact.structure.keys import label_of, nested_label
+from hushfit.redact.structure.source import Source
+
+if TYPE_CHECKING:
+    from hushfit.redact.structure.reader import Reader
+
+_REACH = 100
+# These read backwards from the sign, on reversed text.
+_IDENTIFIER = re.compile(r"""[ \t]{0,24}["']?((?:[\w.\[\]-]|[BD]5%)+)""")
+_CLAUSE = re.compile(
+    r"""[ \t]{0,24}(?:\)[^()?!。？！\r\n]{1,40}\()?(?:(?! \.|  )[^,;:|{(\[<>=?!&\t\r\n，；：。？！、])*"""
+)
+_QUALIFIER = r"(?i:first|last|full|given|family|middle|maiden|home|work|mobile|phone|birth|email|card|passport|id)"
+_LAST_KEY = re.compile(
+    rf"(?<![^\s,;|，；])(?:(?:\w+ of|{_QUALIFIER}) )?[^\s,;|，；()]+(?: ?\([^()]*\))?[ \t]*$|(?<=[，；])[^，；]+$"
+)
+_NEXT_SIGN = re.compile(r"(?<=[^\W\d]|[).])(?::(?![/\\:])|：)")
+_NEXT_PAIR = re.compile(r"""[\s,;&]+[\w.\[\]-]{1,64}=(?!=)|\s+[#;]\s""")
+_QUERY_VALUE = re.compile(r"""[^&\s#"'<>]*""")
+_QUERY_GOES_ON = re.compile(r"""[^&\s"'<>]{0,2000}&[\w.%\[\]-]{1,64}=""")
+_WORD_VALUE = re.compile(r"\S*?(?=[,;)\]}.]*(?:\s|$))")
+_LINE_OPENING = re.compile(r"[\s\ufeff]*(?:(?:export|set|ENV) +)?")
+_GAP = re.compile(r"(?:\*\*|__)?[ \t]*")
+_BLOCK_SCALAR = re.compile(r"(?:[|>][-+]?)?\s*$")
+_CODE = re.compile(
+    r"(?:str|int|bytes|bool|string|String|date|Optional|None|null|nil|true|false|await|new|self|this)(?![^\s,;:)\[.=|])"
+    r"|[A-Za-z_][A-Za-z_.]*[(\[](?:[\w\"'.,=\s]*[)\]]|\s*$)|\$\{|\{\{"
+)
+_LONGEST_VALUE = 2048
+
+
+class Key(NamedTuple):
+    start: int
+    name: str
+    label: str | None
+    in_query: bool = False
+
+
+def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -> Key | None:
+    """The key of the pair whose sign is at `sign`, if its value needs reading. It starts no earlier than `floor`."""
+    backwards = text[max(floor, sign - _REACH) : sign][::-1]
+    if text[sign] == "=":
+        if not (word := _IDENTIFIER.match(backwards)):
+            return None
+        start = sign - word.end()
+        name = word[1][::-1]
+        parent, _, last = re.sub(r"\]|%5D", "", name).replace("%5B", ".").replace("[", ".").strip(".").rpartition(".")
+        label = label_of(name) or (nested_label(last, parent, label_of(parent)) if parent else None)
+        in_query = start > 0 and text[start - 1] in "?&"
+        is_quoted = text.startswith(('"', ' "'), sign + 1)
+        return Key(start, name, label, in_query) if label or in_query or is_quoted else None
+    clause = _CLAUSE.match(backwards)
+    assert clause is not None
+    name = clause[0][::-1]
+    label = nested_label(name.strip(" -"), "", inherited) if name.count(" ") < 12 else None
+    last = _LAST_KEY.search(name) if label or " " in name else None
+    if last and not label:
+        # "File name" is no person's, but a log's prefix or an earlier value says nothing about the last word.
+        found = label_of(last[0])
+        label = found if found != "PERSON" or not name.replace(" ", "").isalpha() else None
+    return Key(sign - len(last[0]) if last else sign, name, label) if label else None
+
+
+def read_pair(reader: "Reader", line: Source, sign: int, key: Key) -> int:
+    """Reads a pair from its sign on, and returns where its value ends."""
+    text, view = line.text, reader.view
+    if text[key.start : sign].isascii() and key.label:
+        view.spare(line, key.start, sign)
+    is_query = text[sign] == "=" and (key.in_query or _QUERY_GOES_ON.match(text, sign))
+    gap = _GAP.match(text, sign + 1)
+    start = sign + 1 if is_query or not gap else gap.end()
+    if text[sign] == "=" and start > sign + 1 and _NEXT_PAIR.match(text, sign + 1):
+        start = sign + 1
+    view.add(line.cut(sign, start))
+    quote = text[start : start + 1]
+    body = STRING_BODIES[quote].match(text, start + 1) if quote in STRING_BODIES else None
+    if body and text.startswith(quote, body.end()):
+        view.syntax(quote, quote)
+        reader.value(line.cut(*body.span()).decoded(STRING_FORMATS[quote]), key.label)
+        view.syntax(quote, quote)
+        return body.end() + 1
+    if is_query:
+        return _read_parameter(reader, line, start, key.label)
+    if _BLOCK_SCALAR.match(text, start):
+        reader.parent = (len(text) - len(text.lstrip(" ")), key.label)
+        return start
+    if text.startswith(('{"', "{'", '["', "['", "{ ", "[ "), start) or text[start:].rstrip() in ("{", "["):
+        reader.open = JsonText(reader, key.label)
+        return start
+    if key.label is None or _CODE.match(text, start):
+        return start
+    end = _end_of_value(text, start, sign, key)
+    reader.value(line.cut(start, end), key.label)
+    return end
+
+
+def _read_parameter(reader: "Reader", line: Source, start: int, label: str | None) -> int:
+    value = _QUERY_VALUE.match(line.text, start)
+    assert value is not None
+    reader.value(line.cut(*value.span()).decoded("url"), label)
+    if not line.text.startswith("&", value.end()):
+        return value.end()
+    separator = "&amp;" if line.text.startswith("&amp;", value.end()) else "&"
+    reader.view.syntax(separator)
+    return value.end() + len(separator)
+
+
+def _end_of_value(text: str, start: int, sign: int, key: Key) -> int:
+    end = start + len(text[start : start + _LONGEST_VALUE].rstrip())
+    if text[sign] == "=":
+        if pair := _NEXT_PAIR.search(text, start, min(end, start + _REACH)):
+            return pair.start()
+        is_whole_line = key.start < _REACH and _LINE_OPENING.fullmatch(text, 0, key.start)
+        if is_whole_line or key.label in ("PERSON", "ADDRESS", "BIRTH_DATE", "PHONE", "CARD", "IBAN"):
+            return end
+        word = _WORD_VALUE.match(text, start, end)
+        return word.end() if word else end
+    for following in _NEXT_SIGN.finditer(text, start, min(end + 1, start + 2 * _REACH)):
+        last = _LAST_KEY.search(text, start, following.start())
+        if last and last.start() > start:
+            return start + len(text[start : last.start()].rstrip(" \t,;|，；"))
+    return end
