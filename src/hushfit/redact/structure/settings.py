@@ -24,7 +24,8 @@ _NEXT_SIGN = re.compile(r"(?<=[^\W\d]|[).])(?::(?![/\\:])|：)")
 _NEXT_PAIR = re.compile(r"""[\s,;&]+[\w.\[\]-]{1,64}=(?!=)|\s+[#;]\s""")
 _QUERY_VALUE = re.compile(r"""[^&\s#"'<>]*""")
 _QUERY_GOES_ON = re.compile(r"""[^&\s"'<>]{0,2000}&[\w.%\[\]-]{1,64}=""")
-_WORD_VALUE = re.compile(r"\S*?(?=[,;)\]}.]*(?:\s|$))")
+_WORD_VALUE = re.compile(r"""\S*?(?=[,;)\]}."']{0,4}(?:\s|$))""")
+_CLAUSE_END = re.compile(r"""[,;.]["']?\s|["'](?:\s|$)|[，；。]""")
 _LINE_OPENING = re.compile(r"[\s\ufeff]*(?:(?:export|set|ENV) +)?")
 _GAP = re.compile(r"(?:\*\*|__)?[ \t]*")
 _BLOCK_SCALAR = re.compile(r"(?:[|>][-+]?)?\s*$")
@@ -121,6 +122,8 @@ def _end_of_value(text: str, start: int, sign: int, key: Key) -> int:
             return end
         word = _WORD_VALUE.match(text, start, end)
         return word.end() if word else end
+    if key.label == "SECRET" and (comma := _CLAUSE_END.search(text, start, end)):
+        end = comma.start()
     for following in _NEXT_SIGN.finditer(text, start, min(end + 1, start + 2 * _REACH)):
         last = _LAST_KEY.search(text, start, following.start())
         if last and last.start() > start:
