@@ -6,6 +6,7 @@ from hushfit.errors import InputError
 from hushfit.redact.output.index import RecordIndex
 from hushfit.redact.output.meaning import THRESHOLD, MeaningWatch
 from hushfit.redact.output.stream import FilterStream, Watch
+from hushfit.redact.output.unescaped import Unescaped
 from hushfit.redact.output.verbatim import VERBATIM, VerbatimWatch
 from hushfit.redact.redactor import Redacted, Redactor
 from hushfit.redact.spans import Span
@@ -46,6 +47,11 @@ class OutputFilter:
         self._threshold = threshold
         self._redactor = Redactor() if redactor is None else redactor
 
+    @property
+    def has_index(self) -> bool:
+        """Whether it blocks training records too."""
+        return self._index is not None
+
     def filter(self, text: str) -> Redacted:
         """Filters one whole answer.
 
@@ -67,9 +73,9 @@ class OutputFilter:
         """
         watches: list[Watch] = [self._redactor.scanner()]
         if self._index is not None:
-            watches.append(VerbatimWatch(self._index.passages))
+            watches.append(Unescaped(VerbatimWatch(self._index.passages)))
             if self._index.meanings is not None:
-                watches.append(MeaningWatch(self._index.meanings, self._threshold))
+                watches.append(Unescaped(MeaningWatch(self._index.meanings, self._threshold)))
         return FilterStream(watches)
 
     def filter_tokens(self, tokens: Iterable[str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from hushfit.errors import InputError
 from hushfit.redact.output.meaning import MEANING
 from hushfit.redact.output.verbatim import VERBATIM
 from hushfit.redact.spans import Span
+from hushfit.redact.structure.quoting import Quoting, escaped, quoting_of
 
 # One marker for both layers, so that a reader can't tell a record's wording from its gist.
 BLOCKED = "[BLOCKED]"
@@ -35,7 +36,8 @@ class FilterStream:
         self._watches = watches
         self._held: deque[str] = deque()
         self._done = 0  # The offset of the first held character.
-        self._waiting: list[tuple[int, bool, int, str]] = []
+        self._waiting: list[tuple[int, bool, int, str, Quoting]] = []
+        self._spared: deque[tuple[int, int]] = deque()
         self._hidden_until = 0
         self._last_marker = ""
         self._closed = False
@@ -48,6 +50,10 @@ class FilterStream:
         """The rest of the filtered text."""
         return "" if self._closed else self.advance("", last=True)[0]
 
+    def spare(self, start: int, end: int) -> None:
+        """Says that a stretch still to be fed is no personal detail. Give them in order. A block still covers it."""
+        self._spared.append((start, end))
+
     def advance(self, chunk: str, last: bool) -> tuple[str, list[Span]]:
         """The text to release, and the spans that the layers found on the way."""
         if not isinstance(chunk, str):
@@ -58,25 +64,39 @@ class FilterStream:
         found = [span for watch in self._watches for span in watch.feed(chunk, last)]
         self._closed = last
         self._held.extend(chunk)
-        for start, end, label in found:
+        for span in found:
             # At one start a block comes first, and takes in the details that it covers.
-            heapq.heappush(self._waiting, (start, label not in BLOCKING, end, label))
+            heapq.heappush(
+                self._waiting, (span.start, span.label not in BLOCKING, span.end, span.label, quoting_of(span))
+            )
         settled = self._done + len(self._held) if last else min(watch.settled for watch in self._watches)
         return self._release(settled), found
 
     def _release(self, settled: int) -> str:
         pieces = []
         while self._waiting and self._waiting[0][0] < settled:
-            start, is_detail, end, label = heapq.heappop(self._waiting)
-            if end <= self._hidden_until:
+            start, is_detail, end, label, quoting = heapq.heappop(self._waiting)
+            if end <= self._hidden_until or (is_detail and self._split(start, end, label, quoting)):
                 continue
-            marker = f"[{label}]" if is_detail else BLOCKED
+            marker = escaped(f"[{label}]", quoting) if is_detail else BLOCKED
             if is_detail or marker != self._last_marker or start > self._hidden_until:
                 pieces += [self._take(start), marker]
             self._take(end)
             self._hidden_until = end
             self._last_marker = marker
         return "".join([*pieces, self._take(settled)])
+
+    def _split(self, start: int, end: int, label: str, quoting: Quoting) -> bool:
+        """If a detail touches a spared stretch, puts back its words on either side."""
+        while self._spared and self._spared[0][1] <= start:
+            self._spared.popleft()
+        if not self._spared or self._spared[0][0] >= end:
+            return False
+        for left, right in ((max(start, self._done), self._spared[0][0]), (max(self._spared[0][1], self._done), end)):
+            words = [at for at in range(left, right) if self._held[at - self._done].isalnum()]
+            if words:
+                heapq.heappush(self._waiting, (words[0], True, words[-1] + 1, label, quoting))
+        return True
 
     def _take(self, end: int) -> str:
         count = max(0, end - self._done)

@@ -1,4 +1,4 @@
-"""A front for an OpenAI-compatible model, which masks prompts and filters replies."""
+"""A front for an OpenAI-compatible model, which masks prompts, and filters and restores replies."""
 
 import asyncio
 import contextlib
@@ -9,28 +9,36 @@ from typing import Any
 
 import httpx
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
 
-from hushfit.redact import OutputFilter, RecordIndex, Redactor
+from hushfit.redact import OutputFilter, RecordIndex
+from hushfit.serving.chat.exact_json import dumps
+from hushfit.serving.chat.fields import REQUEST
 from hushfit.serving.chat.masking import ChatMasker
-from hushfit.serving.chat.prompts import Chat, masked_request
+from hushfit.serving.chat.policy import ChatPolicy
+from hushfit.serving.chat.prompts import Chat
 from hushfit.serving.chat.replies import ReplyFilter
 from hushfit.serving.chat.upstream import Upstream, chunks_of, events_of, upstream_failure
 from hushfit.serving.gate import Gate, documented
 from hushfit.serving.settings import Settings
 
+_THREADS = 4
+_SCHEMA = {"type": "object", "required": ["model", "messages"], "properties": {name: {} for name in REQUEST}}
+_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _SCHEMA}}}}
+
 
 def chat_routes(gate: Gate, url: str, settings: Settings) -> APIRouter:
     upstream = Upstream(url, settings.chat_key_env)
-    redactor = Redactor(names=not settings.no_names)
+    policy = ChatPolicy.of(settings)
+    masker = ChatMasker(policy, names=not settings.no_names)
     index = None if settings.index is None else RecordIndex.load(settings.index, identity=settings.identity)
-    output_filter = OutputFilter(index=index, redactor=redactor)
-    # One thread, since a names model's tokenizer can't be shared.
-    thread = ThreadPoolExecutor(1)
+    output_filter = OutputFilter(index=index, redactor=masker.redactor)
+    # Replies have their own threads, so that a long prompt doesn't stall the streams of others.
+    prompt_threads, reply_threads = ThreadPoolExecutor(_THREADS), ThreadPoolExecutor(_THREADS)
 
-    async def off_loop(work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-        return await asyncio.get_running_loop().run_in_executor(thread, work, *arguments)
+    async def off_loop(work: Callable[..., Any], *arguments: Any, threads: ThreadPoolExecutor = reply_threads) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -55,24 +63,22 @@ def chat_routes(gate: Gate, url: str, settings: Settings) -> APIRouter:
 
     router = APIRouter(lifespan=lifespan)
 
-    @router.post("/v1/chat/completions", openapi_extra=documented(Chat))
+    @router.post("/v1/chat/completions", openapi_extra=documented() | _BODY)
     async def chat_completions(request: Request) -> Response:
-        """OpenAI's chat completions, streamed or not, without personal details in either direction."""
+        """OpenAI's chat completions, streamed or not, with placeholders upstream in place of personal details."""
         with gate.logged(request, "chat") as call:
-            chat = await call.parsed(Chat, settings.max_body_bytes)
-            call.pay_for(chat.n or 1)
-            masker = ChatMasker(lambda text: redactor.redact(text).text)
-            body = await off_loop(masked_request, chat, masker)
-            tools = zip(body.get("tools", ()), chat.tools or (), strict=True)
-            tool_names = {sent["function"]["name"]: own.function.name for sent, own in tools}
-            response = await upstream.send(body)
-            replies = ReplyFilter(output_filter, chat, call.id, tool_names)
+            chat = await off_loop(Chat, await call.body(settings.max_body_bytes), threads=prompt_threads)
+            call.pay_for(chat.choices)
+            masked = await off_loop(masker.mask, chat, call.key.id, threads=prompt_threads)
+            response = await upstream.send(masked.body)
+            replies = ReplyFilter(output_filter, policy, chat, masked, call.id)
+            headers = {"Hushfit-Left-Out": ", ".join(sorted(chat.left_out)[:32])} if chat.left_out else {}
             if chat.stream:
                 closing = BackgroundTask(response.aclose)  # for a caller who hangs up
-                return StreamingResponse(stream(response, replies), media_type="text/event-stream", background=closing)
+                return StreamingResponse(stream(response, replies), 200, headers, "text/event-stream", closing)
             try:
                 data = b"".join([chunk async for chunk in chunks_of(response)])
-                return JSONResponse(await off_loop(replies.whole, data))
+                return Response(dumps(await off_loop(replies.whole, data)), 200, headers, "application/json")
             except (httpx.HTTPError, ValueError):
                 raise upstream_failure() from None
             finally:

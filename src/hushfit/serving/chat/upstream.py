@@ -4,7 +4,6 @@ import ipaddress
 import os
 import ssl
 from collections.abc import AsyncIterator
-from typing import Any
 
 import httpx
 
@@ -38,14 +37,15 @@ class Upstream:
         key = os.environ.get(key_variable or KEY_VARIABLE, "").strip()
         if (key_variable and not key) or not (key.isascii() and key.isprintable()):
             raise InputError("The variable for the upstream's key is unset, or holds no key. Export it first.")
-        self._headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._headers = {"Accept-Encoding": "identity", "Content-Type": "application/json"}
+        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
         self._client = httpx.AsyncClient(verify=ssl.create_default_context(), trust_env=False, follow_redirects=False)
 
-    async def send(self, body: dict[str, Any]) -> httpx.Response:
+    async def send(self, body: bytes) -> httpx.Response:
         """The reply, still unread. Close it."""
         # A request built apart from the client carries no cookie from another caller's reply.
         timeout = {"timeout": httpx.Timeout(300, connect=10).as_dict()}
-        request = httpx.Request("POST", self._url, json=body, headers=self._headers, extensions=timeout)
+        request = httpx.Request("POST", self._url, content=body, headers=self._headers, extensions=timeout)
         try:
             response = await self._client.send(request, stream=True)
         except httpx.HTTPError:

@@ -1,0 +1,85 @@
+"""Where in a reply a value would land: in a link, which a client may fetch, or in JSON, which needs escapes."""
+
+import json
+import re
+
+from hushfit.redact.structure.quoting import NUMBER, escaped
+
+_ATTRIBUTES = "src|srcset|href|action|data|poster|background|style|content|ping|srcdoc"
+# Each runs to the end of the text if it isn't closed. Its one group that matches is the address.
+LINK = re.compile(
+    rf"""\]\(\s*<([^>\n]*)
+    | \]\(\s*([^\s()\\]*(?:[(\\]\S*)?)
+    | \]:\s*(<[^>\n]*|[^\s<]*[:/&%\\][^\s]*)
+    | (?:{_ATTRIBUTES})\s{{0,8}}=\s{{0,8}}(?:"([^"]*)|'([^']*)|(?<==)([^\s>]*))
+    | url\(([^)]*)
+    | "((?:[a-z][a-z0-9+.-]{{0,30}}:)?\\?/\\?/[^"\n]*)
+    | '((?:[a-z][a-z0-9+.-]{{0,30}}:)?//[^'\n]*)
+    | ((?:(?<![a-z])[a-z][a-z0-9+.-]{{0,30}}:\\?/\\?/|//(?=[\w-]{{1,63}}\.\w)|www\.|(?<![a-z])(?:mailto|https?):
+        |(?<![\w@.-])[a-z0-9][a-z0-9.-]{{0,80}}\.[a-z]{{2,12}}(?:/|\?(?=\w)))[^\s<>"`，。；！？）]*)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LOOK_BACK = 256
+_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
+_JSON_OUTSIDE = frozenset(" \t\r\n,:0123456789+-.eEtrufalsn")
+
+
+def address_in(link: re.Match[str]) -> str:
+    """A link's address, without the punctuation that prose puts after one."""
+    return link[link.lastindex or 0].rstrip(".,;:!?)*'")
+
+
+class Surroundings:
+    """Follows a reply as the caller will see it, with the values so far put back.
+
+    If the caller asked for JSON, links are looked for in what its escapes mean.
+    """
+
+    def __init__(self, is_json: bool) -> None:
+        self._is_json = is_json
+        self._unread: list[str] = []
+        self._recent = ""
+        self._depth = int(is_json)
+        self._keyed = False  # Brackets are common in prose, so they count as JSON once a string follows.
+        self._in_string = False
+        self._escaped = False
+
+    def read(self, text: str) -> str:
+        self._unread.append(text)
+        for character in text:
+            if self._in_string:
+                self._in_string = self._escaped or character not in '"\n'
+                self._escaped = not self._escaped and character == "\\"
+            elif character in "{[":
+                self._depth += 1
+            elif character == '"' and self._depth:
+                self._in_string = self._keyed = True
+            elif character not in _JSON_OUTSIDE:
+                self._depth = max(0, self._depth - 1) if character in "}]" else 0
+                self._keyed = self._keyed and self._depth > 0
+        return text
+
+    def open_link(self) -> str:
+        """The link that the next character would continue, from its start, or else nothing."""
+        text, self._unread = "".join(self._unread), []
+        if self._is_json:
+            text = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+        text = self._recent + text
+        kept = max(0, len(text) - _LOOK_BACK)
+        for link in LINK.finditer(text + "x"):
+            if link.end() > len(text) > link.start():
+                opened = text[link.start() :]
+                # Only its start and its end decide where a link stops.
+                is_long = len(opened) > 16 * _LOOK_BACK
+                self._recent = f"{opened[:_LOOK_BACK]}({opened[-_LOOK_BACK:]}" if is_long else opened
+                return self._recent
+            if link.start() < kept:
+                kept = max(kept, link.end())
+        self._recent = text[kept:]
+        return ""
+
+    def written(self, value: str) -> str:
+        """The value as it must be written here."""
+        if not self._keyed:
+            return value
+        return escaped(value, ("json",) if self._in_string else (NUMBER,))
