@@ -11,6 +11,8 @@ from hushfit.redact import Memory, Redactor
 from hushfit.redact.redactor import RedactorOptions
 from hushfit.redact.spans import Span
 from hushfit.redact.structure.quoting import QuotedSpan, quoting_of, value_of
+from hushfit.serving.chat.exact_values import ExactValues
+from hushfit.serving.chat.fields import Leaf
 from hushfit.serving.chat.policy import ChatPolicy
 from hushfit.serving.chat.prompts import Passage
 from hushfit.serving.refusals import Refusal
@@ -84,6 +86,7 @@ class Finder:
         alone = self.cache.find_many(caller, [*(each.text for each in passages), *seams.values()])
         first = {each: list(alone[each.text]) for each in passages}
         values: set[str] = set()
+        exact = ExactValues()
         settled = 0  # The passages from here on were read with everything known.
         for at, each in enumerate(passages):
             known = len(values)
@@ -93,7 +96,10 @@ class Finder:
             for value, label in found:
                 memory.add(value, label)
             first[each] += self._quick.find(each.text, field=each.cue, memory=memory)
-            values.update((value for value, _ in found), (value_of(span, each.text) for span in first[each]))
+            for value, label in [*found, *((value_of(span, each.text), span.label) for span in first[each])]:
+                values.add(value)
+                exact.add(value, label)
+            first[each] += exact.find(each.text, by_the_model=each.role == "assistant" or each.kind is Leaf.ARGUMENTS)
             if len(values) > MOST_VALUES:
                 raise Refusal(
                     413, "too_many_details", f"A request may hold {MOST_VALUES:,} details. Send less at once."
@@ -103,7 +109,7 @@ class Finder:
             settled = at + 1 if len(values) > known else settled
         then = [disjoint(first[each], each.text) for each in passages]
         now = [
-            disjoint(spans + self.recall(each.text, memory), each.text)
+            disjoint(spans + self.recall(each.text, memory) + exact.find(each.text, by_the_model=False), each.text)
             for each, spans in zip(passages[:settled], then, strict=False)
         ]
         return then, now + then[settled:]

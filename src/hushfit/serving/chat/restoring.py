@@ -2,6 +2,7 @@
 
 import re
 
+from hushfit.redact.structure.quoting import escaped
 from hushfit.serving.chat.placeholders import LITERAL, Audience, Placeholders
 from hushfit.serving.chat.surroundings import LINK, Surroundings, address_in
 
@@ -60,7 +61,7 @@ class Restorer:
         opened = self._around.open_link() if self._audience is Audience.READER else ""
         if opened and not _RECIPIENT.fullmatch(opened):
             return self._own_link(opened, match, last)
-        return self._around.written(value), match.end()
+        return escaped(value, self._around.quoting), match.end()
 
     def _own_link(self, opened: str, match: re.Match[str], last: bool) -> tuple[str, int] | None:
         ahead = match.string[match.start() : match.start() + _LONGEST_LINK]

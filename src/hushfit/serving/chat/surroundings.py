@@ -3,7 +3,7 @@
 import json
 import re
 
-from hushfit.redact.structure.quoting import NUMBER, escaped
+from hushfit.redact.structure.quoting import NUMBER, Quoting
 
 _ATTRIBUTES = "src|srcset|href|action|data|poster|background|style|content|ping|srcdoc"
 # Each runs to the end of the text if it isn't closed. Its one group that matches is the address.
@@ -78,8 +78,9 @@ class Surroundings:
         self._recent = text[kept:]
         return ""
 
-    def written(self, value: str) -> str:
-        """The value as it must be written here."""
+    @property
+    def quoting(self) -> Quoting:
+        """How a value must be written here."""
         if not self._keyed:
-            return value
-        return escaped(value, ("json",) if self._in_string else (NUMBER,))
+            return ()
+        return ("json",) if self._in_string else (NUMBER,)
