@@ -11,7 +11,7 @@ from hushfit.serving.chat.surroundings import Surroundings
 
 _SHORTEST = 3
 _DISTINCTIVE = 6
-_REMEMBERED = re.compile(rf"(?=.{{{_DISTINCTIVE},512}}\Z)[^\W_]++(?:[^\w\n]{{1,3}}[^\W_]++)*+")
+_REMEMBERED = re.compile(rf"[A-Za-z0-9](?:[^\w\n]{{0,3}}[A-Za-z0-9]){{{_DISTINCTIVE - 1},200}}")
 _START = re.compile(r"(?<![A-Za-z0-9])(?<![0-9][.,])\S|[^\sA-Za-z0-9]")
 _RUNS_ON = re.compile(r"(?<=[A-Za-z0-9])[A-Za-z0-9]|(?<=[0-9])[.,][0-9]")
 
