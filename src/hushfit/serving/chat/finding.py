@@ -12,7 +12,6 @@ from hushfit.redact.redactor import RedactorOptions
 from hushfit.redact.spans import Span
 from hushfit.redact.structure.quoting import QuotedSpan, quoting_of, value_of
 from hushfit.serving.chat.exact_values import ExactValues
-from hushfit.serving.chat.fields import Leaf
 from hushfit.serving.chat.policy import ChatPolicy
 from hushfit.serving.chat.prompts import Passage
 from hushfit.serving.refusals import Refusal
@@ -99,7 +98,7 @@ class Finder:
             for value, label in [*found, *((value_of(span, each.text), span.label) for span in first[each])]:
                 values.add(value)
                 exact.add(value, label)
-            first[each] += exact.find(each.text, by_the_model=each.role == "assistant" or each.kind is Leaf.ARGUMENTS)
+            first[each] += exact.find(each.text, by_the_model=each.is_the_models)
             if len(values) > MOST_VALUES:
                 raise Refusal(
                     413, "too_many_details", f"A request may hold {MOST_VALUES:,} details. Send less at once."

@@ -90,7 +90,8 @@ class ChatMasker:
 
     def _write(self, passage: Passage, spans: list[Span], table: Placeholders) -> None:
         masked = with_placeholders(passage.text, spans, name=lambda span: self._issue(passage, span, table))
-        table.note_sent(masked)
+        if not passage.is_the_models:
+            table.note_sent(masked)
         if spans:
             self._note_links(passage, spans, table)
         passage.text = masked

@@ -42,6 +42,10 @@ class Passage(String):
     cue: str | None = None
     follows: "Passage | None" = None
 
+    @property
+    def is_the_models(self) -> bool:
+        return self.role == "assistant" or self.kind is Leaf.ARGUMENTS
+
 
 class Chat:
     """A request. `body` keeps the caller's order of keys, and holds a `Passage` wherever there is text.

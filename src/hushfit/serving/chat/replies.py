@@ -105,7 +105,7 @@ class ReplyFilter:
         for place, call in enumerate(delta.tool_calls or ()):
             draft.calls.setdefault(place if call.index is None else call.index, []).append(call)
         draft.function_call += filter(None, [delta.function_call])
-        draft.annotations += delta.annotations or ()
+        draft.annotations += [each for each in delta.annotations or () if each.url_citation.url]
         if not finish:
             draft.shown.append(out.get("content", ""))
             return {"index": index, "delta": out, "finish_reason": None}

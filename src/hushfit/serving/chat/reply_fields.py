@@ -17,13 +17,16 @@ def _plain_or_none(value: Any) -> Any:
     return value if isinstance(value, str) and MODEL.fullmatch(value) else None
 
 
+def _counts_or_none(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return None
+    return {name: count for name, count in value.items() if _plain_or_none(name) and isinstance(count, int)}
+
+
 # What the provider's server says of itself. No model wrote it, so it isn't filtered.
 _Name = Annotated[str | None, BeforeValidator(_plain_or_none)]
 _Word = Annotated[str, Field(pattern=r"^[a-z_/ -]{1,64}$")]
-_Counts = Annotated[
-    dict[_Word, int] | None,
-    BeforeValidator(lambda counts: counts and {k: n for k, n in dict(counts).items() if isinstance(n, int)}),
-]
+_Counts = Annotated[dict[str, int] | None, BeforeValidator(_counts_or_none)]
 
 
 class Called(BaseModel):
