@@ -179,7 +179,7 @@ password: Annotated[str, Field()]
 fn check(password: &str, n: u8)
 password = Column(String(128))
 password = f"{prefix}x"
-PWD=/home/ward/work2
+PWD=/srv/ward/work2
 --- PASS: TestLogin2 and pass: 12
 Order ID: A4820193, process ID 4820193
 cache key=user:1234:profile, sort key createdAtDescending2
@@ -346,7 +346,8 @@ VALUES = {
     "ssn": "«482019377»|It is «482 01 9377», I think.|N/A",
     "phone": "«+44 20 7946 0958»|«(415) 555-0142»|iPhone 15|2",
     "address": "«12 Elm Street», Denver, «CO 80219»|«Rose Cottage»|10.0.0.1|0x7ffe12|db.example.org:5432",
-    "password": "«correct horse battery»|«password»|«not4you»|«my dog rex»|${DB_PASS}|str|It is «hunter2».|I forgot it",
+    "password": "«correct horse battery»|«password»|«Ab[c]9»|"
+    "«not4you»|«my dog rex»|${DB_PASS}|str|It is «hunter2».|I forgot it",
     "token": "«Zq81Lm27Xc04Vb55»|the|running",
     "pin": "«0042»|13",
 }

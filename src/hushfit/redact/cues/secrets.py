@@ -20,6 +20,7 @@ _CODE = re.compile(
     r"(?:\.|->)[A-Za-z_][\w.]*|[A-Za-z_.$]*(?:[._](?i:password|passwd|pwd|pass|pw|secret|token|key)|[a-z]Password)\d?"
     r"""|(?i:password|secret|token)_[A-Za-z_]+|~?/[a-z]+/[\w./-]*|f["'].*\{.*"""
 )
+_AFTER_BRACKET = re.compile(r"(?:[\])]|(?<!-)>)[A-Za-z0-9]")
 _TOKEN = re.compile(r"[\w+/=.~:$!@#%^&*|-]+", re.ASCII)
 
 _SAID = re.compile(
@@ -38,6 +39,7 @@ _KEY = re.compile(r"""["'`]?([!#-&(-_a-~]{8,})""")
 _NEXT_SETTING = re.compile(r"""[&;,][A-Za-z_][\w ]{0,24}=|;(?:User|Initial|Data)$|</|\\?["'][,}\])>]|\\["n]""")
 _NOT_A_WORD = re.compile(r"[0-9@#$%^&*+]|[a-z][A-Z]|!.")
 _PARAMETER = re.compile(r"[:@]param \w*$")
+_CODE_HEAD = re.compile(r"(?:[:@]param \w+|\b(?:self|this)\.\w+ ?|, \w+ )$")
 _FLAG = re.compile(r"(?:^|\s)--?[a-z-]*$")
 _FAR_KEY = re.compile(
     r"""(,?(?: [A-Za-z']{1,12},?){1,5})[ :\n"'`]{1,4}((?=[A-Za-z_-]{0,24}[0-9])[\w+/=-]{16,}+)""", re.ASCII
@@ -52,6 +54,8 @@ def is_stand_in(value: str) -> bool:
 def is_code(value: str) -> bool:
     """Whether an unquoted value is a type, a variable, an expression or a path."""
     value = value[:128].rstrip(",;").lstrip("(")
+    if _AFTER_BRACKET.search(value):
+        return False
     inner = value.rstrip(",;:)")
     bare = inner.lower().rstrip("?!").lstrip("&*")
     is_type = bare in words("types") or bare in words("blanks")
@@ -92,6 +96,12 @@ def find_password(text: str, folded: str, start: int, end: int) -> list[tuple[in
     stop = value.start() + len(word)
     is_meant = _is_password(word, said, folded[max(0, start - 60) : start], text[stop : stop + 3])
     return [(value.start(), stop)] if is_meant else []
+
+
+def is_in_code(line: str, sign: int) -> bool:
+    """Whether a setting's sign stands in source code, where the rest of the line isn't its value."""
+    head = line[max(0, sign - 80) : sign]
+    return head.count("(") > head.count(")") or bool(_CODE_HEAD.search(head))
 
 
 def _is_password(word: str, said: re.Match[str], before: str, after: str) -> bool:

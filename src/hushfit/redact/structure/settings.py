@@ -3,6 +3,8 @@
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
+from hushfit.redact.cues.secrets import find_password, is_in_code
+from hushfit.redact.cues.table import fold
 from hushfit.redact.structure.json_text import STRING_BODIES, STRING_FORMATS, JsonText
 from hushfit.redact.structure.keys import label_of, nested_label
 from hushfit.redact.structure.source import Source
@@ -97,6 +99,10 @@ def read_pair(reader: "Reader", line: Source, sign: int, key: Key) -> int:
     if key.label is None or _CODE.match(text, start):
         return start
     end = _end_of_value(text, start, sign, key)
+    if getattr(key.label, "shape", "") == "password" and is_in_code(text, sign):
+        near = text[(left := max(0, key.start - _REACH)) : end + 3]
+        found = find_password(near, fold(near), key.start - left, sign - left)
+        end = left + found[0][1] if found else start
     reader.value(line.cut(start, end), key.label)
     return end
 
