@@ -116,9 +116,10 @@ def test_no_value_is_put_in_a_link(link):
     assert restored.count(EMAIL) == 1 and restored.endswith(EMAIL) and "0142" not in restored
 
 
-def test_a_spelling_that_the_caller_typed_stays_but_one_from_the_model_does_not():
+def test_a_spelling_that_the_caller_typed_stays_but_one_in_an_earlier_call_does_not():
     assert through(said(f"{EMAIL} EMAIL_1"))[1]().whole("EMAIL_1") == "EMAIL_1"
-    assert through(said(EMAIL, "EMAIL_1"))[1]().whole("EMAIL_1") == EMAIL
+    called = {"role": "assistant", "content": None, "function_call": {"name": "f", "arguments": '["EMAIL_1"]'}}
+    assert through([*said(EMAIL), called])[1]().whole("EMAIL_1") == EMAIL
 
 
 def test_a_variable_named_after_a_placeholder_stays():

@@ -90,7 +90,7 @@ class ChatMasker:
 
     def _write(self, passage: Passage, spans: list[Span], table: Placeholders) -> None:
         masked = with_placeholders(passage.text, spans, name=lambda span: self._issue(passage, span, table))
-        if not passage.is_the_models:
+        if passage.kind is not Leaf.ARGUMENTS:  # There, it is most likely ours, in a call that wasn't restored.
             table.note_sent(masked)
         if spans:
             self._note_links(passage, spans, table)
