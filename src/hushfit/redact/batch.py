@@ -9,7 +9,7 @@ from hushfit.redact.rules import Selection
 from hushfit.redact.scanner import TILE, DetectorLayer, Scanner
 from hushfit.redact.spans import KEEP, Span
 from hushfit.redact.structure.triggers import with_structure
-from hushfit.redact.windows import around_clues_many
+from hushfit.redact.windows import around_clues, around_clues_many
 
 # The characters that are worked on together. Their arrays fit in a processor's cache.
 _GROUP = 1 << 17
@@ -72,6 +72,15 @@ def _find_in_prose(
     return sorted(rest)
 
 
+def _windows(layer: DetectorLayer, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+    if layer.divide is not around_clues or not texts:
+        return [layer.divide(text)[0] for text in texts]
+    windows: list[list[tuple[int, int]]] = [[] for _ in texts]
+    for index, start, end in around_clues_many(texts):
+        windows[index].append((start, end))
+    return windows
+
+
 def _scan(
     layers: Sequence[DetectorLayer], scanner: Callable[[], Scanner], texts: Sequence[str], label: str | None
 ) -> list[list[Span]]:
@@ -81,7 +90,8 @@ def _scan(
     for each, text in zip(scanners, texts, strict=True):
         each.read(text, True, label)
     for index, layer in enumerate(layers):
-        passages = [each.passages(index) for each in scanners]
+        windows = _windows(layer, [each.text(index) for each in scanners])
+        passages = [each.passages(index, known) for each, known in zip(scanners, windows, strict=True)]
         joined = [passage for some in passages for passage in some]
         found = iter(layer.detect(joined) if joined else ())
         for each, some in zip(scanners, passages, strict=True):

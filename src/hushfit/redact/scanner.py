@@ -101,9 +101,13 @@ class Scanner:
         if last and self._memory is not None:
             self._memory.question = self._decoder.reader.asked
 
-    def passages(self, index: int) -> list[str]:
-        """What a layer can now read."""
-        self._tiles = list(self._tiles_of(index))
+    def text(self, index: int) -> str:
+        """What a layer divides into windows."""
+        return self._texts[self._layers[index].reading]
+
+    def passages(self, index: int, windows: list[tuple[int, int]] | None = None) -> list[str]:
+        """What a layer can now read. Once the text has ended, a caller that knows its windows may give them."""
+        self._tiles = list(self._tiles_of(index, windows))
         if self._layers[index].reading == Reading.PROSE:
             self._tiles = [tile for tile in self._tiles if _LETTER.search(tile.passage)]
         return [tile.passage for tile in self._tiles]
@@ -138,12 +142,12 @@ class Scanner:
         self._claims = [span for span in self._claims if span.end > settled]
         return spans
 
-    def _tiles_of(self, index: int) -> Iterator[_Tile]:
+    def _tiles_of(self, index: int, known: list[tuple[int, int]] | None) -> Iterator[_Tile]:
         layer = self._layers[index]
         base = self._base
-        text = self._texts[layer.reading]
+        text = self.text(index)
         done = self._done[index] - base
-        windows, horizon = layer.divide(text)
+        windows, horizon = layer.divide(text) if known is None else (known, 0)
         if self._last:
             horizon = len(text) + 1
         for first, end in windows:
