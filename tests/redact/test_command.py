@@ -103,3 +103,10 @@ def test_rules_and_options_add_up(tmp_path):
     given = b"a@example.org b@example.org c@example.org E12 k=v"
     result = run("--rules", rules, "--allow", "b@example.org", "--pattern", "PAIR=k=.", given=given)
     assert result.out == "a@example.org b@example.org [EMAIL] [STAFF] [PAIR]"
+
+
+def test_long_work_on_a_file_shows_progress_beside_the_output(tmp_path, monkeypatch):
+    monkeypatch.setattr("hushfit.redact.files._PATIENCE", 0)
+    (path := tmp_path / "notes.txt").write_text("some words\n" * 30_000)
+    result = run(path)
+    assert result.out == path.read_text() and "Redacted 40%" in result.err

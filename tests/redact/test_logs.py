@@ -24,6 +24,15 @@ def test_message_arguments_and_extras(logged):
     assert output.getvalue() == "100% sure: phone [PHONE] [EMAIL]\n"
 
 
+def test_extras_and_named_arguments_are_cued_by_their_keys(logged):
+    logger, output = logged
+    user = {"last_name": "Quade", "phones": (4155550142,), "visits": 3}
+    logger.info("Quade has %(passport)s", {"passport": "548201937"}, extra={"user": user})
+    masked = {"last_name": "[PERSON]", "phones": ["[PHONE]"], "visits": 3}
+    assert output.getvalue() == f"[PERSON] has [PASSPORT] {masked}\n"
+    assert user["last_name"] == "Quade"
+
+
 def test_exception_and_stack(logged):
     logger, output = logged
     try:

@@ -5,7 +5,9 @@ import json
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from io import BufferedReader, UnsupportedOperation
 from itertools import count
 from pathlib import Path
@@ -14,8 +16,12 @@ from typing import cast
 from hushfit.errors import InputError
 from hushfit.io.decoding import decoded, guess_encoding
 from hushfit.redact.redactor import Redacted, Redactor
+from hushfit.system.terminal import say
 
 _BLOCK = 1 << 17
+_SLOW_BLOCK = 1 << 15  # Enough sentences for a names model's batches, and few enough to show progress.
+_PATIENCE = 3.0
+_LONGEST_SILENCE = 60.0
 
 
 @contextlib.contextmanager
@@ -32,15 +38,15 @@ def opened(file: Path | None) -> Iterator[BufferedReader]:
         yield source
 
 
-def read_text(source: BufferedReader, encoding: str | None) -> Iterator[str]:
+def read_text(source: BufferedReader, encoding: str | None, is_slow: bool = False) -> Iterator[str]:
     """Text as it arrives. Unless its encoding is named, a pipe is UTF-8, since it can't be read twice."""
 
     def blocks() -> Iterator[bytes]:
-        return iter(lambda: source.read1(_BLOCK), b"")
+        return iter(lambda: source.read1(_SLOW_BLOCK if is_slow else _BLOCK), b"")
 
     if encoding is None and _can_rewind(source):
         start = source.tell()
-        encoding = guess_encoding(blocks())
+        encoding = guess_encoding(iter(lambda: source.read1(_BLOCK), b""))
         source.seek(start)
     line = 1
     for text in decoded(blocks(), encoding or "utf-8"):
@@ -49,6 +55,23 @@ def read_text(source: BufferedReader, encoding: str | None) -> Iterator[str]:
             raise InputError(f"Line {line} holds a NUL, so it isn't text. For UTF-16, give --encoding utf-16-le.")
         line += text.count("\n")
         yield text
+
+
+def with_progress(blocks: Iterable[str], source: BufferedReader) -> Iterator[str]:
+    """The blocks of a file, with a line on standard error now and then once the work has proved long."""
+    size = 0  # A pipe has none, and may wait for hours on the program that writes to it.
+    if _can_rewind(source):
+        start, size = source.tell(), source.seek(0, os.SEEK_END)
+        source.seek(start)
+    started = time.monotonic()
+    due = started + _PATIENCE
+    for block in blocks:
+        yield block
+        now = time.monotonic()
+        if size and now >= due and 0 < (done := source.tell()) < size:
+            left = timedelta(seconds=round((now - started) * (size - done) / done))
+            say(f"Redacted {done / size:.0%}; about {left} left.")
+            due = now + min(_LONGEST_SILENCE, max(_PATIENCE, (now - started) / 4))
 
 
 def _can_rewind(source: BufferedReader) -> bool:

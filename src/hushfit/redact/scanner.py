@@ -21,9 +21,6 @@ _BLOCK = 1 << 17
 _UNCLAIMED = re.compile(rb"\0+")
 _TRIMMED = re.compile(r"\w(?:.*\w)?", re.DOTALL)
 _LETTER = re.compile(r"[^\W\d_]")
-# A token may be longer than a tile's margin.
-_LONGEST_SECRET = 8192
-_REST_OF_SECRET = re.compile(r"[\w.+/=-]*", re.ASCII)
 
 DetectMany = Callable[[list[str]], list[list[Span]]]
 
@@ -42,7 +39,6 @@ class _Tile(NamedTuple):
     passage: str
     left: int
     kept: range
-    is_cut: bool
 
 
 class Scanner:
@@ -66,7 +62,6 @@ class Scanner:
         self._tiles: list[_Tile] = []
         self._claims: list[Span] = []
         self._yielding: list[Span] = []
-        self._growing: list[Span] = []
         # A heap of start, -end, rank, serial number and label: the earlier wins, then the longer, then the lower rank.
         self._pending: list[tuple[int, int, int, int, str, list[Entry]]] = []
         self._serial = 0
@@ -115,24 +110,20 @@ class Scanner:
     def accept(self, index: int, found: Sequence[list[Span]]) -> None:
         """Takes what a layer found in each of the passages that it was last given."""
         yields = self._layers[index].reading == Reading.PROSE
-        for (passage, left, kept, is_cut), spans in zip(self._tiles, found, strict=True):
+        for (_, left, kept), spans in zip(self._tiles, found, strict=True):
             for start, end, label in spans:
                 if left + start not in kept or start >= end:
                     continue
                 span = Span(left + start, left + end, label)
-                if yields:
-                    if not self._view.is_spared(span):
-                        self._yielding.append(span)
-                elif is_cut and label == "SECRET" and end == len(passage):
-                    self._growing.append(span)
-                else:
+                if not yields:
                     self._claim(span, index)
+                elif not self._view.is_spared(span):
+                    self._yielding.append(span)
 
     def settle(self) -> list[Span]:
-        self._grow()
         self._release_yielding()
         length = self._base + len(self._texts[0])
-        waiting = [span.start for span in self._yielding + self._growing]
+        waiting = [span.start for span in self._yielding]
         settled = min([length, *self._done, *waiting])
         spans, settled = self._take(settled)
         self.settled = self._view.forget(settled, self._decoder.read)
@@ -160,7 +151,7 @@ class Scanner:
                     self._done[index] = base + max(done, min(start, horizon))
                     return
                 stop = min(end, tile + TILE)
-                yield _Tile(text[left:right], base + left, range(base + start, base + stop), right < end)
+                yield _Tile(text[left:right], base + left, range(base + start, base + stop))
                 start = stop
         self._done[index] = base + max(done, min(horizon, len(text)))
 
@@ -175,22 +166,11 @@ class Scanner:
         entries = self._values.expect(value, span.label)
         heapq.heappush(self._pending, (span.start, -span.end, rank, self._serial, span.label, entries))
 
-    def _grow(self) -> None:
-        text, base = self._texts[Reading.VALUES], self._base
-        growing, self._growing = self._growing, []
-        for start, end, label in growing:
-            rest = _REST_OF_SECRET.match(text, end - base, start - base + _LONGEST_SECRET)
-            assert rest is not None
-            if rest.end() == len(text) and not self._last:
-                self._growing.append(Span(start, end, label))
-            else:
-                self._claim(Span(start, base + rest.end(), label), -1)
-
     def _release_yielding(self) -> None:
         if not self._yielding:
             return
         others = [done for done, layer in zip(self._done, self._layers, strict=True) if layer.reading != Reading.PROSE]
-        known = min(others + [span.start for span in self._growing])
+        known = min(others)
         base, text, rank = self._base, self._texts[Reading.PROSE], len(self._layers) + 1
         claimed = bytearray(len(text))
         for start, end, _ in self._claims:

@@ -54,7 +54,8 @@ def redact(
         redactor = Redactor(not no_names, english=english_model, patterns=patterns, allow=allowed + (allow or []))
         mask = files.redact_json_lines if jsonl else files.redact_text
         on_screen = out is None and sys.stdout.buffer.isatty()
-        for text in mask(redactor, files.read_text(source, encoding)):
+        blocks = files.read_text(source, encoding, is_slow=not no_names)
+        for text in mask(redactor, blocks if on_screen else files.with_progress(blocks, source)):
             # A lone surrogate can come only from a JSON escape, and goes back as one.
             yield (plain(text) if on_screen else text).encode(errors="backslashreplace")
 

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 _REACH = 100
 # These read backwards from the sign, on reversed text.
 _IDENTIFIER = re.compile(r"""[ \t]{0,24}["']?((?:[\w.\[\]-]|[BD]5%)+)""")
-_CLAUSE = re.compile(
-    r"""[ \t]{0,24}(?:\)[^()?!。？！\r\n]{1,40}\()?(?:(?! \.|  )[^,;:|{(\[<>=?!&\t\r\n，；：。？！、])*"""
-)
+_HINT = r"\)[^()?!。？！\r\n]{1,40}\("
+_CLAUSE = re.compile(rf"[ \t]{{0,24}}(?:{_HINT})?(?:(?! \.|  )[^,;:|{{(\[<>=?!&\t\r\n，；：。？！、])*")
 _QUALIFIER = r"(?i:first|last|full|given|family|middle|maiden|home|work|mobile|phone|birth|email|card|passport|id)"
 _LAST_KEY = re.compile(
     rf"(?<![^\s,;|，；])(?:(?:\w+ of|{_QUALIFIER}) )?[^\s,;|，；()]+(?: ?\([^()]*\))?[ \t]*$|(?<=[，；])[^，；]+$"

@@ -96,9 +96,9 @@ class Table:
         self._blank_lines = 0 if text.strip() else self._blank_lines + 1
         if self._blank_lines:  # Some programs write one after every row.
             return self._blank_lines == 1 and self._delimiter != "|" and any(self._labels)
-        if self._delimiter not in text or text.startswith(("{", "<")):
+        if self._delimiter not in text or text.startswith('{"'):
             return text.startswith('"') and text.count('"') % 2 == 1
-        if self._is_loose or follows_blank:
+        if self._is_loose or follows_blank or (text.startswith("<") and '"' not in text):
             return len(_cells(text, self._delimiter)) == len(self._labels) and not (follows_blank and header_of(text))
         return any(self._labels) or not any((header_of(text) or ((),))[-1])
 
