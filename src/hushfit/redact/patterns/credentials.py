@@ -25,7 +25,7 @@ _USER_FLAG = re.compile(r""" (?:-u ?|--(?:proxy-)?user[ =])["']?[\w.@+-]{1,64}:(
 _HEADER = re.compile(r"""(?:authori[sz]ation|cookie)["']? ?[:=] ?["']?([^\n"']{6,})""")
 _BASIC = re.compile(r"Basic ([A-Za-z0-9+/]{12,}={0,2})(?![\w-])")
 _AFTER_KEY = re.compile(r"""(?i:key(?<!public.key)(?: is)?)["']? ?[:= ] ?["'`]?([A-Za-z0-9_-]{16,}+)(?![./:]\w)""")
-_SIGNED = re.compile(r"(?<![^?&\n])(?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
+_SIGNED = re.compile(r"[?&](?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
 _PREFIXED = re.compile(
     r"(?<![A-Za-z0-9_-])(?:eyJ[\w-]{8,}+(?:\.[\w-]*+){1,3}(?<!\.)"
     r"|(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|npm_"
@@ -33,6 +33,8 @@ _PREFIXED = re.compile(
     r"|(?:AKIA|ASIA)[A-Z0-9]{16}\b|LTAI[A-Za-z0-9]{12,20}\b)",
     re.ASCII,
 )
+_LONG_TOKEN = re.compile(r"(?<![\w.+/-])[\w.-]{256,}+(?![+/])", re.ASCII)
+_STRIDE = 128
 _WEBHOOK = re.compile(r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})")
 _KEY_BLOCK = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])*+(?:[A-Z][\w-]+: .*\s+){0,3}"
@@ -47,8 +49,9 @@ _UNBROKEN = b"\1" * 16
 
 
 URL_NEEDS = Needs(["@"])
-KEY_NEEDS = Needs(["yJ", "Iz", "IA", "AI", "_", "a0", "s.", "G.", *(f"{end}-" for end in "abeikprstX")])
-PRIVATE_KEY_NEEDS = Needs(["--", *(f"0{letter}" for letter in ascii_uppercase)])
+_MIXED = [f"0{letter}" for letter in ascii_uppercase]
+KEY_NEEDS = Needs(["yJ", "Iz", "IA", "AI", "_", "a0", "s.", "G.", *(f"{end}-" for end in "abeikprstX"), *_MIXED])
+PRIVATE_KEY_NEEDS = Needs(["--", *_MIXED])
 _COMMAND_WORDS = (
     "mysql mysqldump mysqladmin mariadb sshpass login mongo mongosh mongodump mongorestore redis sqlcmd bcp identified "
     "pass auth curl wget authorization authorisation cookie basic key sig signature hooks webhooks"
@@ -95,6 +98,11 @@ def find_keys(text: str, _: str) -> Iterator[Span]:
     """Web tokens, and the keys that start with their issuer's prefix."""
     if _UNBROKEN not in text.encode("ascii", "replace").translate(_KEY_CHARACTERS):
         return
+    for token in _LONG_TOKEN.finditer(text) if len(text) >= 2 * _STRIDE else ():
+        if re.search("[0-9][A-Z]", token[0]) and len(re.findall("[a-z][A-Z]", token[0])) > len(token[0]) / 20:
+            # A token can outrun the passage in which it starts, so the next passage must find a start in it too.
+            end = token.start() + len(token[0].rstrip("."))
+            yield from (Span(start, end, "SECRET") for start in range(token.start(), end, _STRIDE))
     for key in _PREFIXED.finditer(text):
         # Names such as hf_hub_download_timeout and sk-learn-classification have a prefix too.
         if key[0].startswith("eyJ") or key[0].isupper() or (is_key(key[0]) and re.search("[A-Za-z0-9]{10}", key[0])):
