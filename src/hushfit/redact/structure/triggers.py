@@ -38,6 +38,7 @@ _UNDECIDED = re.compile(
 _LONGEST_UNDECIDED = 320
 JSON_LINE = re.compile(r"""[ \t\ufeff]*(?:\[\s*(?:[-0-9\[\]{]|true|false|null)|"(?:[^"\\]|\\.)*+"\s*$)""")
 _HELD_LINE = re.compile(r"""[ \t\ufeff]*(?:["|]|\[\s*(?:[-0-9\[\]{tfn]|\Z)|\Z)""")
+_LONE_ROW = re.compile(r"""[ \t\ufeff]*(?:\||".*[,;\t|])""")
 _TIGHT = re.compile(TIGHT)
 _LINE = re.compile(
     r"""[\r\n](?=[ \t\ufeff]*+(?P<held>["|]|\[\s*[-0-9\[\]{tfn])|(?P<row>[^\r\n,;\t|]{0,200}+[,;\t|][^\r\n]*+)[\r\n]"""
@@ -81,7 +82,7 @@ def has_structure(text: str) -> bool:
     if _INLINE.search(text) and next(inline_triggers(text), None):
         return True
     if "\n" not in text and "\r" not in text:
-        return text.lstrip(" \t\ufeff").startswith(('"', "|", "["))
+        return bool(JSON_LINE.match(text) or _LONE_ROW.match(text))
     if next(line_triggers(text), None) is not None:
         return True
     return _ASKING.search(text) is not None and any(map(question_in, re.split(r"[\r\n]", text)))
