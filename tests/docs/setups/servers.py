@@ -38,7 +38,7 @@ def serving(walk):
 def chat_proxy(walk):
     stand_in_for_downloads()
     RecordIndex.build(SENTENCES[:5]).save("records.index")
-    for marker in ("HUSHFIT_CHAT_KEY", "--chat-labels"):
+    for marker in ("--chat-upstream", "--chat-labels"):
         walk.stop(_serve(walk, marker))
     _filter_output(walk)
 

@@ -75,7 +75,8 @@ class ReplyFilter:
 
     def _with_head(self, choices: list[dict[str, Any]], reply: Reply) -> dict[str, Any]:
         self._head |= reply.model_dump(include={"model", "service_tier", "system_fingerprint"}, exclude_none=True)
-        out = self._head | {"choices": choices} | reply.model_dump(include={"usage", "moderation"}, exclude_none=True)
+        out = self._head | reply.model_dump(include={"usage", "moderation"}, exclude_none=True)
+        out["choices"] = choices
         for verdict in out.get("moderation", {}).values():
             if "message" in verdict:
                 verdict["message"] = self._filter.filter(verdict["message"]).text
