@@ -234,7 +234,8 @@ def test_a_database_is_masked_like_the_same_rows_in_a_frame(tmp_path):
 
 def test_the_names_model_loads_once_and_reads_a_repeated_text_once():
     frame = visits().select("age", notes=pl.Series(["seen today", "seen again", "not seen"] * 200))
-    model = mock.Mock(return_value=[])
+    model = mock.Mock()
+    model.many.side_effect = lambda passages: [[] for _ in passages]
     caches = (redactors._redactor, redactors._english_names)
     try:
         for cache in caches:
@@ -244,5 +245,6 @@ def test_the_names_model_loads_once_and_reads_a_repeated_text_once():
     finally:
         for cache in caches:
             cache.cache_clear()
+    read = sum(len(call.args[0]) for call in model.many.call_args_list)
     # Threads that start together may each read the three texts.
-    assert model.load.call_count == 1 and 3 <= model.call_count <= 1 + 3 * 8
+    assert model.load.call_count == 1 and 3 <= read <= 1 + 3 * 8
