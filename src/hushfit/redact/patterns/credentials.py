@@ -25,7 +25,7 @@ _USER_FLAG = re.compile(r""" (?:-u ?|--(?:proxy-)?user[ =])["']?[\w.@+-]{1,64}:(
 _HEADER = re.compile(r"""(?:authori[sz]ation|cookie)["']? ?[:=] ?["']?([^\n"']{6,})""")
 _BASIC = re.compile(r"Basic ([A-Za-z0-9+/]{12,}={0,2})(?![\w-])")
 _AFTER_KEY = re.compile(r"""(?i:key(?<!public.key)(?: is)?)["']? ?[:= ] ?["'`]?([A-Za-z0-9_-]{16,}+)(?![./:]\w)""")
-_SIGNED = re.compile(r"[?&](?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
+_SIGNED = re.compile(r"(?<![^?&\n])(?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
 _PREFIXED = re.compile(
     r"(?<![A-Za-z0-9_-])(?:eyJ[\w-]{8,}+(?:\.[\w-]*+){1,3}(?<!\.)"
     r"|(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|npm_"
