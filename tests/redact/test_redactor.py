@@ -13,13 +13,24 @@ def model(pattern):
     return lambda text: [Span(*match.span(), "PLACE") for match in re.finditer(pattern, text)]
 
 
-def test_shared_cases(shared_data):
-    redactor = Redactor(english=model("^$"))
-    for line in (shared_data.parent / "cases/redact.jsonl").read_text("utf-8").splitlines():
+def failures(redactor, file):
+    for line in file.read_text("utf-8").splitlines():
         case = json.loads(line)
         masked = redactor.redact(case["text"]).text
-        assert not [part for part in case["must_hide"] if part in masked]
-        assert not [part for part in case["must_keep"] if part not in masked]
+        if any(part in masked for part in case["must_hide"]) or not all(part in masked for part in case["must_keep"]):
+            yield masked
+
+
+def test_shared_cases(shared_data):
+    assert not list(failures(Redactor(english=model("^$")), shared_data.parent / "cases/redact.jsonl"))
+
+
+def test_shared_cases_of_every_kind_with_the_real_models(shared_data, english):
+    redactor, cases = Redactor(english=english), shared_data.parent / "cases"
+    assert not [*failures(redactor, cases / "redact.jsonl"), *failures(redactor, cases / "redact_kinds.jsonl")]
+    log = redactor.redact((cases / "files/app_log.jsonl").read_text("utf-8")).text
+    records = [json.loads(line) for line in log.splitlines()]
+    assert not re.search("example|贺|青荇|Cedar|1981|Tobias|Wrenfield|Moss", str(records))
 
 
 def test_offsets_point_into_the_original():

@@ -203,7 +203,7 @@ def test_a_stream_equals_the_whole(redactor, text, sizes):
 @seeded
 @given(st.lists(mixtures | values | fragments, max_size=5), st.sampled_from([None, "dob", "last_name"]))
 def test_a_batch_equals_single_calls(redactor, texts, field):
-    assert redactor.redact_many(texts, field) == [redactor.redact(text, field=field) for text in texts]
+    assert redactor.redact_many(texts, field) == [redactor.redact(text, field=field, memory=Memory()) for text in texts]
 
 
 def test_a_line_longer_than_the_limit_is_read_in_parts():

@@ -84,8 +84,8 @@ def _windows(layer: DetectorLayer, texts: Sequence[str]) -> list[list[tuple[int,
 def _scan(
     layers: Sequence[DetectorLayer], scanner: Callable[[], Scanner], texts: Sequence[str], label: str | None
 ) -> list[list[Span]]:
-    if len(texts) == 1:  # It may be longer than a group.
-        return [scanner().feed(texts[0], True, label)]
+    if len(texts) <= 1:  # One may be longer than a group.
+        return [scanner().feed(text, True, label) for text in texts]
     scanners = [scanner() for _ in texts]
     for each, text in zip(scanners, texts, strict=True):
         each.read(text, True, label)

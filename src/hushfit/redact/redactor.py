@@ -19,6 +19,7 @@ from hushfit.redact.structure.triggers import has_structure
 from hushfit.redact.structure.view import Reading
 
 LABELS = (*PATTERN_LABELS, "ADDRESS", "PERSON", "PLACE", "ORGANISATION")
+_FEW = 8  # For so few passages, the patterns cost less than the arrays of their batch.
 
 
 class Redacted(NamedTuple):
@@ -106,8 +107,10 @@ class Redactor:
         Returns:
             Sorted, disjoint spans, in code points of `text`. None of them cuts an escape or covers syntax.
         """
-        if memory is None and field is None and len(self._layers) == 1 and _is_harmless(text):
-            return []
+        if memory is None and len(self._layers) == 1 and len(text) <= TILE:
+            if field is None and _is_harmless(text):
+                return []
+            return find_in_many(self._layers, self._selection, [text], label_of(field or ""))[0]
         return self.scanner(memory=memory).feed(text, True, label_of(field or ""))
 
     def redact(self, text: str, *, field: str | None = None, memory: Memory | None = None) -> Redacted:
@@ -182,7 +185,7 @@ class Redactor:
         def detect(passages: list[str]) -> list[list[Span]]:
             found: list[list[Span]] = [[] for _ in passages]
             for detector in detectors:
-                many = getattr(detector, "many", None)
+                many = getattr(detector, "many", None) if reading == Reading.PROSE or len(passages) > _FEW else None
                 for index, spans in enumerate(many(passages) if many else map(detector, passages)):
                     if spans and reading == Reading.PROSE:
                         spans = selection.outside_placeholders(passages[index], spans)
@@ -218,7 +221,7 @@ def redact(text: str, *, names: bool = True, **options: Unpack[RedactorOptions])
 
 
 def _is_harmless(text: str) -> bool:
-    return len(text) <= TILE and windows.is_plain(normalise(text).text) and not has_structure(text)
+    return windows.is_plain(normalise(text).text) and not has_structure(text)
 
 
 def _redacted(text: str, spans: list[Span]) -> Redacted:

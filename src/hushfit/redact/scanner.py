@@ -126,6 +126,9 @@ class Scanner:
         waiting = [span.start for span in self._yielding]
         settled = min([length, *self._done, *waiting])
         spans, settled = self._take(settled)
+        if self._last:
+            self.settled = self._decoder.read
+            return spans
         self.settled = self._view.forget(settled, self._decoder.read)
         base = max(self._base, settled - _HISTORY)
         self._texts = [text[base - self._base :] for text in self._texts]

@@ -90,6 +90,8 @@ def has_structure(text: str) -> bool:
 
 def with_structure(texts: Sequence[str]) -> set[int]:
     """The indices of the texts that `has_structure`. Most are ruled out in one pass over them all."""
+    if len(texts) == 1:
+        return {0} if has_structure(texts[0]) else set()
     joined = "\0".join(texts).encode("utf-8", "surrogatepass")
     (ends,) = (np.frombuffer(joined + b"\0", np.uint8) == 0).nonzero()
     if len(ends) != len(texts):
