@@ -44,6 +44,7 @@ CASES = [
     'name,dob,note\r\n"«Lee, Ann»",«1981-03-14»,"said ""hi""\nto «a@example.org»"\r\n«Bob Ray»,«14MAR81»,ok\r\n',
     "\ufeffid\tssn\n7\t«482019377»\n",
     "| Name | SSN |\n|---|---|\n| «Ann Lee» | «482019377» |\n\n| Field | Value |\n|--|--|\n| **DOB** | «14 3 81» |",
+    "id,dob\n1,«1/2/81»\n\n\n# note\n2,«1/2/82»\nname,ssn,visits\n«Ann Lee»,«482019377»,3\n",
     "dob\n«1981-03-14»\n«1/2/80»\n",
     "GET /a?first_name=«Mari+sol»&to=«ann%40example.org»&q=%7B%22dob%22%3A%22«1%2F2%2F81»%22%7D&page=2 HTTP/1.1",
     "Name: «Ann Lee»  DOB: «14/03/1981» Ward: Blue\nLast name: «Price»\n«Price» asked the price.",
@@ -95,6 +96,10 @@ def test_names_models_read_prose_alone_and_in_one_batch():
         "<Note>saw [PERSON]</Note>",
     ]
     assert len(calls) == 1 and not re.search("Note|Quade", "".join(calls[0]))
+
+
+def test_a_chat_log_s_speaker_is_no_tag():
+    assert streamed(NAMES, "<Marisol> hello", [1]) == "<[PERSON]> hello"
 
 
 def test_own_patterns_still_see_syntax():

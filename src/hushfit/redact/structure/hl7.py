@@ -1,12 +1,9 @@
 """HL7 version 2 segments, in which a field's position is its cue. The positions are those of version 2.5."""
 
 import re
-from typing import TYPE_CHECKING
 
+from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
-
-if TYPE_CHECKING:
-    from hushfit.redact.structure.reader import Reader
 
 # For each data type, the labels of its components, which count from 1. A city, a state and a country stay.
 _COMPONENTS = {
@@ -74,7 +71,7 @@ SEGMENT = rf"(?<=(?<![A-Za-z0-9])(?:{'|'.join(_SEGMENTS)})\|)"
 _PART = re.compile(r"([|^~&])([^|^~&\r\n]*)")
 
 
-def read_segment(reader: "Reader", line: Source, position: int) -> int:
+def read_segment(reader: Host, line: Source, position: int) -> int:
     """Reads a segment from its first bar, and returns where it ends."""
     text, view = line.text, reader.view
     segment = text[position - 3 : position]

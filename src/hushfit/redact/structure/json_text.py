@@ -2,14 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from hushfit.redact.structure.keys import NAMING, could_be_name, label_if_key, nested_label
+from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.quoting import NUMBER
 from hushfit.redact.structure.source import Source
-
-if TYPE_CHECKING:
-    from hushfit.redact.structure.reader import Reader
 
 STRING_BODIES = {quote: re.compile(rf"(?:[^{quote}\\\r\n]++|\\.)*+") for quote in "\"'"}
 STRING_FORMATS = {'"': "json", "'": "python"}
@@ -39,11 +36,11 @@ class _Frame:
 class JsonText:
     """Reads one value, from its first bracket to its last. It stops at the first token that doesn't belong."""
 
-    def __init__(self, reader: "Reader", label: str | None = None) -> None:
+    def __init__(self, reader: Host, label: str | None = None) -> None:
         self._reader = reader
         # The outermost frame has no bracket, and lets a fragment such as "dob": "1981" be read.
         self._frames = [_Frame("", "", label, label, wants_key=True)]
-        self._string: tuple[str, Reader] | None = None
+        self._string: tuple[str, Host] | None = None
         self._asked: tuple[str, str] | None = None
 
     def continues(self, text: str) -> bool:
@@ -101,7 +98,7 @@ class JsonText:
         frame.label = nested_label(key.text, frame.parent, frame.inherited, frame.beside)
         self._reader.view.add(key, prose=could_be_name(key.text), is_key=True)
 
-    def _read_string(self, line: Source, start: int, quote: str, inner: "Reader | None") -> int:
+    def _read_string(self, line: Source, start: int, quote: str, inner: Host | None) -> int:
         reader, frame, text = self._reader, self._frames[-1], line.text
         body = STRING_BODIES[quote].match(text, start)
         assert body is not None
@@ -121,7 +118,7 @@ class JsonText:
             reader.view.syntax(quote, quote)
         return end + is_closed
 
-    def _read_value(self, value: Source, inner: "Reader | None", goes_on: bool) -> None:
+    def _read_value(self, value: Source, inner: Host | None, goes_on: bool) -> None:
         frame = self._frames[-1]
         label = frame.label
         if frame.key.lower() in NAMING and (named := label_if_key(value.text)):

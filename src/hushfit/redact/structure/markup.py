@@ -1,13 +1,10 @@
 """XML and HTML: tags, attributes, entities, CDATA, tables and the labels of inputs."""
 
 import re
-from typing import TYPE_CHECKING
 
 from hushfit.redact.structure.keys import NAMING, label_if_key, label_of, nested_label
+from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
-
-if TYPE_CHECKING:
-    from hushfit.redact.structure.reader import Reader
 
 _NAME = r"[^\W\d][\w:.-]{0,63}+"
 # <ann@example.org> and <Ann Lee> aren't tags.
@@ -34,13 +31,13 @@ _DEEPEST = 256
 class Markup:
     """Reads from a tag until its element closes. A blank line ends it too, since prose may mention a lone tag."""
 
-    def __init__(self, reader: "Reader") -> None:
+    def __init__(self, reader: Host) -> None:
         self._reader = reader
         self._elements: list[tuple[str, str | None]] = []
         self._tag: str | None = None  # The tag whose attributes are being read, and its label.
         self._label: str | None = None
         self._section_end: str | None = None
-        self._inner: Reader | None = None
+        self._inner: Host | None = None
         self._beside: str | None = None
         self._columns: list[str | None] = []
         self._row: list[str | None] = []

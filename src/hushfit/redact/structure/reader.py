@@ -2,12 +2,12 @@
 
 import heapq
 import re
-from typing import Protocol
 
 from hushfit.redact.structure import triggers
 from hushfit.redact.structure.hl7 import read_segment
 from hushfit.redact.structure.json_text import JsonText
 from hushfit.redact.structure.markup import Markup
+from hushfit.redact.structure.protocols import Format, Host
 from hushfit.redact.structure.settings import read_pair
 from hushfit.redact.structure.source import Source
 from hushfit.redact.structure.tables import begin_table
@@ -33,16 +33,6 @@ _LIST_ITEM = re.compile(r"\s*[-*] ")
 _HAS_KEY = re.compile(r"\s*(?:[-*] )?[\w -]{1,40}[:：](?:\s|$)")
 
 
-class Format(Protocol):
-    """A structure that may run over several lines. It sets the reader's `open` to None when it ends."""
-
-    def continues(self, text: str) -> bool:
-        """Whether a new line still belongs to it."""
-
-    def read(self, line: Source, position: int) -> int:
-        """Adds the line from `position` on to the view, and returns where it stopped."""
-
-
 class Reader:
     """Reads a document, or a value within one. What it makes of a line depends only on that line and those before."""
 
@@ -66,9 +56,7 @@ class Reader:
     def inner(self) -> "Reader":
         return Reader(self.view, self._depth + 1)
 
-    def value(
-        self, value: Source, label: str | None, inner: "Reader | None" = None, goes_on: bool = False
-    ) -> str | None:
+    def value(self, value: Source, label: str | None, inner: Host | None = None, goes_on: bool = False) -> str | None:
         """Adds a field's decoded value, which may have a structure of its own. Returns the label that it asks for."""
         mark = self.view.mark()
         if self._depth < _DEEPEST and (inner or triggers.has_structure(value.text)):

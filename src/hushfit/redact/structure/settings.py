@@ -1,16 +1,14 @@
 """Pairs of a key and a value: query strings, `key=value` logs, .env, INI, YAML and "Label: value" forms."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from hushfit.redact.cues.secrets import find_password, is_in_code
 from hushfit.redact.cues.table import fold
 from hushfit.redact.structure.json_text import STRING_BODIES, STRING_FORMATS, JsonText
 from hushfit.redact.structure.keys import label_of, nested_label
+from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
-
-if TYPE_CHECKING:
-    from hushfit.redact.structure.reader import Reader
 
 _REACH = 100
 # These read backwards from the sign, on reversed text.
@@ -52,8 +50,8 @@ def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -
             return None
         start = sign - word.end()
         name = word[1][::-1]
-        parent, _, last = re.sub(r"\]|%5D", "", name).replace("%5B", ".").replace("[", ".").strip(".").rpartition(".")
-        label = label_of(name) or (nested_label(last, parent, label_of(parent)) if parent else None)
+        parent, _, leaf = re.sub(r"\]|%5D", "", name).replace("%5B", ".").replace("[", ".").strip(".").rpartition(".")
+        label = label_of(name) or (nested_label(leaf, parent, label_of(parent)) if parent else None)
         in_query = start > 0 and text[start - 1] in "?&"
         is_quoted = text.startswith(('"', ' "'), sign + 1)
         return Key(start, name, label, in_query) if label or in_query or is_quoted else None
@@ -69,7 +67,7 @@ def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -
     return Key(sign - len(last[0]) if last else sign, name, label) if label else None
 
 
-def read_pair(reader: "Reader", line: Source, sign: int, key: Key) -> int:
+def read_pair(reader: Host, line: Source, sign: int, key: Key) -> int:
     """Reads a pair from its sign on, and returns where its value ends."""
     text, view = line.text, reader.view
     if text[key.start : sign].isascii() and key.label:
@@ -106,7 +104,7 @@ def read_pair(reader: "Reader", line: Source, sign: int, key: Key) -> int:
     return end
 
 
-def _read_parameter(reader: "Reader", line: Source, start: int, label: str | None) -> int:
+def _read_parameter(reader: Host, line: Source, start: int, label: str | None) -> int:
     value = _QUERY_VALUE.match(line.text, start)
     assert value is not None
     reader.value(line.cut(*value.span()).decoded("url"), label)

@@ -1,13 +1,10 @@
 """CSV, TSV and Markdown tables, in which a header cues its column and a row's first cell may cue the second."""
 
 import re
-from typing import TYPE_CHECKING
 
 from hushfit.redact.structure.keys import could_be_name, label_if_key, label_of
+from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
-
-if TYPE_CHECKING:
-    from hushfit.redact.structure.reader import Reader
 
 _DELIMITERS = ",\t;|"
 TIGHT = r"[^,;\t|\r\n]{0,64}+(?:[,;][^\s0-9]|[\t|])"
@@ -54,7 +51,7 @@ def header_of(text: str) -> tuple[str, list[re.Match[str]], list[str | None]] | 
     return (delimiter, cells, labels) if any(labels) or (is_tight and not any(is_data)) else None
 
 
-def begin_table(reader: "Reader", line: Source, position: int) -> int:
+def begin_table(reader: Host, line: Source, position: int) -> int:
     """Opens a table if the line starts one, and returns how far the line has been read."""
     text = line.text
     header = None if text.lstrip().startswith(("{", "[", "<")) or reader.unfinished else header_of(text)
@@ -78,29 +75,38 @@ def begin_table(reader: "Reader", line: Source, position: int) -> int:
 class Table:
     """Reads rows until a line isn't one."""
 
-    def __init__(self, reader: "Reader", delimiter: str, labels: list[str | None], is_loose: bool = False) -> None:
+    def __init__(self, reader: Host, delimiter: str, labels: list[str | None], is_loose: bool = False) -> None:
         self._reader = reader
         self._delimiter = delimiter
         self._labels = labels
         self._is_loose = is_loose
         self._column = 0
         self._beside: str | None = None
-        self._quoted: Reader | None = None  # Reads a quoted cell that runs over several lines.
-        self._blank_lines = 0
+        self._quoted: Host | None = None  # Reads a quoted cell that runs over several lines.
+        self._follows_gap = False
 
     def continues(self, text: str) -> bool:
         if self._quoted:
             return True
         self._column, self._beside = 0, None
-        follows_blank = self._blank_lines > 0
-        self._blank_lines = 0 if text.strip() else self._blank_lines + 1
-        if self._blank_lines:  # Some programs write one after every row.
-            return self._blank_lines == 1 and self._delimiter != "|" and any(self._labels)
+        if not text.strip() or (text.startswith("#") and self._delimiter not in text):
+            # Rows may go on after blank lines and comments, which lie in no column.
+            self._column, self._follows_gap = len(self._labels) + 2, True
+            return self._delimiter != "|" and any(self._labels)
+        follows_gap, self._follows_gap = self._follows_gap, False
         if self._delimiter not in text or text.startswith('{"'):
             return text.startswith('"') and text.count('"') % 2 == 1
-        if self._is_loose or follows_blank or (text.startswith("<") and '"' not in text):
-            return len(_cells(text, self._delimiter)) == len(self._labels) and not (follows_blank and header_of(text))
-        return any(self._labels) or not any((header_of(text) or ((),))[-1])
+        is_doubtful = self._is_loose or follows_gap or (text.startswith("<") and '"' not in text)
+        if is_doubtful and len(_cells(text, self._delimiter)) != len(self._labels):
+            return False
+        # Another header starts another table.
+        header = header_of(text) if self._labels else None
+        if header is None:
+            return True
+        labels = sum(label is not None for label in header[2])
+        if not any(self._labels):
+            return labels == 0
+        return labels < 2 or (len(header[2]) == len(self._labels) and not follows_gap)
 
     def read(self, line: Source, position: int) -> int:
         text, view = line.text, self._reader.view

@@ -22,7 +22,8 @@ _INLINE = re.compile(
     r"|(?<=[^=!<>]=)(?![=>])(?P<equals>)"
     rf"""|(?<=[{{\[])(?={_SPACE}(?:["']|{_EOL}|(?<=\[)[{{\[][{{\["'\s0-9]|(?<=\s)[{{\[]))(?P<json>)"""
     rf"""|(?<=["'])(?<![\w\\]["'])(?=[\w$@.-]{{1,40}}["']:{_SPACE}["'{{\[0-9tfn-])(?P<fragment>)"""
-    rf"|(?<=<)(?={TAG[1:].replace('$', _EOL)})(?P<markup>)"
+    r"|(?<=<)(?![A-Z][a-z]{1,24}> [^\s<])"  # A chat log puts its speakers in angle brackets.
+    rf"(?={TAG[1:].replace('$', _EOL)})(?P<markup>)"
     rf"|(?<=&)(?={ENTITY[1:]})(?P<xml>)|(?<=%)(?={PERCENT[1:]})(?P<url>)|(?<=\\)(?=u[0-9a-fA-F]{{4}})(?P<python>)"
     rf"|{SEGMENT}(?P<hl7>)"
     r"|(?:(?<=(?<![\w/])/home/)|(?<=(?<!\w)[/\\]Users[/\\])|(?<=\\\\Users\\\\))(?=\w)(?P<home>))"
@@ -33,7 +34,7 @@ LOOSE_ESCAPE = re.compile(f"{ENTITY}|{PERCENT}|{UNICODE_ESCAPE}")
 # An ending that more text could turn into a trigger, or out of one.
 _UNDECIDED = re.compile(
     rf"""(?:[{{\[]{_SPACE}[{{\[]?|["'][\w$@.-]{{0,40}}(?:["'](?::{_SPACE})?)?|[:=/\\]|= |[&%\\][\w#%]{{0,17}}"""
-    r"|<[/?!]?[\w:.\[-]{0,64}(?:\s+[a-z-]{1,20}){0,3}(?:\s+[\w:.-]{0,64})?\s*/?)\Z"
+    r"|<[/?!]?[\w:.\[-]{0,64}(?:\s+[a-z-]{1,20}){0,3}(?:\s+[\w:.-]{0,64})?\s*/?|<[A-Z][a-z]{1,24}> ?)\Z"
 )
 _LONGEST_UNDECIDED = 320
 JSON_LINE = re.compile(r"""[ \t\ufeff]*(?:\[\s*(?:[-0-9\[\]{]|true|false|null)|"(?:[^"\\]|\\.)*+"\s*$)""")
