@@ -1,6 +1,6 @@
 import random
 
-from hushfit.redact.windows import around_clues, around_clues_many, is_plain
+from hushfit.redact.windows import around_clues, windows_of_many
 
 PIECES = [
     "a",
@@ -35,14 +35,15 @@ def texts():
 def test_a_batch_gives_each_text_its_own_windows():
     alone = [(index, *window) for index, text in enumerate(texts()) for window in around_clues(text)[0]]
     assert len(alone) > 200
-    assert around_clues_many(texts()) == alone
-    assert around_clues_many([]) == around_clues_many(["", "plain"]) == []
+    assert windows_of_many(around_clues, texts()) == alone
+    assert windows_of_many(around_clues, []) == windows_of_many(around_clues, ["", "plain"]) == []
 
 
-def test_a_plain_text_has_no_window():
-    plain = [text for text in texts() if is_plain(text)]
-    assert len(plain) > 200
-    assert around_clues_many(plain) == []
+def test_a_text_alone_has_the_same_windows():
+    rng = random.Random(1)
+    dense = ["".join(rng.choices([*PIECES, "x" * 170, "9" * 170], k=rng.randrange(25))) for _ in range(2000)]
+    for text in texts() + dense:
+        assert [window[1:] for window in windows_of_many(around_clues, [text])] == around_clues(text)[0]
 
 
 def test_more_text_changes_no_window_before_the_horizon():

@@ -1,18 +1,19 @@
-"""Finding the details in many texts at once, with one call to each detector."""
+"""Finding the details in whole texts, many at once, with one call to each detector."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from hushfit.redact.mentions import may_recur
+from hushfit.redact.claims import Claims
+from hushfit.redact.mentions import Values, may_recur
 from hushfit.redact.normalise import normalise_many
 from hushfit.redact.rules import Selection
-from hushfit.redact.scanner import TILE, DetectorLayer, Scanner
+from hushfit.redact.scanner import BLOCK, TILE, DetectorLayer, Scanner, tiles_of
 from hushfit.redact.spans import KEEP, Span
+from hushfit.redact.structure.reader import Reader
+from hushfit.redact.structure.source import Source
 from hushfit.redact.structure.triggers import with_structure
-from hushfit.redact.windows import around_clues, around_clues_many
-
-# The characters that are worked on together. Their arrays fit in a processor's cache.
-_GROUP = 1 << 17
+from hushfit.redact.structure.view import Reading, View
+from hushfit.redact.windows import windows_of_many
 
 
 def find_in_many(
@@ -20,82 +21,108 @@ def find_in_many(
 ) -> list[list[Span]]:
     """What a `Scanner` of its own would give for each text."""
     found: list[list[Span]] = []
-    for group in _groups(texts):
-        results: list[list[Span]] = [[] for _ in group]
-        rest = _find_in_prose(layers[0], selection, group, label, results) if len(layers) == 1 else range(len(group))
-        scanned = _scan(layers, lambda: Scanner(layers, selection), [group[index] for index in rest], label)
-        for index, spans in zip(rest, scanned, strict=True):
-            results[index] = spans
-        found += results
+    for group in _groups(texts) if len(texts) > 1 else [texts]:
+        if group and len(group[0]) > BLOCK:
+            found.append(Scanner(layers, selection).feed(group[0], True, label))
+        else:
+            found += _find_in_group(layers, selection, group, label)
     return found
 
 
 def _groups(texts: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Runs of texts that fill a block. A longer text is a group by itself."""
     start = size = 0
     for index, length in enumerate(map(len, texts)):
         size += length + 16
-        if size > _GROUP and index > start:
+        if size > BLOCK and index > start:
             yield texts[start:index]
             start, size = index, length
     yield texts[start:]
 
 
-def _find_in_prose(
-    layer: DetectorLayer, selection: Selection, texts: Sequence[str], label: str | None, results: list[list[Span]]
-) -> Sequence[int]:
-    """Fills in `results` for short texts with no structure and no second mention, and returns the other indices."""
-    plain, rest = normalise_many(texts)
-    rest |= with_structure(texts)
-    if max(map(len, texts), default=0) > TILE:
-        rest.update(index for index, text in enumerate(texts) if len(text) > TILE)
-    for index in rest:
-        plain[index] = ""
-    claims: defaultdict[int, list[Span]] = defaultdict(list)
-    if windows := around_clues_many(plain):
-        passages = [plain[index][start:end] for index, start, end in windows]
-        for (index, left, _), spans in zip(windows, layer.detect(passages), strict=True):
-            if spans:
-                claims[index] += [Span(left + start, left + end, kind) for start, end, kind in spans] if left else spans
-    for index, text in enumerate(plain) if label else ():
-        if label and (value := text.strip()):
-            left = text.index(value)
-            claims[index] += [Span(left + a, left + b, kind) for a, b, kind in selection.cued(label, value, False)]
-    for index, spans in claims.items():
-        text, covered, kept = plain[index], 0, results[index]
-        for span in sorted(spans, key=lambda span: (span.start, -span.end)) if len(spans) > 1 else spans:
-            start, end, kind = span
-            if end > max(start, covered) and kind != KEEP:
-                kept.append(span if start >= covered else Span(covered, end, kind))
-                covered = end
-                if may_recur(text[start:end], kind, text[end:]):
-                    rest.add(index)
-    return sorted(rest)
-
-
-def _windows(layer: DetectorLayer, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
-    if layer.divide is not around_clues or not texts:
-        return [layer.divide(text)[0] for text in texts]
-    windows: list[list[tuple[int, int]]] = [[] for _ in texts]
-    for index, start, end in around_clues_many(texts):
-        windows[index].append((start, end))
-    return windows
-
-
-def _scan(
-    layers: Sequence[DetectorLayer], scanner: Callable[[], Scanner], texts: Sequence[str], label: str | None
+def _find_in_group(
+    layers: Sequence[DetectorLayer], selection: Selection, texts: Sequence[str], label: str | None
 ) -> list[list[Span]]:
-    if len(texts) <= 1:  # One may be longer than a group.
-        return [scanner().feed(text, True, label) for text in texts]
-    scanners = [scanner() for _ in texts]
-    for each, text in zip(scanners, texts, strict=True):
-        each.read(text, True, label)
-    for index, layer in enumerate(layers):
-        windows = _windows(layer, [each.text(index) for each in scanners])
-        passages = [each.passages(index, known) for each, known in zip(scanners, windows, strict=True)]
-        joined = [passage for some in passages for passage in some]
-        found = iter(layer.detect(joined) if joined else ())
-        for each, some in zip(scanners, passages, strict=True):
-            each.accept(index, [next(found) for _ in some])
-    # One at a time, so that only one memory is in use.
-    scanners.reverse()
-    return [scanners.pop().settle() for _ in texts]
+    # Prose needs no view, since every reading of it is its normalised text, at the same offsets.
+    plain, shortened = normalise_many(texts)
+    viewed = range(len(texts)) if label else shortened | with_structure(texts)
+    views = {index: _view_of(texts[index], selection, label) for index in viewed}
+    readings = {index: view.take() for index, view in views.items()}
+
+    claimed: defaultdict[int, list[Span]] = defaultdict(list)
+    yielding: defaultdict[int, list[Span]] = defaultdict(list)
+    for layer in layers:
+        for index, reading in readings.items():
+            plain[index] = reading[layer.reading]
+        for index, span in _detected(layer, plain):
+            (yielding if layer.reading == Reading.PROSE else claimed)[index].append(span)
+    for index, view in views.items():
+        claimed[index] += view.claims
+
+    found: list[list[Span]] = [[] for _ in texts]
+    for index in claimed.keys() | yielding.keys():
+        reading = readings.get(index) or (plain[index],) * 3
+        spans = None if index in yielding else _disjoint(claimed[index], reading[Reading.VALUES])
+        if spans is None:
+            view = views.get(index) or _view_of(texts[index], selection, None, is_prose=True)
+            found[index] = _settled(Claims(view, selection, Values(), reading), claimed[index], yielding[index])
+        else:
+            found[index] = _located(views[index], spans) if index in views else spans
+    return found
+
+
+def _view_of(text: str, selection: Selection, label: str | None, is_prose: bool = False) -> View:
+    view, source = View(selection.cued), Source(text, range(len(text) + 1))
+    if is_prose:
+        view.add(source)
+    elif label:
+        Reader(view).value(source, label)
+    else:
+        Reader(view).read(source)
+    return view
+
+
+def _detected(layer: DetectorLayer, texts: Sequence[str]) -> Sequence[tuple[int, Span]]:
+    """A layer's spans, each after the index of its text."""
+    owners, tiles, passages = [], [], []
+    for index, start, end in windows_of_many(layer.divide, texts):
+        for tile in tiles_of(start, end, start) if end > TILE else ((start, end, start, end),):
+            owners.append(index)
+            tiles.append(tile)
+            passages.append(texts[index][tile[0] : tile[1]])
+    return [(owners[tile], span) for tile, span in layer.find(passages, tiles)] if tiles else ()
+
+
+def _disjoint(spans: list[Span], text: str) -> list[Span] | None:
+    """What `Claims` makes of spans in order of rank, or None if a value may be mentioned again, which is rare."""
+    if len(spans) > 1:
+        if len(text) > TILE:  # Each value's test reads the rest of the text.
+            return None
+        spans = sorted(spans, key=lambda span: (span[0], -span[1]))
+    kept, covered = [], 0
+    for span in spans:
+        start, end, label = span
+        if end > covered and label != KEEP:
+            if may_recur(text[start:end], label, text[end:]):
+                return None
+            kept.append(span if start >= covered else Span(covered, end, label))
+            covered = end
+    return kept
+
+
+def _located(view: View, spans: list[Span]) -> list[Span]:
+    located: list[Span] = []
+    for span in spans:
+        for part in view.locate(span):
+            if not located or part.start >= located[-1].end:
+                located.append(part)
+    return located
+
+
+def _settled(claims: Claims, claimed: list[Span], yielding: list[Span]) -> list[Span]:
+    for span in claimed:
+        claims.add(span, 0)  # They come in order of rank.
+    for span in yielding:
+        claims.add_yielding(span)
+    length = len(claims.texts[0])
+    return claims.settle(length, length, last=True)[0]

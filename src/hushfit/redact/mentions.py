@@ -1,7 +1,7 @@
 """Finding later mentions of known values, whatever their case or spacing, in linear time."""
 
 import re
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ _SYLLABLES = ((0x3040, 0xD7A3), (0xF900, 0xFAFF))
 _LETTER, _SYLLABLE = ("".join(f"{chr(a)}-{chr(b)}" for a, b in ranges) for ranges in (_LETTERS, _SYLLABLES))
 # A value is known by its tokens, so neither case nor spacing matters. Each Han character is a token.
 _TOKEN = re.compile(rf"[0-9]{{1,{_LONGEST + 1}}}|[{_LETTER}]{{1,{_LONGEST + 1}}}|[{_SYLLABLE}]")
+_NOT_IN_TOKENS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _GAP = re.compile(rf"[^0-9{_LETTER}{_SYLLABLE}\r\n]{{0,3}}")
 _WORD = re.compile(rf"[{_LETTER}]+(?:'[{_LETTER}]{{2,}})?|[{_SYLLABLE}]+")
 _JOINED_BEFORE = re.compile(r"(?<=[A-Za-z0-9])|(?<=[0-9][.,:/-])|(?<=[$£€¥])")
@@ -66,7 +67,7 @@ class Values:
     def __init__(self, capacity: int = CAPACITY) -> None:
         self._capacity = capacity
         self._entries: OrderedDict[str, Entry] = OrderedDict()
-        self._lengths: dict[str, Counter[int]] = {}
+        self._lengths: dict[str, dict[int, int]] = {}  # For each head, how many keys have each length.
         self._heads: np.ndarray | None = None
         self._expected: list[str] = []
 
@@ -84,13 +85,17 @@ class Values:
             if earlier := self._entries.pop(entry.key, None):
                 entry = earlier._replace(lower_case=earlier.lower_case or entry.lower_case) if entry.word else entry
             else:
-                self._lengths.setdefault(entry.key[:_HEAD], Counter())[len(entry.key)] += 1
+                self._count(entry.key, 1)
             self._entries[entry.key] = entry
             if len(self._entries) > self._capacity:
-                key, _ = self._entries.popitem(last=False)
-                self._lengths[key[:_HEAD]] -= Counter([len(key)])
-                if not self._lengths[key[:_HEAD]]:
-                    del self._lengths[key[:_HEAD]]
+                self._count(self._entries.popitem(last=False)[0], -1)
+
+    def _count(self, key: str, change: int) -> None:
+        lengths = self._lengths.setdefault(key[:_HEAD], {})
+        if count := lengths.pop(len(key), 0) + change:
+            lengths[len(key)] = count
+        elif not lengths:
+            del self._lengths[key[:_HEAD]]
 
     def candidates(self, text: str, start: int, end: int) -> list[int]:
         """The places in a range at which a mention may start, judged by the next few letters and digits."""
@@ -208,5 +213,16 @@ def may_recur(value: str, label: str, rest: str) -> bool:
     """A quick test for short texts: if false, the value has no mention in `rest`."""
     if len(rest) < 2:
         return False
-    squeezed = _folded("".join(_TOKEN.findall(rest)))
-    return any(entry.key in squeezed for entry in entries_of(value, label))
+    squeezed = _squeezed(rest)
+    if label in _NAMES:
+        return any(entry.key in squeezed for entry in entries_of(value, label))
+    # Every entry is the whole key, or an ending of more than six characters.
+    key = _squeezed(value)
+    return len(key) >= 4 and key[-6:] in squeezed
+
+
+def _squeezed(text: str) -> str:
+    """A text's tokens, folded and joined."""
+    if text.isascii():
+        return text.encode().translate(None, _NOT_IN_TOKENS).decode().lower()
+    return _folded("".join(_TOKEN.findall(text)))

@@ -11,6 +11,19 @@ _DROPPED = 0x110000
 _ALIKE = {"−": "-", "⁃": "-", "・": "·", "•": "·", "‧": "·", "’": "'"}
 # Each code point's plain form plus one, filled in when it is first met.
 _PLAIN = np.zeros(0x110000, np.uint32)
+_SHORT = 128
+
+
+class _Folded(dict[int, int | None]):
+    """The same as a table for `str.translate`, which is quicker than NumPy on a short text."""
+
+    def __missing__(self, code: int) -> int | None:
+        plain = _plain(chr(code))
+        self[code] = None if plain == _DROPPED else plain
+        return self[code]
+
+
+_FOLDED = _Folded()
 
 
 class Normalised(NamedTuple):
@@ -37,6 +50,8 @@ def normalise(text: str) -> Normalised:
     """
     if text.isascii():
         return Normalised(text, [])
+    if len(text) < _SHORT and len(folded := text.translate(_FOLDED)) == len(text):
+        return Normalised(folded, [])
     codes = code_points(text)
     plain = _PLAIN.take(codes)
     if not plain.all():
@@ -52,6 +67,9 @@ def normalise(text: str) -> Normalised:
 
 def normalise_many(texts: Sequence[str]) -> tuple[list[str], set[int]]:
     """Each text normalised, in one pass, and the indices of those that lost characters."""
+    if len(texts) == 1:
+        text, dropped = normalise(texts[0])
+        return [text], {0} if dropped else set()
     plain = list(texts)
     wide = [index for index, text in enumerate(texts) if not text.isascii()]
     if not wide:

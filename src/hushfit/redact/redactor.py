@@ -8,18 +8,15 @@ from hushfit.errors import InputError
 from hushfit.redact import windows
 from hushfit.redact.batch import find_in_many
 from hushfit.redact.memory import Memory
-from hushfit.redact.normalise import normalise
 from hushfit.redact.patterns import PATTERN_LABELS, find_patterns
 from hushfit.redact.rules import Selection, pattern_detector
-from hushfit.redact.scanner import TILE, DetectorLayer, Scanner
+from hushfit.redact.scanner import DetectorLayer, Scanner
 from hushfit.redact.spans import Detector, Span
 from hushfit.redact.stream import Stream, placeholders
 from hushfit.redact.structure.keys import label_of
-from hushfit.redact.structure.triggers import has_structure
 from hushfit.redact.structure.view import Reading
 
 LABELS = (*PATTERN_LABELS, "ADDRESS", "PERSON", "PLACE", "ORGANISATION")
-_FEW = 8  # For so few passages, the patterns cost less than the arrays of their batch.
 
 
 class Redacted(NamedTuple):
@@ -107,11 +104,10 @@ class Redactor:
         Returns:
             Sorted, disjoint spans, in code points of `text`. None of them cuts an escape or covers syntax.
         """
-        if memory is None and len(self._layers) == 1 and len(text) <= TILE:
-            if field is None and _is_harmless(text):
-                return []
-            return find_in_many(self._layers, self._selection, [text], label_of(field or ""))[0]
-        return self.scanner(memory=memory).feed(text, True, label_of(field or ""))
+        label = label_of(field) if field else None
+        if memory is None:
+            return find_in_many(self._layers, self._selection, [text], label)[0]
+        return self.scanner(memory=memory).feed(text, True, label)
 
     def redact(self, text: str, *, field: str | None = None, memory: Memory | None = None) -> Redacted:
         """Replaces each personal detail in a text by its label.
@@ -185,7 +181,7 @@ class Redactor:
         def detect(passages: list[str]) -> list[list[Span]]:
             found: list[list[Span]] = [[] for _ in passages]
             for detector in detectors:
-                many = getattr(detector, "many", None) if reading == Reading.PROSE or len(passages) > _FEW else None
+                many = getattr(detector, "many", None)
                 for index, spans in enumerate(many(passages) if many else map(detector, passages)):
                     if spans and reading == Reading.PROSE:
                         spans = selection.outside_placeholders(passages[index], spans)
@@ -218,10 +214,6 @@ def redact(text: str, *, names: bool = True, **options: Unpack[RedactorOptions])
         'Write to [EMAIL]'
     """
     return Redactor(names, **options).redact(text)
-
-
-def _is_harmless(text: str) -> bool:
-    return windows.is_plain(normalise(text).text) and not has_structure(text)
 
 
 def _redacted(text: str, spans: list[Span]) -> Redacted:

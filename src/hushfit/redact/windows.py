@@ -5,7 +5,9 @@ Whether a position is in a window depends only on the text near it. That is what
 
 import re
 import string
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -45,20 +47,17 @@ _CLASSES[code_points(string.ascii_letters)] = _LETTER
 _CLASSES[code_points(":/])")] = _SIGN
 _ASCII_CLASSES = _CLASSES[:256].tobytes()
 
-_CLUE_CHARACTER = re.compile(f"[{_CLUE_CHARACTERS}]")
-_CLUE_SIGN = re.compile(r"[:/\])](?:(?<=::)|(?<=[A-Za-z]/)|(?<=[\[(][Aa][Tt][\])]))")
-_THREE_NUMERALS = re.compile(f"[{_NUMERALS}](?:.{{0,2}}[{_NUMERALS}]){{2}}", re.DOTALL)
+_SHORT = 400
+_CLUE_RUN = re.compile(
+    rf"[{_CLUE_CHARACTERS}:/\])](?:(?<=[0-9])[0-9]*|(?<=[^:/\])])|(?<=::)|(?<=[A-Za-z]/)|(?<=[\[(][Aa][Tt][\])]))"
+)
+_LETTERS = re.compile("[A-Za-z]+")
+_ANY_NUMERAL = re.compile(f"[{_NUMERALS}]")
+_STOP = re.compile(r"[ \t\r\n\u3001-\u9fff](?:(?<=[^ \t\r\n].)|(?<![ \t\r\n]))", re.DOTALL)
 _LINE_END = re.compile(r"\n")
 _SENTENCE_END = re.compile(
     r"[\n。!?]|\.(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|Co)\.)(?<!\b(?:Mrs|Rev|Gen|Sen)\.)(?<!Prof\.) "
 )
-
-
-def is_plain(text: str) -> bool:
-    """A quick test for short texts, such as cells and log lines: if true, `around_clues` would give no window."""
-    if _CLUE_CHARACTER.search(text) or _CLUE_SIGN.search(text) or _CLUE_WORDS.flags_in(text):
-        return False
-    return text.isascii() or not _THREE_NUMERALS.search(text)
 
 
 def around_clues(text: str) -> Windows:
@@ -71,8 +70,12 @@ def around_clues(text: str) -> Windows:
     return list(zip(starts[firsts].tolist(), ends[lasts].tolist(), strict=True)), int(starts[-1])
 
 
-def around_clues_many(texts: Sequence[str]) -> list[tuple[int, int, int]]:
-    """The windows that `around_clues` gives for each text, as its index, a start and an end, in one pass."""
+def windows_of_many(divide: Divider, texts: Sequence[str]) -> list[tuple[int, int, int]]:
+    """The windows of each of some whole texts, as its index, a start and an end."""
+    if divide is not around_clues:
+        return [(index, start, end) for index, text in enumerate(texts) for start, end in divide(text)[0]]
+    if len(texts) == 1 and len(texts[0]) < _SHORT:
+        return _around_clues_in_short(texts[0])
     lengths = np.fromiter(map(len, texts), np.intp, len(texts))
     limits = (lengths + len(PAD)).cumsum()
     clues, starts, ends = (part[:-1] for part in _reaches(PAD.join(["", *texts, ""]), 0))
@@ -83,6 +86,30 @@ def around_clues_many(texts: Sequence[str]) -> list[tuple[int, int, int]]:
     firsts, lasts = _merged(starts, ends)
     columns = owners[firsts], (starts - origins)[firsts], (ends - origins)[lasts]
     return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _around_clues_in_short(text: str) -> list[tuple[int, int, int]]:
+    """The same windows without NumPy, which costs more to call than a short text does to read."""
+    clues = [clue.span() for clue in _CLUE_RUN.finditer(text)]
+    if _CLUE_WORDS.flags_in(text):
+        clues += [(word.end() - 1, word.end()) for word in _LETTERS.finditer(text) if _CLUE_WORDS.flags_in(word[0])]
+    if not text.isascii():
+        numerals = [numeral.start() for numeral in _ANY_NUMERAL.finditer(text)]
+        clues += [(third, third + 1) for first, third in zip(numerals, numerals[2:], strict=False) if third - first < 5]
+    if not clues:
+        return []
+    marks = [stop.start() for stop in _STOP.finditer(text)]
+    walked = [0, *accumulate([_WORD if text[mark] <= " " else 1 for mark in marks])]
+    edges = [-1, *marks, len(text)]
+    windows: list[tuple[int, int, int]] = []
+    for first, stop in sorted(clues):
+        here = walked[bisect_left(marks, first)]
+        start = max(edges[bisect_right(walked, here - _BEFORE)] + 1, first - _REACH)
+        end = min(edges[bisect_left(walked, here + _AFTER)], stop - 1 + _REACH)
+        if windows and start <= windows[-1][2]:
+            start = windows.pop()[1]
+        windows.append((0, start, end))
+    return windows
 
 
 def _merged(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

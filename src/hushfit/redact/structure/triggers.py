@@ -28,8 +28,10 @@ _INLINE = re.compile(
     rf"|{SEGMENT}(?P<hl7>)"
     r"|(?:(?<=(?<![\w/])/home/)|(?<=(?<!\w)[/\\]Users[/\\])|(?<=\\\\Users\\\\))(?=\w)(?P<home>))"
 )
-# A byte of each character that a trigger needs. The last is that of the full-width colon.
-_SIGNS = bytes(byte in b'{["<&%\\:=|/\r\n\x9a' for byte in range(256))
+# A trigger needs one of these characters, and so its last byte.
+_NEEDED = '{["<&%\\:=|/\r\n：'
+_SIGN = re.compile(f"[{re.escape(_NEEDED)}]")
+_SIGNS = bytes(byte in {sign.encode()[-1] for sign in _NEEDED} for byte in range(256))
 LOOSE_ESCAPE = re.compile(f"{ENTITY}|{PERCENT}|{UNICODE_ESCAPE}")
 # An ending that more text could turn into a trigger, or out of one.
 _UNDECIDED = re.compile(
@@ -80,6 +82,8 @@ def question_triggers(text: str) -> Iterator[int]:
 
 def has_structure(text: str) -> bool:
     """If false, a reader would add the whole text as prose."""
+    if not _SIGN.search(text):
+        return False
     if _INLINE.search(text) and next(inline_triggers(text), None):
         return True
     if "\n" not in text and "\r" not in text:

@@ -3,12 +3,12 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 from hushfit.redact.normalise import Normalised, normalise
 from hushfit.redact.spans import KEEP, Span
-from hushfit.redact.structure.quoting import NUMBER, QuotedSpan
+from hushfit.redact.structure.quoting import NUMBER, QuotedSpan, Quoting
 from hushfit.redact.structure.source import Source
 
 Cued = Callable[[str, str, bool], Iterable[Span]]
@@ -29,17 +29,18 @@ class Reading(IntEnum):
     """Also, syntax, keys and the details that a cue has settled are blank."""
 
 
-class _Piece(NamedTuple):
+@dataclass(slots=True)
+class _Piece:
     start: int
+    end: int
     plain: Normalised
     source: Source
     run: int  # Pieces of one run have no syntax between them.
     is_key: bool
 
 
-class Mark(NamedTuple):
-    part: int
-    offset: int
+Mark = tuple[int, int]
+"""How many parts and characters a view had."""
 
 
 class View:
@@ -62,10 +63,11 @@ class View:
             return
         plain = normalise(source.text)
         if text := plain.text:
-            self._pieces.append(_Piece(self._length, plain, source, self._run, is_key))
-            self._starts.append(self._length)
-            self._parts.append((text, text, text if prose else _blank(len(text))))
+            start = self._length
             self._length += len(text)
+            self._pieces.append(_Piece(start, self._length, plain, source, self._run, is_key))
+            self._starts.append(start)
+            self._parts.append((text, text, text if prose else _blank(len(text))))
 
     def syntax(self, written: str, read_as: str | None = None) -> None:
         """Adds text that always stays. Patterns see it as `read_as`, which is as long, or else as a line break."""
@@ -79,49 +81,52 @@ class View:
         self._keys.append((line.offsets[start], line.offsets[end]))
 
     def mark(self) -> Mark:
-        return Mark(len(self._parts), self._length)
+        return len(self._parts), self._length
 
     def cue(self, mark: Mark, label: str | None, skip: int = 0, certain: bool = False) -> bool:
         """Claims the details that `label` announces in what was added since `mark`, and says if they are all of it.
 
         The first `skip` characters aren't part of the value. A `certain` value is a detail whatever it looks like.
         """
-        if label is None or mark.offset + skip >= self._length:
+        part, offset = mark
+        if label is None or offset + skip >= self._length:
             return False
-        written, values, prose = map("".join, zip(*self._parts[mark.part :], strict=True))
+        written, values, prose = _joined(self._parts[part:])
         value = values[skip:].strip()
         skip = values.index(value, skip)
         covered = 0
         for start, end, found in self._cued(label, value, certain) if value else ():
             start, end = start + skip, end + skip
-            self.claims.append(Span(mark.offset + start, mark.offset + end, found))
+            self.claims.append(Span(offset + start, offset + end, found))
             covered += end - start
             if found != KEEP:
                 prose = prose[:start] + _blank(end - start) + prose[end:]
-        self._parts[mark.part :] = [(written, values, prose)]
+        self._parts[part:] = [(written, values, prose)]
         return covered >= len(value) > 0
 
     def take(self) -> tuple[str, ...]:
         """What was added since the last call, in each `Reading`."""
         parts, self._parts = self._parts, []
-        if len(parts) == 1:
-            return parts[0]
-        return tuple(map("".join, zip(*parts, strict=True))) or ("", "", "")
+        return _joined(parts)
 
     def locate(self, span: Span) -> Iterator[Span]:
         """Where a span of the view lies in the original: a part for each value that it touches, and never syntax."""
+        nearest = bisect_right(self._starts, span.start) - 1
+        if nearest >= 0 and span.end <= (piece := self._pieces[nearest]).end:
+            yield _original([piece], *span)
+            return
         runs: list[list[_Piece]] = []
-        for index in range(max(0, bisect_right(self._starts, span.start) - 1), len(self._pieces)):
+        for index in range(max(0, nearest), len(self._pieces)):
             piece = self._pieces[index]
             if piece.start >= span.end:
                 break
-            if piece.start + len(piece.plain.text) > span.start:
+            if piece.end > span.start:
                 if not runs or runs[-1][0].run != piece.run:
                     runs.append([])
                 runs[-1].append(piece)
         for run in runs:
             first = run[0].start
-            start, end = max(first, span.start), min(run[-1].start + len(run[-1].plain.text), span.end)
+            start, end = max(first, span.start), min(run[-1].end, span.end)
             if (start, end) != span[:2]:
                 text = "".join(piece.plain.text for piece in run)
                 content = _CONTENT.search(text, start - first, end - first)
@@ -142,7 +147,7 @@ class View:
         `read` is how much of the original has been added.
         """
         index = max(0, bisect_right(self._starts, offset) - 1)
-        if self._pieces and self._pieces[index].start + len(self._pieces[index].plain.text) <= offset:
+        if self._pieces and self._pieces[index].end <= offset:
             index += 1
         del self._pieces[:index], self._starts[:index]
         if self._pieces:
@@ -153,18 +158,29 @@ class View:
         return read
 
 
+def _joined(parts: list[tuple[str, str, str]]) -> tuple[str, ...]:
+    return parts[0] if len(parts) == 1 else tuple(map("".join, zip(*parts, strict=True))) or ("", "", "")
+
+
 def _blank(length: int) -> str:
     return "\n" * length if length < 3 else f"\n{' ' * (length - 2)}\n"
 
 
 def _original(run: list[_Piece], start: int, end: int, label: str) -> Span:
-    parts = []
+    text, places = "", []
+    quoting: Quoting = ()
     for piece in run:
-        left, right = max(0, start - piece.start), min(len(piece.plain.text), end - piece.start)
-        if piece.source.quoting[-1:] == (NUMBER,):  # Part of a number can't become a string.
-            parts.append(piece.source)
-        elif left < right:
-            parts.append(piece.source.cut(*piece.plain.original(left, right)))
-    place = parts[0].offsets[0], parts[-1].offsets[-1], label
-    quoting = max((part.quoting for part in parts), key=len)
-    return QuotedSpan(*place).holding("".join(part.text for part in parts), quoting) if quoting else Span(*place)
+        source = piece.source
+        left, right = max(piece.start, start) - piece.start, min(piece.end, end) - piece.start
+        if source.quoting[-1:] == (NUMBER,):  # Part of a number can't become a string.
+            left, right = 0, len(source.text)
+        elif left >= right:
+            continue
+        elif piece.plain.dropped:
+            left, right = piece.plain.original(left, right)
+        text += source.text[left:right]
+        places += [source.offsets[left], source.offsets[right]]
+        if len(source.quoting) > len(quoting):
+            quoting = source.quoting
+    place = places[0], places[-1], label
+    return QuotedSpan(*place).holding(text, quoting) if quoting else Span(*place)
