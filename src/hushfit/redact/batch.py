@@ -22,7 +22,7 @@ def find_in_many(
     """What a `Scanner` of its own would give for each text."""
     found: list[list[Span]] = []
     for group in _groups(texts) if len(texts) > 1 else [texts]:
-        if group and len(group[0]) > BLOCK:
+        if len(group) == 1 and len(group[0]) > TILE:
             found.append(Scanner(layers, selection).feed(group[0], True, label))
         else:
             found += _find_in_group(layers, selection, group, label)

@@ -3,7 +3,7 @@
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class _Folded(dict[int, int | None]):
 _FOLDED = _Folded()
 
 
-class Normalised(NamedTuple):
+@dataclass(slots=True)
+class Normalised:
     """A normalised text. `dropped` holds, for each character removed, the offset before which it stood."""
 
     text: str
@@ -68,13 +69,14 @@ def normalise(text: str) -> Normalised:
 def normalise_many(texts: Sequence[str]) -> tuple[list[str], set[int]]:
     """Each text normalised, in one pass, and the indices of those that lost characters."""
     if len(texts) == 1:
-        text, dropped = normalise(texts[0])
-        return [text], {0} if dropped else set()
+        only = normalise(texts[0])
+        return [only.text], {0} if only.dropped else set()
     plain = list(texts)
     wide = [index for index, text in enumerate(texts) if not text.isascii()]
     if not wide:
         return plain, set()
-    text, dropped = normalise("".join([texts[index] for index in wide]))
+    joined = normalise("".join([texts[index] for index in wide]))
+    text, dropped = joined.text, joined.dropped
     ends = np.cumsum([len(texts[index]) for index in wide])
     gone = np.arange(len(dropped)) + np.array(dropped, np.intp)
     cuts = (ends - gone.searchsorted(ends)).tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _LOWER_CASE = np.uint64(0x2020202020202020)
 _IS_LETTER = bytes(byte < 128 and chr(byte).isalpha() for byte in range(256))
 LETTERS = bytes(byte | 32 if _IS_LETTER[byte] else 32 for byte in range(256))
 """A table that lowers ASCII letters, and makes a space of all else."""
+_ENDING = itemgetter(slice(-8, None))
 _ANY_ACCENTED = "é"
 
 
@@ -64,8 +66,9 @@ class WordIndex:
     def flags_in(self, text: str) -> int:
         """The flags of all the listed words in one short text."""
         flags = 0
-        for word in text.encode("ascii", "replace").translate(LETTERS).split():
-            flags |= self._by_ending.get(word[-8:], 0)
+        words = text.encode("ascii", "replace").translate(LETTERS).split()
+        for flag in filter(None, map(self._by_ending.get, map(_ENDING, words))):
+            flags |= flag
         return flags
 
 

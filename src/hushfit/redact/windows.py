@@ -26,6 +26,7 @@ _WORD = 3
 _BEFORE = 15
 _AFTER = 21
 _REACH = 160
+_FIRST_HAN = 0x3001
 _HAN = 1
 _SPACE = 2
 _CLUE = 4
@@ -39,7 +40,7 @@ _NUMERALS = "".join(SPOKEN_DIGITS) + "十月初"
 _CLUE_WORDS = WordIndex(dict.fromkeys(words("clues"), 1))
 
 _CLASSES = np.zeros(0x10000, np.uint8)
-_CLASSES[0x3001:0xA000] = _HAN
+_CLASSES[_FIRST_HAN:0xA000] = _HAN
 _CLASSES[code_points(" \t\r\n")] = _SPACE
 _CLASSES[code_points(_CLUE_CHARACTERS)] |= _CLUE
 _CLASSES[code_points(_NUMERALS)] |= _NUMERAL
@@ -123,10 +124,7 @@ def _reaches(padded: str, extra: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """The clues of a padded text and then `extra`, and where the window of each starts and ends."""
     # Array methods, since NumPy's functions of the same names cost more than the work does on a short text.
     raw = padded.encode("ascii", "replace")
-    if padded.isascii():
-        classes = np.frombuffer(raw.translate(_ASCII_CLASSES), np.uint8)
-    else:
-        classes = _CLASSES.take(code_points(padded), mode="clip")
+    classes = _classes(padded, raw)
     space = classes == _SPACE
     stops = (classes & _HAN).view(bool)
     stops[1:] |= space[1:] > space[:-1]
@@ -139,6 +137,19 @@ def _reaches(padded: str, extra: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     edges = np.concatenate(((-1,), marks, (len(padded),)))
     starts = np.maximum(edges[walked.searchsorted(here - _BEFORE, "right")] + 1, clues - _REACH)
     return clues, starts, np.minimum(edges[walked.searchsorted(here + _AFTER)], clues + _REACH)
+
+
+def _classes(padded: str, raw: bytes) -> np.ndarray:
+    if padded.isascii():
+        return np.frombuffer(raw.translate(_ASCII_CLASSES), np.uint8)
+    codes = code_points(padded)
+    is_wide = codes >= _FIRST_HAN
+    if 8 * np.count_nonzero(is_wide) > len(codes):
+        return _CLASSES.take(codes, mode="clip")
+    # Looking up every code point is slow, and English with a few emoji doesn't need it.
+    classes = np.frombuffer(raw.translate(_ASCII_CLASSES), np.uint8).copy()
+    classes[is_wide] = _CLASSES.take(codes[is_wide], mode="clip")
+    return classes
 
 
 def _clues(raw: bytes, classes: np.ndarray, is_ascii: bool) -> np.ndarray:

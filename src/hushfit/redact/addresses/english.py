@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from hushfit.redact.addresses.streets import PROPER, UNIT, WORD, Streets, with_numbers
 from hushfit.redact.addresses.words import any_case_of, any_of
@@ -25,7 +26,7 @@ _DISTRICT = rf"(?:{_TOWN}[,\n]\s{{0,2}})??"
 _COUNTRY_NOTE = r"(?: \(\w{1,12}\))?"
 # A KEEP span shields its text from the names models, so a city needs evidence: a region, a postcode or a known name.
 _LOCALITIES = [
-    re.compile(rf"\.?(?:{_GAP}| in )(?:{pattern})")
+    rf"\.?(?:{_GAP}| in )(?:{pattern})"
     for pattern in (
         rf"(?P<city>{_TOWN})(?:{_GAP}{_REGION}{_COUNTRY_NOTE}){{1,2}}(?:{_GAP}{_POSTCODE})?(?:{_GAP}{_REGION})?",
         rf"{_DISTRICT}(?P<city>{_KNOWN_CITY})(?:{_GAP}{_REGION})?{_GAP}{_POSTCODE}(?:{_GAP}{_REGION})?",
@@ -36,9 +37,9 @@ _LOCALITIES = [
         _POSTCODE,
     )
 ]
-_CITY_FIELD = re.compile(
-    rf"(?:^|[,\n] *)({_KNOWN_CITY}(?= *(?:[,\n]|$)| [A-Z]{{1,2}}[\d ])|{_TOWN}(?=, [A-Z]{{2}} \d{{5}}))"
-)
+_CITY_FIELD = rf"(?:^|[,\n] *)({_KNOWN_CITY}(?= *(?:[,\n]|$)| [A-Z]{{1,2}}[\d ])|{_TOWN}(?=, [A-Z]{{2}} \d{{5}}))"
+# These patterns take many milliseconds to compile, and most texts need none.
+_compiled = cache(re.compile)
 
 
 def find(text: str, lines: Streets) -> Iterator[Span]:
@@ -50,14 +51,14 @@ def find(text: str, lines: Streets) -> Iterator[Span]:
         limit = streets[index + 1][0] if index + 1 < len(streets) else len(text)
         yield Span(start, end, "ADDRESS")
         for pattern in _LOCALITIES if limit - end > 2 else ():
-            if locality := pattern.match(text, end, limit):
+            if locality := _compiled(pattern).match(text, end, limit):
                 yield from _around_city(text, locality)
                 break
 
 
 def known_city(address: str) -> str | None:
     """A field of the address that is a well-known city, or that a state and a ZIP code follow."""
-    field = _CITY_FIELD.search(address)
+    field = _compiled(_CITY_FIELD).search(address)
     return field[1] if field else None
 
 

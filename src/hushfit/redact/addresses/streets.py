@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 from hushfit.redact.addresses.words import any_case_of, any_of, words
 from hushfit.redact.alternatives import alternatives
@@ -53,10 +54,10 @@ _NOT_A_TIME = r"(?!\d+ [AP]M\b)"
 
 
 def _form(triggers: list[str], pattern: str) -> tuple[Callable[[str], Streets], Needs]:
-    compiled = re.compile(pattern)
+    compiled = cache(lambda: re.compile(pattern))  # Each takes milliseconds, and most texts need none.
 
     def find(text: str) -> Streets:
-        return [street.span(street.lastindex or 0) for street in compiled.finditer(text)]
+        return [street.span(street.lastindex or 0) for street in compiled().finditer(text)]
 
     return find, Needs(words=[max(ascii_words(trigger), key=len) for trigger in triggers])
 

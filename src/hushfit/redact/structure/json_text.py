@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     rf"|(?P<number>-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?){_ENDS}|(?P<literal>(?i:true|false|null|none)){_ENDS}"
     r"|(?P<name>[\w$]{1,64})(?=\s*:\s)|(?P<call>[\w.]{1,64}\([^()\r\n]{0,200}\)|<[^<>\r\n]{1,200}>)|(?P<end>$))"
 )
+_PLAIN_KEY = re.compile(r'(?P<before> *(?P<comma>,?) *")(?P<key>[^"\\\r\n]++)(?P<after>":)')
 _COLON = re.compile(r"\s*(?::|$)")
 _SEPARATORS = str.maketrans("{}[](),", "\n" * 7)
 
@@ -68,6 +69,8 @@ class JsonText:
                 frames.append(_Frame(token[kind], parent, frame.label, frame.label, wants_key=token[kind] == "{"))
             elif kind == "close" and len(frames) > 1:
                 frames.pop()
+            if frames[-1].bracket == "{" and not self._string:
+                position = self._read_plain_key(line, position)
             if len(frames) == 1 and not self._string and kind != "colon" and not text.startswith(":", position):
                 break
         else:
@@ -75,6 +78,17 @@ class JsonText:
                 return position
         self._reader.open = None
         return position
+
+    def _read_plain_key(self, line: Source, position: int) -> int:
+        """Reads a comma, a key without escapes and its colon in one step, since those are most of a record's tokens."""
+        frame, view = self._frames[-1], self._reader.view
+        member = _PLAIN_KEY.match(line.text, position)
+        if not member or not (frame.wants_key or member["comma"]):
+            return position
+        view.syntax(member["before"], member["before"].replace(",", "\n"))
+        self._read_key(line.cut(*member.span("key")).inside("json"))
+        view.syntax(member["after"], member["after"])
+        return member.end()
 
     def _read_bare(self, value: Source, kind: str) -> None:
         frame = self._frames[-1]

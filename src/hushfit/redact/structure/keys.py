@@ -20,6 +20,7 @@ _THINGS = re.compile(
     r"|schema|json_schema|table|role|device|browser|os|country|city|company|organi[sz]ation)(?:s|y|ies)?"
 )
 _LONGEST = 200
+_DATA = re.compile(r"[0-9]{2}|@|[:=]\s*[^\s*]")
 _CAPITALISED_PAIR = re.compile(r"[A-Z][a-z]+,? [A-Z]")
 
 
@@ -31,7 +32,7 @@ def label_of(name: str) -> str | None:
 def label_if_key(text: str) -> str | None:
     """The label that a cell or a value announces, if it is only the name of a field."""
     is_short = len(text) <= 48 and text.count(" ") <= 5
-    return label_of(text) if is_short and not re.search(r"[0-9]{2}|@|[:=]\s*[^\s*]", text) else None
+    return label_of(text) if is_short and not _DATA.search(text) else None
 
 
 def nested_label(key: str, parent: str = "", inherited: str | None = None, beside: str | None = None) -> str | None:

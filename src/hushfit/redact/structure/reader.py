@@ -2,6 +2,7 @@
 
 import heapq
 import re
+from collections.abc import Iterator
 
 from hushfit.redact.structure import triggers
 from hushfit.redact.structure.hl7 import read_segment
@@ -75,9 +76,7 @@ class Reader:
         If the text `goes_on`, its last line is only a part.
         """
         text = source.text
-        inline = (trigger.start for trigger in triggers.inline_triggers(text))
-        long = (line.start() for line in _LONG_LINE.finditer(f"\n{text}")) if len(text) > LONGEST_LINE else ()
-        places = heapq.merge(inline, long, triggers.line_triggers(text), triggers.question_triggers(text))
+        places = _places(text) if "\n" in text or "\r" in text else iter(())  # The last line is read in any case.
         start, place = 0, -1
         while start < len(text):
             if self.is_idle and not self.unfinished:
@@ -178,6 +177,13 @@ class Reader:
         self.view.add(line.cut(*owner.span()))
         self.view.cue(mark, "PERSON", certain=True)
         return owner.end()
+
+
+def _places(text: str) -> Iterator[int]:
+    """A place in each line that is more than prose, in order."""
+    inline = (trigger.start for trigger in triggers.inline_triggers(text))
+    long = (line.start() for line in _LONG_LINE.finditer(f"\n{text}")) if len(text) > LONGEST_LINE else ()
+    return heapq.merge(inline, long, triggers.line_triggers(text), triggers.question_triggers(text))
 
 
 def cut_of(text: str, start: int) -> int:

@@ -59,7 +59,9 @@ def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -
     assert clause is not None
     name = clause[0][::-1]
     label = nested_label(name.strip(" -"), "", inherited) if name.count(" ") < 12 else None
-    last = _LAST_KEY.search(name) if label or " " in name else None
+    # A key without a hint has at most three words.
+    earlier = name.rsplit(maxsplit=3)[:-3] if "(" not in name else None
+    last = _LAST_KEY.search(name, len(earlier[0]) if earlier else 0) if label or " " in name else None
     if last and not label:
         # "File name" is no person's, but a log's prefix or an earlier value says nothing about the last word.
         found = label_of(last[0])

@@ -4,7 +4,7 @@ import html
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 from urllib.parse import unquote
 
 from hushfit.redact.structure.quoting import Quoting
@@ -42,7 +42,8 @@ _ESCAPES: dict[str, tuple[re.Pattern[str], Callable[[str], str]]] = {
 }
 
 
-class Source(NamedTuple):
+@dataclass(slots=True)
+class Source:
     """Text, the offset in the original of each character and of the end, and the formats around it."""
 
     text: str
@@ -59,6 +60,8 @@ class Source(NamedTuple):
         """What the text says as a value in the format `name`."""
         text, offsets = self.text, self.offsets
         pattern, meaning = _ESCAPES[name]
+        if not pattern.search(text):
+            return self.inside(name)
         parts: list[str] = []
         places: list[int] = []
         done = 0

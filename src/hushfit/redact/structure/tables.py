@@ -10,6 +10,7 @@ _DELIMITERS = ",\t;|"
 TIGHT = r"[^,;\t|\r\n]{0,64}+(?:[,;][^\s0-9]|[\t|])"
 """The start of a line whose first delimiter has no space after it, as in a file and unlike prose."""
 
+_DELIMITER = re.compile(f"[{_DELIMITERS}]")
 _TIGHT = re.compile(TIGHT)
 _QUOTED_BODY = re.compile(r'(?:[^"]++|"")*+')
 _CELLS = {
@@ -34,18 +35,20 @@ def _cells(text: str, delimiter: str, position: int = 0) -> list[re.Match[str]]:
 
 def header_of(text: str) -> tuple[str, list[re.Match[str]], list[str | None]] | None:
     """If a line is a table's header: its delimiter, its cells and their labels."""
-    delimiter = max(_DELIMITERS, key=text.count)
-    if delimiter not in text:
+    if "@" in text or "{" in text or not _DELIMITER.search(text):
         return None
+    delimiter = max(_DELIMITERS, key=text.count)
     is_tight = _TIGHT.match(text)
     if not is_tight and (len(text) > _LONGEST_LOOSE_HEADER or _SENTENCE_END.search(text)):
         return None
+    if not is_tight and any(part.strip(' "\r\n\ufeff').count(" ") > 3 for part in text.split(delimiter)):
+        return None  # Most prose ends here, before its cells are read.
     cells = _cells(text, delimiter, text.startswith("\ufeff"))
     names = [cell[0].strip(' "') for cell in cells]
     if sum(map(bool, names)) < 1 + (delimiter != "|") or any(n.count(" ") > (12 if is_tight else 3) for n in names):
         return None
     is_data = [_NOT_A_HEADING.search(name) is not None for name in names]
-    if 2 * sum(is_data) >= sum(map(bool, names)) or any("@" in name or "{" in name for name in names):
+    if 2 * sum(is_data) >= sum(map(bool, names)):
         return None
     labels = [None if data else label_of(name) for name, data in zip(names, is_data, strict=True)]
     return (delimiter, cells, labels) if any(labels) or (is_tight and not any(is_data)) else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,8 @@ _LINE = re.compile(
     r"|(?P<alone>[^\r\n]{2,48}+)[\r\n])"
 )
 _ASKING = re.compile(r"[?？请請Ppct](?:(?<=[?？请請])|(?<=[Pp])lease\b|(?<=c)onfirm\b|(?<=t)ell me\b)")
+_ASKING_TO_END = re.compile(rf"{_ASKING.pattern}[^\r\n]*(?:\r\n?|\n)?")
+_PUNCTUATION = re.compile(r"[.,;!?。，！？]")
 _SENTENCES = re.compile(r"(?<=[.?!])\s+|(?<=[。？！])")
 SPEAKER = re.compile(r"\s*(?:\[[^\]\r\n]{1,24}\] *)?[*_]*[^\W\d][\w .]{0,24}[:：][*_]*(?!\S[/\\])")
 
@@ -77,7 +80,13 @@ def line_triggers(text: str) -> Iterator[int]:
 
 
 def question_triggers(text: str) -> Iterator[int]:
-    return (match.start() for match in _ASKING.finditer(text))
+    """The starts of the lines that ask for a detail."""
+    floor = 0
+    for rest in _ASKING_TO_END.finditer(text):
+        start = max(floor, text.rfind("\n", floor, rest.start()) + 1, text.rfind("\r", floor, rest.start()) + 1)
+        floor = rest.end()
+        if question_in(text[start:floor]):
+            yield start
 
 
 def has_structure(text: str) -> bool:
@@ -88,9 +97,7 @@ def has_structure(text: str) -> bool:
         return True
     if "\n" not in text and "\r" not in text:
         return bool(JSON_LINE.match(text) or _LONE_ROW.match(text))
-    if next(line_triggers(text), None) is not None:
-        return True
-    return _ASKING.search(text) is not None and any(map(question_in, re.split(r"[\r\n]", text)))
+    return next(chain(line_triggers(text), question_triggers(text)), None) is not None
 
 
 def with_structure(texts: Sequence[str]) -> set[int]:
@@ -108,7 +115,7 @@ def with_structure(texts: Sequence[str]) -> set[int]:
 def lone_label(line: str) -> str | None:
     """The label of a line that is only a field's name, as above a form's box or a list."""
     line = line.strip()
-    return label_if_key(line) if line.count(" ") < 3 and not re.search(r"[.,;!?。，！？]", line) else None
+    return label_if_key(line) if line.count(" ") < 3 and not _PUNCTUATION.search(line) else None
 
 
 def question_in(line: str) -> str | None:
