@@ -10,6 +10,7 @@ Its recognisers are called directly, so it pays for no language model.
 """
 
 import argparse
+import functools
 import json
 import os
 import subprocess
@@ -24,12 +25,13 @@ def read_texts(path):
     return [json.loads(line)["text"] for line in path.read_text("utf-8").split("\n") if line]
 
 
-def speed(find, texts, repeats, at_once=False):
+def speed(find, texts, repeats, at_once=False, forget=lambda: None):
     """Megabytes of UTF-8 for each second of processor time, at best."""
     calls = [texts] if at_once else texts
     find(calls[0])
     seconds = []
     for _ in range(repeats):
+        forget()
         started = time.process_time()
         for given in calls:
             find(given)
@@ -68,6 +70,10 @@ def main():
         return
 
     from hushfit.redact import Redactor
+    from hushfit.redact.cues.fields import _label
+
+    # The labels of fields' names are cached, and a repeat mustn't profit from the one before.
+    timed = functools.partial(speed, forget=_label.cache_clear)
 
     environment = os.environ | {"PYTHONPATH": options.peer_path, "OMP_NUM_THREADS": "1"}
     peer = subprocess.check_output([sys.executable, *sys.argv, "--as-peer"], env=environment)
@@ -77,8 +83,8 @@ def main():
     missed = []
     for path, texts, theirs in zip(options.files, corpora, json.loads(peer), strict=True):
         repeats = 10 * options.repeats  # a run takes milliseconds
-        batch = speed(redactor.find_many, texts, repeats, at_once=True)
-        whole, each = speed(redactor.find, ["\n".join(texts)], repeats), speed(redactor.find, texts, options.repeats)
+        batch = timed(redactor.find_many, texts, repeats, at_once=True)
+        whole, each = timed(redactor.find, ["\n".join(texts)], repeats), timed(redactor.find, texts, options.repeats)
         others = " | ".join(f"{ours:.2f} ({ours / theirs:.1f} ×)" for ours in (whole, each))
         print(f"| {path.stem} | {theirs:.3f} | {batch:.2f} | {batch / theirs:.1f} | {others} |")
         if batch < TARGET * theirs:

@@ -9,9 +9,10 @@ from hushfit.redact.normalise import normalise
 _LONGEST = 200
 _MOST_WORDS = 6
 _HINT = re.compile(r"\([^()]*\)|\[[^\[\]]*[ /][^\[\]]*\]|, (?:e\.g\.|if |as |in ).*")
-_HUMP = re.compile(r"(?<=[a-zà-ÿ])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_HUMP = re.compile(r"[A-Z](?:(?<=[a-zà-ÿ].)|(?<=[A-Z].)(?=[a-z]{2}))")
 _TOKEN = re.compile(rf"{WORD.pattern}|[{HAN}]")
 _PATH = re.compile(r".*\w[./:\[](?=\w\w)")
+_STEP = re.compile(r"[./:\[]")
 _SENTENCE = re.compile(r"[^.!?。]+[.!?。]*\s*$")
 _OF = {"of", "de", "du", "des", "del", "di", "do", "da", "van", "for"}
 _NAME = Cue("PERSON", "name")
@@ -20,6 +21,13 @@ _NAME = Cue("PERSON", "name")
 @cache
 def _joined(*uses: str) -> dict[str, Cue]:
     return {"".join(_TOKEN.findall(phrase)): cue for use in uses for phrase, cue in phrases(use).items()}
+
+
+@cache
+def _endings() -> frozenset[str]:
+    """The last five characters of every cue, or all of a shorter one, and the endings of those."""
+    keys = (*_joined("cues", "fields"), *_joined("owned", "ambiguous"))
+    return frozenset(key[-size:] for key in keys for size in range(1, 6))
 
 
 @lru_cache(maxsize=4096)
@@ -31,7 +39,7 @@ def _label(name: str) -> Cue | None:
     if cue := _of_name(plain) or _of_question(plain):
         return cue
     # The last step of a path such as `order.buyer.name` decides, and a hint may be the cue: "Identifier (PESEL)".
-    if path := _PATH.match(plain):
+    if _STEP.search(plain) and (path := _PATH.match(plain)):
         last = _of_name(plain[path.end() :])
         if last and last.shape != "possible name":
             return last
@@ -58,7 +66,7 @@ def label_of_field(name: str) -> str | None:
 
 
 def _tokens(name: str) -> list[str]:
-    return _TOKEN.findall(fold(_HUMP.sub(" ", name)))
+    return _TOKEN.findall(fold(_HUMP.sub(lambda capital: f" {capital[0]}", name)))
 
 
 def _of_name(name: str) -> Cue | None:
@@ -85,7 +93,10 @@ def _of_name(name: str) -> Cue | None:
 
 
 def _ending_at(tokens: list[str], end: int, has_tail: bool) -> Cue | None:
-    for start in range(max(0, end - 2 * _MOST_WORDS), end):
+    first = end
+    while first > max(0, end - 2 * _MOST_WORDS) and "".join(tokens[first - 1 : end])[-5:] in _endings():
+        first -= 1
+    for start in range(first, end):
         key = "".join(tokens[start:end])
         before = tokens[:start]
         if cue := _joined("cues", "fields").get(key):
@@ -118,6 +129,8 @@ def _is_personal(before: list[str]) -> bool:
 
 def _glued(word: str) -> Cue | None:
     """The cue in a word such as `patientdob` or `DBPASSWORD`."""
+    if word[-3:] not in _endings() and not word.endswith(("number", "nummer", "num")):
+        return None
     for cut in range(2, len(word) - 2):
         head, tail = word[:cut], word[cut:]
         if (
@@ -136,6 +149,8 @@ def _glued(word: str) -> Cue | None:
 
 def _of_question(text: str) -> Cue | None:
     """The last cue in a sentence that asks for something."""
+    if " " not in text and "?" not in text and text.isascii():
+        return None
     sentence = _SENTENCE.search(text)
     tokens = _tokens(sentence[0]) if sentence else []
     if not tokens:

@@ -76,12 +76,18 @@ class Reader:
         If the text `goes_on`, its last line is only a part.
         """
         text = source.text
-        places = _places(text) if "\n" in text or "\r" in text else iter(())  # The last line is read in any case.
-        start, place = 0, -1
+        places = _line_places(text)
+        # The last line is read in any case, so a lone one needs no search.
+        inline = whole = -1 if "\n" in text or "\r" in text else len(text)
+        start = 0
         while start < len(text):
             if self.is_idle and not self.unfinished:
-                while place < start:
-                    place = next(places, len(text))
+                if inline < start:
+                    trigger = next(triggers.inline_triggers(text, start), None)
+                    inline = trigger.start if trigger else len(text)
+                while whole < start:
+                    whole = next(places, len(text))
+                place = min(inline, whole)
                 start = max(start, text.rfind("\n", start, place) + 1, text.rfind("\r", start, place) + 1)
                 if added < start:
                     self.view.add(source.cut(added, start))
@@ -179,11 +185,10 @@ class Reader:
         return owner.end()
 
 
-def _places(text: str) -> Iterator[int]:
-    """A place in each line that is more than prose, in order."""
-    inline = (trigger.start for trigger in triggers.inline_triggers(text))
+def _line_places(text: str) -> Iterator[int]:
+    """The starts of the lines that need reading though they may hold no inline trigger, in order."""
     long = (line.start() for line in _LONG_LINE.finditer(f"\n{text}")) if len(text) > LONGEST_LINE else ()
-    return heapq.merge(inline, long, triggers.line_triggers(text), triggers.question_triggers(text))
+    yield from heapq.merge(long, triggers.line_triggers(text), triggers.question_triggers(text))
 
 
 def cut_of(text: str, start: int) -> int:

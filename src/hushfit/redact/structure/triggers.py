@@ -93,7 +93,7 @@ def has_structure(text: str) -> bool:
     """If false, a reader would add the whole text as prose."""
     if not _SIGN.search(text):
         return False
-    if _INLINE.search(text) and next(inline_triggers(text), None):
+    if (sign := _INLINE.search(text)) and next(inline_triggers(text, sign.start()), None):
         return True
     if "\n" not in text and "\r" not in text:
         return bool(JSON_LINE.match(text) or _LONE_ROW.match(text))
