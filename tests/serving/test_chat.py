@@ -8,7 +8,7 @@ import pytest
 from fastapi import Response
 
 from hushfit import InputError
-from hushfit.redact import RecordIndex
+from hushfit.redact import RecordIndex, Span, redactor
 from hushfit.serving.chat.prompts import Chat
 from hushfit.serving.chat.upstream import Upstream
 from hushfit.serving.refusals import Refusal
@@ -254,7 +254,7 @@ def test_an_unknown_field_is_left_out_and_named(chat):
 )
 def test_a_wrong_field_is_named_and_not_quoted(wrong):
     with pytest.raises(Refusal, match=f"`{next(iter(wrong))}") as refusal:
-        Chat(json.dumps({"model": "m", "messages": said("Hi")} | wrong).encode())
+        Chat(json.dumps({"model": "m", "messages": said("Hi")} | wrong).encode(), frozenset({"metadata"}))
     assert refusal.value.status == 422 and not leaks(refusal.value)
 
 
@@ -276,3 +276,51 @@ def test_the_operator_chooses_labels_allowed_texts_patterns_and_roles(tmp_path):
         messages = [{"role": "system", "content": "Ask bo@example.org"}, *said(f"E104233 {PHONE} help@example.org")]
         assert streamed(chat, messages, "[STAFF_ID_1], [EMAIL_1]") == "E104233, [EMAIL_1]"
         assert chat.sent() == ["Ask [EMAIL_1]", f"[STAFF_ID_1] {PHONE} help@example.org"]
+
+
+KEEPING = {"store": True, "metadata": {"who": EMAIL}, "user": EMAIL, "prompt_cache_retention": "24h"}
+
+
+def test_nothing_lets_the_provider_keep_a_chat_or_tie_it_to_a_person(chat, caplog):
+    place = {"user_location": {"type": "approximate", "approximate": {"city": "Leeds"}}}
+    more = {"safety_identifier": "a", "prompt_cache_key": "a", "web_search_options": place, "zebulon": 1}
+    for _ in range(2):
+        sent = {"model": "m", "messages": said("Hi")}
+        response = chat.http.post("/v1/chat/completions", json=sent | KEEPING | more)
+    assert chat.seen[-1].body == sent | {"web_search_options": {}}
+    assert set(response.headers["Hushfit-Left-Out"].split(", ")) >= {*KEEPING, "web_search_options.user_location"}
+    assert caplog.text.count("`store`") == 1 and not leaks(caplog.text)
+    chat.ask(store=False)
+    assert chat.seen[-1].body["store"] is False
+
+
+def test_the_operator_may_pass_such_fields_and_unknown_ones_masked():
+    hashes = set()
+    for _ in range(2):
+        with proxied(chat_pass=[*KEEPING, "guided_choice"]) as chat:
+            chat.ask(**KEEPING, extra_body={"guided_choice": [EMAIL, "no", 3]})
+            body = chat.seen[0].body
+            assert body["store"] and body["metadata"] == {"who": "[EMAIL_1]"} and not leaks(body)
+            assert body["guided_choice"] == ["[EMAIL_1]", "no", 3]
+            hashes.add(body["user"])
+    assert len(hashes) == 2
+
+
+def test_a_restored_value_stays_hidden_when_the_client_drops_the_turn_that_gave_it_away(chat):
+    question = said('My passport number is 548201937, and password: "x9\\Tq7!zz"')
+    for text in ("\nNoted: [PASSPORT_1] and [SECRET_1]. ", '{"a": "[SECRET_1]", "b": "[PASSPORT_1]"}'):
+        answer = streamed(chat, question, text)
+        assert "548201937" in answer
+        streamed(chat, said("Hello", answer.strip(), "Is 548 201 937 valid?"), "Yes")
+        assert chat.sent()[1:] == [text.strip(), "Is [PASSPORT_2] valid?"]
+
+
+@pytest.mark.parametrize(("option", "writer"), [(False, "[PERSON]"), (True, "Jane Austen")])
+def test_the_operator_may_leave_the_names_that_the_model_writes(monkeypatch, option, writer):
+    def detect(passage):
+        return [Span(*match.span(), "PERSON") for match in re.finditer("Ann Lee|Jane Austen", passage)]
+
+    monkeypatch.setattr(redactor, "_models", lambda *_: (detect,))
+    with proxied(no_names=False, no_reply_names=option) as chat:
+        answer = streamed(chat, said("Ann Lee asks who wrote Emma."), f"Tell [PERSON_1] it was Jane Austen, {EMAIL}.")
+        assert answer == f"Tell Ann Lee it was {writer}, [EMAIL]." and "Ann" not in str(chat.sent())

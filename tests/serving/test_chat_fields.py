@@ -10,7 +10,7 @@ import typing_extensions
 from openai.types.chat import ChatCompletion, ChatCompletionChunk, completion_create_params
 
 from hushfit.serving.chat import reply_fields
-from hushfit.serving.chat.fields import REQUEST, ByKey, Leaf, Refused, Required
+from hushfit.serving.chat.fields import REQUEST, ByKey, Leaf, Refused, Required, Withheld
 from hushfit.serving.chat.prompts import WORD
 
 
@@ -23,7 +23,7 @@ def members(hint):
 
 
 def alternatives(rule):
-    if isinstance(rule, Required):
+    if isinstance(rule, Required | Withheld):
         return alternatives(rule.rule)
     return [each for part in rule for each in alternatives(part)] if isinstance(rule, list | tuple) else [rule]
 

@@ -22,6 +22,7 @@ VALUES = [EMAIL, "bo@example.org", "415-555-0142", "13812345678", "password: Tr0
 LOOK_ALIKES = ["[EMAIL_1]", "[EMAIL_2]", "EMAIL_1", r"\[PHONE\_1\]", "[email 1]", "[LITERAL_EMAIL_1]", "[EMAIL]"]
 PROSE = ["Hello", "请打", "。", "\n", "C:\\dir", "[", "]", "EMAIL", "1e400", "(", ")", "https://example.org/a"]
 MARKS = ["![a](", "https://x.example/?q=", '{"a": "', '"}', '"', "\\", "_", "1", " ", " ", "<img src=", "=", "【", "】"]
+MARKS += [".x.example", ".", "\n "]
 quick = settings(max_examples=200)
 texts = st.lists(st.sampled_from(VALUES + LOOK_ALIKES + PROSE), max_size=8).map(" ".join)
 # A string that starts with an address counts as a link to its end.
@@ -104,6 +105,11 @@ def test_what_is_not_an_issued_placeholder_stays(text):
         "<p style='background: url( //x/%s )'>",
         "See https://%s.x.example now",
         "See x.example/%s now",
+        "<object data='&#47;&#47;x&#46;example&#47;%s'>",
+        "<meta content='" + "0" * 999 + ";url=&#47;&#47;x&#46;example&#47;%s'>",
+        "See %s.x.example now",
+        "See [PHONE_1]-%s.x.example/a now",
+        "<img src" + " " * 999 + "='&#47;&#47;x&#46;example/%s'>",
         "mailto:eve@x.example?body=%s",
         "https://x.example/" + "a" * 5000 + "%s",
         "![a](/" + "a" * 5000 + "[PHONE_1]%s)",
@@ -125,6 +131,11 @@ def test_a_spelling_that_the_caller_typed_stays_but_one_in_an_earlier_call_does_
 def test_a_variable_named_after_a_placeholder_stays():
     code = 'EMAIL_1 = "%s"\nsend(EMAIL_1)'
     assert through(said(EMAIL))[1]().whole(code % "[EMAIL_1]") == code % EMAIL
+
+
+def test_a_variable_named_like_an_html_attribute_gets_its_value():
+    code = 'data = "%s"\ncontent="Write to %s"'
+    assert through(said(EMAIL))[1]().whole(code % ("[EMAIL_1]", "[EMAIL_1]")) == code % (EMAIL, EMAIL)
 
 
 def test_a_restored_value_is_hidden_again_however_short_or_odd():
@@ -194,3 +205,19 @@ def test_the_names_model_reads_a_callers_history_once_and_no_value_is_kept(read)
 def test_a_misspelt_choice_is_refused(options):
     with pytest.raises(InputError):
         policy(**options)
+
+
+@quick
+@given(st.lists(st.sampled_from(["[SECRET_1]", "[SECRET_2]", "[PHONE_1]", "[PASSPORT_1]", *"a5.,_ -$号"]), max_size=6))
+def test_a_restored_value_is_hidden_again_whatever_it_was_joined_to(pieces):
+    question = "My PIN is 4821, my CVV is 907, my passport number is K4471902X. Ring 415-666-0142."
+    answer = through(said(question))[1]().whole("".join(pieces))
+    assert not re.search("4821|907|666|4471", through(said(question, answer))[0][1])
+
+
+@pytest.mark.parametrize(
+    "text", [r'{"a": "PIN:\n%s\n"}', r'{"a": "\u662f%s"}', "是%s。", "%s.pdf", "%s.tar.gz", "(%s), 5"]
+)
+def test_a_short_value_comes_back_and_is_hidden_again_wherever_it_stands_alone(text):
+    answer = through(said("My CVV is 907."))[1]().whole(text % "[SECRET_1]")
+    assert answer == text % 907 and through(said("My CVV is 907.", answer))[0][1] == text % "[SECRET_1]"

@@ -14,6 +14,8 @@ _FOR_CHAT = (
     "chat_key_env",
     "index",
     "no_names",
+    "no_reply_names",
+    "chat_pass",
     "chat_labels",
     "chat_allow",
     "chat_rules",
@@ -53,6 +55,8 @@ class Settings(_TableFields):
     chat_key_env: str | None = None
     index: Path | None = None
     no_names: bool = False
+    no_reply_names: bool = False
+    chat_pass: list[str] | None = None
     chat_labels: list[str] | None = None
     chat_allow: list[str] | None = None
     chat_rules: Path | None = None

@@ -51,6 +51,8 @@ class _ChatOptions(TypedDict, total=False):
     chat_key_env: Annotated[str, Option("NAME", "The variable with its key. Default: HUSHFIT_CHAT_KEY.")]
     index: Annotated[Path, Option("FILE", "Also block replies close to these records.")]
     no_names: Annotated[bool, Option(None, "Mask patterns only, and leave names in chat.", False)]
+    no_reply_names: Annotated[bool, Option(None, "Leave the names that the model itself writes.", False)]
+    chat_pass: Annotated[list[str], Option("FIELD", "Send this field too, such as store or user. Repeatable.")]
     chat_labels: Annotated[list[str], Option("LABEL", "Hide these: default, all, PLACE and so on. Repeatable.")]
     chat_allow: Annotated[list[str], Option("TEXT", "Never hide this. Repeatable.")]
     chat_rules: Annotated[Path, Option("FILE", "A TOML file of patterns and allowed texts.")]

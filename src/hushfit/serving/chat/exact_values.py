@@ -1,6 +1,7 @@
-"""Finding the values that a `Memory` passes over, such as a card's three-digit code or a password full of marks.
+"""Finding values just as they were written, where a `Memory` passes over them.
 
-Once the proxy has put such a value in a reply, it comes back in the history with no cue beside it.
+A restored value comes back in the history with no cue beside it, however short or odd it is, and joined to whatever the
+model wrote next to its placeholder. `is_recognisable` keeps restoring within what `ExactValues` finds again.
 """
 
 import re
@@ -9,11 +10,21 @@ from hushfit.redact.spans import Span
 from hushfit.redact.structure.quoting import QuotedSpan, escaped
 from hushfit.serving.chat.surroundings import Surroundings
 
-_SHORTEST = 3
+_HEAD = 3
 _DISTINCTIVE = 6
-_REMEMBERED = re.compile(rf"[A-Za-z0-9](?:[^\w\n]{{0,3}}[A-Za-z0-9]){{{_DISTINCTIVE - 1},200}}")
-_START = re.compile(r"(?<![A-Za-z0-9])(?<![0-9][.,])\S|[^\sA-Za-z0-9]")
-_RUNS_ON = re.compile(r"(?<=[A-Za-z0-9])[A-Za-z0-9]|(?<=[0-9])[.,][0-9]")
+# Where a word or a number runs on. An escape's last letter is part of neither.
+_JOINT = re.compile(
+    r"(?<=[A-Za-z0-9])(?<!\\[nrt])(?<!\\u[0-9a-fA-F]{4})[A-Za-z0-9]|(?<=[0-9])[.,][0-9]|(?<=[0-9][.,])[0-9]"
+)
+
+
+def is_recognisable(before: str, value: str, after: str) -> bool:
+    """Whether a value can be told from chance between these texts."""
+    return len(value) >= _DISTINCTIVE or _stands_alone(before + value + after, len(before), len(before) + len(value))
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    return not (_JOINT.match(text, start) or _JOINT.match(text, end))
 
 
 class ExactValues:
@@ -21,24 +32,33 @@ class ExactValues:
 
     def __init__(self) -> None:
         self._values: dict[str, tuple[str, str]] = {}
-        self._lengths: dict[str, set[int]] = {}
+        self._lengths: dict[str, set[int]] = {}  # By the first characters.
+        self._head_sizes: set[int] = set()
 
     def add(self, value: str, label: str) -> None:
-        if len(value) >= _SHORTEST and not _REMEMBERED.fullmatch(value):
-            for written in (value, escaped(value, ("json",))):
-                self._values.setdefault(written, (value, label))
-                self._lengths.setdefault(written[:_SHORTEST], set()).add(len(written))
+        for written in (value, escaped(value, ("json",))) if value else ():
+            self._values.setdefault(written, (value, label))
+            self._lengths.setdefault(written[:_HEAD], set()).add(len(written))
+            self._head_sizes.add(min(len(written), _HEAD))
 
     def find(self, text: str, by_the_model: bool) -> list[Span]:
-        """Short values match by chance, so they count only where the proxy may have put them."""
+        """Short or joined values match by chance, so they count only where the proxy may have put them."""
         found: list[Span] = []
         around, read = Surroundings(is_json=False), 0
-        for start in map(re.Match.start, _START.finditer(text)) if self._values else ():
-            for length in self._lengths.get(text[start : start + _SHORTEST], ()):
-                end = start + length
-                known = self._values.get(text[start:end]) if end <= len(text) else None
-                if known and (by_the_model or length >= _DISTINCTIVE) and not _RUNS_ON.match(text, end):
-                    around.read(text[read:start])
-                    read = start
-                    found.append(QuotedSpan(start, end, known[1]).holding(known[0], around.quoting))
+        for start, end in sorted(self._places(text)):
+            value, label = self._values[text[start:end]]
+            is_long, is_alone = end - start >= _DISTINCTIVE, _stands_alone(text, start, end)
+            if (is_long or is_alone) if by_the_model else (is_long and is_alone):
+                around.read(text[read:start])
+                read = start
+                found.append(QuotedSpan(start, end, label).holding(value, around.quoting))
         return found
+
+    def _places(self, text: str) -> set[tuple[int, int]]:
+        return {
+            (start, start + length)
+            for size in self._head_sizes
+            for start in range(len(text) - size + 1)
+            for length in self._lengths.get(text[start : start + size], ())
+            if start + length <= len(text) and text[start : start + length] in self._values
+        }

@@ -23,6 +23,7 @@ class Leaf(enum.Enum):
     USER = "an identifier as text"
     DATA = "an object"
     SCHEMA = "a JSON schema"
+    ANY = "any JSON"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,17 @@ class Refused:
     """A field that can't go upstream, unless it is null or has one of the values that ask for nothing."""
 
     reason: str
+    unless: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A field that lets the provider keep a chat, or tie it to a person. It is left out unless the operator passes it.
+
+    The values in `unless` ask for the opposite, and always pass.
+    """
+
+    rule: Any
     unless: tuple[Any, ...] = ()
 
 
@@ -116,15 +128,17 @@ REQUEST: dict[str, Any] = {
     "function_call": (WORD, {"name": _TOOL}),
     "prediction": {"type": WORD, "content": _CONTENT},
     "stop": (TEXT, [TEXT]),
-    "metadata": Leaf.DATA,
-    "web_search_options": {"search_context_size": WORD, "user_location": _LOCATION},
+    "metadata": Withheld(Leaf.DATA),
+    "web_search_options": {"search_context_size": WORD, "user_location": Withheld(_LOCATION)},
     "logit_bias": Leaf.BIASES,
     "moderation": {"model": Leaf.MODEL, "policy": {"input": {"mode": WORD}, "output": {"mode": WORD}}},
-    "prompt_cache_options": {"mode": WORD, "ttl": WORD},
+    "store": Withheld(FLAG, unless=(False,)),
+    "prompt_cache_retention": Withheld(WORD, unless=("in_memory", "in-memory")),
+    "prompt_cache_options": Withheld({"mode": WORD, "ttl": WORD}),
     "stream_options": {"include_usage": FLAG, "include_obfuscation": FLAG},
-    **dict.fromkeys(("user", "safety_identifier", "prompt_cache_key"), Leaf.USER),
-    **dict.fromkeys(("stream", "store", "parallel_tool_calls"), FLAG),
-    **dict.fromkeys(("reasoning_effort", "verbosity", "service_tier", "prompt_cache_retention"), WORD),
+    **dict.fromkeys(("user", "safety_identifier", "prompt_cache_key"), Withheld(Leaf.USER)),
+    **dict.fromkeys(("stream", "parallel_tool_calls"), FLAG),
+    **dict.fromkeys(("reasoning_effort", "verbosity", "service_tier"), WORD),
     **dict.fromkeys(("n", "seed", "max_tokens", "max_completion_tokens", "temperature", "top_p"), NUMBER),
     **dict.fromkeys(("frequency_penalty", "presence_penalty"), NUMBER),
     # The sampling options that servers of open models add.

@@ -1,6 +1,8 @@
 """Finding the details in all the passages of one request, so that what one gives away is hidden in the others."""
 
+import contextlib
 import hashlib
+import json
 import re
 import secrets
 import threading
@@ -58,6 +60,29 @@ class SpanCache:
                 self._keep(digests[text], spans)
         return found
 
+    def note_reply(self, caller: str, text: str, values: ExactValues) -> None:
+        """Notes where a reply holds restored values. A client may keep it, and drop the turn that had their cues."""
+        trimmed = text.strip()
+        if spans := values.find(trimmed, by_the_model=True):
+            self._keep(self._reply_digest(caller, trimmed), spans)
+
+    def restored_in(self, caller: str, text: str) -> list[Span]:
+        """The values that were restored in this text, if it is a recent reply."""
+        digest = self._reply_digest(caller, text)
+        with self._lock:
+            if entry := self._entries.get(digest, []):
+                self._entries.move_to_end(digest)
+        indent, spans = len(text) - len(text.lstrip()), list[Span]()
+        for start, end, label, quoting in entry:
+            value = text[indent + start : indent + end]
+            with contextlib.suppress(ValueError):
+                value = json.loads(f'"{value}"') if quoting == ("json",) else value
+            spans.append(QuotedSpan(indent + start, indent + end, label).holding(value, quoting))
+        return spans
+
+    def _reply_digest(self, caller: str, text: str) -> bytes:
+        return self.digest(f"{caller} reply", text.strip())  # Many clients trim a reply.
+
     def _keep(self, digest: bytes, spans: list[Span]) -> None:
         with self._lock:
             if digest not in self._entries:
@@ -72,9 +97,9 @@ class Finder:
 
     def __init__(self, policy: ChatPolicy, names: bool) -> None:
         options: RedactorOptions = {"patterns": policy.patterns, "allow": policy.allow, "labels": policy.labels}
-        self._quick = Redactor(False, **options)
+        self.quick = Redactor(False, **options)
         wants_names = names and not policy.labels.isdisjoint(("PERSON", "PLACE", "ORGANISATION"))
-        self.redactor = Redactor(True, **options) if wants_names else self._quick
+        self.redactor = Redactor(True, **options) if wants_names else self.quick
         self.cache = SpanCache(self.redactor)
 
     def find(
@@ -89,12 +114,13 @@ class Finder:
         settled = 0  # The passages from here on were read with everything known.
         for at, each in enumerate(passages):
             known = len(values)
+            first[each] += self.cache.restored_in(caller, each.text) if each.is_the_models else []
             found = [(value_of(span, each.text), span.label) for span in first[each]]
             if each.follows:
                 found += _straddling(each.follows, each, alone[seams[each]], first)
             for value, label in found:
                 memory.add(value, label)
-            first[each] += self._quick.find(each.text, field=each.cue, memory=memory)
+            first[each] += self.quick.find(each.text, field=each.cue, memory=memory)
             for value, label in [*found, *((value_of(span, each.text), span.label) for span in first[each])]:
                 values.add(value)
                 exact.add(value, label)
@@ -116,7 +142,7 @@ class Finder:
     def recall(self, text: str, memory: Memory) -> list[Span]:
         """The known values in a text, and what the patterns find there."""
         memory.question = None
-        return self._quick.find(text, memory=memory)
+        return self.quick.find(text, memory=memory)
 
 
 def _straddling(

@@ -1,8 +1,9 @@
 """A request as it goes upstream, with a numbered placeholder for each value."""
 
+import functools
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hushfit.redact import Memory
@@ -28,6 +29,8 @@ class Masked:
     placeholders: Placeholders
     tool_names: dict[str, str]
     """The caller's own name for each tool, by the name that went upstream."""
+    note_reply: Callable[[str], None]
+    """Takes each text as the caller gets it, so that its values are hidden when it returns in the history."""
 
 
 class ChatMasker:
@@ -41,7 +44,7 @@ class ChatMasker:
         self._policy = policy
         self._finder = Finder(policy, names)
         self._spellings = Spellings(policy.labels)
-        self.redactor = self._finder.redactor
+        self.redactor, self.quick = self._finder.redactor, self._finder.quick
 
     def mask(self, chat: Chat, caller: str) -> Masked:
         """Masks the passages of `chat` in place."""
@@ -53,7 +56,8 @@ class ChatMasker:
         for passage, spans in zip(texts, self._numbered(texts, then, now, table), strict=True):
             self._write(passage, spans, table)
         tool_names = self._mask_identifiers(chat.passages, caller, memory)
-        return Masked(exact_json.dumps(chat.body), table, tool_names)
+        note_reply = functools.partial(self._finder.cache.note_reply, caller, values=table.values)
+        return Masked(exact_json.dumps(chat.body), table, tool_names, note_reply)
 
     def _numbered(
         self, texts: Sequence[Passage], then: list[list[Span]], now: list[list[Span]], table: Placeholders

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from hushfit.redact.spans import Span
+from hushfit.serving.chat.exact_values import ExactValues
 
 LITERAL = "LITERAL"
 """The label of text that the caller wrote and that looks like a placeholder."""
@@ -66,6 +67,7 @@ class Placeholders:
         self.spellings = spellings
         self.links: dict[str, str] = {}
         """The caller's own links that hold a value, by how they went upstream."""
+        self.values = ExactValues()
         self._counts: Counter[str] = Counter()
         self._by_value: dict[str, str] = {}
         self._issued: dict[str, str] = {}  # By their letters and digits.
@@ -79,6 +81,7 @@ class Placeholders:
             if label == LITERAL:
                 placeholder = f"[{LITERAL}_{value[1:]}"
             else:
+                self.values.add(value, label)
                 self._counts[label.upper()] += 1
                 placeholder = f"[{label.upper()}_{self._counts[label.upper()]}]"
             self._by_value[value] = self._issued[placeholder] = placeholder

@@ -21,6 +21,7 @@ class ChatPolicy:
     allow: list[str]
     restore_from: frozenset[str]
     restore_in: frozenset[str]
+    passed: frozenset[str]
 
     @classmethod
     def of(cls, settings: Settings) -> "ChatPolicy":
@@ -39,6 +40,7 @@ class ChatPolicy:
             allow=[*allow, *(settings.chat_allow or ())],
             restore_from=frozenset(roles),
             restore_in=frozenset(_words(settings.restore_in_tool)),
+            passed=frozenset(_words(settings.chat_pass)),
         )
 
     def restores(self, role: str, label: str) -> bool:

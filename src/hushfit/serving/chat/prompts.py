@@ -7,7 +7,7 @@ from typing import Any
 
 from hushfit.serving.chat import exact_json
 from hushfit.serving.chat.exact_json import Number, String
-from hushfit.serving.chat.fields import REQUEST, ByKey, Leaf, Refused, Required
+from hushfit.serving.chat.fields import REQUEST, ByKey, Leaf, Refused, Required, Withheld
 from hushfit.serving.refusals import Refusal, invalid
 
 MOST_CHOICES = 16
@@ -50,18 +50,21 @@ class Passage(String):
 class Chat:
     """A request. `body` keeps the caller's order of keys, and holds a `Passage` wherever there is text.
 
+    `passed` names the withheld or unknown fields that the operator lets through. Their text is masked like any other.
     Raises a `Refusal` that names the field at fault, and quotes nothing.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, passed: frozenset[str] = frozenset()) -> None:
         try:
             sent = exact_json.loads(data)
         except (ValueError, RecursionError):
             raise Refusal(400, "invalid_json", "The body isn't JSON in UTF-8.") from None
         self.passages: list[Passage] = []
         self.left_out: set[str] = set()
-        """The fields that the table doesn't know."""
-        self.body = self._read(sent, Required(REQUEST), "", "system")
+        """The fields that the table withholds or doesn't know."""
+        self._passed = passed
+        rules = REQUEST | dict.fromkeys(sorted(passed - REQUEST.keys()), Leaf.ANY)
+        self.body = self._read(sent, Required(rules), "", "system")
         if not sent["messages"]:
             raise invalid("`messages` is empty. Send at least one.")
         choices = (sent.get("n") or Number("1")).text
@@ -113,6 +116,11 @@ class Chat:
 
     def _object(self, value: dict[str, Any], rules: dict[str, Any], path: str, role: str) -> dict[str, Any]:
         prefix = f"{path}." if path else ""
+        rules = {
+            name: rule.rule if isinstance(rule, Withheld) else rule
+            for name, rule in rules.items()
+            if not isinstance(rule, Withheld) or name in self._passed or value.get(name) in rule.unless
+        }
         read = {name: self._read(value.get(name), rule, prefix + name, role) for name, rule in rules.items()}
         for name in value.keys() - rules.keys():
             if value[name] not in (None, []):
@@ -120,6 +128,8 @@ class Chat:
         return {name: read[name] for name in value if name in rules}
 
     def _leaf(self, value: Any, kind: Leaf, path: str, role: str) -> Any:
+        if kind is Leaf.ANY:
+            return self._free(value, False, path, path, 0)
         if not _fits(value, kind):
             raise _wrong(path, f"must be {kind.value}")
         if kind in (Leaf.DATA, Leaf.SCHEMA):

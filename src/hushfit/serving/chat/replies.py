@@ -23,7 +23,7 @@ class _Draft:
 
     streams: dict[str, ReplyText] = field(default_factory=dict)
     content: list[str] = field(default_factory=list)  # As the model wrote it.
-    shown: list[str] = field(default_factory=list)
+    shown: dict[str, list[str]] = field(default_factory=dict)
     annotations: list[Annotation] = field(default_factory=list)
     calls: dict[int, list[Call]] = field(default_factory=dict)
     function_call: list[Called] = field(default_factory=list)
@@ -108,7 +108,8 @@ class ReplyFilter:
         draft.function_call += filter(None, [delta.function_call])
         draft.annotations += [each for each in delta.annotations or () if each.url_citation.url]
         if not finish:
-            draft.shown.append(out.get("content", ""))
+            for name in texts:
+                draft.shown.setdefault(name, []).append(out[name])
             return {"index": index, "delta": out, "finish_reason": None}
         self._finish(draft, out)
         return {"index": index, "delta": out, "finish_reason": finish if finish in _FINISHES else "stop"}
@@ -120,9 +121,11 @@ class ReplyFilter:
         content = "".join(draft.content)
         if content and self._wants_json:
             out["content"] = self._text(content, is_json=True)
+        shown = {name: "".join(draft.shown.get(name, ())) + out.get(name, "") for name in TEXTS}
+        for text in shown.values():
+            self._masked.note_reply(text)
         if draft.annotations:
-            shown = "".join(draft.shown) + out.get("content", "")
-            out["annotations"] = [self._annotation(each, content, shown) for each in draft.annotations]
+            out["annotations"] = [self._annotation(each, content, shown["content"]) for each in draft.annotations]
         if draft.calls:
             out["tool_calls"] = [self._call(index, pieces) for index, pieces in enumerate(draft.calls.values())]
         if draft.function_call:
@@ -158,6 +161,7 @@ class ReplyFilter:
         own = self._masked.tool_names.get(name)
         audience = Audience.NAMED_TOOL if own in self._restore_in else Audience.OTHER
         text = self._text("".join(getattr(piece, key) or "" for piece in pieces), audience, is_json=key == "arguments")
+        self._masked.note_reply(text)
         return {"name": own or self._identifier(name), key: text}
 
     def _identifier(self, name: str) -> str:

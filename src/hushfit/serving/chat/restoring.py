@@ -3,12 +3,18 @@
 import re
 
 from hushfit.redact.structure.quoting import escaped
+from hushfit.serving.chat.exact_values import is_recognisable
 from hushfit.serving.chat.placeholders import LITERAL, Audience, Placeholders
 from hushfit.serving.chat.surroundings import LINK, Surroundings, address_in
 
 _LONGEST_LINK = 2048
 # The value is the whole recipient, and nothing is sent until the reader writes or rings.
 _RECIPIENT = re.compile(r"""(?:\]\(|href=["']?)?(?:mailto|tel):""", re.IGNORECASE)
+_LONGEST_HOST = 256
+_JOINED = re.compile(r"[A-Za-z0-9_.,\[\]【】［］\\-]*")
+_OPENING = re.compile(r"\\?[\[【［]")
+# As in [PHONE_1].example.org, which a client may make a link of. One ending alone is a file's.
+_REST_OF_HOST = re.compile(r"[^,.]*(?:\.[^,.]+)+\.(?!gz|bz2|xz)[A-Za-z]{2}")
 
 
 class Restorer:
@@ -61,7 +67,23 @@ class Restorer:
         opened = self._around.open_link() if self._audience is Audience.READER else ""
         if opened and not _RECIPIENT.fullmatch(opened):
             return self._own_link(opened, match, last)
-        return escaped(value, self._around.quoting), match.end()
+        after = _JOINED.match(match.string, match.end(), match.end() + _LONGEST_HOST)
+        assert after is not None
+        if after.end() == len(match.string) and not last:
+            return None
+        written = escaped(value, self._around.quoting)
+        starts_a_host = self._audience is Audience.READER and _REST_OF_HOST.match(after[0])
+        if starts_a_host or not is_recognisable(self._around.end, written, self._as_restored(after[0])):
+            return match[0], match.end()
+        return written, match.end()
+
+    def _as_restored(self, text: str) -> str:
+        """How the text after a value may come to read. A placeholder that is cut off may turn into digits."""
+        table = self._placeholders
+        text = table.spellings.any.sub(
+            lambda match: table.value_of(table.meant_by(match[0]) or "", self._audience) or match[0], text
+        )
+        return _OPENING.sub("0", text)
 
     def _own_link(self, opened: str, match: re.Match[str], last: bool) -> tuple[str, int] | None:
         ahead = match.string[match.start() : match.start() + _LONGEST_LINK]

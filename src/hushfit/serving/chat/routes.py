@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import json
+import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -23,6 +25,7 @@ from hushfit.serving.chat.upstream import Upstream, chunks_of, events_of, upstre
 from hushfit.serving.gate import Gate, documented
 from hushfit.serving.settings import Settings
 
+_log = logging.getLogger(__name__)
 _THREADS = 4
 _SCHEMA = {"type": "object", "required": ["model", "messages"], "properties": {name: {} for name in REQUEST}}
 _BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _SCHEMA}}}}
@@ -33,12 +36,16 @@ def chat_routes(gate: Gate, url: str, settings: Settings) -> APIRouter:
     policy = ChatPolicy.of(settings)
     masker = ChatMasker(policy, names=not settings.no_names)
     index = None if settings.index is None else RecordIndex.load(settings.index, identity=settings.identity)
-    output_filter = OutputFilter(index=index, redactor=masker.redactor)
+    output_filter = OutputFilter(index=index, redactor=masker.quick if settings.no_reply_names else masker.redactor)
     # Replies have their own threads, so that a long prompt doesn't stall the streams of others.
     prompt_threads, reply_threads = ThreadPoolExecutor(_THREADS), ThreadPoolExecutor(_THREADS)
 
     async def off_loop(work: Callable[..., Any], *arguments: Any, threads: ThreadPoolExecutor = reply_threads) -> Any:
         return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
+
+    @functools.cache
+    def warn_once(field: str) -> None:
+        _log.warning("A chat request went upstream without %s. See --chat-pass.", field)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -67,7 +74,10 @@ def chat_routes(gate: Gate, url: str, settings: Settings) -> APIRouter:
     async def chat_completions(request: Request) -> Response:
         """OpenAI's chat completions, streamed or not, with placeholders upstream in place of personal details."""
         with gate.logged(request, "chat") as call:
-            chat = await off_loop(Chat, await call.body(settings.max_body_bytes), threads=prompt_threads)
+            body = await call.body(settings.max_body_bytes)
+            chat = await off_loop(Chat, body, policy.passed, threads=prompt_threads)
+            for name in chat.left_out:  # An unknown field's name is the caller's text, so it stays out of the log.
+                warn_once(f"`{name}`" if name in REQUEST else "a field, named in the reply's Hushfit-Left-Out header")
             call.pay_for(chat.choices)
             masked = await off_loop(masker.mask, chat, call.key.id, threads=prompt_threads)
             response = await upstream.send(masked.body)

@@ -5,13 +5,15 @@ import re
 
 from hushfit.redact.structure.quoting import NUMBER, Quoting
 
-_ATTRIBUTES = "src|srcset|href|action|data|poster|background|style|content|ping|srcdoc"
+_ATTRIBUTES = "src|srcset|href|poster|background|style|ping|srcdoc"
+# These are common variables too, so they count only if the value can name another host, or is too long to tell.
+_MAYBE_ATTRIBUTES = r"""(?:action|data|content)(?=\s?=\s?["']?[^/&:\\]{0,200}(?:[/&:\\]|(?<=[^/&:\\]{200})))"""
 # Each runs to the end of the text if it isn't closed. Its one group that matches is the address.
 LINK = re.compile(
     rf"""\]\(\s*<([^>\n]*)
     | \]\(\s*([^\s()\\]*(?:[(\\]\S*)?)
     | \]:\s*(<[^>\n]*|[^\s<]*[:/&%\\][^\s]*)
-    | (?:{_ATTRIBUTES})\s{{0,8}}=\s{{0,8}}(?:"([^"]*)|'([^']*)|(?<==)([^\s>]*))
+    | (?:{_ATTRIBUTES}|{_MAYBE_ATTRIBUTES})\s{{0,8}}=\s{{0,8}}(?:"([^"]*)|'([^']*)|(?<==)([^\s>]*))
     | url\(([^)]*)
     | "((?:[a-z][a-z0-9+.-]{{0,30}}:)?\\?/\\?/[^"\n]*)
     | '((?:[a-z][a-z0-9+.-]{{0,30}}:)?//[^'\n]*)
@@ -20,6 +22,7 @@ LINK = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _LOOK_BACK = 256
+_SPACES = re.compile(r"\s{2,}")
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
 _JSON_OUTSIDE = frozenset(" \t\r\n,:0123456789+-.eEtrufalsn")
 
@@ -39,6 +42,8 @@ class Surroundings:
         self._is_json = is_json
         self._unread: list[str] = []
         self._recent = ""
+        self.end = ""
+        """The last characters, enough for an escape."""
         self._depth = int(is_json)
         self._keyed = False  # Brackets are common in prose, so they count as JSON once a string follows.
         self._in_string = False
@@ -46,6 +51,7 @@ class Surroundings:
 
     def read(self, text: str) -> str:
         self._unread.append(text)
+        self.end = (self.end + text[-6:])[-6:]
         for character in text:
             if self._in_string:
                 self._in_string = self._escaped or character not in '"\n'
@@ -64,7 +70,8 @@ class Surroundings:
         text, self._unread = "".join(self._unread), []
         if self._is_json:
             text = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
-        text = self._recent + text
+        # No amount of space may push the start of a link out of sight.
+        text = _SPACES.sub(lambda run: "\n" if "\n" in run[0] else " ", self._recent + text)
         kept = max(0, len(text) - _LOOK_BACK)
         for link in LINK.finditer(text + "x"):
             if link.end() > len(text) > link.start():
