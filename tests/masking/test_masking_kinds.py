@@ -11,10 +11,9 @@ import pytest
 import hushfit
 from hushfit.errors import HushfitError
 from hushfit.io.table import Table
-from hushfit.masking import progress
 from hushfit.masking.proposal import propose
 from hushfit.parts import Parts
-from hushfit.redact import Redactor
+from hushfit.redact import Redactor, progress
 from hushfit.redact.masking import Policy, Rule, actions
 
 SURNAMES = [
@@ -221,3 +220,18 @@ def test_long_work_tells_its_progress(monkeypatch, capsys):
     monkeypatch.setitem(actions._BATCH, False, 250)
     hushfit.mask(pl.DataFrame({"notes": [f"visit {n:04}" for n in range(100)]}), names=False)
     assert [line.split()[1] for line in capsys.readouterr().err.splitlines()] == ["25%", "50%", "75%"]
+
+
+@pytest.mark.parametrize("values", [["Grace", "Hope"], ["Hill", "Long", "Young"], ["PRICE", "unknown", "WARD"]])
+def test_a_few_one_word_names_are_not_kept(values):
+    table = hushfit.mask(
+        pl.DataFrame({"c1": values * 30, "c2": ["White", "Black"] * 15 * len(values)}), names=False
+    ).table
+    assert not set(table["c1"]) & set(values)
+    assert set(table["c2"]) == {"White", "Black"}
+
+
+@pytest.mark.parametrize("form", ["19{}-03-14", "14/03/{}"])
+def test_dates_that_span_lifetimes_keep_only_their_year(form):
+    frame = pl.DataFrame({"c1": [form.format(year) for year in range(30, 90)], "c2": ["2021-03-14", "2024-05-01"] * 30})
+    assert hushfit.mask(frame, names=False).table.row(0) == ("1930", "2021-03")

@@ -106,7 +106,7 @@ def test_rules_and_options_add_up(tmp_path):
 
 
 def test_long_work_on_a_file_shows_progress_beside_the_output(tmp_path, monkeypatch):
-    monkeypatch.setattr("hushfit.redact.files._PATIENCE", 0)
+    monkeypatch.setattr("hushfit.redact.progress._FIRST_SECONDS", 0)
     (path := tmp_path / "notes.txt").write_text("some words\n" * 30_000)
     result = run(path)
     assert result.out == path.read_text() and "Redacted 40%" in result.err

@@ -44,6 +44,8 @@ def date_choice(column: Sampled) -> Choice | None:
     is_written = 2 * column.counts[Shape.DATE : Shape.EMAIL].sum() > len(column.sample)
     # Under such a name, a form that can't be read is dropped. Short numbers there are years or durations.
     is_announced = "date" in column.topics and column.mostly(_LONG_NUMBER if is_number else "[0-9]")
+    if is_written and not is_named and _span_lifetimes(column, this_year):
+        return "dates that could be births", _rule(column, "year") | {"latest": this_year}
     if is_written or is_announced or column.mostly(COMPACT_DATE, 0.9):
         return _with_numbers("dates", _rule(column, to), _unit(column, 1970, this_year + 50, share=0.5))
     could_be_dates = "amount" not in column.topics and not column.hint and column.mostly("^[0-9]{5}", 1 / 3)
@@ -68,6 +70,18 @@ def split_dates(columns: Sequence[Sampled]) -> dict[str, Choice]:
         if part == "day" and is_split and column.mostly(_DAY_OF_MONTH, 0.8):
             choices[column.name] = "the day of a date that is split over columns", {"action": "drop"}
     return choices
+
+
+def _span_lifetimes(column: Sampled, this_year: int) -> bool:
+    """Whether written dates are spread over past decades, as births are and visits aren't."""
+    years = column.sample.str.extract(r"\b((?:19|20)[0-9]{2})(?:\D|$)").cast(pl.Int32).drop_nulls().to_numpy()
+    if not len(years):
+        short = column.sample.str.extract(r"^\w+[-/. ]\w+[-/. ]([0-9]{2})$").cast(pl.Int32, strict=False)
+        years = this_year - (this_year - short.drop_nulls().to_numpy()) % 100
+    if len(years) < 5:
+        return False
+    early, middle, late = np.percentile(years, [10, 50, 90])
+    return bool(late - early >= 20 and middle <= this_year - 18)
 
 
 def _rule(column: Sampled, to: str) -> dict[str, Any]:

@@ -19,7 +19,6 @@ from hushfit.io.text import fold_name
 from hushfit.io.writing import check_fits, form_of, longest_cell, write_table
 from hushfit.masking.copies import record_masking
 from hushfit.masking.kept_table import KeptTable, fits_in_memory, frames_of
-from hushfit.masking.progress import Progress
 from hushfit.masking.proposal import propose
 from hushfit.options import SourceOptions
 from hushfit.parts import Part, Parts, Workspace, read_parts
@@ -28,6 +27,7 @@ from hushfit.redact.masking import Masker, Policy, Rule
 from hushfit.redact.masking.actions import withheld
 from hushfit.redact.masking.pseudonyms import PseudonymKey
 from hushfit.redact.masking.uniqueness import Uniqueness, by_person, uniqueness
+from hushfit.redact.progress import Progress
 from hushfit.system.files import check_new_file, create_file
 from hushfit.system.option_groups import takes_options
 

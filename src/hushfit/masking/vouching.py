@@ -8,6 +8,7 @@ import functools
 import re
 import tomllib
 from importlib.resources import files
+from typing import NamedTuple
 
 import polars as pl
 
@@ -16,6 +17,8 @@ from hushfit.masking.sampled import Choice, Sampled
 from hushfit.masking.survey import Search
 from hushfit.redact.cues import cued_spans, label_of_field
 from hushfit.redact.masking.redactors import shared_redactor
+from hushfit.redact.names.lexicon import WORDS_AND_NAMES
+from hushfit.redact.names.terms import is_known_term
 
 _CODE = r"^(?:[A-Z]{0,3}[0-9][0-9A-Z./-]{0,6}|[A-Z]{1,3})$"
 _COULD_BE_NAME = r"^[\p{L}\p{M}'’·-]+\.?(?:(?:,? |[,._^])[\p{L}\p{M}'’-]+\.?){0,3}$"
@@ -98,6 +101,8 @@ def _verdict(column: Sampled, worded: pl.Series, named: list[str] | None) -> tup
         return True, "categories, going by the column's name"
     if named is None and not all(map(_is_ordinary, worded.filter(worded.str.contains(_FULL_NAME)))):
         return False, "some values are written as full names are"
+    if _are_bare_names(worded, named or []):
+        return False, "its words are people's names too"
     if is_ordinary:
         return True, "categories in ordinary words"
     if named is None and column.header.is_for_a_person and len(worded) > _HANDFUL:
@@ -118,10 +123,25 @@ def _verdict(column: Sampled, worded: pl.Series, named: list[str] | None) -> tup
     return False, "its words could be names"
 
 
+def _are_bare_names(values: pl.Series, named: list[str]) -> bool:
+    """Whether a few values are names, once fillers such as "unknown" are set aside. Redacting would miss some."""
+    rest = [each for each in values if not _is_ordinary(each) and each.lower() not in _vocabulary().shades]
+    if not 0 < len(rest) <= _FEW:
+        return False
+    found = [each for each in rest if each in named and len(each) > 1]
+    # A name that is a word too, such as Hill, counts only if all the others are names.
+    sure = [each for each in found if each.lower() not in WORDS_AND_NAMES and len(each) > 2]
+    if all(each in found or each.lower() in WORDS_AND_NAMES for each in rest):
+        return bool(sure) or len(rest) > 1 or len(values) - sum(map(_is_ordinary, values)) > 2
+    is_chinese = any(not each.isascii() and " " not in each for each in found)
+    return (is_chinese and 3 * len(found) >= len(rest)) or (len(sure) > 1 and 2 * len(sure) > len(rest))
+
+
 def _named(values: pl.Series) -> list[str]:
     """The values that hold a name. The models lean on capitals, so a value in one case is shown as a name would be."""
     if not len(values):
         return []
+    values = values.filter([not is_known_term(each) for each in values])
     could_be_names = values.str.contains(_COULD_BE_NAME)
     shown = [
         re.sub(r"[_^]|(?<=\w\w)\.(?=\w)", " ", each).title() if could and (each.isupper() or each.islower()) else each
@@ -132,7 +152,7 @@ def _named(values: pl.Series) -> list[str]:
 
 
 def _is_ordinary(value: str) -> bool:
-    words, endings, han = _vocabulary()
+    words, endings, han, _ = _vocabulary()
     pieces = _PIECE.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", value).lower())
     return any(
         piece in words or (len(piece) >= 7 and piece.endswith(endings)) or piece.endswith(han) or piece.startswith(han)
@@ -140,7 +160,15 @@ def _is_ordinary(value: str) -> bool:
     )
 
 
+class _Vocabulary(NamedTuple):
+    words: frozenset[str]
+    endings: tuple[str, ...]
+    han: tuple[str, ...]
+    shades: frozenset[str]
+
+
 @functools.cache
-def _vocabulary() -> tuple[frozenset[str], tuple[str, ...], tuple[str, ...]]:
+def _vocabulary() -> _Vocabulary:
     lists = tomllib.loads((files("hushfit.masking") / "categories.toml").read_text(encoding="utf-8"))
-    return frozenset(lists["words"].split()), tuple(lists["endings"].split()), tuple(lists["han"].split())
+    words, endings, han, shades = (lists[name].split() for name in _Vocabulary._fields)
+    return _Vocabulary(frozenset(words), tuple(endings), tuple(han), frozenset(shades))

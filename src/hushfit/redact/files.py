@@ -5,9 +5,7 @@ import json
 import os
 import stat
 import sys
-import time
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
 from io import BufferedReader, UnsupportedOperation
 from itertools import count
 from pathlib import Path
@@ -15,13 +13,11 @@ from typing import cast
 
 from hushfit.errors import InputError
 from hushfit.io.decoding import decoded, guess_encoding
+from hushfit.redact.progress import Progress
 from hushfit.redact.redactor import Redacted, Redactor
-from hushfit.system.terminal import say
 
 _BLOCK = 1 << 17
 _SLOW_BLOCK = 1 << 15  # Enough sentences for a names model's batches, and few enough to show progress.
-_PATIENCE = 3.0
-_LONGEST_SILENCE = 60.0
 
 
 @contextlib.contextmanager
@@ -59,19 +55,16 @@ def read_text(source: BufferedReader, encoding: str | None, is_slow: bool = Fals
 
 def with_progress(blocks: Iterable[str], source: BufferedReader) -> Iterator[str]:
     """The blocks of a file, with a line on standard error now and then once the work has proved long."""
-    size = 0  # A pipe has none, and may wait for hours on the program that writes to it.
-    if _can_rewind(source):
-        start, size = source.tell(), source.seek(0, os.SEEK_END)
-        source.seek(start)
-    started = time.monotonic()
-    due = started + _PATIENCE
+    if not _can_rewind(source):  # A pipe has no size, and may wait for hours on the program that writes to it.
+        yield from blocks
+        return
+    done = source.tell()
+    progress = Progress(max(1, source.seek(0, os.SEEK_END) - done))
+    source.seek(done)
     for block in blocks:
         yield block
-        now = time.monotonic()
-        if size and now >= due and 0 < (done := source.tell()) < size:
-            left = timedelta(seconds=round((now - started) * (size - done) / done))
-            say(f"Redacted {done / size:.0%}; about {left} left.")
-            due = now + min(_LONGEST_SILENCE, max(_PATIENCE, (now - started) / 4))
+        progress.advance(source.tell() - done)
+        done = source.tell()
 
 
 def _can_rewind(source: BufferedReader) -> bool:

@@ -10,10 +10,12 @@ _USUAL = letters("plain_surnames", "common_surnames")
 _COMPOUND = "|".join(LISTS["compound_surnames"])
 _NAME = re.compile(f"(?:{_COMPOUND}|[{_USUAL}{letters('rare_surnames')}])(?:[{_HAN}]{{1,2}}| [{_HAN}](?<![男女]))")
 _NOT_NAMES = (*"族人者员的省市县装舍犬猫", *LISTS["titles"])
+_NAMING = "[姓户]名[:： 是为]? ?|我叫|名叫|名字[是叫]"
 # A label or an introduction, and then a name by itself. Before a phone number, the label needs no colon.
 _INTRODUCED = re.compile(
-    f"(?:人[:：] ?|人 ?(?=..[^0-9]?[0-9]{{7}})|姓名[:： 是为]? ?|户名[:： 是为]? ?|我叫|名叫|名字[是叫])"
-    f"((?:{_COMPOUND}|[{_USUAL}])[{_HAN}]{{1,2}}(?<![了的吧吗呢啊来去]))(?![{_HAN}])"
+    f"(?:人[:：] ?|人 ?(?=..[^0-9]?[0-9]{{7}})|{_NAMING})"
+    f"((?:{_COMPOUND}|[{_USUAL}]|(?<![人:： ])[{letters('rare_surnames')}])"
+    f"[{_HAN}]{{1,2}}(?<![了的吧吗呢啊来去]))(?![{_HAN}])"
 )
 # A record gives the sex or the ethnic group straight after the name. Its other details say less.
 _RECORD = re.compile(
@@ -21,6 +23,8 @@ _RECORD = re.compile(
     f"(?:(?:性别[:： ]?)?(?:[男女]性?|[{_HAN}]{{1,3}}族)(?![{_HAN}])"
     r"|(?P<weak>\d\d岁|\d{4}年(?:\d\d?月)?出?生|(?:中共)?党员|(?:本科|大专|中专|研究生)学历|现任))"
 )
+# Before both, even a word such as 白领 is a name.
+_FULL_RECORD = re.compile(f"[,，] ?[男女][,，] ?[{_HAN}]{{1,3}}族")
 _WORD_START = re.compile(f"(?<![{_HAN}])|(?<=[人者告名])")
 
 
@@ -34,8 +38,10 @@ def announced_names(text: str) -> list[Span]:
             if _WORD_START.match(text, start) and _NAME.fullmatch(text, start, end):
                 found.append((start, end))
                 break
-    return [Span(start, end, "PERSON") for start, end in found if _is_name(text[start:end])]
+    return [Span(start, end, "PERSON") for start, end in found if _is_name(text, start, end)]
 
 
-def _is_name(word: str) -> bool:
-    return word not in NEVER_NAMES and not word.endswith(_NOT_NAMES)
+def _is_name(text: str, start: int, end: int) -> bool:
+    word = text[start:end]
+    is_possible = word not in NEVER_NAMES or bool(_FULL_RECORD.match(text, end))
+    return is_possible and not word.endswith(_NOT_NAMES)

@@ -21,6 +21,8 @@ _USUAL_SURNAMES = letters("plain_surnames", "common_surnames")
 _SURNAMES = _USUAL_SURNAMES + letters("rare_surnames")
 _PHONETIC_RUN = re.compile(f"[{letters('phonetic')}那力买提木合]{{3,}}")
 _POINTERS = tuple("这那哪每几两")
+_COURTESIES = ("先生", "女士", "同志", "小姐")
+_GIVEN_NAME = re.compile("(?:(?![的和与及等是老大小姓某位])[一-鿿])+")
 _TITLES = frozenset(LISTS["titles"])
 
 
@@ -70,7 +72,12 @@ def _is_plausible(text: str, start: int, end: int, label: str) -> bool:
 
 
 def _before_title(text: str, start: int, end: int) -> int:
-    return end - 2 if end - start > 2 and text[end - 2 : end] in _TITLES else end
+    """Where a name ends. If a title follows closely, the name runs up to it, even over a given name of plain words."""
+    if end - start > 2 and text[end - 2 : end] in _TITLES:
+        return end - 2
+    stops = range(end, start + 4) if text[start] in _SURNAMES else ()
+    stop = next((stop for stop in stops if text[stop : stop + 2] in _COURTESIES), end)
+    return stop if _GIVEN_NAME.fullmatch(text, end, stop) else end
 
 
 def _is_foreign(run: str) -> bool:

@@ -14,7 +14,8 @@ def _any(language: str, name: str) -> str:
 _EPONYMS = _any("english", "eponyms").replace("'", "['’]")
 # "Mary's score" is Mary's, so only a disease may follow a possessive.
 _ENGLISH_HEAD = re.compile(
-    rf"(?i:['’]s? (?:disease|syndrome|palsy)|(?: coma)? (?:{_any('english', 'clinical_heads')}))\b"
+    rf"(?i:['’]s? (?:disease|syndrome|palsy|sign (?:is |was )?(?:posi|nega)tive)"
+    rf"|(?: coma)? (?:{_any('english', 'clinical_heads')}))\b"
 )
 _ENGLISH_TERM = re.compile(
     rf"(?i:{_EPONYMS}|[a-z]{{2,}}(?:{_any('english', 'drug_endings')})"

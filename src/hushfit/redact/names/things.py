@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hushfit.redact.names.clinical import is_english_term
 from hushfit.redact.names.context import acts_as_person, expects_person, is_introduced
 from hushfit.redact.names.lexicon import SOFTWARE, WORDS_AND_NAMES, Lexicon, is_drug, listed
+from hushfit.redact.names.terms import is_term
 from hushfit.redact.spans import Span
 
 _REACH = 80
@@ -37,6 +38,14 @@ _INSTALLED = re.compile(
 _VERSION = re.compile(r" (?:v\d+(?:\.\d+)*|\d+\.\d+\.\d{1,2}|\d+\.x|version \d+)(?![.\d]*\d)\b")
 _KIND_OF_PROGRAM = re.compile(r" (?:framework|library|plugin|compiler|runtime|SDK|CLI|package)\b")
 _PROGRAM_PART = re.compile(rf" (?:(?:{'|'.join(sorted(listed('after_software')))})\b|on Rails|Boot|\d+\.\d)")
+# "Jenkins failed the exam" and "Ruby crashed her car" are about people.
+_BREAKS = re.compile(
+    r" (?:(?:has |just |keeps )?(?:tim(?:ed|es|ing) out|segfault|redeploy|reboot|compil(?:es|ed)\b|returned [45]\d\d)"
+    r"|(?:is|was|went) (?:offline|unreachable|misconfigured|deprecated|down(?: again)?(?:$|[.,;!]))"
+    r"|(?:fail(?:ed|s)|crash(?:ed|es))(?: again)?(?:$|[.,;:!]| (?:overnight|last night|with (?:an? )?(?:error|exit)"
+    r"|(?:on|at|to|during) (?:the )?(?:build|compile|deploy|start ?up|main|master|step)))"
+    r"|(?:builds|deploys|renders) the)"
+)
 _PRESCRIBED = re.compile(
     r"(?i:\b(?:(?:re)?start(?:ed|ing)?(?: \w+)? on|(?:maintained|continues?|remains?|discharged"
     r"|commenced) on|allerg(?:ic|y) to"
@@ -101,10 +110,14 @@ def is_thing(text: str, span: Span, lexicon: Lexicon) -> bool:
     is_expected = expects_person(text, span.start, span.end)
     if words[0].lower() in SOFTWARE and all(word.lower() in _IN_PRODUCTS for word in words):
         return span.label != "PERSON" or not is_expected
-    if len(words) > 1 or is_expected:
+    if is_expected:
+        return False
+    around = _Around.of(text, span)
+    if is_term(words, around.before, lexicon):
+        return True
+    if len(words) > 1:
         return False
     word = words[0].lower()
-    around = _Around.of(text, span)
     if word in _DOUBTFUL_SOFTWARE:
         return _reads_as_language(around)
     # In "gave Okafor tablets" the word is whoever got them.
@@ -133,6 +146,7 @@ def _reads_as_software(around: _Around, label: str) -> bool:
     before, after = around
     if (
         _VERSION.match(after)
+        or (label != "PERSON" and _BREAKS.match(after))
         or _KIND_OF_PROGRAM.match(after)
         or (_INSTALLED.search(before) and _LIST_ENDS.match(after))
     ):
@@ -145,7 +159,9 @@ def _reads_as_language(around: _Around) -> bool:
     before, after = around
     if _GIVEN_TO.search(before) or after.startswith(("'", "’")):
         return False
-    if _PROGRAM_PART.match(after) or not SOFTWARE.isdisjoint(around.listed() + around.swapped()):
+    if _PROGRAM_PART.match(after) or _BREAKS.match(after):
+        return True
+    if not SOFTWARE.isdisjoint(around.listed() + around.swapped()):
         return True
     return bool(
         _IN_LANGUAGE.search(before) or (_MOVED.search(before) and not _ABOUT_SOFTWARE.isdisjoint(around.words()))
