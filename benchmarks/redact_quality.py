@@ -1,7 +1,8 @@
 """Precision and recall of the redactor on public labelled texts, beside Presidio if an interpreter has it.
 
 Scores count characters other than white space, whatever label a system gives them. The rules were tuned on the even
-lines (counting from 0), and the Chinese tagger was fitted on those of uner_zh, so the odd lines are the fair figure.
+lines (counting from 0), so the odd lines are the fair figure. The Chinese tagger was fitted on the even lines of
+uner_zh, which are never scored.
 """
 
 import argparse
@@ -21,6 +22,8 @@ TARGETS = {
     "wnut17": {},
 }
 NEWS_TARGETS = {"precision": 0.85, "people": 0.88}
+PARTS = {"even": slice(0, None, 2), "odd": slice(1, None, 2), "all": slice(None)}
+FITTED_ON = {"uner_zh"}
 MEASURES = ("precision", "recall", "people", "addresses")
 PRESIDIO = """
 import json, sys, tldextract
@@ -73,12 +76,15 @@ def main():
         corpus = path.stem
         with path.open(encoding="utf-8") as lines:
             records = [json.loads(line) for line in lines]
+        parts = PARTS
+        if corpus in FITTED_ON:
+            records, parts = records[PARTS["odd"]], {"odd": PARTS["all"]}
         texts = [record["text"] for record in records]
         systems = {"Hushfit": [[(span.start, span.end) for span in spans] for spans in redactor.find_many(texts)]}
         if options.presidio_python:
             systems["Presidio, English model"] = presidio_spans(options.presidio_python, texts)
         for system, found in systems.items():
-            for name, part in (("even", slice(0, None, 2)), ("odd", slice(1, None, 2)), ("all", slice(None))):
+            for name, part in parts.items():
                 scores = score(records[part], found[part])
                 cells = [f"{scores[measure]:.3f}" if measure in scores else "" for measure in MEASURES]
                 print("| " + " | ".join([corpus, system, name, *cells]) + " |", flush=True)
