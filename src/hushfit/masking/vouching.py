@@ -128,12 +128,12 @@ def _are_bare_names(values: pl.Series, named: list[str]) -> bool:
     rest = [each for each in values if not _is_ordinary(each) and each.lower() not in _vocabulary().shades]
     if not 0 < len(rest) <= _FEW:
         return False
-    found = [each for each in rest if each in named and len(each) > 1]
+    found = [each for each in rest if each in named and len(each) > 1 and " " not in each]
     # A name that is a word too, such as Hill, counts only if all the others are names.
     sure = [each for each in found if each.lower() not in WORDS_AND_NAMES and len(each) > 2]
     if all(each in found or each.lower() in WORDS_AND_NAMES for each in rest):
         return bool(sure) or len(rest) > 1 or len(values) - sum(map(_is_ordinary, values)) > 2
-    is_chinese = any(not each.isascii() and " " not in each for each in found)
+    is_chinese = any(not each.isascii() for each in found)
     return (is_chinese and 3 * len(found) >= len(rest)) or (len(sure) > 1 and 2 * len(sure) > len(rest))
 
 

@@ -101,7 +101,8 @@ def _name(text: str, folded: str) -> Stretches:
     if not name or (is_code(name[0]) and not name[0].istitle()) or text[name.end() : name.end() + 1] in ("(", "[", "@"):
         return []
     if is_han(name[0]):
-        return [] if name[0].startswith(("不", "我", "没")) else [name.span()]
+        han = re.split("(?<=..) [已未待请]", name[0])[0]  # A remark may follow the name.
+        return [] if han.startswith(("不", "我", "没", "同上")) else [(name.start(), name.start() + len(han))]
     parts = list(WORD.finditer(folded, *name.span()))
     # A name ends where a sentence goes on, but An and To are names too.
     for index, part in enumerate(parts):
