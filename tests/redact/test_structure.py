@@ -1,19 +1,24 @@
 """Model-labelled cases with invented details. «» marks what must be hidden, and everything else must stay."""
 
+import contextlib
 import csv
 import io
 import itertools
 import json
 import re
+import sqlite3
+import tomllib
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape, quoteattr
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hushfit import InputError
 from hushfit.redact import Memory, Redactor, Span
+from hushfit.redact.files import redact_text
 from hushfit.redact.stream import placeholders
 from hushfit.redact.structure.quoting import escaped, quoting_of, value_of
 
@@ -57,11 +62,28 @@ CASES = [
     "saved /home/«mquade»/a.txt and C:\\Users\\«Ann Lee»\\x and /home/ubuntu/",
     "姓名：«张三»，性别：男\n«张三»来了",
     "My passport number is «548201937». I say it again for all of you who are here: «548 201 937», not 75482019370.",
+    "NAME            DOB          N\n«Odile Stanwick»  «1981-03-14»   48201\n                «1974-09-09»   5\nDone.",
+    " id |    dob     | n\n----+------------+--\n  1 | «1981-03-14» | 2",
+    '"Last, First","Date of\nbirth",total\n"«Price, Grace»",«14/03/1981»,5',
+    "INSERT INTO p (id, n, ssn) VALUES (1, 482019376, '«482019377»');",
+    "insert into `p` (`last_name`, `at`, `ssn`) values\n('«O''Neil»', f(1, 2), «482019377»),\n(NULL, 'a,b', ?);",
+    "COPY public.p (id, dob, n) FROM stdin;\n1\t«1981-03-14»\t4\n\\.",
+    '{"columns": ["id", "dob"], "data": [[1, "«1981-03-14»"]]} [["dob", "n"], ["«1/2/80»", 5]]',
+    '<identifier><system value="urn:oid:1.2.36"/><value value="«4820193»"/></identifier>',
+    "- name: DB_PASSWORD\n  value: «Fern9Gate»\n- name: MODE\n  value: fast\nsecret: |\n  «Moss4Lantern»\n",
+    "machine example.org\n  login app\n  password «swordfish»\nThe default login and password are printed below.",
+    "PGPASSWORD=«lark77» psql -h db\necho app:«Reed5Otter» | chpasswd",
+    "<pwd><![CDATA[«Ce<dar3»]]></pwd> <Name> «Ann Lee»</Name>",
+    "[10:02] <bot> What is your date of birth?\n[10:03] <«grace»> one moment\n[10:03] <«grace»> «14/03/81»",
+    "\x1b[36mfirst_name\x1b[0m=\x1b[35m«Grace»\x1b[0m \x1b[36mn\x1b[0m=4 to \x1b[1m«a@example.org»\x1b[0m",
+    "self.first_name = first_name\nlast_name = last_name\nf(surname=row.last)",
+    "Next of kin: «rose hill»\nMy number, if you need it, is «052817734». Our number of users is 12345678.",
+    'name,ssn\n**«Ann Lee»**,"«482,019,377»"\n«김민준»,\n«Tom Ray» («Jones») ,',
 ]
 TEXTS = [re.sub("[«»]", "", case) for case in CASES]
 
 
-@pytest.mark.parametrize(("case", "text"), zip(CASES, TEXTS, strict=True), ids=range(len(CASES)))
+@pytest.mark.parametrize(("case", "text"), list(zip(CASES, TEXTS, strict=True)), ids=range(len(CASES)))
 def test_cases(case, text):
     marked = text
     for start, end, _ in reversed(PLAIN.find(text)):
@@ -72,6 +94,18 @@ def test_cases(case, text):
 def test_a_masked_number_becomes_a_string_at_any_depth():
     masked = json.loads(PLAIN.redact(json.dumps({"phone": 4155550142, "body": json.dumps({"ssn": 482019377})})).text)
     assert (masked["phone"], json.loads(masked["body"])) == ("[PHONE]", {"ssn": "[SSN]"})
+
+
+def test_masked_keys_stay_apart():
+    masked = PLAIN.redact('{"ann@example.org": 1, "bob@example.org": 2}').text
+    assert json.loads(masked) == {"[EMAIL]": 1, "[EMAIL_2]": 2}
+
+
+def test_masked_sql_still_runs():
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE p (surname, ssn, n)")
+        database.execute(PLAIN.redact("INSERT INTO p (surname, ssn, n) VALUES ('O''Neil', 482019377, 3)").text)
+        assert database.execute("SELECT * FROM p").fetchall() == [("[PERSON]", "[SSN]", 3)]
 
 
 def test_a_span_knows_its_value_and_how_to_write_it_back():
@@ -179,6 +213,26 @@ def test_csv_stays_valid_and_otherwise_unchanged(redactor, pairs, delimiter, quo
     masked = redactor.redact(file.getvalue()).text
     assert is_masked_copy(list(csv.reader(io.StringIO(masked), delimiter=delimiter, strict=True)), rows)
     assert "14MAR81" not in masked
+
+
+@pytest.mark.parametrize("flow", [False, None, True])
+def test_yaml_stays_valid_and_keeps_its_shape(flow):
+    def document(name, password, phone, email):
+        user = {"surname": name, "password": password, "phones": [phone], "n": 2}
+        return {"user": user, "db": {"password": password}, "to": [f"{email} is mine"], email: ["MAIN"], "pwd": []}
+
+    for password in ("Fern9Gate", "'it''s 9", "9:x\\"):
+        before = document("O'Neil", password, 4155550142, "bob@example.org")
+        text = yaml.safe_dump(before, default_flow_style=flow, width=1000)
+        masked = yaml.safe_load("".join(redact_text(PLAIN, text, ".yaml")))
+        assert masked == document("[PERSON]", "[SECRET]", "[PHONE]", "[EMAIL]")
+
+
+def test_toml_stays_valid():
+    text = '[A]\ndob = 1981-03-14 # "x\nphones = [4155550142]\nn = """\nto a@example.org\n"""\npassword = "Fern9"\n'
+    assert tomllib.loads("".join(redact_text(PLAIN, text, ".toml"))) == {
+        "A": {"dob": "[BIRTH_DATE]", "phones": ["[PHONE]"], "n": "to [EMAIL]\n", "password": "[SECRET]"}
+    }
 
 
 fragments = st.builds(

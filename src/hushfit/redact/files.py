@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from io import BufferedReader, UnsupportedOperation
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import cast
 
@@ -15,6 +15,8 @@ from hushfit.errors import InputError
 from hushfit.io.decoding import decoded, guess_encoding
 from hushfit.redact.progress import Progress
 from hushfit.redact.redactor import Redacted, Redactor
+from hushfit.redact.settings_files import MARK, QUOTERS
+from hushfit.redact.stream import Stream
 
 _BLOCK = 1 << 17
 _SLOW_BLOCK = 1 << 15  # Enough sentences for a names model's batches, and few enough to show progress.
@@ -73,8 +75,15 @@ def _can_rewind(source: BufferedReader) -> bool:
     return source.seekable()
 
 
-def redact_text(redactor: Redactor, blocks: Iterable[str]) -> Iterator[str]:
-    stream = redactor.stream()
+def redact_text(redactor: Redactor, blocks: Iterable[str], suffix: str = "") -> Iterator[str]:
+    """Masks a text. The `suffix` of its file's name says whether placeholders need quotes."""
+    if quoter := QUOTERS.get(suffix.lower()):
+        lines = chain.from_iterable(_lines(_masked(Stream(redactor.scanner(), MARK), blocks)))
+        return (line.replace(MARK, "") for line in quoter(lines))
+    return _masked(redactor.stream(), blocks)
+
+
+def _masked(stream: Stream, blocks: Iterable[str]) -> Iterator[str]:
     yield from map(stream.feed, blocks)
     yield stream.close()
 

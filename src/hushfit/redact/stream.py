@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterable
 from hushfit.errors import InputError
 from hushfit.redact.scanner import Scanner
 from hushfit.redact.spans import Span
-from hushfit.redact.structure.quoting import escaped, quoting_of
+from hushfit.redact.structure.quoting import escaped, placeholder_of, quoting_of
 
 
 def placeholders(
-    text: str, spans: Iterable[Span], offset: int = 0, name: Callable[[Span], str] = lambda span: f"[{span.label}]"
+    text: str, spans: Iterable[Span], offset: int = 0, name: Callable[[Span], str] = placeholder_of, mark: str = ""
 ) -> str:
-    """`text`, which begins at `offset`, with each of the sorted, disjoint spans replaced by its `name`, duly quoted."""
+    """`text`, which begins at `offset`, with each of the sorted, disjoint spans replaced by its `name`, duly quoted.
+
+    A `mark` goes before each name that has no quotes yet, so that it can be told from text that looks like it.
+    """
     parts = []
     cursor = 0
     for span in spans:
-        parts += [text[cursor : span.start - offset], escaped(name(span), quoting_of(span))]
+        written = escaped(name(span), quoting_of(span))
+        parts += [text[cursor : span.start - offset], mark if written.startswith("[") else "", written]
         cursor = span.end - offset
     return "".join([*parts, text[cursor:]])
 
@@ -31,7 +35,8 @@ class Stream:
         'Ring [PHONE] today'
     """
 
-    def __init__(self, scanner: Scanner) -> None:
+    def __init__(self, scanner: Scanner, mark: str = "") -> None:
+        self._mark = mark
         self._scanner = scanner
         self._held = ""
         self._offset = 0
@@ -69,4 +74,4 @@ class Stream:
         offset = self._offset
         self._offset = max(offset, self._scanner.settled, spans[-1].end if spans else 0)
         self._held = held[self._offset - offset :]
-        return placeholders(held[: self._offset - offset], spans, offset)
+        return placeholders(held[: self._offset - offset], spans, offset, mark=self._mark)

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -52,7 +53,8 @@ def redact(
 
     def masked(source: io.BufferedReader) -> Iterator[bytes]:
         redactor = Redactor(not no_names, english=english_model, patterns=patterns, allow=allowed + (allow or []))
-        mask = files.redact_json_lines if jsonl else files.redact_text
+        suffix = next((path.suffix for path in (file, out) if path and path.suffix), "")
+        mask = files.redact_json_lines if jsonl else partial(files.redact_text, suffix=suffix)
         on_screen = out is None and sys.stdout.buffer.isatty()
         blocks = files.read_text(source, encoding, is_slow=not no_names)
         for text in mask(redactor, blocks if on_screen else files.with_progress(blocks, source)):

@@ -74,7 +74,7 @@ def _of_name(name: str) -> Cue | None:
     tokens = _tokens(name)
     if not tokens or (len(tokens) > 1 and tokens[0] in words("about")):
         return None
-    if len(tokens) > 2 and tokens[-1] in words("people") and _OF.intersection(tokens[-3:-1]):
+    if len(tokens) > 2 and tokens[-1] in words("people") and tokens[-3] != "next" and _OF.intersection(tokens[-3:-1]):
         owner = tokens.pop()  # "Name of the patient" is "patient name".
         while tokens and (tokens[-1] in _OF or tokens[-1] == "the"):
             tokens.pop()

@@ -22,7 +22,10 @@ _CUES = {phrase.replace(" ", ""): cue for use in ("ambiguous", "cues") for phras
 _AMBIGUOUS = phrases("ambiguous")
 _COMMON = words("common")
 _GLUED = ("", "no", "nr", "number", "nummer")
-_HINT = re.compile(r"\([^()]{0,40}\)|\[[^\[\]]{0,40}\]|</?\w{1,12}>|&nbsp;|\.{2,}|\b(?:no|nr|num|n)\.|'s\b")
+_HINT = re.compile(
+    r"\([^()]{0,40}\)|\[[^\[\]]{0,40}\]|</?\w{1,12}>|&nbsp;|\.{2,}|\b(?:no|nr|num|n)\.|'s\b"
+    r"|^,[a-z ']{1,40},(?= is| was)"
+)
 _GAP_WORD = re.compile(rf"{WORD.pattern}|[{HAN}]")
 _BREAK = re.compile(r"[.!?](?:\s|$)|[。;\n]|\d{3}")
 _LAST_DIGITS = re.compile(
@@ -30,6 +33,7 @@ _LAST_DIGITS = re.compile(
 )
 _GLUED_PASSWORD = re.compile("password(?![a-z])")
 _SAID_AFTER = re.compile(r"(?: is (?:my|her|his|the) | ?\(|是[我他她]的?| ?)$")
+_STATED = re.compile(r".* is:? [(+]?")
 _SETTING = re.compile(r"""["']? ?[:=] ?["']?(?![0-9]{1,5}\b|fail|true|false)\S{5}""")
 _LABELLED = re.compile(r" ?[:=#]| (?:number|no|nr)\b")
 _PREVIOUS = re.compile(r"(\w+)(?:'s)?[ _.-]$")
@@ -186,7 +190,10 @@ def _numbers(text: str, folded: str, start: int, limit: int, shape: str, is_ambi
         else:
             # The farther a number is from its cue, the longer it must be.
             most = _MOST_OTHER_WORDS if digits >= 6 and shape == "number" else int(digits >= 8 and not is_ambiguous)
-            if _other_words(folded, start, first) > most:
+            if digits >= 7 and shape == "phone" and _STATED.fullmatch(folded, start, first):
+                most = _MOST_OTHER_WORDS
+            is_count = shape == "phone" and folded.startswith(" of ", start)  # "our number of users"
+            if is_count or _other_words(folded, start, first) > most:
                 break
         found.append((with_opening(text, first), end))
     return found

@@ -54,7 +54,7 @@ def is_stand_in(value: str) -> bool:
 def is_code(value: str) -> bool:
     """Whether an unquoted value is a type, a variable, an expression or a path."""
     value = value[:128].rstrip(",;").lstrip("(")
-    if _AFTER_BRACKET.search(value):
+    if _AFTER_BRACKET.search(value) or re.fullmatch(r"[A-Z][a-z]+\[\d\d+\]", value):
         return False
     inner = value.rstrip(",;:)")
     bare = inner.lower().rstrip("?!").lstrip("&*")

@@ -23,19 +23,29 @@ _LEAD_IN = re.compile(
     r"|i am |i'm |its |i live at |我叫|我是|我姓|是)?"
 )
 _NAME_WORD = rf"{WORD.pattern}(?:['.-]{WORD.pattern})*\.?"
-_NAME = re.compile(rf"{_NAME_WORD}(?:(?:, ?|[ ^_+]{{1,2}}){_NAME_WORD}){{0,6}}|[{HAN}](?:[ ·]?[{HAN}]){{0,11}}")
+_NAME = re.compile(rf"{_NAME_WORD}(?:(?:, ?|[ \t^_+]{{1,2}}){_NAME_WORD}){{0,6}}|[{HAN}](?:[ ·]?[{HAN}]){{0,11}}")
+_OTHER_NAME = re.compile(rf" \((?:née )?((?![a-z]){_NAME_WORD}(?: {_NAME_WORD})?)\)")
 _HAN_THING = re.compile(
     r".*(?:公司|集团|银行|医院|大学|学校|中心|系统|服务|产品|项目|手机|电脑|套餐|测试|数据|管理|订单|[部局厂店市省县区科组表器机])$"
 )
+# Hebrew, Arabic, the scripts of India and Thailand, kana and Hangul have no capitals to judge a name by.
+_CASELESS = re.compile(rf"(?=.*[^{HAN} ·])(?:[\u0590-\u0eff\u3040-\u30ff\uac00-\ud7a3{HAN}]{{1,12}}+[ ·]?){{1,4}}")
+_NAME_END = re.compile(r"[\t\r\n\0]| \(")
 _PARTICLES = {"de", "da", "di", "del", "della", "van", "von", "der", "den", "la", "le", "bin", "al", "dos", "du", "y"}
 _NOT_POSTAL = re.compile(
     r"0x[0-9a-f]+|\S*(?:://|@)\S*|[0-9a-f]*[:.][0-9a-f:./]+|[\w.-]+(?:\.[a-z]+|:\d+)|localhost|[0-9a-z]{20,}", re.ASCII
 )
 _EMAIL = re.compile(r"(?<![\w.+'-])[\w.+'-]{1,64}(?:@[\w.-]*\w| at [\w-]+(?:(?: dot |\.)\w+)+)")
 _SHORT_CODE = re.compile(r"(?<![\w.])\d(?:[ -]?\d){2,9}(?!\w|[.,-]\d)", re.ASCII)
-_COMPACT = re.compile(r"[\w./ ()+*-]{1,40}")
+_COMPACT = re.compile(r"[\w./ ()+*-]{1,40}|\d{1,3}(?:,\d{3}){2,5}")
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest|negotiate|ntlm|apikey|bot) +")
 _COOKIE = re.compile(r"(?:^|; ?)(?!(?:path|domain|expires|max-age|samesite)=)[\w.-]+=([^;\s\"'\\]{6,})")
+# A name may have emphasis or quotation marks around it, and an email address, a note or an emoji after it.
+_UNDECORATED = re.compile(
+    r"""[*_`"'~]{0,3}(?:(.{1,100}?)[*_`"'~]{0,3}"""
+    r"(?: <.*| \((?![A-Z]|née ).*|[ \u2600-\u27bf\U0001f000-\U0001faff]*)$)?"
+    ""
+)
 _UNSPACED = re.compile(r"[!-~]+")
 
 
@@ -56,10 +66,12 @@ def cued_spans(label: str, value: str) -> list[Span]:
     """
     plain = normalise(value)
     text = plain.text.strip()
+    shape = getattr(label, "shape", "") or _SHAPES.get(label, "number")
+    if shape.endswith("name") and (bare := _UNDECORATED.match(text)):
+        text = bare[1] or text
     if not text or is_stand_in(text):
         return []
-    shift = len(plain.text) - len(plain.text.lstrip())
-    shape = getattr(label, "shape", "") or _SHAPES.get(label, "number")
+    shift = plain.text.index(text)
     folded = fold(text)
     found = _READERS[shape](text, folded) if shape in _READERS else _numbers(text, folded, shape)
     spans = []
@@ -110,13 +122,18 @@ def _name(text: str, folded: str) -> Stretches:
         if len(parts) > 1 and (is_word or (part[0] in ("i", "sorry", "why") and index == 0)):
             parts = parts[:index]
             break
-    return [(start, parts[-1].end())] if parts else []
+    other = _OTHER_NAME.match(text, parts[-1].end()) if parts else None
+    return [(start, parts[-1].end()), *([other.span(1)] if other else [])] if parts else []
 
 
 def _possible_name(text: str, folded: str) -> Stretches:
     start, end = _answer(folded)
     if start:
         return _name(text, folded)
+    if (cut := _NAME_END.search(text)) and _possible_name(text[: cut.start()], folded[: cut.start()]):
+        return _name(text, folded)
+    if _CASELESS.fullmatch(text):
+        return [(0, end)]
     if not _NAME.fullmatch(text):
         return []
     if is_han(text):

@@ -19,12 +19,19 @@ _ARGUMENTS = r"\b[^\n|;]{0,120}?"
 _COMMAND = re.compile(
     rf"(?:(?:mysql|mariadb)[a-z]{{0,8}}{_ARGUMENTS} -p|redis-cli{_ARGUMENTS} -a |(?:sqlcmd|bcp){_ARGUMENTS} -P ?"
     rf"|(?:sshpass|(?:docker|az|podman) login|mongo[a-z]{{0,8}}){_ARGUMENTS} -p ?"
+    r"|htpasswd -[A-Za-z]{0,4}b[A-Za-z]{0,4} \S+ \S+ |-pass(?:in|out)? pass:"
+    # A .netrc file
+    r"|(?:machine\s+\S+|default)\s+login\s+(?!(?:and|or)\s)\S+\s+password\s+"
+    r"|machine\s+\S+\.\w+\s+password\s+"
     rf"|(?i:identified by) |--(?:pass|auth)[ =]){_QUOTED}"
 )
 _USER_FLAG = re.compile(r""" (?:-u ?|--(?:proxy-)?user[ =])["']?[\w.@+-]{1,64}:(?!\d{1,5}\s)([^\s"']{3,128})""")
+_PIPED = re.compile(
+    r"""echo (?:-n )?["']?(?:\w{1,32}:)?([^\s"'|]{3,128})["']? ?\| ?(?:(?:sudo )?chpasswd|sudo -S|passwd)"""
+)
 _HEADER = re.compile(r"""(?:authori[sz]ation|cookie)["']? ?[:=] ?["']?([^\n"']{6,})""")
 _BASIC = re.compile(r"Basic ([A-Za-z0-9+/]{12,}={0,2})(?![\w-])")
-_AFTER_KEY = re.compile(r"""(?i:key(?<!public.key)(?: is)?)["']? ?[:= ] ?["'`]?([A-Za-z0-9_-]{16,}+)(?![./:]\w)""")
+_AFTER_KEY = re.compile(r"""(?i:key(?<!public.key)(?: is)?)["']? ?[:=, ] ?["'`]?([A-Za-z0-9_-]{16,}+)(?![./:]\w)""")
 _SIGNED = re.compile(r"(?<![^?&\n])(?:key|sig|signature|x-amz-signature|auth)=([\w%+/=.-]{16,})")
 _PREFIXED = re.compile(
     r"(?<![A-Za-z0-9_-])(?:eyJ[\w-]{8,}+(?:\.[\w-]*+){1,3}(?<!\.)"
@@ -54,7 +61,8 @@ KEY_NEEDS = Needs(["yJ", "Iz", "IA", "AI", "_", "a0", "s.", "G.", *(f"{end}-" fo
 PRIVATE_KEY_NEEDS = Needs(["--", *_MIXED])
 _COMMAND_WORDS = (
     "mysql mysqldump mysqladmin mariadb sshpass login mongo mongosh mongodump mongorestore redis sqlcmd bcp identified "
-    "pass auth curl wget authorization authorisation cookie basic key sig signature hooks webhooks"
+    "pass auth curl wget authorization authorisation cookie basic key sig signature hooks webhooks "
+    "machine echo htpasswd openssl"
 )
 COMMAND_NEEDS = Needs(words=_COMMAND_WORDS.split())
 
@@ -75,7 +83,7 @@ def find_in_urls(text: str, _: str) -> Iterator[Span]:
 
 def find_in_commands(text: str, folded: str) -> Iterator[Span]:
     """The credentials in command lines, HTTP headers and signed links."""
-    for pattern, passage in ((_COMMAND, text), (_USER_FLAG, text), (_WEBHOOK, text), (_SIGNED, folded)):
+    for pattern, passage in (*((each, text) for each in (_COMMAND, _USER_FLAG, _PIPED, _WEBHOOK)), (_SIGNED, folded)):
         for match in pattern.finditer(passage):
             start, end = match.span(match.lastindex or 0)
             is_prose = match[0].lower().startswith("identified") and match.lastindex == 3

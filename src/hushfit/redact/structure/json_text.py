@@ -1,6 +1,7 @@
 """JSON, and Python's way of printing dicts and lists. It reads what is there, so a record may be cut short."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hushfit.redact.structure.keys import NAMING, could_be_name, label_if_key, nested_label
@@ -16,8 +17,10 @@ _TOKEN = re.compile(
     rf"|(?P<number>-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?){_ENDS}|(?P<literal>(?i:true|false|null|none)){_ENDS}"
     r"|(?P<name>[\w$]{1,64})(?=\s*:\s)|(?P<call>[\w.]{1,64}\([^()\r\n]{0,200}\)|<[^<>\r\n]{1,200}>)|(?P<end>$))"
 )
+_HEADERS = ("columns", "cols", "header", "headers", "fields")
 _PLAIN_KEY = re.compile(r'(?P<before> *(?P<comma>,?) *")(?P<key>[^"\\\r\n]++)(?P<after>":)')
 _COLON = re.compile(r"\s*(?::|$)")
+_WIDEST = 1000
 _SEPARATORS = str.maketrans("{}[](),", "\n" * 7)
 
 
@@ -32,6 +35,26 @@ class _Frame:
     key: str = ""
     beside: str | None = None
     wants_key: bool = False
+    count: int = 0
+    """How many commas it has had."""
+    names: list[str | None] | None = None
+    """In a list that may be a table's header, the labels of its strings so far."""
+    columns: Sequence[str | None] = ()
+    """The labels of the table whose rows lie in it or under it."""
+    is_row: bool = False
+
+    def opened(self, bracket: str) -> "_Frame":
+        frame = _Frame(bracket, self.key or self.parent, self.label, self.label, wants_key=bracket == "{")
+        if bracket != "{" and not self.is_row:
+            is_first_row = self.bracket == "[" and self.count == 0 and not self.columns
+            frame.names = [] if is_first_row or self.key.lower() in _HEADERS else None
+            frame.columns, frame.is_row = self.columns, bool(self.columns) and self.bracket == "["
+            frame.enter_column()
+        return frame
+
+    def enter_column(self) -> None:
+        if self.is_row:
+            self.label = self.columns[self.count] if self.count < len(self.columns) else None
 
 
 class JsonText:
@@ -64,11 +87,14 @@ class JsonText:
                 position = self._read_string(line, position, token[0][-1], None)
             elif kind == "comma":
                 frame.wants_key = frame.bracket == "{"
+                frame.count += 1
+                frame.enter_column()
             elif kind == "open":
-                parent = frame.key or frame.parent
-                frames.append(_Frame(token[kind], parent, frame.label, frame.label, wants_key=token[kind] == "{"))
+                frames.append(frame.opened(token[kind]))
             elif kind == "close" and len(frames) > 1:
                 frames.pop()
+                if frame.names and len(frame.names) == frame.count + 1 and any(frame.names):
+                    frames[-1].columns = frame.names
             if frames[-1].bracket == "{" and not self._string:
                 position = self._read_plain_key(line, position)
             if len(frames) == 1 and not self._string and kind != "colon" and not text.startswith(":", position):
@@ -110,7 +136,7 @@ class JsonText:
         frame = self._frames[-1]
         frame.key, frame.wants_key = key.text, False
         frame.label = nested_label(key.text, frame.parent, frame.inherited, frame.beside)
-        self._reader.view.add(key, prose=could_be_name(key.text), is_key=True)
+        self._reader.view.add(key, prose=could_be_name(key.text), key=frame.count + 1)
 
     def _read_string(self, line: Source, start: int, quote: str, inner: Host | None) -> int:
         reader, frame, text = self._reader, self._frames[-1], line.text
@@ -135,6 +161,8 @@ class JsonText:
     def _read_value(self, value: Source, inner: Host | None, goes_on: bool) -> None:
         frame = self._frames[-1]
         label = frame.label
+        if frame.names is not None and len(frame.names) == frame.count < _WIDEST:
+            frame.names.append(label_if_key(value.text))
         if frame.key.lower() in NAMING and (named := label_if_key(value.text)):
             frame.beside, label = named, None
         # In a list of messages, a question under one key is answered under the same key.

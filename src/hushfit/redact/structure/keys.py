@@ -19,6 +19,7 @@ _THINGS = re.compile(
     r"|param|parameter|header|event|category|tag|project|repo|repository|model|plan|drug|medication|app|step|job"
     r"|schema|json_schema|table|role|device|browser|os|country|city|company|organi[sz]ation)(?:s|y|ies)?"
 )
+_NOT_A_HEADING = re.compile(r"[0-9]{3}|@|[={}<>\\]|: *\w|^\s*[-+]?[0-9][^a-zA-Z]*$")
 _LONGEST = 200
 _DATA = re.compile(r"[0-9]{2}|@|[:=]\s*[^\s*]")
 _CAPITALISED_PAIR = re.compile(r"[A-Z][a-z]+,? [A-Z]")
@@ -35,6 +36,11 @@ def label_if_key(text: str) -> str | None:
     return label_of(text) if is_short and not _DATA.search(text) else None
 
 
+def is_heading(cell: str) -> bool:
+    """Whether a cell could be a column's name, and isn't plainly data."""
+    return _NOT_A_HEADING.search(cell) is None
+
+
 def nested_label(key: str, parent: str = "", inherited: str | None = None, beside: str | None = None) -> str | None:
     """The label of `key` under the key `parent`, whose label is `inherited`, and after a field that names `beside`."""
     lower = key.lower()
@@ -42,6 +48,8 @@ def nested_label(key: str, parent: str = "", inherited: str | None = None, besid
         return None
     if beside and lower in _HOLDERS:
         return beside
+    if lower == "value" and parent.lower() == "identifier":  # FHIR's, whose `system` may be only an OID
+        return label_of("identity number")
     if inherited and lower.rstrip("0123456789_") in _PARTS:
         return inherited
     return label_of(key)

@@ -10,6 +10,9 @@ _NAME = r"[^\W\d][\w:.-]{0,63}+"
 # <ann@example.org> and <Ann Lee> aren't tags.
 TAG = rf"<(?:/{_NAME}\s*>|\??{_NAME}(?=\s*(?:/?>|$)|(?:\s+[a-z-]{{1,20}}){{0,3}}\s+{_NAME}\s*=)|!\[CDATA\[|!--)"
 _TAG = re.compile(TAG)
+TIME = r"(?:[\[(]?[0-9][0-9 :./T-]{3,24}(?:[AaPp][Mm])?[\])]? )"
+_SPEAKER = re.compile(rf"(?P<time>{TIME})?<(?P<nick>[^\W\d][\w.-]{{1,31}})> (?=[^\s<])")
+_ROLES = frozenset({"bot", "agent", "user", "assistant", "system", "customer", "support", "admin", "me", "you"})
 _ATTRIBUTE = re.compile(
     rf"""\s*(?P<key>{_NAME})(?:\s*=\s*(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>[^\s"'<>]+?)(?=/?>|\s|$)))?"""
 )
@@ -42,12 +45,17 @@ class Markup:
         self._columns: list[str | None] = []
         self._row: list[str | None] = []
         self._has_data_cells = False
+        self._is_new = True
 
     def continues(self, text: str) -> bool:
         return bool(self._section_end or text.strip())
 
     def read(self, line: Source, position: int) -> int:
         text = line.text
+        if self._is_new and (end := self._read_speaker(line, position)):
+            self._reader.open = None
+            return end
+        self._is_new = False
         while position < len(text):
             if self._section_end:
                 position = self._read_section(line, position, self._section_end)
@@ -65,6 +73,20 @@ class Markup:
         if not (self._elements or self._section_end or self._beside) and self._tag is None:
             self._reader.open = None
         return position
+
+    def _read_speaker(self, line: Source, position: int) -> int:
+        """Reads a chat log's `<speaker>` and returns its end, or 0 if it is a tag. Only a time makes it certain."""
+        view, speaker = self._reader.view, _SPEAKER.match(line.text)
+        if not speaker or speaker.start("nick") != position + 1:
+            return 0
+        nick = speaker["nick"]
+        if f"</{nick}" in line.text or nick.lower() in _CONTROLS or (not speaker["time"] and label_of(nick)):
+            return 0
+        view.add(line.cut(position, position + 1))
+        mark = view.mark()
+        view.add(line.cut(*speaker.span("nick")))
+        view.cue(mark, "PERSON" if speaker["time"] and nick.lower() not in _ROLES else None, certain=True)
+        return speaker.end("nick")
 
     def _read_tag(self, tag: re.Match[str]) -> int:
         view, written = self._reader.view, tag[0]

@@ -12,6 +12,7 @@ Quoting = tuple[str, ...]
 """The formats that enclose a place, from the outermost in. Each is a key of `_ESCAPES`."""
 
 NUMBER = "number"
+SQL_NUMBER = "sql number"
 
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#39;"})
 _HL7 = str.maketrans({"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\"})
@@ -29,6 +30,8 @@ _ESCAPES: dict[str, Callable[[str], str]] = {
     "xml": lambda text: text.translate(_ENTITIES),
     "cdata": lambda text: text.replace("]]>", "]]]]><![CDATA[>"),
     "csv": lambda text: text.replace('"', '""'),
+    "sql": lambda text: text.replace("'", "''"),
+    SQL_NUMBER: lambda text: text if text.isdecimal() else "'" + text.replace("'", "''") + "'",
     "markdown": lambda text: text.replace("|", "\\|"),
     "url": lambda text: quote(text, safe="[]", errors="surrogatepass"),
     "hl7": lambda text: text.translate(_HL7),
@@ -40,6 +43,8 @@ class QuotedSpan(Span):
 
     value: str
     quoting: Quoting
+    key = 0
+    """If it lies in a key of an object, which key that is, counted from 1."""
 
     def holding(self, value: str, quoting: Quoting) -> Self:
         self.value, self.quoting = value, quoting
@@ -49,6 +54,11 @@ class QuotedSpan(Span):
 def quoting_of(span: Span) -> Quoting:
     """The formats that enclose a span that a `Redactor` found. Prose has none."""
     return span.quoting if isinstance(span, QuotedSpan) else ()
+
+
+def placeholder_of(span: Span) -> str:
+    """The label in brackets. In a key it also has the key's number, or two keys could become one."""
+    return f"[{span.label}_{span.key}]" if isinstance(span, QuotedSpan) and span.key > 1 else f"[{span.label}]"
 
 
 def value_of(span: Span, text: str) -> str:

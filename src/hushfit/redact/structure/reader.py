@@ -11,6 +11,7 @@ from hushfit.redact.structure.markup import Markup
 from hushfit.redact.structure.protocols import Format, Host
 from hushfit.redact.structure.settings import read_pair
 from hushfit.redact.structure.source import Source
+from hushfit.redact.structure.sql import Rows, columns_before
 from hushfit.redact.structure.tables import begin_table
 from hushfit.redact.structure.view import View
 
@@ -19,6 +20,7 @@ LONGEST_LINE = 1 << 15
 CUT_ZONE = 1024
 
 _DEEPEST = 8
+_IN_WORDS = ("PERSON", "ADDRESS", "SECRET", "EMAIL")
 _LINE_END = re.compile(r"\r\n?|\n")
 _LONG_LINE = re.compile(rf"[\r\n][^\r\n]{{{LONGEST_LINE}}}")
 # The best places for a cut come first. None lies inside an escape.
@@ -30,6 +32,7 @@ _NOBODY = re.compile(
     r"(?i)user(?:name)?|me|you|admin(?:istrator)?|root|ubuntu|runner|app|node|www|public|shared|default|guest|git|pi"
     r"|jovyan|ec2-user|vagrant|jenkins|docker|linuxbrew|deploy|test|dev"
 )
+_ONE_WORD = re.compile(r"""[^\s"'<\x1b][^\s\x1b]{0,63}""")
 _LIST_ITEM = re.compile(r"\s*[-*] ")
 _HAS_KEY = re.compile(r"\s*(?:[-*] )?[\w -]{1,40}[:：](?:\s|$)")
 
@@ -48,6 +51,7 @@ class Reader:
         """Whether the line in hand goes on in the next part."""
         self._depth = depth
         self._in_list = False
+        self._turns = 0
 
     @property
     def is_idle(self) -> bool:
@@ -60,7 +64,10 @@ class Reader:
     def value(self, value: Source, label: str | None, inner: Host | None = None, goes_on: bool = False) -> str | None:
         """Adds a field's decoded value, which may have a structure of its own. Returns the label that it asks for."""
         mark = self.view.mark()
-        if self._depth < _DEEPEST and (inner or triggers.has_structure(value.text)):
+        is_password = (
+            label == "SECRET" and getattr(label, "shape", "") == "password" and _ONE_WORD.fullmatch(value.text)
+        )
+        if self._depth < _DEEPEST and (inner or (not is_password and triggers.has_structure(value.text))):
             inner = inner or self.inner()
             inner.read(value, goes_on=goes_on)
             asked = inner.asked
@@ -131,6 +138,12 @@ class Reader:
             elif self.parent is None and not self.unfinished:
                 alone = triggers.lone_label(text) if starts_line and text[-1] in "\r\n" else None
                 self.asked, self._in_list = alone or triggers.question_in(text), alone is not None
+                # "One moment" doesn't answer a question for a number, so that stands for another two turns.
+                is_open = lead and not self.asked and asked and asked not in _IN_WORDS
+                if is_open and self._turns < 2 and not any(map(str.isdecimal, text[lead.end() :] if lead else "")):
+                    self.asked, self._turns = asked, self._turns + 1
+                else:
+                    self._turns = 0
 
     def _expected(self, text: str) -> tuple[str | None, str | None, bool]:
         """What earlier lines say of this one: its label, the label that its keys inherit, and whether it is nested."""
@@ -163,6 +176,14 @@ class Reader:
                 self.open = JsonText(self)
             elif trigger.kind == "markup":
                 self.open = Markup(self)
+            elif trigger.kind == "colour":
+                self.view.syntax("")  # A terminal shows nothing for it.
+                position = text.index("m", start) + 1
+            elif trigger.kind == "sql":
+                position = start + 1 + text.startswith(" ", start + 1)
+                self.view.add(line.cut(start, position))
+                labels = columns_before(text, position)
+                self.open = Rows(self, labels) if labels else None
             elif trigger.kind == "hl7":
                 floor = position = read_segment(self, line, start)
             elif trigger.kind == "home":

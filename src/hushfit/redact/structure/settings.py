@@ -6,13 +6,14 @@ from typing import NamedTuple
 from hushfit.redact.cues.secrets import find_password, is_in_code
 from hushfit.redact.cues.table import fold
 from hushfit.redact.structure.json_text import STRING_BODIES, STRING_FORMATS, JsonText
-from hushfit.redact.structure.keys import label_of, nested_label
+from hushfit.redact.structure.keys import label_if_key, label_of, nested_label
 from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
 
 _REACH = 100
 # These read backwards from the sign, on reversed text.
 _IDENTIFIER = re.compile(r"""[ \t]{0,24}["']?((?:[\w.\[\]-]|[BD]5%)+)""")
+_COLOUR = re.compile(r"m[0-9;]{0,20}\[\x1b")
 _HINT = r"\)[^()?!。？！\r\n]{1,40}\("
 _CLAUSE = re.compile(rf"[ \t]{{0,24}}(?:{_HINT})?(?:(?! \.|  )[^,;:|{{(\[<>=?!&\t\r\n，；：。？！、])*")
 _QUALIFIER = r"(?i:first|last|full|given|family|middle|maiden|home|work|mobile|phone|birth|email|card|passport|id)"
@@ -20,7 +21,10 @@ _LAST_KEY = re.compile(
     rf"(?<![^\s,;|，；])(?:(?:\w+ of|{_QUALIFIER}) )?[^\s,;|，；()]+(?: ?\([^()]*\))?[ \t]*$|(?<=[，；])[^，；]+$"
 )
 _NEXT_SIGN = re.compile(r"(?<=[^\W\d]|[).])(?::(?![/\\:])|：)")
-_NEXT_PAIR = re.compile(r"""[\s,;&]+[\w.\[\]-]{1,64}=(?!=)|\s+[#;]\s""")
+_NEXT_PAIR = re.compile(
+    r"""[\s,;&]+(?:\x1b\[[0-9;]*m)*[\w.\[\]-]{1,64}(?:\x1b\[[0-9;]*m)?=(?!=)|\s+[#;]\s"""
+    r"""| [a-z./][\w./-]*(?: [\w./-]+){0,3} --?[A-Za-z]"""  # the command that a shell variable is set for
+)
 _QUERY_VALUE = re.compile(r"""[^&\s#"'<>]*""")
 _QUERY_GOES_ON = re.compile(r"""[^&\s"'<>]{0,2000}&[\w.%\[\]-]{1,64}=""")
 _WORD_VALUE = re.compile(r"""\S*?(?=[,;)\]}."']{0,4}(?:\s|$))""")
@@ -32,6 +36,12 @@ _CODE = re.compile(
     r"(?:str|int|bytes|bool|string|String|date|Optional|None|null|nil|true|false|await|new|self|this)(?![^\s,;:)\[.=|])"
     r"|[A-Za-z_][A-Za-z_.]*[(\[](?:[\w\"'.,=\s]*[)\]]|\s*$)|\$\{|\{\{"
 )
+_DOUBLED = re.compile(r"(?:[^'\r\n]++|'')*+(?=')")
+_IN_BRACES = re.compile(r"(?:\{[^{}]*| \[[^\[\]]*|[\]}], [\w-]+)$")
+_FLOW_KEY = re.compile(r"\[*\{[\w-]+: ")
+_FLOW_END = re.compile(r" *(?:[\]}]+(?=[\s,;)]|$)|, [\w.'\"@-]+:)")
+_VARIABLE = re.compile(r"[a-z]+(?:(?:[._][a-z]+)+|[A-Z][a-z]+|(?=\s*$))\b(?![@.-])")
+_NAMED_ITEM = re.compile(r" *- +name")
 _LONGEST_VALUE = 2048
 
 
@@ -45,6 +55,8 @@ class Key(NamedTuple):
 def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -> Key | None:
     """The key of the pair whose sign is at `sign`, if its value needs reading. It starts no earlier than `floor`."""
     backwards = text[max(floor, sign - _REACH) : sign][::-1]
+    if "\x1b" in backwards:
+        backwards = _COLOUR.sub("", backwards)
     if text[sign] == "=":
         if not (word := _IDENTIFIER.match(backwards)):
             return None
@@ -80,25 +92,44 @@ def read_pair(reader: Host, line: Source, sign: int, key: Key) -> int:
     if text[sign] == "=" and start > sign + 1 and _NEXT_PAIR.match(text, sign + 1):
         start = sign + 1
     view.add(line.cut(sign, start))
+    if text[sign] == ":" and _NAMED_ITEM.fullmatch(text, 0, sign):
+        # In YAML's "- name: DB_PASSWORD", the name cues the `value` below it.
+        named = label_if_key(text[start:].rstrip())
+        reader.parent = (key.start - 1, named) if named else None
+        if named:
+            view.add(line.cut(start, len(text)), prose=False)
+            return len(text)
     quote = text[start : start + 1]
     body = STRING_BODIES[quote].match(text, start + 1) if quote in STRING_BODIES else None
-    if body and text.startswith(quote, body.end()):
-        view.syntax(quote, quote)
-        reader.value(line.cut(*body.span()).decoded(STRING_FORMATS[quote]), key.label)
-        view.syntax(quote, quote)
-        return body.end() + 1
+    if body:
+        # YAML doubles a single quote, as SQL does, and there a backslash may end the string.
+        doubled = _DOUBLED.match(text, start + 1) if quote == "'" else None
+        if doubled and text.startswith("''", body.end()) == text.startswith("'", body.end()):
+            body = doubled
+        is_closed = text.startswith(quote, body.end())
+        if is_closed or text[sign] == ":":
+            view.syntax(quote, quote)
+            reader.value(line.cut(*body.span()).decoded("sql" if body is doubled else STRING_FORMATS[quote]), key.label)
+            view.syntax(quote * is_closed, quote * is_closed)
+            return body.end() + is_closed
     if is_query:
         return _read_parameter(reader, line, start, key.label)
     if _BLOCK_SCALAR.match(text, start):
         reader.parent = (len(text) - len(text.lstrip(" ")), key.label)
         return start
-    if text.startswith(('{"', "{'", '["', "['", "{ ", "[ "), start) or text[start:].rstrip() in ("{", "["):
+    if text.startswith(('{"', "{'", '["', "['", "{ ", "[ ", "{}", "[]"), start) or text[start:].rstrip() in ("{", "["):
         reader.open = JsonText(reader, key.label)
         return start
-    if key.label is None or _CODE.match(text, start):
+    if key.label is None or _FLOW_KEY.match(text, start):
         return start
+    is_password = getattr(key.label, "shape", "") == "password"
+    in_code = is_in_code(text, sign)
+    word = _VARIABLE.match(text, start)
+    if _CODE.match(text, start) or (word and not is_password and (in_code or word[0] == key.name)):
+        view.add(line.cut(start, end := word.end() if word else start), prose=False)
+        return end
     end = _end_of_value(text, start, sign, key)
-    if getattr(key.label, "shape", "") == "password" and is_in_code(text, sign):
+    if is_password and in_code:
         near = text[(left := max(0, key.start - _REACH)) : end + 3]
         found = find_password(near, fold(near), key.start - left, sign - left)
         end = left + found[0][1] if found else start
@@ -127,6 +158,8 @@ def _end_of_value(text: str, start: int, sign: int, key: Key) -> int:
             return end
         word = _WORD_VALUE.match(text, start, end)
         return word.end() if word else end
+    if _IN_BRACES.search(text, max(0, sign - _REACH), sign) and (closing := _FLOW_END.search(text, start, end)):
+        end = closing.start()
     if key.label == "SECRET" and (comma := _CLAUSE_END.search(text, start, end)):
         end = comma.start()
     for following in _NEXT_SIGN.finditer(text, start, min(end + 1, start + 2 * _REACH)):

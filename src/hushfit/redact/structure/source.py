@@ -36,6 +36,7 @@ _ESCAPES: dict[str, tuple[re.Pattern[str], Callable[[str], str]]] = {
     "python": (re.compile(rf"{_JSON}|\\'|\\x[0-9a-fA-F]{{2}}|\\U000[0-9a-fA-F]{{5}}"), _backslashed),
     "xml": (re.compile(ENTITY), html.unescape),
     "csv": (re.compile('""'), lambda escape: '"'),
+    "sql": (re.compile(r"''|\\['n]"), lambda escape: "\n" if escape[1] == "n" else "'"),
     "markdown": (re.compile(r"\\\|"), lambda escape: "|"),
     "url": (re.compile(rf"{PERCENT}|\+"), lambda escape: " " if escape == "+" else unquote(escape)),
     "hl7": (re.compile(r"\\(?:[FSTRE]|\.br|X(?:[0-9A-Fa-f]{2}){1,4})\\"), _hl7),

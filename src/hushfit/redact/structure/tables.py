@@ -2,9 +2,11 @@
 
 import re
 
-from hushfit.redact.structure.keys import could_be_name, label_if_key, label_of
+from hushfit.redact.structure.columns import Columns, aligned_header
+from hushfit.redact.structure.keys import could_be_name, is_heading, label_if_key, label_of
 from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
+from hushfit.redact.structure.sql import columns_before
 
 _DELIMITERS = ",\t;|"
 TIGHT = r"[^,;\t|\r\n]{0,64}+(?:[,;][^\s0-9]|[\t|])"
@@ -18,7 +20,10 @@ _CELLS = {
     for delimiter in ",\t;"
 } | {"|": re.compile(r' *"(?P<quoted>(?:[^"\r\n]++|"")*+)" *(?=[|\r\n]|$)|(?:\\\||[^|\r\n])*+')}
 _QUOTED_START = re.compile(r'\ufeff?"(?:[^"\\]|"")*+"([,;\t])(?!\s*$)')
-_NOT_A_HEADING = re.compile(r"[0-9]{3}|@|[={}<>\\]|: *\w|^\s*[-+]?[0-9][^a-zA-Z]*$")
+_INSERT = re.compile(r"\A(?i:(?:[^,\t|]* )?insert into )")
+_RULE = re.compile(r"\s*[-+=]{3,}\s*$")
+_BLOCK_SCALAR = re.compile(r"[^|]*: \|[-+]?\s*$")
+_LONGEST_HEADING = 4000
 _SENTENCE_END = re.compile(r"[?!。？！]|\. ")
 _LONGEST_LOOSE_HEADER = 200
 
@@ -33,12 +38,25 @@ def _cells(text: str, delimiter: str, position: int = 0) -> list[re.Match[str]]:
     return cells
 
 
+def _is_tight(text: str) -> bool:
+    return bool(_TIGHT.match(text) or _QUOTED_START.match(text))
+
+
+def _ends_in_quotes(text: str, delimiter: str) -> bool:
+    if text.count('"') % 2 == 0:
+        return False
+    last = _cells(text, delimiter, text.startswith("\ufeff"))[-1]
+    return last.end("quoted") == len(text)
+
+
 def header_of(text: str) -> tuple[str, list[re.Match[str]], list[str | None]] | None:
     """If a line is a table's header: its delimiter, its cells and their labels."""
     if "@" in text or "{" in text or not _DELIMITER.search(text):
         return None
     delimiter = max(_DELIMITERS, key=text.count)
-    is_tight = _TIGHT.match(text)
+    if delimiter == "|" and _BLOCK_SCALAR.match(text):
+        return None
+    is_tight = _is_tight(text)
     if not is_tight and (len(text) > _LONGEST_LOOSE_HEADER or _SENTENCE_END.search(text)):
         return None
     if not is_tight and any(part.strip(' "\r\n\ufeff').count(" ") > 3 for part in text.split(delimiter)):
@@ -47,7 +65,7 @@ def header_of(text: str) -> tuple[str, list[re.Match[str]], list[str | None]] | 
     names = [cell[0].strip(' "') for cell in cells]
     if sum(map(bool, names)) < 1 + (delimiter != "|") or any(n.count(" ") > (12 if is_tight else 3) for n in names):
         return None
-    is_data = [_NOT_A_HEADING.search(name) is not None for name in names]
+    is_data = [not is_heading(name) for name in names]
     if 2 * sum(is_data) >= sum(map(bool, names)):
         return None
     labels = [None if data else label_of(name) for name, data in zip(names, is_data, strict=True)]
@@ -57,7 +75,13 @@ def header_of(text: str) -> tuple[str, list[re.Match[str]], list[str | None]] | 
 def begin_table(reader: Host, line: Source, position: int) -> int:
     """Opens a table if the line starts one, and returns how far the line has been read."""
     text = line.text
+    if _INSERT.search(text, 0, _LONGEST_HEADING):
+        return position
     header = None if text.lstrip().startswith(("{", "[", "<")) or reader.unfinished else header_of(text)
+    if text.startswith("COPY ") and (copied := columns_before(text, text.rfind(" FROM stdin"))):
+        reader.view.add(line.cut(position, len(text)))
+        reader.open = Table(reader, "\t", copied)
+        return len(text)
     if header:
         delimiter, cells, labels = header
         is_sure = any(labels) and (len(cells) > 2 or all(labels))
@@ -66,7 +90,14 @@ def begin_table(reader: Host, line: Source, position: int) -> int:
             if is_key and cell[0].isascii() and not _SENTENCE_END.search(cell[0]):
                 reader.view.spare(line, *cell.span())
         reader.view.add(line.cut(position, len(text)))
-        reader.open = Table(reader, delimiter, labels, is_loose=not _TIGHT.match(text))
+        reader.open = Table(reader, delimiter, labels, is_loose=not _is_tight(text), first=text)
+        return len(text)
+    if not reader.unfinished and (columns := aligned_header(text)):
+        for cell, label in columns:
+            if label and cell[0].isascii():
+                reader.view.spare(line, *cell.span())
+        reader.view.add(line.cut(position, len(text)))
+        reader.open = Columns(reader, columns)
         return len(text)
     if text.lstrip(" ").startswith("|"):
         reader.open = Table(reader, "|", [])
@@ -78,7 +109,9 @@ def begin_table(reader: Host, line: Source, position: int) -> int:
 class Table:
     """Reads rows until a line isn't one."""
 
-    def __init__(self, reader: Host, delimiter: str, labels: list[str | None], is_loose: bool = False) -> None:
+    def __init__(
+        self, reader: Host, delimiter: str, labels: list[str | None], is_loose: bool = False, first: str = ""
+    ) -> None:
         self._reader = reader
         self._delimiter = delimiter
         self._labels = labels
@@ -87,8 +120,18 @@ class Table:
         self._beside: str | None = None
         self._quoted: Host | None = None  # Reads a quoted cell that runs over several lines.
         self._follows_gap = False
+        # A spreadsheet saves a wrapped heading with its line breaks. This is the header so far, while one is open.
+        self._header = first if _ends_in_quotes(first, delimiter) else ""
+        self._in_header = False
 
     def continues(self, text: str) -> bool:
+        self._in_header = 0 < len(self._header) < _LONGEST_HEADING
+        if self._in_header:
+            self._header += text
+            if not _ends_in_quotes(self._header, self._delimiter):
+                self._labels = [label_of(cell[0]) for cell in _cells(self._header, self._delimiter)]
+                self._header = ""
+            return True
         if self._quoted:
             return True
         self._column, self._beside = 0, None
@@ -96,6 +139,8 @@ class Table:
             # Rows may go on after blank lines and comments, which lie in no column.
             self._column, self._follows_gap = len(self._labels) + 2, True
             return self._delimiter != "|" and any(self._labels)
+        if _RULE.match(text):
+            return self._delimiter == "|"
         follows_gap, self._follows_gap = self._follows_gap, False
         if self._delimiter not in text or text.startswith('{"'):
             return text.startswith('"') and text.count('"') % 2 == 1
@@ -113,6 +158,9 @@ class Table:
 
     def read(self, line: Source, position: int) -> int:
         text, view = line.text, self._reader.view
+        if self._in_header:
+            view.add(line.cut(position, len(text)))
+            return len(text)
         if self._quoted:
             body = _QUOTED_BODY.match(text, position)
             assert body is not None

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hushfit.redact.structure.columns import aligned_header
 from hushfit.redact.structure.hl7 import SEGMENT
 from hushfit.redact.structure.keys import label_if_key, label_of
-from hushfit.redact.structure.markup import TAG
+from hushfit.redact.structure.markup import TAG, TIME
 from hushfit.redact.structure.settings import Key, key_before
 from hushfit.redact.structure.source import ENTITY, PERCENT, UNICODE_ESCAPE
 from hushfit.redact.structure.tables import TIGHT, header_of
@@ -18,14 +19,15 @@ _SPACE = r"[ \t]{0,32}"
 _EOL = r"(?:[\r\n]|\Z)"
 # One leading character class lets the engine skip ahead quickly. An empty group names each kind.
 _INLINE = re.compile(
-    r"""[{\["'<&%\\:=：|/](?:"""
+    r"""[{\["'<&%\\:=：|/)\x1b](?:"""
     r"(?<=[^\s:=!<>0-9]:)(?![/\\:])(?P<colon>)|(?<=[^\s:=!<>][ 0-9]:)(?![/\\:0-9])(?P<spaced>)|(?<=：)(?P<wide>)"
     r"|(?<=[^=!<>]=)(?![=>])(?P<equals>)"
     rf"""|(?<=[{{\[])(?={_SPACE}(?:["']|{_EOL}|(?<=\[)[{{\[][{{\["'\s0-9]|(?<=\s)[{{\[]))(?P<json>)"""
     rf"""|(?<=["'])(?<![\w\\]["'])(?=[\w$@.-]{{1,40}}["']:{_SPACE}["'{{\[0-9tfn-])(?P<fragment>)"""
-    r"|(?<=<)(?![A-Z][a-z]{1,24}> [^\s<])"  # A chat log puts its speakers in angle brackets.
-    rf"(?={TAG[1:].replace('$', _EOL)})(?P<markup>)"
+    rf"|(?<=<)(?={TAG[1:].replace('$', _EOL)})(?P<markup>)"
     rf"|(?<=&)(?={ENTITY[1:]})(?P<xml>)|(?<=%)(?={PERCENT[1:]})(?P<url>)|(?<=\\)(?=u[0-9a-fA-F]{{4}})(?P<python>)"
+    r"|(?<=\))(?= ?(?:VALUES|[Vv]alues)[\s(])(?P<sql>)"
+    r"|(?<=\x1b)(?=\[[0-9;]{0,20}m)(?P<colour>)"
     rf"|{SEGMENT}(?P<hl7>)"
     r"|(?:(?<=(?<![\w/])/home/)|(?<=(?<!\w)[/\\]Users[/\\])|(?<=\\\\Users\\\\))(?=\w)(?P<home>))"
 )
@@ -37,7 +39,8 @@ LOOSE_ESCAPE = re.compile(f"{ENTITY}|{PERCENT}|{UNICODE_ESCAPE}")
 # An ending that more text could turn into a trigger, or out of one.
 _UNDECIDED = re.compile(
     rf"""(?:[{{\[]{_SPACE}[{{\[]?|["'][\w$@.-]{{0,40}}(?:["'](?::{_SPACE})?)?|[:=/\\]|= |[&%\\][\w#%]{{0,17}}"""
-    r"|<[/?!]?[\w:.\[-]{0,64}(?:\s+[a-z-]{1,20}){0,3}(?:\s+[\w:.-]{0,64})?\s*/?|<[A-Z][a-z]{1,24}> ?)\Z"
+    r"|<[/?!]?[\w:.\[-]{0,64}(?:\s+[a-z-]{1,20}){0,3}(?:\s+[\w:.-]{0,64})?\s*/?"
+    r"|\) ?[A-Za-z]{0,6}|\x1b\[?[0-9;]{0,20})\Z"
 )
 _LONGEST_UNDECIDED = 320
 JSON_LINE = re.compile(r"""[ \t\ufeff]*(?:\[\s*(?:[-0-9\[\]{]|true|false|null)|"(?:[^"\\]|\\.)*+"\s*$)""")
@@ -46,13 +49,16 @@ _LONE_ROW = re.compile(r"""[ \t\ufeff]*(?:\||".*[,;\t|])""")
 _TIGHT = re.compile(TIGHT)
 _LINE = re.compile(
     r"""[\r\n](?=[ \t\ufeff]*+(?P<held>["|]|\[\s*[-0-9\[\]{tfn])|(?P<row>[^\r\n,;\t|]{0,200}+[,;\t|][^\r\n]*+)[\r\n]"""
-    r"|(?P<alone>[^\r\n]{2,48}+)[\r\n])"
+    r"|(?P<alone>[^\r\n]{2,48}+)[\r\n]|(?P<wide>(?=COPY |[^\r\n]{1,64}?  )[^\r\n]++)[\r\n])"
 )
 _ASKING = re.compile(r"[?？请請Ppct](?:(?<=[?？请請])|(?<=[Pp])lease\b|(?<=c)onfirm\b|(?<=t)ell me\b)")
 _ASKING_TO_END = re.compile(rf"{_ASKING.pattern}[^\r\n]*(?:\r\n?|\n)?")
 _PUNCTUATION = re.compile(r"[.,;!?。，！？]")
 _SENTENCES = re.compile(r"(?<=[.?!])\s+|(?<=[。？！])")
-SPEAKER = re.compile(r"\s*(?:\[[^\]\r\n]{1,24}\] *)?[*_]*[^\W\d][\w .]{0,24}[:：][*_]*(?!\S[/\\])")
+SPEAKER = re.compile(
+    r"\s*(?:\[[^\]\r\n]{1,24}\] *)?[*_]*[^\W\d][\w .]{0,24}[:：][*_]*(?!\S[/\\])"
+    rf"|{TIME}?<[\w.-]{{1,32}}> "
+)
 
 
 class Trigger(NamedTuple):
@@ -74,8 +80,14 @@ def inline_triggers(text: str, start: int = 0, floor: int = 0, inherited: str | 
 def line_triggers(text: str) -> Iterator[int]:
     """The starts of the lines that may open a table or a JSON value, or that are only a label."""
     for match in _LINE.finditer(f"\n{text}"):
-        row, alone = match["row"], match["alone"]
-        if match["held"] or (row and header_of(row)) or lone_label(row or alone):
+        line = match["row"] or match["alone"] or match["wide"]
+        if (
+            match["held"]
+            or (match["row"] and header_of(line))
+            or lone_label(line)
+            or ("  " in line and aligned_header(line))
+            or line.startswith("COPY ")
+        ):
             yield match.start()
 
 
@@ -91,7 +103,7 @@ def question_triggers(text: str) -> Iterator[int]:
 
 def has_structure(text: str) -> bool:
     """If false, a reader would add the whole text as prose."""
-    if not _SIGN.search(text):
+    if not _SIGN.search(text) and "ALUES" not in text and "alues" not in text:
         return False
     if (sign := _INLINE.search(text)) and next(inline_triggers(text, sign.start()), None):
         return True
@@ -109,6 +121,8 @@ def with_structure(texts: Sequence[str]) -> set[int]:
     if len(ends) != len(texts):
         return {index for index, text in enumerate(texts) if has_structure(text)}
     (signs,) = np.frombuffer(joined.translate(_SIGNS), bool).nonzero()
+    if b"ALUES" in joined or b"alues" in joined:  # SQL's trigger, whose bracket is too common to be a sign
+        signs = np.append(signs, [word.start() for word in re.finditer(rb"ALUES|alues", joined)])
     return {index for index in set(ends.searchsorted(signs).tolist()) if has_structure(texts[index])}
 
 

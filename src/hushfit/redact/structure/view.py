@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from hushfit.redact.normalise import Normalised, normalise
 from hushfit.redact.spans import KEEP, Span
-from hushfit.redact.structure.quoting import NUMBER, QuotedSpan, Quoting
+from hushfit.redact.structure.quoting import NUMBER, SQL_NUMBER, QuotedSpan, Quoting
 from hushfit.redact.structure.source import Source
 
 Cued = Callable[[str, str, bool], Iterable[Span]]
@@ -36,7 +36,7 @@ class _Piece:
     plain: Normalised
     source: Source
     run: int  # Pieces of one run have no syntax between them.
-    is_key: bool
+    key: int
 
 
 Mark = tuple[int, int]
@@ -57,15 +57,18 @@ class View:
         self.claims: list[Span] = []
         """The details that cues have settled, for the scanner to take."""
 
-    def add(self, source: Source, prose: bool = True, is_key: bool = False) -> None:
-        """Adds text that may be masked. Names models read only `prose`, and only a detail wholly in a key hides it."""
+    def add(self, source: Source, prose: bool = True, key: int = 0) -> None:
+        """Adds text that may be masked. Names models read only `prose`.
+
+        If the text is an object's key, `key` counts it from 1, and only a detail wholly in it hides it.
+        """
         if not source.text:
             return
         plain = normalise(source.text)
         if text := plain.text:
             start = self._length
             self._length += len(text)
-            self._pieces.append(_Piece(start, self._length, plain, source, self._run, is_key))
+            self._pieces.append(_Piece(start, self._length, plain, source, self._run, key))
             self._starts.append(start)
             self._parts.append((text, text, text if prose else _blank(len(text))))
 
@@ -130,7 +133,7 @@ class View:
             if (start, end) != span[:2]:
                 text = "".join(piece.plain.text for piece in run)
                 content = _CONTENT.search(text, start - first, end - first)
-                if run[0].is_key or not content or not _WORD.search(content[0]):
+                if run[0].key or not content or not _WORD.search(content[0]):
                     continue
                 start, end = first + content.start(), first + content.end()
             yield _original(run, start, end, span.label)
@@ -172,7 +175,7 @@ def _original(run: list[_Piece], start: int, end: int, label: str) -> Span:
     for piece in run:
         source = piece.source
         left, right = max(piece.start, start) - piece.start, min(piece.end, end) - piece.start
-        if source.quoting[-1:] == (NUMBER,):  # Part of a number can't become a string.
+        if source.quoting[-1:] in ((NUMBER,), (SQL_NUMBER,)):  # Part of a number can't become a string.
             left, right = 0, len(source.text)
         elif left >= right:
             continue
@@ -183,4 +186,8 @@ def _original(run: list[_Piece], start: int, end: int, label: str) -> Span:
         if len(source.quoting) > len(quoting):
             quoting = source.quoting
     place = places[0], places[-1], label
-    return QuotedSpan(*place).holding(text, quoting) if quoting else Span(*place)
+    if not quoting:
+        return Span(*place)
+    span = QuotedSpan(*place).holding(text, quoting)
+    span.key = run[0].key
+    return span
