@@ -221,7 +221,7 @@ def test_yaml_stays_valid_and_keeps_its_shape(flow):
         user = {"surname": name, "password": password, "phones": [phone], "n": 2}
         return {"user": user, "db": {"password": password}, "to": [f"{email} is mine"], email: ["MAIN"], "pwd": []}
 
-    for password in ("Fern9Gate", "'it''s 9", "9:x\\"):
+    for password in ("Fern9Gate", "9: it's", "9:x\\"):
         before = document("O'Neil", password, 4155550142, "bob@example.org")
         text = yaml.safe_dump(before, default_flow_style=flow, width=1000)
         masked = yaml.safe_load("".join(redact_text(PLAIN, text, ".yaml")))

@@ -111,6 +111,7 @@ class JsonText:
         member = _PLAIN_KEY.match(line.text, position)
         if not member or not (frame.wants_key or member["comma"]):
             return position
+        frame.count += len(member["comma"])
         view.syntax(member["before"], member["before"].replace(",", "\n"))
         self._read_key(line.cut(*member.span("key")).inside("json"))
         view.syntax(member["after"], member["after"])

@@ -37,10 +37,12 @@ _CODE = re.compile(
     r"|[A-Za-z_][A-Za-z_.]*[(\[](?:[\w\"'.,=\s]*[)\]]|\s*$)|\$\{|\{\{"
 )
 _DOUBLED = re.compile(r"(?:[^'\r\n]++|'')*+(?=')")
+_LAST_BACKSLASH = re.compile(r"\\'(?:[,\]}]|\s*$)")
 _IN_BRACES = re.compile(r"(?:\{[^{}]*| \[[^\[\]]*|[\]}], [\w-]+)$")
 _FLOW_KEY = re.compile(r"\[*\{[\w-]+: ")
 _FLOW_END = re.compile(r" *(?:[\]}]+(?=[\s,;)]|$)|, [\w.'\"@-]+:)")
 _VARIABLE = re.compile(r"[a-z]+(?:(?:[._][a-z]+)+|[A-Z][a-z]+|(?=\s*$))\b(?![@.-])")
+_YAML_KEY = re.compile(r"[ -]*+[\w.-]+:")
 _NAMED_ITEM = re.compile(r" *- +name")
 _LONGEST_VALUE = 2048
 
@@ -104,10 +106,10 @@ def read_pair(reader: Host, line: Source, sign: int, key: Key) -> int:
     if body:
         # YAML doubles a single quote, as SQL does, and there a backslash may end the string.
         doubled = _DOUBLED.match(text, start + 1) if quote == "'" else None
-        if doubled and text.startswith("''", body.end()) == text.startswith("'", body.end()):
+        if doubled and (text.startswith("''", body.end()) or _LAST_BACKSLASH.match(text, doubled.end() - 1)):
             body = doubled
         is_closed = text.startswith(quote, body.end())
-        if is_closed or text[sign] == ":":
+        if is_closed or _YAML_KEY.fullmatch(text, 0, sign + 1):
             view.syntax(quote, quote)
             reader.value(line.cut(*body.span()).decoded("sql" if body is doubled else STRING_FORMATS[quote]), key.label)
             view.syntax(quote * is_closed, quote * is_closed)
@@ -158,7 +160,8 @@ def _end_of_value(text: str, start: int, sign: int, key: Key) -> int:
             return end
         word = _WORD_VALUE.match(text, start, end)
         return word.end() if word else end
-    if _IN_BRACES.search(text, max(0, sign - _REACH), sign) and (closing := _FLOW_END.search(text, start, end)):
+    after_list = max(start, text.find("]", start, end) + 1) if text.startswith("[", start) else start
+    if _IN_BRACES.search(text, max(0, sign - _REACH), sign) and (closing := _FLOW_END.search(text, after_list, end)):
         end = closing.start()
     if key.label == "SECRET" and (comma := _CLAUSE_END.search(text, start, end)):
         end = comma.start()

@@ -43,7 +43,9 @@ _UNDECIDED = re.compile(
     r"|\) ?[A-Za-z]{0,6}|\x1b\[?[0-9;]{0,20})\Z"
 )
 _LONGEST_UNDECIDED = 320
-JSON_LINE = re.compile(r"""[ \t\ufeff]*(?:\[\s*(?:[-0-9\[\]{]|true|false|null)|"(?:[^"\\]|\\.)*+"\s*$)""")
+JSON_LINE = re.compile(
+    r"""[ \t\ufeff]*(?:\[(?![0-9]+[:/-])\s*(?:[-0-9\[\]{]|true|false|null)|"(?:[^"\\]|\\.)*+"\s*$)"""
+)
 _HELD_LINE = re.compile(r"""[ \t\ufeff]*(?:["|]|\[\s*(?:[-0-9\[\]{tfn]|\Z)|\Z)""")
 _LONE_ROW = re.compile(r"""[ \t\ufeff]*(?:\||".*[,;\t|])""")
 _TIGHT = re.compile(TIGHT)
