@@ -131,6 +131,8 @@ def test_a_record_cut_into_fields_or_escaped_is_still_blocked(chat):
     chat.reply = whole({"content": fields})
     content = chat.ask(response_format={"type": "json_object"}).choices[0].message.content
     assert set(json.loads(content).values()) == {"[BLOCKED]"}
+    chat.reply = whole({"content": fields[:-4]})
+    assert not re.search("bees|eyelid", chat.ask(response_format={"type": "json_object"}).choices[0].message.content)
 
     escaped = "".join(f"\\u{ord(letter):04x}" for letter in RECORD)
     pieces = ({"delta": {"content": escaped[start : start + 7]}} for start in range(0, len(escaped), 7))

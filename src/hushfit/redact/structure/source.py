@@ -74,3 +74,8 @@ class Source:
         if done:
             text, offsets = "".join(parts) + text[done:], [*places, *offsets[done:]]
         return Source(text, offsets, (*self.quoting, name))
+
+
+def unescaped(text: str, name: str) -> str:
+    """What a text says as a value in the format `name`, for a caller that needs no map back."""
+    return Source(text, range(len(text) + 1)).decoded(name).text

@@ -1,8 +1,6 @@
 """Finding the details in all the passages of one request, so that what one gives away is hidden in the others."""
 
-import contextlib
 import hashlib
-import json
 import re
 import secrets
 import threading
@@ -13,6 +11,7 @@ from hushfit.redact import Memory, Redactor
 from hushfit.redact.redactor import RedactorOptions
 from hushfit.redact.spans import Span
 from hushfit.redact.structure.quoting import QuotedSpan, quoting_of, value_of
+from hushfit.redact.structure.source import unescaped
 from hushfit.serving.chat.exact_values import ExactValues
 from hushfit.serving.chat.policy import ChatPolicy
 from hushfit.serving.chat.prompts import Passage
@@ -75,8 +74,7 @@ class SpanCache:
         indent, spans = len(text) - len(text.lstrip()), list[Span]()
         for start, end, label, quoting in entry:
             value = text[indent + start : indent + end]
-            with contextlib.suppress(ValueError):
-                value = json.loads(f'"{value}"') if quoting == ("json",) else value
+            value = unescaped(value, "json") if quoting == ("json",) else value
             spans.append(QuotedSpan(indent + start, indent + end, label).holding(value, quoting))
         return spans
 

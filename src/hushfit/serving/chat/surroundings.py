@@ -1,9 +1,9 @@
 """Where in a reply a value would land: in a link, which a client may fetch, or in JSON, which needs escapes."""
 
-import json
 import re
 
 from hushfit.redact.structure.quoting import NUMBER, Quoting
+from hushfit.redact.structure.source import unescaped
 
 _ATTRIBUTES = "src|srcset|href|poster|background|style|ping|srcdoc"
 # These are common variables too, so they count only if the value can name another host, or is too long to tell.
@@ -23,7 +23,6 @@ LINK = re.compile(
 )
 _LOOK_BACK = 256
 _SPACES = re.compile(r"\s{2,}")
-_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
 _JSON_OUTSIDE = frozenset(" \t\r\n,:0123456789+-.eEtrufalsn")
 
 
@@ -69,7 +68,7 @@ class Surroundings:
         """The link that the next character would continue, from its start, or else nothing."""
         text, self._unread = "".join(self._unread), []
         if self._is_json:
-            text = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+            text = unescaped(text, "json")
         # No amount of space may push the start of a link out of sight.
         text = _SPACES.sub(lambda run: "\n" if "\n" in run[0] else " ", self._recent + text)
         kept = max(0, len(text) - _LOOK_BACK)
