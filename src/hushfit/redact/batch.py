@@ -15,6 +15,9 @@ from hushfit.redact.structure.triggers import with_structure
 from hushfit.redact.structure.view import Reading, View
 from hushfit.redact.windows import windows_of_many
 
+# The quick test for a second mention reads the rest of the text for each value.
+_MOST_REREAD = 8192
+
 
 def find_in_many(
     layers: Sequence[DetectorLayer], selection: Selection, texts: Sequence[str], label: str | None
@@ -94,9 +97,9 @@ def _detected(layer: DetectorLayer, texts: Sequence[str]) -> Sequence[tuple[int,
 
 
 def _disjoint(spans: list[Span], text: str) -> list[Span] | None:
-    """What `Claims` makes of spans in order of rank, or None if a value may be mentioned again, which is rare."""
+    """What `Claims` makes of spans in order of rank, or None if a value may be mentioned again."""
     if len(spans) > 1:
-        if len(text) > TILE:  # Each value's test reads the rest of the text.
+        if len(spans) * len(text) > _MOST_REREAD:
             return None
         spans = sorted(spans, key=lambda span: (span[0], -span[1]))
     kept, covered = [], 0

@@ -40,8 +40,8 @@ class DetectorLayer(NamedTuple):
             read = [index for index in read if _LETTER.search(passages[index])]
             passages = [passages[index] for index in read]
         for index, spans in zip(read, self.detect(passages) if passages else (), strict=True):
+            left, _, first, stop = tiles[index]
             for start, end, label in spans:
-                left, _, first, stop = tiles[index]
                 if first <= left + start < stop and start < end:
                     yield index, Span(left + start, left + end, label)
 
