@@ -72,6 +72,7 @@ CASES = [
     '<identifier><system value="urn:oid:1.2.36"/><value value="«4820193»"/></identifier>',
     "- name: DB_PASSWORD\n  value: «Fern9Gate»\n- name: MODE\n  value: fast\nsecret: |\n  «Moss4Lantern»\n",
     "machine example.org\n  login app\n  password «swordfish»\nThe default login and password are printed below.",
+    "db:\n  password: «Fern9 Gate» # prod\nPassword: «a # b9»",
     "PGPASSWORD=«lark77» psql -h db\necho app:«Reed5Otter» | chpasswd",
     "<pwd><![CDATA[«Ce<dar3»]]></pwd> <Name> «Ann Lee»</Name>",
     "[10:02] <bot> What is your date of birth?\n[10:03] <«grace»> one moment\n[10:03] <«grace»> «14/03/81»",
@@ -94,6 +95,19 @@ def test_cases(case, text):
 def test_a_masked_number_becomes_a_string_at_any_depth():
     masked = json.loads(PLAIN.redact(json.dumps({"phone": 4155550142, "body": json.dumps({"ssn": 482019377})})).text)
     assert (masked["phone"], json.loads(masked["body"])) == ("[PHONE]", {"ssn": "[SSN]"})
+
+
+@pytest.mark.parametrize("text", ["The patient, wei zhang, is stable.", "patient, wei zhang, stable\n"])
+def test_a_sentence_with_commas_is_no_header(text):
+    def model(passage):
+        return [Span(*name.span(), "PERSON") for name in re.finditer("wei zhang", passage)]
+
+    redactor = Redactor(english=model, chinese=lambda text: [])
+    assert streamed(redactor, text, [3]) == redactor.redact(text).text == text.replace("wei zhang", "[PERSON]")
+
+
+def test_a_cue_is_no_name():
+    assert NAMES.redact("his Aadhaar number is 4820 1937 5610").text == "his Aadhaar number is [ID_NUMBER]"
 
 
 def test_masked_keys_stay_apart():

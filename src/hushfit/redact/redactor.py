@@ -184,7 +184,7 @@ class Redactor:
                 many = getattr(detector, "many", None)
                 for index, spans in enumerate(many(passages) if many else map(detector, passages)):
                     if spans and reading == Reading.PROSE:
-                        spans = selection.outside_placeholders(passages[index], spans)
+                        spans = selection.names_among(passages[index], spans)
                     if spans:
                         found[index] += selection.of(passages[index], spans)
             return found

@@ -7,6 +7,7 @@ from pathlib import Path
 from hushfit.errors import InputError
 from hushfit.io.toml_file import read_toml
 from hushfit.redact.cues import cued_spans
+from hushfit.redact.cues.prose import names_document
 from hushfit.redact.normalise import normalise
 from hushfit.redact.spans import KEEP, Detector, Span
 from hushfit.system.versioned import refuse_newer
@@ -89,6 +90,10 @@ class Selection:
                 yield from (Span(*part.span(), span.label) for part in _WORDS.finditer(blanked, span.start, span.end))
             else:
                 yield span
+
+    def names_among(self, text: str, spans: Iterable[Span]) -> Iterator[Span]:
+        """What a names model found, without placeholders and cues."""
+        return (span for span in self.outside_placeholders(text, spans) if not names_document(text, span))
 
     def cued(self, label: str, value: str, certain: bool) -> list[Span]:
         """The spans to mask in the value of a field that announces `label`."""

@@ -9,7 +9,7 @@ from hushfit.redact.cues.dates import HAN_DATE, find_dates
 from hushfit.redact.cues.nearby import continues_list
 from hushfit.redact.cues.numbers import find_numbers, with_opening
 from hushfit.redact.cues.secrets import find_key, find_password
-from hushfit.redact.cues.table import HAN, WORD, Cue, ascii_words, is_han, phrases, words
+from hushfit.redact.cues.table import HAN, WORD, Cue, ascii_words, fold, is_han, phrases, words
 from hushfit.redact.cues.values import FEWEST_DIGITS, PATTERNS
 from hushfit.redact.sieve import Needs
 from hushfit.redact.spans import Span
@@ -33,6 +33,7 @@ _LAST_DIGITS = re.compile(
 )
 _GLUED_PASSWORD = re.compile("password(?![a-z])")
 _SAID_AFTER = re.compile(r"(?: is (?:my|her|his|the) | ?\(|是[我他她]的?| ?)$")
+_NUMBER_NEXT = re.compile(r"[^\n,]{0,16}[0-9]{3}")
 _STATED = re.compile(r".* is:? [(+]?")
 _SETTING = re.compile(r"""["']? ?[:=] ?["']?(?![0-9]{1,5}\b|fail|true|false)\S{5}""")
 _LABELLED = re.compile(r" ?[:=#]| (?:number|no|nr)\b")
@@ -115,6 +116,15 @@ def find_cued(text: str, folded: str) -> list[Span]:
             stretches = [value.span()] if value and _other_words(folded, end, value.start()) == 0 else []
         spans += [Span(first, last, str(cue)) for first, last in stretches]
     return spans
+
+
+def names_document(text: str, span: Span) -> bool:
+    """Whether what a model took for a name is only the cue before a number, such as PESEL."""
+    key = _SEPARATORS.sub("", fold(text[span.start : span.end]))
+    if key not in _CUES or not _NUMBER_NEXT.match(text, span.end):
+        return False
+    # Kela and Nie are people too.
+    return span.label == "ORGANISATION" or (key not in _AMBIGUOUS and text.startswith(" number", span.end))
 
 
 def _cues_in(text: str, folded: str, pattern: re.Pattern[str]) -> list[tuple[int, int, Cue, bool]]:

@@ -160,6 +160,12 @@ def _end_of_value(text: str, start: int, sign: int, key: Key) -> int:
             return end
         word = _WORD_VALUE.match(text, start, end)
         return word.end() if word else end
+    if (
+        (comment := text.find(" # ", start, end)) >= 0
+        and key.label == "SECRET"
+        and _YAML_KEY.fullmatch(text, 0, sign + 1)
+    ):
+        end = start + len(text[start:comment].rstrip()) if text[0].islower() or text[0] == " " else end
     after_list = max(start, text.find("]", start, end) + 1) if text.startswith("[", start) else start
     if _IN_BRACES.search(text, max(0, sign - _REACH), sign) and (closing := _FLOW_END.search(text, after_list, end)):
         end = closing.start()

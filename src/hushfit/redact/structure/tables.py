@@ -21,10 +21,11 @@ _CELLS = {
 } | {"|": re.compile(r' *"(?P<quoted>(?:[^"\r\n]++|"")*+)" *(?=[|\r\n]|$)|(?:\\\||[^|\r\n])*+')}
 _QUOTED_START = re.compile(r'\ufeff?"(?:[^"\\]|"")*+"([,;\t])(?!\s*$)')
 _INSERT = re.compile(r"\A(?i:(?:[^,\t|]* )?insert into )")
+_LOWER_CASE_PAIR = re.compile(r"\b[a-z]+ [a-z]")
 _RULE = re.compile(r"\s*[-+=]{3,}\s*$")
 _BLOCK_SCALAR = re.compile(r"[^|]*: \|[-+]?\s*$")
 _LONGEST_HEADING = 4000
-_SENTENCE_END = re.compile(r"[?!。？！]|\. ")
+_SENTENCE_END = re.compile(r"[?!。？！]|\. |[a-z]{4}\.\s*$")
 _LONGEST_LOOSE_HEADER = 200
 
 
@@ -77,22 +78,23 @@ def begin_table(reader: Host, line: Source, position: int) -> int:
     text = line.text
     if _INSERT.search(text, 0, _LONGEST_HEADING):
         return position
-    header = None if text.lstrip().startswith(("{", "[", "<")) or reader.unfinished else header_of(text)
+    has_rows = text.endswith(("\r", "\n"))  # The last line heads nothing, however the text arrives.
+    header = header_of(text) if has_rows and not text.lstrip().startswith(("{", "[", "<")) else None
     if text.startswith("COPY ") and (copied := columns_before(text, text.rfind(" FROM stdin"))):
         reader.view.add(line.cut(position, len(text)))
         reader.open = Table(reader, "\t", copied)
         return len(text)
     if header:
         delimiter, cells, labels = header
-        is_sure = any(labels) and (len(cells) > 2 or all(labels))
+        is_sure = _is_tight(text) and any(labels) and (len(cells) > 2 or all(labels))
         for cell, label in zip(cells, labels, strict=True):
-            is_key = label or (is_sure and not could_be_name(cell[0]))
+            is_key = label or (is_sure and not (could_be_name(cell[0]) or _LOWER_CASE_PAIR.search(cell[0])))
             if is_key and cell[0].isascii() and not _SENTENCE_END.search(cell[0]):
                 reader.view.spare(line, *cell.span())
         reader.view.add(line.cut(position, len(text)))
         reader.open = Table(reader, delimiter, labels, is_loose=not _is_tight(text), first=text)
         return len(text)
-    if not reader.unfinished and (columns := aligned_header(text)):
+    if has_rows and (columns := aligned_header(text)):
         for cell, label in columns:
             if label and cell[0].isascii():
                 reader.view.spare(line, *cell.span())
