@@ -31,10 +31,10 @@ _INLINE = re.compile(
     rf"|{SEGMENT}(?P<hl7>)"
     r"|(?:(?<=(?<![\w/])/home/)|(?<=(?<!\w)[/\\]Users[/\\])|(?<=\\\\Users\\\\))(?=\w)(?P<home>))"
 )
-# A trigger needs one of these characters, and so its last byte.
+# A trigger needs one of these characters.
 _NEEDED = '{["<&%\\:=|/\r\n：'
 _SIGN = re.compile(f"[{re.escape(_NEEDED)}]")
-_SIGNS = bytes(byte in {sign.encode()[-1] for sign in _NEEDED} for byte in range(256))
+_SIGNS = bytes(chr(byte) in _NEEDED for byte in range(256))
 LOOSE_ESCAPE = re.compile(f"{ENTITY}|{PERCENT}|{UNICODE_ESCAPE}")
 # An ending that more text could turn into a trigger, or out of one.
 _UNDECIDED = re.compile(
@@ -118,7 +118,7 @@ def with_structure(texts: Sequence[str]) -> set[int]:
     """The indices of the texts that `has_structure`. Most are ruled out in one pass over them all."""
     if len(texts) == 1:
         return {0} if has_structure(texts[0]) else set()
-    joined = "\0".join(texts).encode("utf-8", "surrogatepass")
+    joined = "\0".join(texts).replace("：", ":").encode("ascii", "replace")
     (ends,) = (np.frombuffer(joined + b"\0", np.uint8) == 0).nonzero()
     if len(ends) != len(texts):
         return {index for index, text in enumerate(texts) if has_structure(text)}
