@@ -35,6 +35,8 @@ _INLINE = re.compile(
 _NEEDED = '{["<&%\\:=|/\r\n：'
 _SIGN = re.compile(f"[{re.escape(_NEEDED)}]")
 _SIGNS = bytes(chr(byte) in _NEEDED for byte in range(256))
+_SQL = re.compile(r"\) ?(?:VALUES|[Vv]alues)")  # Its bracket is too common to be a sign.
+_SQL_BYTES = re.compile(_SQL.pattern.encode())
 LOOSE_ESCAPE = re.compile(f"{ENTITY}|{PERCENT}|{UNICODE_ESCAPE}")
 # An ending that more text could turn into a trigger, or out of one.
 _UNDECIDED = re.compile(
@@ -51,7 +53,8 @@ _LONE_ROW = re.compile(r"""[ \t\ufeff]*(?:\||".*[,;\t|])""")
 _TIGHT = re.compile(TIGHT)
 _LINE = re.compile(
     r"""[\r\n](?=[ \t\ufeff]*+(?P<held>["|]|\[\s*[-0-9\[\]{tfn])|(?P<row>[^\r\n,;\t|]{0,200}+[,;\t|][^\r\n]*+)[\r\n]"""
-    r"|(?P<alone>[^\r\n]{2,48}+)[\r\n]|(?P<wide>(?=COPY |[^\r\n]{1,64}?  )[^\r\n]++)[\r\n])"
+    r"|(?P<alone>[^\r\n]{2,48}+)[\r\n]"
+    r"|(?P<wide>(?=COPY | *+\S++(?: \S++){0,3}+  )[^\r\n]++)[\r\n])"
 )
 _ASKING = re.compile(r"[?？请請Ppct](?:(?<=[?？请請])|(?<=[Pp])lease\b|(?<=c)onfirm\b|(?<=t)ell me\b)")
 _ASKING_TO_END = re.compile(rf"{_ASKING.pattern}[^\r\n]*(?:\r\n?|\n)?")
@@ -105,7 +108,7 @@ def question_triggers(text: str) -> Iterator[int]:
 
 def has_structure(text: str) -> bool:
     """If false, a reader would add the whole text as prose."""
-    if not _SIGN.search(text) and "ALUES" not in text and "alues" not in text:
+    if not _SIGN.search(text) and not (")" in text and _SQL.search(text)):
         return False
     if (sign := _INLINE.search(text)) and next(inline_triggers(text, sign.start()), None):
         return True
@@ -123,8 +126,8 @@ def with_structure(texts: Sequence[str]) -> set[int]:
     if len(ends) != len(texts):
         return {index for index, text in enumerate(texts) if has_structure(text)}
     (signs,) = np.frombuffer(joined.translate(_SIGNS), bool).nonzero()
-    if b"ALUES" in joined or b"alues" in joined:  # SQL's trigger, whose bracket is too common to be a sign
-        signs = np.append(signs, [word.start() for word in re.finditer(rb"ALUES|alues", joined)])
+    if rows := [word.start() for word in _SQL_BYTES.finditer(joined)]:
+        signs = np.append(signs, rows)
     return {index for index in set(ends.searchsorted(signs).tolist()) if has_structure(texts[index])}
 
 
