@@ -11,6 +11,7 @@ import pytest
 import hushfit
 from hushfit.errors import HushfitError
 from hushfit.io.table import Table
+from hushfit.masking import vouching
 from hushfit.masking.proposal import propose
 from hushfit.parts import Parts
 from hushfit.redact import Redactor, progress
@@ -235,3 +236,10 @@ def test_a_few_one_word_names_are_not_kept(values):
 def test_dates_that_span_lifetimes_keep_only_their_year(form):
     frame = pl.DataFrame({"c1": [form.format(year) for year in range(30, 90)], "c2": ["2021-03-14", "2024-05-01"] * 30})
     assert hushfit.mask(frame, names=False).table.row(0) == ("1930", "2021-03")
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(1, False), (30, True)])
+def test_a_rare_name_is_no_category(monkeypatch, rows, is_kept):
+    monkeypatch.setattr(vouching, "_named", lambda values: [each for each in values if each == "OKAFOR"])
+    frame = pl.DataFrame({"status": ["open", "closed", None] * 30 + ["OKAFOR"] * rows})
+    assert ("OKAFOR" in hushfit.mask(frame).table["status"]) == is_kept

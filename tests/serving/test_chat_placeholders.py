@@ -221,3 +221,8 @@ def test_a_restored_value_is_hidden_again_whatever_it_was_joined_to(pieces):
 def test_a_short_value_comes_back_and_is_hidden_again_wherever_it_stands_alone(text):
     answer = through(said("My CVV is 907."))[1]().whole(text % "[SECRET_1]")
     assert answer == text % 907 and through(said("My CVV is 907.", answer))[0][1] == text % "[SECRET_1]"
+
+
+def test_a_short_secret_is_hidden_where_the_user_repeats_it():
+    sent = through(said("Is 907 right?", "For what?", "My CVV is 907.", "Again?", "It was 907, not 1907 or 907.5."))[0]
+    assert (sent[0], sent[4]) == ("Is [SECRET_1] right?", "It was [SECRET_1], not 1907 or 907.5.")

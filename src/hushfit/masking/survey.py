@@ -37,6 +37,12 @@ class Values:
         name = self.name
         return self.parts.counted(lambda part: chosen(part[name]).drop_nulls().to_frame())
 
+    def rows_with(self, values: list[str]) -> list[int]:
+        """How many rows hold each of these values."""
+        name = self.name
+        counts = self.parts.map(lambda part: [int((spellings(part[name]) == value).sum()) for value in values])
+        return [sum(each) for each in zip(*counts, strict=True)]
+
     def people(self, unit: str | None, enough: int) -> int:
         """How many people have a value here, or else `enough`. A row without an ID is a person of its own."""
         if unit is None:

@@ -74,9 +74,14 @@ def vouched(column: Sampled, search: Search, names: bool) -> Choice:
     if not is_kept:
         reason, settings = column.as_key(_UNVOUCHED + reason)
         return reason, settings | quasi
-    # One word, such as "jan" or "Norm", is taken for a name only beside many others.
+    # One word, such as "jan" or "Norm", is taken for a name only beside many others, or if it is rare.
     if not all(_ONE_WORD.fullmatch(each) or _is_ordinary(each) for each in named):
         return "some cells seem to hold names", {"action": "redact", **quasi}
+    if strays := _stray_names(column, named):
+        if all(map(str.istitle, strays)):
+            return "a rare value seems to be a name", {"action": "redact", **quasi}
+        reason, settings = column.as_key(_UNVOUCHED + "a rare value seems to be a name")  # Redacting could miss it.
+        return reason, settings | quasi
     if len(worded) and not names:
         reason += ", not searched for names"
     return f"{reason}; an outsider could know it" if quasi else reason, {"action": "keep", **quasi}
@@ -121,6 +126,15 @@ def _verdict(column: Sampled, worded: pl.Series, named: list[str] | None) -> tup
     if is_lower and len(worded) <= _FEW and 3 * worded.str.contains(_WORD_PAIR).sum() < 2 * len(worded):
         return True, "a few categories without capitals"
     return False, "its words could be names"
+
+
+def _stray_names(column: Sampled, named: list[str]) -> list[str]:
+    """The one-word names that too few rows share to be categories, in a column whose other values are shared."""
+    words = [each for each in named if len(each) > 3 and not _is_ordinary(each)]
+    words = [each for each in words if each.lower() not in _vocabulary().shades]
+    if not words or not column.is_shared_by(_PEOPLE_A_CATEGORY):
+        return []
+    return [each for each, rows in zip(words, column.values.rows_with(words), strict=True) if rows < _PEOPLE_A_CATEGORY]
 
 
 def _are_bare_names(values: pl.Series, named: list[str]) -> bool:

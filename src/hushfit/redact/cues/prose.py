@@ -38,6 +38,8 @@ _STATED = re.compile(r".* is:? [(+]?")
 _SETTING = re.compile(r"""["']? ?[:=] ?["']?(?![0-9]{1,5}\b|fail|true|false)\S{5}""")
 _LABELLED = re.compile(r" ?[:=#]| (?:number|no|nr)\b")
 _PREVIOUS = re.compile(r"(\w+)(?:'s)?[ _.-]$")
+# "b." is short for "born" after a name, and numbers a list's item at the start of a line.
+_BORN = re.compile(r"(?:\(|[\w,;)] )b\. ?")
 _BORN_AFTER = re.compile(rf"({HAN_DATE}) ?(?:出生|生(?![效产產成活意长長物态命日]))")
 
 
@@ -65,6 +67,7 @@ _TRIGGERS = frozenset(_PHRASES)
 NEEDS = Needs(
     [
         "é",
+        "b.",
         *(f"{before}生" for before in "月日号號0 一二三四五六七八九十"),
         *(phrase[-2:] for phrase in phrases("cues") if is_han(phrase)),
     ],
@@ -86,7 +89,12 @@ def find_cued(text: str, folded: str) -> list[Span]:
     triggers = _TRIGGERS.intersection(ascii_words(folded))
     for trigger in triggers | {"password"} if "password" in folded and _GLUED_PASSWORD.search(folded) else triggers:
         found += _cues_in(text, folded, _pattern(trigger))
-    spans = []
+    spans = [
+        Span(start, end, "BIRTH_DATE")
+        for born in (_BORN.finditer(text) if "b." in text else ())
+        for start, end, is_full in find_dates(folded, born.end(), born.end() + 1)
+        if is_full
+    ]
     if not folded.isascii():
         found += _cues_in(text, folded, _pattern(""))
         if "生" in folded and "年" in folded:

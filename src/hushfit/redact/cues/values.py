@@ -24,6 +24,8 @@ _LEAD_IN = re.compile(
 )
 _NAME_WORD = rf"{WORD.pattern}(?:['.-]{WORD.pattern})*\.?"
 _NAME = re.compile(rf"{_NAME_WORD}(?:(?:, ?|[ \t^_+]{{1,2}}){_NAME_WORD}){{0,6}}|[{HAN}](?:[ ·]?[{HAN}]){{0,11}}")
+_CAPITALISED = r"[^\W\d_a-z][^\W\d_]++(?:['-][^\W\d_]++)*+"
+_FULL_NAME = re.compile(rf"{_CAPITALISED}(?:, ?| ){_CAPITALISED}(?: {_CAPITALISED})?(?![\w=:(@])")
 _OTHER_NAME = re.compile(rf" \((?:née )?((?![a-z]){_NAME_WORD}(?: {_NAME_WORD})?)\)")
 _HAN_THING = re.compile(
     r".*(?:公司|集团|银行|医院|大学|学校|中心|系统|服务|产品|项目|手机|电脑|套餐|测试|数据|管理|订单|[部局厂店市省县区科组表器机])$"
@@ -149,6 +151,12 @@ def _possible_name(text: str, folded: str) -> Stretches:
     return [(0, end)] if is_lower or is_cased else []
 
 
+def _full_name(text: str, folded: str) -> Stretches:
+    """Two or more words with capitals, at the start of a field that more often holds an account's name."""
+    name = _FULL_NAME.match(text)
+    return _possible_name(name[0], fold(name[0])) if name and name[0].istitle() else []
+
+
 @cache
 def _surnames() -> tuple[str, ...]:
     """Read as data, since the names package needs compiled libraries."""
@@ -228,6 +236,7 @@ _READERS: dict[str, Callable[[str, str], Stretches]] = {
     "date": _date,
     "name": _name,
     "possible name": _possible_name,
+    "full name": _full_name,
     "address": _address,
     "password": _password,
     "key": _key,

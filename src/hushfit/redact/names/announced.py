@@ -25,12 +25,32 @@ _RECORD = re.compile(
 )
 # Before both, even a word such as 白领 is a name.
 _FULL_RECORD = re.compile(f"[,，] ?[男女][,，] ?[{_HAN}]{{1,3}}族")
+_ANY_SURNAME = f"(?:{_COMPOUND}|[{_USUAL}{letters('rare_surnames')}])"
+_GIVEN = f"(?:(?![的了吧吗呢啊和与及等是在不很已也都某老位姓])[{_HAN}]){{1,2}}?"
+_ROLES, _KIN = "|".join(LISTS["roles"]), "|".join(LISTS["kin"])
+_ENDS = f"(?![{_HAN}])"
+_LABELLED = re.compile(f"(?:{_ROLES}|{_KIN})[:：] ?({_ANY_SURNAME}{_GIVEN}){_ENDS}")
+# Without a colon, what follows may describe the person instead, as in 父亲高血压.
+_BESIDE = re.compile(
+    f"(?:{_ROLES}) ?({_ANY_SURNAME}{_GIVEN})(?:{_ENDS}|(?=查房|签[名字]|表示|指示|介绍|认为|说))"
+    f"|(?:(?<![{_HAN}])|(?<=[其者]))(?:{_KIN}) ?((?:{_COMPOUND}|[{_USUAL}]){_GIVEN})(?:{_ENDS}|(?=陪同|签[名字]))"
+)
+_ADDRESSED = re.compile(f"(?:(?<![{_HAN}])|(?<=[请致给和与是的]))((?:{_COMPOUND}|[{_USUAL}]){_GIVEN})(?=先生|女士)")
+_DESCRIPTIONS = tuple(LISTS["descriptions"])
+_AILMENTS = tuple("病症压炎癌烧热痛肿疸糖脂风障哭来去")
 _WORD_START = re.compile(f"(?<![{_HAN}])|(?<=[人者告名])")
 
 
 def announced_names(text: str) -> list[Span]:
     """The names in a text of simplified characters that follow an introduction or head a record."""
     found = [match.span(1) for match in _INTRODUCED.finditer(text)]
+    found += [match.span(1) for match in _LABELLED.finditer(text)]
+    for match in _BESIDE.finditer(text):
+        name = match[1] or match[2]
+        if not name.startswith(_DESCRIPTIONS) and not name.endswith(_AILMENTS):
+            found.append(match.span(match.lastindex or 0))
+    if "先生" in text or "女士" in text:
+        found += [match.span(1) for match in _ADDRESSED.finditer(text) if match[1] not in _DESCRIPTIONS]
     for record in _RECORD.finditer(text):
         end = record.start() - text.endswith(" ", 0, record.start())
         shortest = 3 if record["weak"] else 2

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from hushfit.redact.cues import label_of_field
 from hushfit.redact.names import guesses
 from hushfit.redact.names.casing import Reading, may_hold_a_name, read
 from hushfit.redact.names.context import acts_as_person, is_introduced
@@ -110,6 +111,8 @@ def _is_cued(text: str, token: re.Match[str], lexicon: Lexicon) -> bool:
 def _is_in_code(text: str, span: Span) -> bool:
     """Whether a span is part of a code such as HbA1c. A name before digits, as in Okafor1962, is still a name."""
     inside = text[span.start : span.end]
+    if span.label == "ORGANISATION" and "_" in inside and label_of_field(inside) == "SECRET":  # DB_PASSWORD
+        return True
     mixed = re.search(r"[0-9]", text[max(0, span.start - 1) : span.end + 1])
     return bool(mixed) and inside.isalnum() and not re.search(r"[^\W\d][^\W\dA-Z]{2}|[A-Z]{4}", inside)
 

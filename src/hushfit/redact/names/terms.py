@@ -21,7 +21,7 @@ _CLASSICAL = re.compile(
     rf"(?!theo|\w*(?:ai|poli|io)tis$)(?:(?:{_any('beginnings')})[a-z]{{3,}}|[a-z]{{3,}}(?:{_any('endings')}))"
 )
 _DECLINED = re.compile(r"[a-z]{2,}(?:a|ae|ale|um|us|is|i|es|[ae]ns|or|x)")
-_BEFORE = re.compile(rf"(?i:\b(?:{_any('before')}|(?:{_any('before_of')}) (?:of|with|for))) $")
+_BEFORE = re.compile(rf"(?i:\b(?:{_any('before')}|(?:{_any('before_of')}) of|(?:{_any('before_with')}) with)) $")
 
 
 def is_known_term(text: str) -> bool:
@@ -42,7 +42,8 @@ def is_term(words: list[str], before: str, lexicon: Lexicon) -> bool:
         return False
     if not unknown or (len(words) <= 2 and _BEFORE.search(before)):
         return True
-    is_latin = any(word in _LATIN or _CLASSICAL.fullmatch(word) for word in words)
+    # Greek surnames end as diseases do, but a disease comes first in its term: "ioannis karamitis", "otitis media".
+    is_latin = any(word in _LATIN for word in words) or bool(_CLASSICAL.fullmatch(words[0]))
     return is_latin and len(unknown) == 1 and bool(_DECLINED.fullmatch(unknown[0]))
 
 

@@ -31,12 +31,13 @@ _TAKES = re.compile(
     r"(?i:\b(?:tak(?:es?|ing)|took|(?:is|was|been|currently|now|patient|pt) on|h[eo]ld|stop(?:ped)?|beg[ia]n"
     r"|(?:continu|increas|reduc|resum|prescrib)ed?|(?:re)?start(?:ed)?)) $"
 )
+_HANDLES_PEOPLE = re.compile(r"(?i:\b(?:took|h[eo]ld|stop(?:ped)?)) $")
 _OUTING = re.compile(r" (?:for|in|at|with) (?:an?|the|his|her|him|them|me|us|lunch|dinner)\b")
 _INSTALLED = re.compile(
     r"(?i:\b(?:(?:pip|npm|brew|apt|gem|cargo|conda) (?:install|add)|(?:un|re)?install(?:ed|ing)) )$"
 )
-_VERSION = re.compile(r" (?:v\d+(?:\.\d+)*|\d+\.\d+\.\d{1,2}|\d+\.x|version \d+)(?![.\d]*\d)\b")
-_KIND_OF_PROGRAM = re.compile(r" (?:framework|library|plugin|compiler|runtime|SDK|CLI|package)\b")
+_VERSION = re.compile(r" (?:v\d+(?:\.\d+)+|\d+\.\d+\.\d{1,2}|\d+\.x|version \d+)(?![.\d]*\d)\b")
+_KIND_OF_PROGRAM = re.compile(r" (?:framework|library|plugin|compiler|runtime|SDK|CLI)\b")
 _PROGRAM_PART = re.compile(rf" (?:(?:{'|'.join(sorted(listed('after_software')))})\b|on Rails|Boot|\d+\.\d)")
 # "Jenkins failed the exam" and "Ruby crashed her car" are about people.
 _BREAKS = re.compile(
@@ -49,7 +50,7 @@ _BREAKS = re.compile(
 _PRESCRIBED = re.compile(
     r"(?i:\b(?:(?:re)?start(?:ed|ing)?(?: \w+)? on|(?:maintained|continues?|remains?|discharged"
     r"|commenced) on|allerg(?:ic|y) to"
-    r"|(?:doses?|course|trial|mg|units|refills?|tablets?) of|prescription for|(?:was|been|were"
+    r"|(?:doses?|course|trial|mg|units|refills?|tablets?) of|(?:was|been|were"
     r"|is) prescribed|discontinued?|titrated?"
     r"|weaned off|overdosed? on)|\b(?:medications?|meds|rx|allergies):) $"
 )
@@ -98,6 +99,9 @@ class _Around(NamedTuple):
 
 def is_thing(text: str, span: Span, lexicon: Lexicon) -> bool:
     """Whether a supposed name is a clinical term, a drug, software or an ordinary word."""
+    name = text[span.start : span.end].lower()
+    if name in WORDS_AND_NAMES and _GIVEN_TO.search(text, max(0, span.start - _REACH), span.start):
+        return False  # "Give Ruby 5 mg"
     if is_english_term(text, span):
         return True
     words = _WORD.findall(text, span.start, span.end)
@@ -138,7 +142,9 @@ def _reads_as_drug(around: _Around) -> bool:
     if _TAKEN.match(after) or any(map(is_drug, around.swapped())):
         return True
     taken = _TAKES.search(before) and not _OUTING.match(after)
-    taken = taken and any(word in _ABOUT_MEDICINE or is_drug(word) for word in around.words())
+    # In "held Okafor for observation", a patient nearby is no sign of a drug.
+    others = set(around.words()) - ({"patient", "pt"} if _HANDLES_PEOPLE.search(before) else set())
+    taken = taken and any(word in _ABOUT_MEDICINE or is_drug(word) for word in others)
     return bool(_LIST_ENDS.match(after) and (taken or _PRESCRIBED.search(before) or any(map(is_drug, around.listed()))))
 
 
@@ -148,7 +154,7 @@ def _reads_as_software(around: _Around, label: str) -> bool:
         _VERSION.match(after)
         or (label != "PERSON" and _BREAKS.match(after))
         or _KIND_OF_PROGRAM.match(after)
-        or (_INSTALLED.search(before) and _LIST_ENDS.match(after))
+        or (_INSTALLED.search(before) and _LIST_ENDS.match(after) and not after.startswith(" as "))
     ):
         return True
     return label != "PERSON" and not SOFTWARE.isdisjoint(around.listed() + around.swapped())

@@ -3,6 +3,7 @@
 import re
 
 from hushfit.redact.cues import label_of_field
+from hushfit.redact.cues.table import Cue, words
 
 # Keys that say nothing themselves, and take the meaning of what holds them or of the field before.
 _HOLDERS = frozenset({"value", "values", "val", "v", "text", "content", "answer", "response", "string", "item", "data"})
@@ -20,6 +21,8 @@ _THINGS = re.compile(
     r"|schema|json_schema|table|role|device|browser|os|country|city|company|organi[sz]ation)(?:s|y|ies)?"
 )
 _NOT_A_HEADING = re.compile(r"[0-9]{3}|@|[={}<>\\]|: *\w|^\s*[-+]?[0-9][^a-zA-Z]*$")
+_ROLES = frozenset({"by", "assignee", "reporter", "reviewer", "approver", "requester", "operator"})
+_ROLE = Cue("PERSON", "full name")
 _LONGEST = 200
 _DATA = re.compile(r"[0-9]{2}|@|[:=]\s*[^\s*]")
 _CAPITALISED_PAIR = re.compile(r"[A-Z][a-z]+,? [A-Z]")
@@ -28,6 +31,12 @@ _CAPITALISED_PAIR = re.compile(r"[A-Z][a-z]+,? [A-Z]")
 def label_of(name: str) -> str | None:
     name = name.strip(" \t\r\n*_`\"':\ufeff")
     return label_of_field(name) if 0 < len(name) <= _LONGEST else None
+
+
+def label_of_role(name: str) -> str | None:
+    """The label of a key such as `user` or `created_by`, whose value is a person only if it is written as one."""
+    last = name.lower().replace("-", "_").replace(".", "_").rpartition("_")[2]
+    return _ROLE if last in words("people") or last in _ROLES or name.endswith("By") else None
 
 
 def label_if_key(text: str) -> str | None:

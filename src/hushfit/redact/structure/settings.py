@@ -6,9 +6,10 @@ from typing import NamedTuple
 from hushfit.redact.cues.secrets import find_password, is_in_code
 from hushfit.redact.cues.table import fold
 from hushfit.redact.structure.json_text import STRING_BODIES, STRING_FORMATS, JsonText
-from hushfit.redact.structure.keys import label_if_key, label_of, nested_label
+from hushfit.redact.structure.keys import label_if_key, label_of, label_of_role, nested_label
 from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
+from hushfit.redact.structure.vcard import property_before, read_property
 
 _REACH = 100
 # These read backwards from the sign, on reversed text.
@@ -52,6 +53,7 @@ class Key(NamedTuple):
     name: str
     label: str | None
     in_query: bool = False
+    in_card: bool = False
 
 
 def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -> Key | None:
@@ -66,9 +68,12 @@ def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -
         name = word[1][::-1]
         parent, _, leaf = re.sub(r"\]|%5D", "", name).replace("%5B", ".").replace("[", ".").strip(".").rpartition(".")
         label = label_of(name) or (nested_label(leaf, parent, label_of(parent)) if parent else None)
+        label = label or label_of_role(name)
         in_query = start > 0 and text[start - 1] in "?&"
         is_quoted = text.startswith(('"', ' "'), sign + 1)
         return Key(start, name, label, in_query) if label or in_query or is_quoted else None
+    if card := property_before(text, sign):
+        return Key(card.start(), card[1], None, in_card=True)
     clause = _CLAUSE.match(backwards)
     assert clause is not None
     name = clause[0][::-1]
@@ -86,6 +91,10 @@ def key_before(text: str, sign: int, floor: int, inherited: str | None = None) -
 def read_pair(reader: Host, line: Source, sign: int, key: Key) -> int:
     """Reads a pair from its sign on, and returns where its value ends."""
     text, view = line.text, reader.view
+    if key.in_card:
+        return read_property(view, line, key.start, sign, key.name)
+    if getattr(key.label, "shape", "") == "full name" and not text[sign + 1 : sign + 4].lstrip(" \"'")[:1].isupper():
+        key = key._replace(label=None)
     if text[key.start : sign].isascii() and key.label:
         view.spare(line, key.start, sign)
     is_query = text[sign] == "=" and (key.in_query or _QUERY_GOES_ON.match(text, sign))

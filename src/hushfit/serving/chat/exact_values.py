@@ -41,14 +41,19 @@ class ExactValues:
             self._lengths.setdefault(written[:_HEAD], set()).add(len(written))
             self._head_sizes.add(min(len(written), _HEAD))
 
-    def find(self, text: str, by_the_model: bool) -> list[Span]:
-        """Short or joined values match by chance, so they count only where the proxy may have put them."""
+    def find(self, text: str, by_the_model: bool, by_the_user: bool = False) -> list[Span]:
+        """Short or joined values match by chance, so they count only where the proxy may have put them.
+
+        A short secret also counts where the user says it again. In a document or a table, what is around a chance match
+        could give it away.
+        """
         found: list[Span] = []
         around, read = Surroundings(is_json=False), 0
         for start, end in sorted(self._places(text)):
             value, label = self._values[text[start:end]]
             is_long, is_alone = end - start >= _DISTINCTIVE, _stands_alone(text, start, end)
-            if (is_long or is_alone) if by_the_model else (is_long and is_alone):
+            is_repeated = by_the_user and label == "SECRET" and end - start >= _HEAD
+            if (is_long or is_alone) if by_the_model else (is_alone and (is_long or is_repeated)):
                 around.read(text[read:start])
                 read = start
                 found.append(QuotedSpan(start, end, label).holding(value, around.quoting))

@@ -122,7 +122,7 @@ class Finder:
             for value, label in [*found, *((value_of(span, each.text), span.label) for span in first[each])]:
                 values.add(value)
                 exact.add(value, label)
-            first[each] += exact.find(each.text, by_the_model=each.is_the_models)
+            first[each] += exact.find(each.text, each.is_the_models, by_the_user=each.role == "user")
             if len(values) > MOST_VALUES:
                 raise Refusal(
                     413, "too_many_details", f"A request may hold {MOST_VALUES:,} details. Send less at once."
@@ -132,7 +132,9 @@ class Finder:
             settled = at + 1 if len(values) > known else settled
         then = [disjoint(first[each], each.text) for each in passages]
         now = [
-            disjoint(spans + self.recall(each.text, memory) + exact.find(each.text, by_the_model=False), each.text)
+            disjoint(
+                spans + self.recall(each.text, memory) + exact.find(each.text, False, each.role == "user"), each.text
+            )
             for each, spans in zip(passages[:settled], then, strict=False)
         ]
         return then, now + then[settled:]
