@@ -10,6 +10,8 @@ CARD = (
     "BDAY;VALUE=date:{}\r\nEND:VCARD\r\n"
 )
 HIDDEN = [
+    ("<m>a\n\npassword: Plum7Kettle42</m>", "<m>a\n\npassword: [SECRET]</m>"),
+    ("<m>a\n\nFN:Al &amp; Bo</m>", "<m>a\n\nFN:[PERSON]</m>"),
     ("ts=3 user=Dray, Anselm action=login", "ts=3 user=[PERSON] action=login"),
     ('createdBy="Grace Price" n=1', 'createdBy="[PERSON]" n=1'),
     ('x user={"given": "Grace"}', 'x user={"given": "[PERSON]"}'),

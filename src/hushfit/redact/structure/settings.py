@@ -7,6 +7,7 @@ from hushfit.redact.cues.secrets import find_password, is_in_code
 from hushfit.redact.cues.table import fold
 from hushfit.redact.structure.json_text import STRING_BODIES, STRING_FORMATS, JsonText
 from hushfit.redact.structure.keys import label_if_key, label_of, label_of_role, nested_label
+from hushfit.redact.structure.markup import TAG
 from hushfit.redact.structure.protocols import Host
 from hushfit.redact.structure.source import Source
 from hushfit.redact.structure.vcard import property_before, read_property
@@ -45,6 +46,8 @@ _FLOW_END = re.compile(r" *(?:[\]}]+(?=[\s,;)]|$)|, [\w.'\"@-]+:)")
 _VARIABLE = re.compile(r"[a-z]+(?:(?:[._][a-z]+)+|[A-Z][a-z]+|(?=\s*$))\b(?![@.-])")
 _YAML_KEY = re.compile(r"[ -]*+[\w.-]+:")
 _NAMED_ITEM = re.compile(r" *- +name")
+_CLOSING_TAG = re.compile(r"</[^\W\d][\w:.-]{0,63}>")
+_TAG = re.compile(TAG)
 _LONGEST_VALUE = 2048
 
 
@@ -140,6 +143,10 @@ def read_pair(reader: Host, line: Source, sign: int, key: Key) -> int:
         view.add(line.cut(start, end := word.end() if word else start), prose=False)
         return end
     end = _end_of_value(text, start, sign, key)
+    # A blank line ends the reading of markup, so this may be an element's text.
+    if closing := _CLOSING_TAG.search(text, start, end + _REACH):
+        tag = _TAG.search(text, start, closing.end())
+        end = min(end, (tag or closing).start())
     if is_password and in_code:
         near = text[(left := max(0, key.start - _REACH)) : end + 3]
         found = find_password(near, fold(near), key.start - left, sign - left)

@@ -10,7 +10,7 @@ _REACH = 100
 _PROPERTY = re.compile(
     r"(?<![^\r\n\ufeff])(?:item\d+\.)?(BEGIN|END|F?N|ADR|(?:BDAY|TEL|NICKNAME)(?=;))(?:;[^:\r\n]*)?\Z"
 )
-_PART = re.compile(r"(?:[^;\\\r\n]|\\.?)*+")
+_PART = re.compile(r"(?:&#?\w{1,8};|[^;\\\r\n<]|\\[^\r\n<&]?)*+")  # A card may lie within XML.
 # The label of each part of a value. Titles, the town, the region and the country stay, as they do in prose.
 _PARTS: dict[str, tuple[str | None, ...]] = {
     "N": ("PERSON",) * 3,
