@@ -49,6 +49,8 @@ CASES = [
     'name,dob,note\r\n"«Lee, Ann»",«1981-03-14»,"said ""hi""\nto «a@example.org»"\r\n«Bob Ray»,«14MAR81»,ok\r\n',
     "\ufeffid\tssn\n7\t«482019377»\n",
     "| Name | SSN |\n|---|---|\n| «Ann Lee» | «482019377» |\n\n| Field | Value |\n|--|--|\n| **DOB** | «14 3 81» |",
+    "<?xml version='1.0'?><p>\n\n<dob>\n\n  <value>«14 3 81»</value>\n</dob>\n\n<n>\n\npwd=\"«Plum7 x»</n></p>",
+    "<patient>\n\n  <passport>\n\n    «548201937»\n  </passport>\n</patient>\n",
     "id,dob\n1,«1/2/81»\n\n\n# note\n2,«1/2/82»\nname,ssn,visits\n«Ann Lee»,«482019377»,3\n",
     "dob\n«1981-03-14»\n«1/2/80»\n",
     "GET /a?first_name=«Mari+sol»&to=«ann%40example.org»&q=%7B%22dob%22%3A%22«1%2F2%2F81»%22%7D&page=2 HTTP/1.1",
@@ -292,3 +294,8 @@ def test_prose_with_punctuation_still_streams_by_the_word():
     stream = PLAIN.stream()
     text = 'Here is the plan: first, say "hello" [1] & wait (a < b), and ' + "then go on " * 10
     assert len("".join(map(stream.feed, text))) > len(text) - 40
+
+
+def test_json_between_a_prompts_tags_stays_json():
+    masked = Redactor(names=False).redact('<context>\n\n{"passport": 548201937}\n</context>').text
+    assert masked == '<context>\n\n{"passport": "[PASSPORT]"}\n</context>'

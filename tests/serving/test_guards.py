@@ -70,7 +70,9 @@ def test_every_route_but_health_needs_a_key_and_the_description_is_whole():
                 assert client.request(method, path, content="{").status_code == (200 if path == "/health" else 401)
         assert client.get("/docs").status_code == 404
     referred = set(re.findall(r'#/components/schemas/([^"]+)', described.text))
-    assert "Message" in referred and referred <= set(described.json()["components"]["schemas"])
+    assert "Prediction" in referred and referred <= set(described.json()["components"]["schemas"])
+    chat = described.json()["paths"]["/v1/chat/completions"]["post"]["requestBody"]["content"]["application/json"]
+    assert {"messages", "tools"} <= set(chat["schema"]["properties"])
 
 
 def test_exactly_the_limit_passes_under_concurrency_and_rows_count():

@@ -16,6 +16,7 @@ _ROLES = frozenset({"bot", "agent", "user", "assistant", "system", "customer", "
 _ATTRIBUTE = re.compile(
     rf"""\s*(?P<key>{_NAME})(?:\s*=\s*(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>[^\s"'<>]+?)(?=/?>|\s|$)))?"""
 )
+_MARGIN = re.compile(r"[\s\ufeff]*(?:<[?!][^>]*>\s*)*")
 _TAG_END = re.compile(r"\s*(?:[/?]?>|$)")
 _SECTIONS = {"<![CDATA[": "]]>", "<!--": "-->"}
 _EMPHASIS = re.compile(r"</?(?:b|i|u|em|strong|mark|span|wbr)>")
@@ -32,7 +33,10 @@ _DEEPEST = 256
 
 
 class Markup:
-    """Reads from a tag until its element closes. A blank line ends it too, since prose may mention a lone tag."""
+    """Reads from a tag until its element closes.
+
+    Prose may mention a tag that never closes, so a blank line ends one that began inside a line.
+    """
 
     def __init__(self, reader: Host) -> None:
         self._reader = reader
@@ -46,16 +50,19 @@ class Markup:
         self._row: list[str | None] = []
         self._has_data_cells = False
         self._is_new = True
+        self._begins_line = False
 
     def continues(self, text: str) -> bool:
-        return bool(self._section_end or text.strip())
+        return bool(self._section_end or text.strip() or (self._begins_line and self._elements))
 
     def read(self, line: Source, position: int) -> int:
         text = line.text
-        if self._is_new and (end := self._read_speaker(line, position)):
-            self._reader.open = None
-            return end
-        self._is_new = False
+        if self._is_new:
+            if end := self._read_speaker(line, position):
+                self._reader.open = None
+                return end
+            self._begins_line = _MARGIN.fullmatch(text, 0, position) is not None
+            self._is_new = False
         while position < len(text):
             if self._section_end:
                 position = self._read_section(line, position, self._section_end)
@@ -66,7 +73,7 @@ class Markup:
             elif self._elements or self._beside:
                 tag = _TAG.search(text, position)
                 end = tag.start() if tag else len(text)
-                self._read_text(line.cut(position, end).decoded("xml"), goes_on=not tag)
+                self._read_text(line.cut(position, end).decoded("xml text"), goes_on=not tag)
                 position = end
             else:
                 break

@@ -1,5 +1,6 @@
 """How text is written at a place inside JSON, markup, a table or a URL."""
 
+import html
 import json
 import re
 from collections.abc import Callable
@@ -28,6 +29,7 @@ _ESCAPES: dict[str, Callable[[str], str]] = {
     "python": lambda text: _json(text).replace("'", "\\'"),
     NUMBER: lambda text: text if _JSON_NUMBER.fullmatch(text) else f'"{_json(text)}"',
     "xml": lambda text: text.translate(_ENTITIES),
+    "xml text": lambda text: html.escape(text, quote=False),
     "cdata": lambda text: text.replace("]]>", "]]]]><![CDATA[>"),
     "csv": lambda text: text.replace('"', '""'),
     "sql": lambda text: text.replace("'", "''"),

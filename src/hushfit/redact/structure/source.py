@@ -35,6 +35,7 @@ _ESCAPES: dict[str, tuple[re.Pattern[str], Callable[[str], str]]] = {
     "json": (re.compile(_JSON), _backslashed),
     "python": (re.compile(rf"{_JSON}|\\'|\\x[0-9a-fA-F]{{2}}|\\U000[0-9a-fA-F]{{5}}"), _backslashed),
     "xml": (re.compile(ENTITY), html.unescape),
+    "xml text": (re.compile(ENTITY), html.unescape),
     "csv": (re.compile('""'), lambda escape: '"'),
     "sql": (re.compile(r"''|\\['n]"), lambda escape: "\n" if escape[1] == "n" else "'"),
     "markdown": (re.compile(r"\\\|"), lambda escape: "|"),
