@@ -49,7 +49,7 @@ CASES = [
     'name,dob,note\r\n"«Lee, Ann»",«1981-03-14»,"said ""hi""\nto «a@example.org»"\r\n«Bob Ray»,«14MAR81»,ok\r\n',
     "\ufeffid\tssn\n7\t«482019377»\n",
     "| Name | SSN |\n|---|---|\n| «Ann Lee» | «482019377» |\n\n| Field | Value |\n|--|--|\n| **DOB** | «14 3 81» |",
-    "<?xml version='1.0'?><p>\n\n<dob>\n\n  <value>«14 3 81»</value>\n</dob>\n\n<n>\n\npwd=\"«Plum7 x»</n></p>",
+    "<?xml version='1.0'?><p>\n\n<dob>\n\n  <value>«14 3 81»</value>\n</dob>\n\n<n>\n\npwd=«\"Plum7 x»</n></p>",
     "<patient>\n\n  <passport>\n\n    «548201937»\n  </passport>\n</patient>\n",
     "id,dob\n1,«1/2/81»\n\n\n# note\n2,«1/2/82»\nname,ssn,visits\n«Ann Lee»,«482019377»,3\n",
     "dob\n«1981-03-14»\n«1/2/80»\n",
@@ -128,7 +128,7 @@ def test_a_span_knows_its_value_and_how_to_write_it_back():
     text = json.dumps({"html": "<password>Zoë &amp; 77x</password>"})
     [span] = PLAIN.find(text)
     assert value_of(span, text) == "Zoë & 77x"
-    assert escaped('"<', quoting_of(span)) == "&quot;&lt;"
+    assert escaped('"<', quoting_of(span)) == '\\"&lt;'
 
 
 def test_names_models_read_prose_alone_and_in_one_batch():
