@@ -3,11 +3,6 @@
 import os
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-from safetensors.torch import save_file
-from torch import nn
-
 from docs.invented import census, members, patients, stays, trained
 from docs.toy_network import network_names
 from hushfit.enclave.attestation.simulated import MEASUREMENT
@@ -22,52 +17,6 @@ from support.toy import loss, points
 model = torch.nn.Linear(5, 2)
 dataset = points()
 """
-
-
-def two_organisations(walk):
-    walk.introduce("bank", "shop", "dealer", apart=True)
-    members(range(60)).write_csv("bank/customers.csv")
-    members(range(40, 90)).rename({"email": "Mail"}).write_excel("shop/orders.xlsx")
-    walk.start("--listen", by="bank")
-    walk.run("--connect", by="shop")
-    walk.wait()
-    dealer = walk.take("vertical dealer").text
-    _train_vertically(walk, dealer)
-    _infer(walk, dealer.replace("bank", "clinic").replace("shop", "vendor"))
-
-
-def _train_vertically(walk, dealer):
-    table = patients(2500).rename({"readmitted": "defaulted"}).with_row_index("customer", 1)
-    bank, shop = table.select("customer", "age", "defaulted"), table.select("customer", "ward")
-    bank.write_csv("bank.csv")
-    shop.write_csv("shop.csv")
-    for side, columns in {"bank": bank, "shop": shop.rename({"customer": "member"})}.items():
-        columns.write_csv(f"{side}/{side}.csv")
-        columns.head(50).with_columns(pl.first() + 70_000).write_csv(f"{side}/new.csv")
-    walk.run("vertical simulate")
-    walk.background(dealer, by="dealer")
-    walk.start("vertical train", by="bank")
-    walk.run("vertical train", by="shop")
-    walk.wait()
-    walk.start("vertical score", by="bank")
-    walk.run("vertical score", by="shop")
-    walk.wait()
-
-
-def _infer(walk, dealer):
-    walk.introduce("clinic", "vendor", "dealer")
-    model, rows = nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 2)), np.linspace(-4, 4, 20).reshape(10, 2)
-    save_file(model.state_dict(), "net.safetensors")
-    pl.DataFrame(rows, ["dose", "change"]).write_csv("patients.csv")
-    walk.names |= {"model": model, "own_rows": rows}
-    asking = walk.take("--rows").text
-    walk.become("vendor")
-    for answering in ("--model", "net.answer"):
-        walk.forget("answers.csv")
-        walk.background(dealer, by="dealer")
-        walk.background(asking, by="clinic")
-        walk.run(answering)
-        walk.wait()
 
 
 def federation(walk):
