@@ -1,4 +1,4 @@
-"""The one place that calls Microsoft SEAL, through `tenseal.sealapi`.
+"""The one place that calls Microsoft SEAL's CKKS, through `tenseal.sealapi`.
 
 A value's level is the number of primes left in its modulus.
 """
@@ -12,8 +12,8 @@ import numpy as np
 
 from hushfit.encrypted.messages import Keys, Public
 from hushfit.errors import ProtocolError
+from hushfit.io.seal_format import load, save
 from hushfit.system.extras import require
-from hushfit.system.memory_file import memory_file
 
 Ciphertext = Any
 Plaintext = Any
@@ -26,12 +26,6 @@ def refusing(what: str) -> Iterator[None]:
         yield
     except (ValueError, RuntimeError, IndexError, OverflowError, MemoryError):
         raise ProtocolError(f"{what} can't be used with this plan. Make it again with the same Hushfit.") from None
-
-
-def save(item: Any) -> bytes:
-    with memory_file() as path:
-        item.save(str(path))
-        return path.read_bytes()
 
 
 class CkksScheme:
@@ -78,11 +72,8 @@ class CkksScheme:
         return self.encode(1 / scale, level, scale) if plaintext.is_zero() else plaintext
 
     def load(self, kind: str, content: bytes) -> Any:
-        item = getattr(self.api, kind)()
-        with refusing("A key or ciphertext"), memory_file() as path:
-            path.write_bytes(content)
-            item.load(self.context, str(path))
-        return item
+        with refusing("A key or ciphertext"):
+            return load(getattr(self.api, kind)(), self.context, content)
 
     def ciphertext(self, content: bytes, level: int, scale: float | None = None) -> Ciphertext:
         item = self.load("Ciphertext", content)
