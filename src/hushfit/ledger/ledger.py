@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import sqlalchemy as sa
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.ledger import steps
+from hushfit.ledger import journals, steps
 from hushfit.ledger.budgets import approvals, enrolments
 from hushfit.ledger.budgets.governance import Governance
 from hushfit.ledger.budgets.state import BudgetState
@@ -106,13 +106,13 @@ class Ledger:
         plan = self._preview(request)
         return plan.payers[0].delta, plan.allowance, any(account.runs for account in plan.accounts)
 
-    def charge(self, request: ChargeRequest, planned: PrivacyCost) -> Charge:
+    def charge(self, request: ChargeRequest, planned: PrivacyCost, journal: str | None = None) -> Charge:
         """Charges a run to its budgets for good, or raises and changes nothing but to request an approval.
 
         All runs charged to a budget are together (cap, δ)-DP for its unit, even if each was chosen after seeing the
         last. The caller owes that the run costs at most `planned`, and that no noisy value is computed before this
         returns. That two tables hold the same people is a guess from their sketches, and no part of that claim.
-        With cohorts, it also assumes that a person keeps one ID.
+        With cohorts, it also assumes that a person keeps one ID. A `journal` gets its record in the same transaction.
         """
         self._compare_before_locking(request)
         if request.fingerprint is not None and not request.distinct:
@@ -121,6 +121,8 @@ class Ledger:
             plan = _plan_run(connection, request)
             waiting = _request_approvals(connection, plan)
             charge = None if waiting else _pay(connection, plan, planned)
+            if charge is not None and journal is not None:
+                journals.start(connection, request.run_id, journal, charge)
         if charge is None:
             raise _unapproved(waiting)
         return charge

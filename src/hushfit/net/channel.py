@@ -5,6 +5,7 @@ import itertools
 import selectors
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,9 +24,18 @@ _HANDSHAKE_SECONDS = 10
 _PARTING_SECONDS = 2
 _DATA = 0
 _REFUSAL = 1
+_AT_WORK = frame(2, b"")
+_AT_WORK_SECONDS = 1.0
+_LONGEST_WORK = 24  # In patiences.
+_BUSY = 0.02  # The least share of a core that counts as work.
+_LEAST_PROGRESS = 1 << 14
 _LONGEST_REASON = 1000
 _PIECE = 1 << 20
 _NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Stalled(PeerError):
+    """The peer's connection is open, but too little has come through it."""
 
 
 @dataclass
@@ -40,7 +50,8 @@ class Traffic:
 class Channel:
     """One end of a connection that carries length-prefixed messages.
 
-    `peer` names the other side in errors. It has stalled if no byte moves for `patience` seconds.
+    `peer` names the other side in errors. It has stalled if `patience` seconds bring neither the end of a message,
+    nor 16 KiB of one, nor a sign that it is at work.
     """
 
     def __init__(
@@ -48,7 +59,7 @@ class Channel:
     ) -> None:
         self._connection = connection
         self.peer = peer
-        self._patience = patience
+        self.patience = patience
         self.key = key
         connection.setblocking(False)
         self._selector = selectors.DefaultSelector()
@@ -56,13 +67,53 @@ class Channel:
         self.traffic = Traffic()
         self._has_sent = False
         self._outgoing = memoryview(b"")
+        self._head = bytearray()
+        self._shows_work = False
+        self._unsent_sign = memoryview(b"")
+        self._in_use = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._selector.close()
         self._connection.close()
+
+    @contextlib.contextmanager
+    def showing_work(self) -> Iterator[None]:
+        """A block in which this side's long computations aren't taken for a stall, nor the peer's. Both must enter it.
+
+        A sign goes out about once a second while this process is busy, so one that hangs still counts as stalled.
+        The block should end with an exchange: closing with a sign unread could lose the last message sent.
+        """
+        has_ended = threading.Event()
+        thread = threading.Thread(target=self._send_signs, args=[has_ended], daemon=True)
+        self._shows_work = True
+        thread.start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+            thread.join()
+
+    def _send_signs(self, has_ended: threading.Event) -> None:
+        seconds = min(_AT_WORK_SECONDS, self.patience / 4)
+        worked, moved = time.process_time(), self.traffic.sent
+        while not has_ended.wait(seconds):
+            is_due = time.process_time() - worked > _BUSY * seconds and moved == self.traffic.sent
+            worked, moved = time.process_time(), self.traffic.sent
+            if is_due and self._in_use.acquire(blocking=False):
+                try:
+                    if not self._outgoing:
+                        sign = self._unsent_sign or memoryview(_AT_WORK)
+                        self._unsent_sign = sign[self._attempt(self._connection.send, sign) :]
+                except PeerError:  # The next message will meet it too.
+                    return
+                finally:
+                    self._in_use.release()
 
     def send(self, message: bytes) -> None:
         self._move(frame(_DATA, message), None)
@@ -80,29 +131,17 @@ class Channel:
         # Inside a message that was cut off, the reason would be read as the rest of it.
         if self._outgoing:
             return
-        self._patience = min(self._patience, _PARTING_SECONDS)
+        self.patience = min(self.patience, _PARTING_SECONDS)
         with contextlib.suppress(PeerError, ProtocolError, PolicyError):
             self._move(frame(_REFUSAL, reason.encode()[:_LONGEST_REASON]), None)
             # Closing with unread bytes would reset the connection, and the reason could be lost.
             self._move(b"", _PIECE)
 
     def _move(self, framed: bytes, most: int | None) -> bytes:
-        self._outgoing = memoryview(framed)
-        head = bytearray(0 if most is None else HEAD_BYTES)
-        incoming = memoryview(head)
-        body = None
-        self._has_sent |= bool(framed)
-        while self._outgoing or incoming:
-            sent = self._attempt(self._connection.send, self._outgoing[:_PIECE])
-            self._outgoing = self._outgoing[sent:]
-            received = self._attempt(self._connection.recv_into, incoming)
-            incoming = incoming[received:]
-            if most is not None and body is None and not incoming:
-                incoming = memoryview(body := bytearray(self._length(head, most)))
-            elif not sent and not received:
-                writing = selectors.EVENT_WRITE if self._outgoing else 0
-                reading = selectors.EVENT_READ if incoming else 0
-                self._wait(writing | reading)
+        with self._in_use:
+            self._outgoing = memoryview(framed)
+            self._has_sent |= bool(framed)
+            body = self._transfer(most)
         self.traffic.sent += len(framed)
         if body is None:
             return b""
@@ -110,9 +149,51 @@ class Channel:
         if self._has_sent:
             self.traffic.rounds += 1
         self._has_sent = False
+        head, self._head = self._head, bytearray()
         if read_head(head)[0] == _REFUSAL:
             raise PolicyError(f"{self.peer.capitalize()} has stopped: {body.decode(errors='replace')}")
         return bytes(body)
+
+    def _transfer(self, most: int | None) -> bytearray | None:
+        """Sends what is outgoing and, unless `most` is None, reads a message's body."""
+        body = None
+        incoming = memoryview(b"")
+        clock = _Clock(self.peer, self.patience)
+        while self._outgoing or incoming or (most is not None and body is None):
+            sent = self._send_some()
+            # A peer that is too busy to read is heard from only if the sender reads too.
+            is_listening = most is not None or (self._shows_work and not sent)
+            wants_head = is_listening and len(self._head) < HEAD_BYTES
+            received = self._read_head() if wants_head else self._attempt(self._connection.recv_into, incoming)
+            incoming = incoming[received:]
+            clock.count(sent + received)
+            if self._shows_work and self._head == _AT_WORK:
+                self._head.clear()
+                clock.allow_for_work()
+            elif most is not None and body is None and len(self._head) == HEAD_BYTES:
+                incoming = memoryview(body := bytearray(self._length(self._head, most)))
+            elif not sent and not received:
+                writing = selectors.EVENT_WRITE if self._outgoing or self._unsent_sign else 0
+                reading = selectors.EVENT_READ if incoming or wants_head else 0
+                self._selector.modify(self._connection, writing | reading)
+                if not self._selector.select(clock.left):
+                    raise clock.stall()
+        return body
+
+    def _send_some(self) -> int:
+        if self._unsent_sign:
+            sent = self._attempt(self._connection.send, self._unsent_sign)
+            self._unsent_sign = self._unsent_sign[sent:]
+        else:
+            sent = self._attempt(self._connection.send, self._outgoing[:_PIECE])
+            self._outgoing = self._outgoing[sent:]
+        return sent
+
+    def _read_head(self) -> int:
+        rest = memoryview(bytearray(HEAD_BYTES - len(self._head)))
+        received = self._attempt(self._connection.recv_into, rest)
+        self._head += rest[:received]
+        return received
 
     def _attempt(self, move: Callable[[memoryview], int], view: memoryview) -> int:
         try:
@@ -130,12 +211,41 @@ class Channel:
             raise ProtocolError(f"A message from {self.peer} isn't what is due. Check that both run the same command.")
         return length
 
-    def _wait(self, events: int) -> None:
-        self._selector.modify(self._connection, events)
-        if not self._selector.select(self._patience):
-            raise PeerError(
-                f"Nothing has come from {self.peer} for {self._patience:g} s. Try again, or raise --patience."
+
+class _Clock:
+    """How much longer one message may take."""
+
+    def __init__(self, peer: str, patience: float) -> None:
+        self._peer = peer
+        self._patience = patience
+        self._began = self._renewed = self._moved_at = time.monotonic()
+        self._moved = 0
+
+    @property
+    def left(self) -> float:
+        return max(self._renewed + self._patience - time.monotonic(), 0)
+
+    def count(self, moved: int) -> None:
+        if moved:
+            self._moved += moved
+            self._moved_at = time.monotonic()
+            if self._moved >= _LEAST_PROGRESS:
+                self._renewed, self._moved = self._moved_at, 0
+
+    def allow_for_work(self) -> None:
+        self._renewed, self._moved = time.monotonic(), 0
+        if self._renewed - self._began > _LONGEST_WORK * self._patience:
+            raise Stalled(
+                f"{self._peer.capitalize()} has been at work on one step for {_LONGEST_WORK * self._patience:g} s. "
+                "Try again, or raise --patience."
             )
+
+    def stall(self) -> Stalled:
+        if time.monotonic() - self._moved_at < self._patience / 2:
+            fault = f"The link to {self._peer} has carried only a trickle"
+        else:
+            fault = f"Nothing has come from {self._peer}"
+        return Stalled(f"{fault} for {self._patience:g} s. Try again, or raise --patience.")
 
 
 def check_patience(patience: float) -> None:

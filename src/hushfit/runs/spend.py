@@ -8,7 +8,7 @@ from typing import Any
 
 from hushfit.data import Dataset
 from hushfit.errors import HushfitError, InputError, PolicyError
-from hushfit.ledger import ChargeRequest, Ledger, Quote
+from hushfit.ledger import Charge, ChargeRequest, Ledger, Quote
 from hushfit.ledger.erasure import reuse
 from hushfit.option_names import shell_word
 from hushfit.privacy.cohorts import Cohorts
@@ -105,8 +105,11 @@ class Spend:
         with Ledger.open() as ledger:
             ledger.request_approval(self.request)
 
-    def commit(self, note: Note = say) -> Receipt:
-        """Charges the run, once however often it is called. After a refusal it may be called again."""
+    def commit(self, note: Note = say, journal: str | None = None) -> Receipt:
+        """Charges the run, once however often it is called. After a refusal it may be called again.
+
+        The ledger keeps the charge under the ID of a `journal`, for `resume`.
+        """
         if self.receipt is not None:
             return self.receipt
         if self._in_doubt:
@@ -119,7 +122,7 @@ class Spend:
         self._in_doubt = True
         try:
             with Ledger.open() as ledger:
-                charge = ledger.charge(self.request, planned or guarantee.allowance)
+                charge = ledger.charge(self.request, planned or guarantee.allowance, journal)
         except HushfitError:
             self._in_doubt = False
             self._planned = planned
@@ -129,6 +132,13 @@ class Spend:
         for notice in charge.notices:
             note(notice)
         return self.receipt
+
+    def resume(self, charge: Charge) -> None:
+        """Takes an earlier process's charge for this run in place of a new one.
+
+        Owed by the caller: the ledger holds `charge`, the rows are the same, and no noise that was shown is redrawn.
+        """
+        self.receipt = Receipt.of(self._guarantee(charge.budget, charge.delta, charge.allowance, charge.looks), charge)
 
     def look(self, note: Note = say) -> Receipt:
         """Records a use of the rows that spends nothing. Owed by the caller: only the operator sees the outcome."""

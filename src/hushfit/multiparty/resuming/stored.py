@@ -1,0 +1,94 @@
+"""A journal's file, under the home. It holds secret shares and keys, but no ID and no cell."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
+
+from hushfit.errors import InputError
+from hushfit.system.files import replace_file
+from hushfit.system.home import home_path, writing_in_home
+from hushfit.system.locks import locked
+from hushfit.system.versioned import StoredFile
+from hushfit.system.wire import Message, encode, parse
+
+FOLDER = "journals"
+_FILE = "journal.cbor"
+GIVE_UP = "add --abandon on both sides to give it up and start a new run, which is charged anew"
+
+
+class Entry(Message):
+    """A value that was drawn. Two halves of one value have the same `mark`."""
+
+    mark: str
+    content: bytes
+
+
+class StoredJournal(Message):
+    """One side's record of an unfinished run.
+
+    `id` names it in the ledger, and `session` is the same on both sides. `options` and `contents` are digests under
+    `key`. `meeting` is what the two found out before the charge.
+    """
+
+    format: Literal[1] = 1
+    id: str
+    key: bytes
+    run: str
+    session: str
+    options: dict[str, str]
+    contents: str
+    erasures: tuple[str, ...]
+    meeting: bytes
+    entries: dict[str, Entry] = Field(default_factory=dict)
+    has_paid: bool = False
+    digest: bytes = b""
+
+    def write(self, path: Path) -> Self:
+        sealed = self.model_copy(update={"digest": self._digest()})
+        replace_file(path, encode(sealed))
+        return sealed
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        file = StoredFile(f"The journal {path}", f"Its run can't be resumed without it. Restore it, or {GIVE_UP}.")
+        stored = file.read(path, parse, cls)
+        # Shares look random, so nothing else would show damage to them.
+        if stored.digest != stored._digest():
+            raise file.damaged()
+        return stored
+
+    def _digest(self) -> bytes:
+        return hashlib.sha256(encode(self.model_copy(update={"digest": b""}))).digest()
+
+
+def _folder_name(action: str, place: str) -> str:
+    return hashlib.sha256(os.fsencode(f"{action}\0{place}")).hexdigest()[:24]
+
+
+def is_unfinished(action: str, place: str) -> bool:
+    """Whether this home has a journal for a job, by the `place` that `Journal.open` takes."""
+    return os.access(home_path() / FOLDER / _folder_name(action, place) / _FILE, os.F_OK)
+
+
+@contextlib.contextmanager
+def claimed(action: str, place: str) -> Iterator[Path]:
+    """The path of a job's journal, which no other process can claim meanwhile."""
+    with contextlib.ExitStack() as stack:
+        with writing_in_home(FOLDER, _folder_name(action, place)) as folder:
+            try:
+                stack.enter_context(locked(folder, wait=False))
+            except BlockingIOError:
+                raise InputError("Another process is at work on this same run. Wait for it, or stop it.") from None
+        try:
+            yield folder / _FILE
+        finally:
+            with contextlib.suppress(OSError):
+                if not (folder / _FILE).exists():
+                    for leftover in folder.iterdir():  # What a killed process had half written.
+                        leftover.unlink()
+                    folder.rmdir()
