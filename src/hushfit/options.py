@@ -476,7 +476,19 @@ class VerticalSimulateOptions(_JointModel, LinkOptions, TargetOptions, total=Fal
     """The options of `hushfit.vertical.simulate` and `hushfit.vertical.explore`."""
 
 
-class VerticalScoreOptions(PartnerOptions, LinkOptions, total=False):
+class ScoreTermsOptions(TypedDict, total=False):
+    """What joint scoring opens of each person, and how often."""
+
+    above: Annotated[
+        float | None, Option("P", "Open only whether the probability, or number, is at least P. Both sides give it.")
+    ]
+    exact: Annotated[bool, _switch("Round and refuse nothing, which can give away the sender's rows. Both give it.")]
+    most_scores: Annotated[
+        int | None, Option("N", "On the side without --out: how often one person may be scored. Default: 3.")
+    ]
+
+
+class VerticalScoreOptions(PartnerOptions, ScoreTermsOptions, LinkOptions, total=False):
     """The options of `hushfit.vertical.score`."""
 
 

@@ -49,7 +49,8 @@ def test_three_processes_train_and_score(folder):
 
     # A column named like one of the sender's is not the receiver's to claim.
     pl.read_csv(folder / "new-b.csv").with_columns(age=1).write_csv(folder / "new-b.csv")
-    succeed(folder, "score ra new-a.csv --id id", "score rb new-b.csv --id id --out scores.csv", dealt=False)
+    scoring = "score ra new-a.csv --id id --exact", "score rb new-b.csv --id id --exact --out scores.csv"
+    succeed(folder, *scoring, dealt=False)
     assert (0, 1, 0) in books(folder, "b")
     scores, shared = pl.read_csv(folder / "scores.csv"), table(500, seed=1)[100:-100].reverse()
     assert scores["id"].equals(shared["id"])

@@ -12,10 +12,16 @@ _DEALER = "hushfit vertical dealer --listen 0.0.0.0:7001 --party-key {}.pem --pa
 
 def joint_scoring(walk):
     _bank_and_shop(walk)
+    # The shop's one column would be refused, as a score would give it away.
+    for name in ("shop/shop.csv", "shop/new.csv"):
+        risk = pl.read_csv("bank/bank.csv")["defaulted"].rank("dense").to_numpy()[: len(shop := pl.read_csv(name))]
+        amounts = np.random.default_rng(0).normal(risk, 2, (3, len(shop))).round(1)
+        shop.hstack(pl.DataFrame(amounts.T, ["spend", "visits", "refunds"])).write_csv(name)
     _train(walk)
-    walk.start("vertical score", by="bank")
-    walk.run("vertical score", by="shop")
-    walk.wait()
+    for _ in ("scores", "decisions"):
+        walk.start("vertical score", by="bank")
+        walk.run("vertical score", by="shop")
+        walk.wait()
     _infer(walk, _DEALER.format("clinic", "vendor"))
 
 
