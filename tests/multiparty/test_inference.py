@@ -100,10 +100,23 @@ def test_the_two_sides_must_agree(model, rows, high, error, message):
 
 def test_a_file_is_read_in_the_order_of_its_numbers(tmp_path):
     save_file({"fc10.weight": torch.ones(1, 3), "fc2.weight": torch.ones(3, 2)}, path := tmp_path / "net")
-    assert Net.of(path, 0, 1).outline.layers == [(3, True), (1, False)]
+    assert Net.of(path, 0, 1, activation="relu").outline.layers == [(3, True), (1, False)]
     save_file({"head1.weight": torch.ones(2, 2), "body2.weight": torch.ones(2, 2)}, path)
     with pytest.raises(InputError, match="Can't place"):
         Net.of(path, 0, 1)
+
+
+@pytest.mark.parametrize(("activation", "words"), [(None, "what lies between"), ("tanh", "Only ReLU")])
+def test_a_file_is_not_taken_for_a_relu_net_unasked(tmp_path, activation, words):
+    save_file(nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2)).state_dict(), path := tmp_path / "net")
+    with pytest.raises(InputError, match=words):
+        Net.of(path, 0, 1, activation=activation)
+
+
+def test_a_hook_that_changes_the_outputs_is_refused(model):
+    model[1].register_forward_hook(lambda module, inputs, output: output.tanh())
+    with pytest.raises(InputError, match="hook"):
+        Net.of(model, -3, 3)
 
 
 def test_a_table_has_one_decimal_mark_and_an_empty_row_shifts_no_answer(tmp_path):
@@ -128,7 +141,7 @@ def test_three_processes(model, tmp_path):
     )
     exchange_keys(tmp_path, "abd")
     infer = "infer --low -3 --high 3"
-    owners = f"{infer} --model net.safetensors --check rows.csv"
+    owners = f"{infer} --model net.safetensors --activation relu --check rows.csv"
     assert [done.status for done in jointly(tmp_path, f"{infer} --rows rows.csv --out answers.csv", owners)] == [0] * 3
     answers = np.loadtxt(tmp_path / "answers.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(answers, plaintext(model), atol=2e-5)

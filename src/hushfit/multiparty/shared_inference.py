@@ -147,6 +147,7 @@ class Net:
         low: float,
         high: float,
         *,
+        activation: str | None = None,
         only_class: bool = False,
         most_rows: int = MOST_ROWS,
         test_rows: ArrayLike | Path | None = None,
@@ -157,6 +158,8 @@ class Net:
             model: An `nn.Sequential` of Linear, ReLU and Flatten, or a safetensors file of its weights.
             low: The least value of any input.
             high: The greatest value of any input.
+            activation: For a file of several layers, "relu": your word that a ReLU, and nothing else, lies between
+                each layer and the next. A file doesn't record that.
             only_class: Give the partner each row's class, and not its outputs.
             most_rows: The most rows that one job may ask about.
             test_rows: Rows to check on. By default, random ones.
@@ -169,7 +172,9 @@ class Net:
             VerificationError: Its outputs on shares are too far from the plain ones.
         """
         _check_range(low, high)
-        layers = _read_layers(model) if isinstance(model, Path | str) else network.from_sequential(model)
+        if activation is not None and activation.lower() != "relu":
+            raise InputError(f"Only ReLU runs on shares, and {activation!r} doesn't. Train the net with ReLU.")
+        layers = _read_layers(model, activation) if isinstance(model, Path | str) else network.from_sequential(model)
         outline = _outline(layers, low, high, only_class, most_rows)
         network.check_bounds(layers, low, high)
         if test_rows is None:
@@ -223,14 +228,21 @@ def _check_range(low: float, high: float) -> None:
         raise InputError(f"--low must lie below --high, and both within ±{PRODUCT_LIMIT:,.0f}.")
 
 
-def _read_layers(path: Path | str) -> list[network.Layer]:
+def _read_layers(path: Path | str, activation: str | None) -> list[network.Layer]:
     try:
         tensors = load_file(path)
     except (OSError, SafetensorError, TypeError, AttributeError):  # The last two for types that NumPy lacks.
         raise InputError(
             f"Can't read {path}. Save the net's float32 state_dict with safetensors.torch.save_file."
         ) from None
-    return network.from_tensors(tensors)
+    layers = network.from_tensors(tensors)
+    if len(layers) > 1 and activation is None:
+        remedy = either("--activation relu", '`activation="relu"`')
+        raise InputError(
+            f"{path} holds weights, and doesn't say what lies between its layers. If that is one ReLU each time, with "
+            f"no skip connection and nothing after the last layer, give {remedy}. Other nets would get wrong answers."
+        )
+    return layers
 
 
 def _outline(layers: Sequence[network.Layer], low: float, high: float, only_class: bool, most_rows: int) -> Outline:

@@ -86,7 +86,7 @@ def score(
     options: VerticalScoreOptions,
     date_order: DateOrder = None,
 ) -> None:
-    """Score the people whom both sides hold. A score reveals something of the partner's columns, outside any ε."""
+    """Score the people whom both sides hold. Scores are rounded and repeats limited, but no ε covers them."""
     import polars as pl
 
     from hushfit import vertical
@@ -126,8 +126,9 @@ def infer(
     low: Annotated[float, option("--low", "X", "No input is below this. The partner is told.")],
     high: Annotated[float, option("--high", "X", "No input is above this. The partner is told.")],
     *,
-    model: Annotated[
-        Path | None, option("--model", "FILE", "Safetensors of numbered Linear layers. A ReLU goes between each two.")
+    model: Annotated[Path | None, option("--model", "FILE", "Safetensors of numbered Linear layers.")] = None,
+    activation: Annotated[
+        str | None, option("--activation", "relu", "With --model: what lies between its layers. The file doesn't say.")
     ] = None,
     only_class: Annotated[bool, option("--only-class", None, "With --model: give only the arg-max.")] = False,
     most_rows: Annotated[int | None, option("--most-rows", "N", "With --model: refuse more. Default: 10,000.")] = None,
@@ -150,12 +151,12 @@ def infer(
     if model and not (rows or out):
         most_rows = MOST_ROWS if most_rows is None else most_rows
         own = None if check is None else numbers_in(check, read_as)
-        net = Net.of(model, low, high, only_class=only_class, most_rows=most_rows, test_rows=own)
+        net = Net.of(model, low, high, activation=activation, only_class=only_class, most_rows=most_rows, test_rows=own)
         say(f"Checked {len(net.layers)} Linear layers with ReLU between: within {net.error:.1e} of the plaintext.")
         with meeting as (partner, _), dealer as dealing:
             count = net.answer(partner, dealing)
         say(f"Answered {count:,} rows. Answers reveal something of the model, and enough of them can copy it.")
-    elif rows and out and not (model or only_class or check) and most_rows is None:
+    elif rows and out and not (model or activation or only_class or check) and most_rows is None:
         form = form_of(result_file(out))
         own_rows = Rows.of(numbers_in(rows, read_as), low, high)
         with meeting as (partner, _), dealer as dealing:

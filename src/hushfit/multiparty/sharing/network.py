@@ -24,13 +24,15 @@ class Layer:
 def from_sequential(model: Any) -> list[Layer]:
     """The layers of a `torch.nn.Sequential` of Linear, ReLU and Flatten.
 
-    A subclass could compute anything, and is refused.
+    A subclass or a hook could compute anything, and is refused.
     """
     require("Sharing a PyTorch model", "torch")
     from torch import nn
 
     if type(model) is not nn.Sequential:
         raise InputError("Shared inference takes a torch.nn.Sequential of Linear, ReLU and Flatten layers.")
+    if any(each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each) for each in model.modules()):
+        raise InputError("This net has a hook or a replaced `forward`, which wouldn't run on shares. Remove it.")
     layers: list[Layer] = []
     for module in model:
         if type(module) is nn.Linear:
