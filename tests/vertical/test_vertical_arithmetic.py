@@ -1,10 +1,13 @@
+import contextlib
 import math
 
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit
 
-from hushfit.multiparty.sharing import Shared, correlations, run_locally, supply
+from hushfit.multiparty.bfv import products
+from hushfit.multiparty.sharing import Shared, correlations, oblivious, run_locally, supply
 from hushfit.multiparty.sharing.ring import from_ring
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.table_model.queries.metrics import Figures, OutcomesByScore, Survey
@@ -22,6 +25,8 @@ from hushfit.vertical.regression.features import bounded
 from hushfit.vertical.regression.metrics import HeldOut
 from hushfit.vertical.regression.noise import with_noise
 
+from support.sources import SOURCES, Both
+
 WIDTHS, BOUNDS = (3, 4), (0.6, 0.8)
 
 
@@ -38,8 +43,15 @@ def sides(rows, targets):
     return OwnRows(rows[:, :3], BOUNDS[0], targets), OwnRows(rows[:, 3:], BOUNDS[1], None)
 
 
-def both(function):
-    return run_locally(function, function)
+@pytest.fixture(scope="module", params=SOURCES)
+def both(request):
+    with contextlib.closing(Both(request.param)) as runner:
+        yield runner
+
+
+class SameMasks:
+    def words(self, count):
+        return np.random.default_rng(count).integers(0, 2**64, count, np.uint64)
 
 
 def added(one, other):
@@ -47,7 +59,7 @@ def added(one, other):
 
 
 @pytest.mark.parametrize(("is_logistic", "tolerance"), [(True, 0.15), (False, 1e-3)])
-def test_descent_on_shares_equals_plaintext_with_the_same_noise(is_logistic, tolerance):
+def test_descent_on_shares_equals_plaintext_with_the_same_noise(both, is_logistic, tolerance):
     own, recipe = sides(*people(2000, is_logistic)), Recipe(is_logistic, 0.1, 1900, 10)
     (one, noise), (other, more) = both(lambda party: descend(party, own[party.number], WIDTHS, recipe, 30, lambda: 0))
     weights = added(one, other)
@@ -56,7 +68,7 @@ def test_descent_on_shares_equals_plaintext_with_the_same_noise(is_logistic, tol
 
 
 @pytest.mark.parametrize("is_logistic", [True, False])
-def test_each_party_adds_the_full_noise_in_descent(is_logistic):
+def test_each_party_adds_the_full_noise_in_descent(both, is_logistic):
     own = (OwnRows(np.ones((5, 400)), 0.6, np.ones(5)), OwnRows(np.ones((5, 400)), 0.8, None))
     recipe = Recipe(is_logistic, 0, 5, 10)
     for _, noise in both(lambda party: descend(party, own[party.number], (400, 400), recipe, 7, lambda: 0)):
@@ -64,18 +76,24 @@ def test_each_party_adds_the_full_noise_in_descent(is_logistic):
 
 
 @pytest.mark.parametrize("is_logistic", [True, False])
-def test_an_extreme_replacement_moves_a_sum_by_at_most_the_sensitivity(is_logistic, monkeypatch):
+def test_an_extreme_replacement_moves_a_sum_by_at_most_the_sensitivity(both, is_logistic, monkeypatch):
     # With the same masks, every other person's rounding must come out the same.
     stream = correlations.MaskStream
     monkeypatch.setattr("hushfit.multiparty.sharing.dealer.MaskStream", lambda seed: stream(bytes(len(seed))))
     monkeypatch.setattr(supply, "MaskStream", lambda seed: stream(bytes(len(seed))))
+    monkeypatch.setattr(oblivious, "MaskStream", lambda seed: stream(bytes(len(seed))))
+    monkeypatch.setattr(products, "Keystream", SameMasks)
     recipe, weights = Recipe(is_logistic, 0, 500, 1), np.array([256, -256, 256, 0.3, -0.2, 0.1, 0.7]) / 100
 
     def total(row, target):
         rows, targets = people(500, is_logistic)
         rows[0], targets[0] = row, target
         own = sides(rows, targets)
-        one, other = both(lambda p: Gradients(p, own[p.number], WIDTHS, recipe).total(p.constant(weights)))
+
+        def program(party):
+            return Gradients(party, own[party.number], WIDTHS, recipe).total(party.constant(weights))
+
+        one, other = run_locally(program, program, dealer=both.has_dealer)
         return (one.words + other.words).view(np.int64).astype(object), one.bits
 
     huge = np.sign(weights) * 1e30
@@ -87,6 +105,21 @@ def test_an_extreme_replacement_moves_a_sum_by_at_most_the_sensitivity(is_logist
     for one in (high, low, opposed):
         assert 0.99 * limit / 4 < sum((one - without) ** 2) <= limit // 4
         assert all(sum((one - other) ** 2) <= limit for other in (high, low, opposed))
+
+
+@pytest.mark.parametrize("is_logistic", [True, False])
+def test_a_gradient_is_right_for_the_largest_scores_and_outlying_targets(both, is_logistic):
+    rows, targets = people(300, is_logistic)
+    rows *= np.logspace(-1, 2, 300)[:, None]
+    targets[::7] *= 1e6
+    own, recipe = sides(rows, targets), Recipe(is_logistic, 0.3, 300, 1)
+    weights = 256 * np.sign(np.linspace(-2, 3, 7))
+    found = added(*both(lambda p: Gradients(p, own[p.number], WIDTHS, recipe).total(p.constant(weights))))
+    scores = np.hstack([side.for_scores for side in own]) @ weights + 0.3
+    assert np.abs(scores).max() > 10_000
+    residuals = np.clip((expit(scores) if is_logistic else scores) - recipe.within_range(targets), -2, 2)
+    due = (residuals * ~np.isnan(targets)) @ np.hstack([side.for_gradients for side in own])
+    np.testing.assert_allclose(found, due, rtol=0, atol=0.15 if is_logistic else 1e-3)
 
 
 def test_bounded_rows_are_within_the_bound_as_integers():
@@ -131,7 +164,7 @@ def held_out(party, scores, targets, is_logistic):
         (True, OutcomesByScore, {"cuts": (-1, 0, 1)}),
     ],
 )
-def test_a_replacement_moves_the_metrics_by_at_most_their_sensitivity(is_logistic, kind, fields):
+def test_a_replacement_moves_the_metrics_by_at_most_their_sensitivity(both, is_logistic, kind, fields):
     asked = question(kind, is_logistic, **fields)
 
     def answer(score, target):
@@ -144,7 +177,7 @@ def test_a_replacement_moves_the_metrics_by_at_most_their_sensitivity(is_logisti
     assert 0.85 * found[0][1] < largest <= found[0][1] * (1 + 1e-12)
 
 
-def test_metrics_carry_both_parties_full_noise():
+def test_metrics_carry_both_parties_full_noise(both):
     asked, scores = question(Survey, True, cuts=()).model_copy(update={"cuts": range(1, 1000)}), np.zeros(1)
     noisy, _ = both(lambda party: held_out(party, scores, scores, True).ask(asked, PrivacyCost(0.01, 1e-9)))
     assert noisy.values.std() == pytest.approx(20, rel=0.13)
@@ -152,7 +185,7 @@ def test_metrics_carry_both_parties_full_noise():
 
 
 @pytest.mark.parametrize("watcher", [0, 1])
-def test_what_a_party_receives_is_uniform_whatever_the_other_holds(watcher):
+def test_what_a_party_receives_with_a_dealer_is_uniform_whatever_the_other_holds(watcher):
     def view(value):
         rows, targets = people(400, True)
         if watcher == 0:
@@ -167,7 +200,7 @@ def test_what_a_party_receives_is_uniform_whatever_the_other_holds(watcher):
                 party.peer.exchange = lambda *sent: heard.append(exchange(*sent)) or heard[-1]
             descend(party, own[party.number], WIDTHS, Recipe(True, 0, 400, 3), 5, lambda: 0)
 
-        both(play)
+        run_locally(play, play)
         return [message[:-4] for message in heard]  # The last four bytes name the step.
 
     zeros, ones = view(0), view(1)

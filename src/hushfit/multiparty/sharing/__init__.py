@@ -1,9 +1,9 @@
-"""Two parties compute on additive shares in the ring of 64-bit words, with a dealer's help.
+"""Two parties compute on additive shares in the ring of 64-bit words, alone or with a dealer's help.
 
-A party learns only shapes and what is opened to it, provided that all three follow the protocol and that the dealer
+A party learns only shapes and what is opened to it, provided that all follow the protocol and that any dealer
 colludes with neither party. Both parties make the same calls in the same order:
 
-    with Party(number, peer, dealer) as party:
+    with Party(number, peer) as party:
         x = party.input(0, rows if number == 0 else None, (100, 5))
         w = party.input(1, weights if number == 1 else None, (5,))
         scores = party.open(sigmoid(party, party.matmul(x, w)))

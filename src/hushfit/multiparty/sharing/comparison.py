@@ -2,7 +2,8 @@
 
 `bound` is a public promise that |x| <= bound. Without one, x may be anywhere in an array's range. Thresholds are
 rounded to the nearest step. A comparison takes 6 rounds; 5 if the bound plus the threshold is below 4,096 at the
-usual fraction bits; 4 if below 1/16. Past its bound an answer is wrong, but still nothing is revealed.
+usual fraction bits; 4 if below 1/16. With no dealer it takes one more. Past its bound an answer is wrong, but still
+nothing is revealed.
 """
 
 import math
@@ -11,15 +12,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from hushfit.errors import InputError
-from hushfit.multiparty.sharing.correlations import Arrays, Comparison
+from hushfit.multiparty.sharing.correlations import MOST_THRESHOLDS, Comparison
+from hushfit.multiparty.sharing.oblivious import Oblivious
 from hushfit.multiparty.sharing.party import Party
-from hushfit.multiparty.sharing.ring import FRACTION_BITS, RANGE_BITS, Shared, check_bits, to_ring
+from hushfit.multiparty.sharing.ring import FRACTION_BITS, RANGE_BITS, Shared, check_bits, concatenate, to_ring
 from hushfit.multiparty.sharing.supply import checked
 
 # The slopes between the knots, in units of 2⁻¹², rise from 0 to exactly 1.
 _KNOTS = (-4.625, -2.375, -1.125, 1.125, 2.375, 4.625)
 _SLOPES = (0, 139, 526, 958, 526, 139, 0)
 _SLOPE_BITS = 12
+# The logistic function at each quarter from -8 to 7.75. Its ends stand for all that lies beyond, so they are 0 and 1.
+_STEP_BITS = 2
+_TABLE_BITS = 14
+_TABLE = np.rint(np.r_[0, 1 / (1 + np.exp(-np.arange(-31, 31) / 2**_STEP_BITS)), 1] * 2**_TABLE_BITS)
 
 
 def at_least(party: Party, x: Shared, threshold: float = 0, bound: float | None = None) -> Shared:
@@ -42,7 +48,13 @@ def at_least(party: Party, x: Shared, threshold: float = 0, bound: float | None 
         >>> run_locally(program, program)[0]
         array([0., 1.])
     """
-    return _compare(party, x, [threshold], bound)[0][0]
+    return _compare(party, x, [threshold], bound, excess=False)[0]
+
+
+def at_least_each(party: Party, x: Shared, thresholds: Sequence[float]) -> Shared:
+    """`at_least` for one or more thresholds, on a new first axis. That costs much less than a call for each."""
+    starts = range(0, len(thresholds), MOST_THRESHOLDS)
+    return concatenate([_compare(party, x, thresholds[at : at + MOST_THRESHOLDS], None, excess=False) for at in starts])
 
 
 def relu(party: Party, x: Shared, bound: float | None = None) -> Shared:
@@ -63,7 +75,7 @@ def relu(party: Party, x: Shared, bound: float | None = None) -> Shared:
         >>> run_locally(program, program)[0]
         array([0., 2.])
     """
-    return _compare(party, x, [0], bound)[1][0]
+    return _compare(party, x, [0], bound)[0]
 
 
 def clamp(party: Party, x: Shared, low: float, high: float, bound: float | None = None) -> Shared:
@@ -91,7 +103,7 @@ def clamp(party: Party, x: Shared, low: float, high: float, bound: float | None 
     """
     if not low <= high:
         raise InputError("The low limit of a clamp must not lie above the high one.")
-    excess = _compare(party, x, [low, high], bound)[1]
+    excess = _compare(party, x, [low, high], bound)
     return excess[0] - excess[1] + party.constant(low, excess.bits)
 
 
@@ -115,57 +127,40 @@ def sigmoid(party: Party, x: Shared, bound: float | None = None) -> Shared:
         array([0. , 0.5, 1. ])
     """
     check_bits(x.bits)
-    excess = _compare(party, x, _KNOTS, bound)[1]
+    excess = _compare(party, x, _KNOTS, bound)
     line = (excess.T * np.diff(_SLOPES)).T.sum(0)
     return party.truncate(Shared(line.words, party.number, excess.bits + _SLOPE_BITS))
 
 
-def _compare(party: Party, x: Shared, thresholds: Sequence[float], bound: float | None) -> tuple[Shared, Shared]:
-    """[x >= t] and max(x - t, 0) for each threshold t, on a new first axis. One masked opening serves them all."""
+def rough_sigmoid(party: Party, x: Shared, bound: float) -> Shared:
+    """A cheap logistic function, for sums over many values. It never leaves [0, 1], even past `bound`.
+
+    With a dealer it is `sigmoid`. With none it is a table, read at one of the two nearest quarters. Each result is then
+    within 0.07, and its mean over the rounding within 0.001.
+    """
+    if not isinstance(party.source, Oblivious):
+        return sigmoid(party, x)
+    check_bits(x.bits)
+    x = x.widened(FRACTION_BITS)
+    words = party.source.look_up(x.words.ravel(), x.bits - _STEP_BITS, _reach(bound, _STEP_BITS), _TABLE)
+    return Shared(words.reshape(x.shape), party.number, _TABLE_BITS).widened(FRACTION_BITS)
+
+
+def _compare(party: Party, x: Shared, thresholds: Sequence[float], bound: float | None, excess: bool = True) -> Shared:
+    """max(x - t, 0), or else [x >= t], for each threshold t, on a new first axis."""
     x = x.widened(FRACTION_BITS)
     limits = to_ring(thresholds, x.bits)[:, None]
-    first = party.number == 0
     width = 63
     if bound is not None:
-        if not 0 <= bound < math.inf:
-            raise InputError("The bound of a comparison is a finite number, 0 or more.")
-        reach = math.ceil(min(bound, 2.0**RANGE_BITS) * 2**x.bits) + int(np.abs(limits.view(np.int64)).max())
+        reach = _reach(bound, x.bits) + int(np.abs(limits.view(np.int64)).max())
         width = min(max(reach.bit_length(), 1), width)
     operation = checked(Comparison, count=x.words.size, thresholds=len(thresholds), width=width)
-    mask, packed_coins, *gates = party.supply.masks(operation)
-    masked = party.reveal(operation, x.words.ravel() + mask)[0] - limits
-    tables, top, coins, masked_coins, *products = party.supply.derived(operation)
-
-    # x >= t is bit `width` of 2^width + masked - mask: the two top bits, flipped, and the borrow from below.
-    answer = _borrow(party, operation.digits(masked), tables, gates, products) ^ top
-    if first:
-        answer ^= ~operation.top_bits(masked)
-    (hidden,) = party.reveal("answer", answer ^ packed_coins)
-
-    flipped = np.unpackbits(hidden, axis=-1, count=operation.count).astype(np.uint64)
-    sign = 1 - 2 * flipped
-    difference = x.words.ravel()
-    reached = sign * coins
-    if first:  # Public terms go into one party's share.
-        difference = difference - limits
-        reached += flipped
-    excess = flipped * difference + sign * (coins * masked - masked_coins)
-    shape = (len(thresholds), *x.shape)
-    return Shared(reached.reshape(shape), party.number, 0), Shared(excess.reshape(shape), party.number, x.bits)
+    words = party.source.compare(operation, x.words.ravel(), limits, excess)
+    return Shared(words.reshape(len(thresholds), *x.shape), party.number, x.bits if excess else 0)
 
 
-def _borrow(party: Party, digits: np.ndarray, tables: np.ndarray, gates: Arrays, products: Arrays) -> np.ndarray:
-    """XOR shares, eight to a byte, of whether the mask is above the public number with these digits."""
-    tables = tables[:, None]
-    one_hot = tables ^ (tables << 1) ^ np.uint16(party.number == 0)
-    # Row 0 says that the mask's digit is above the public one, and row 1 that it is equal.
-    state = np.stack([np.packbits((table >> digits).astype(np.uint8) & 1, axis=-1) for table in (tables, one_hot)])
-    for gate, product in zip(gates, products, strict=True):
-        paired = 2 * gate.shape[1]
-        low = state[:, 0:paired:2]
-        high = state[:, 1:paired:2]
-        high_equal, low_masked = party.reveal("and", high[1] ^ gate[0], low ^ gate[1:])
-        merged = product ^ (high_equal & low) ^ (gate[0] & low_masked)
-        merged[0] ^= high[0]
-        state = np.concatenate([merged, state[:, paired:]], axis=1)
-    return state[0, 0]
+def _reach(bound: float, bits: int) -> int:
+    """A bound in steps of 2^-bits."""
+    if not 0 <= bound < math.inf:
+        raise InputError("The bound of a comparison is a finite number, 0 or more.")
+    return math.ceil(min(bound, 2.0**RANGE_BITS) * (1 << bits))

@@ -22,6 +22,7 @@ MOST_WORDS = 1 << 24
 MOST_MATRIX_WORDS = 1 << 27
 MOST_MULTIPLICATIONS = 1 << 34
 MOST_OPERATIONS = 1 << 14
+MOST_THRESHOLDS = 64
 DIGIT_BITS = 4
 
 Side = Annotated[int, Field(ge=0, le=MOST_WORDS)]
@@ -113,7 +114,7 @@ class Comparison(Message):
 
     kind: Literal["compare"] = "compare"
     count: Side
-    thresholds: Annotated[int, Field(ge=1, le=64)]
+    thresholds: Annotated[int, Field(ge=1, le=MOST_THRESHOLDS)]
     width: Annotated[int, Field(ge=1, le=63)]
 
     @model_validator(mode="after")
@@ -127,13 +128,13 @@ class Comparison(Message):
         return np.stack([(low >> shift).astype(np.uint8) & 15 for shift in range(0, self.width, DIGIT_BITS)])
 
     def masks(self, number: int) -> list[Slot]:
-        gates = [Slot((3, *level), "u1") for level in self._levels()]
+        gates = [Slot((3, *level), "u1") for level in self.levels()]
         return [Slot((self.count,)), Slot(self._plane(), "u1"), *gates]
 
     def derived(self) -> list[Slot]:
         tables = Slot((-(-self.width // DIGIT_BITS), self.count), "<u2")
         coins = Slot((self.thresholds, self.count))
-        gates = [Slot((2, *level), "u1") for level in self._levels()]
+        gates = [Slot((2, *level), "u1") for level in self.levels()]
         return [tables, Slot(self._plane()[1:], "u1"), coins, coins, *gates]
 
     def derive(self, first: Arrays, second: Arrays, matrices: Matrices) -> Arrays:
@@ -150,7 +151,8 @@ class Comparison(Message):
     def _plane(self) -> tuple[int, int]:
         return self.thresholds, -(-self.count // 8)
 
-    def _levels(self) -> list[tuple[int, ...]]:
+    def levels(self) -> list[tuple[int, ...]]:
+        """The shape in bytes of the AND gates at each level of the tree that merges the digits."""
         levels: list[tuple[int, ...]] = []
         digits = -(-self.width // DIGIT_BITS)
         while digits > 1:

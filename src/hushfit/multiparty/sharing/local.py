@@ -1,5 +1,6 @@
-"""Both parties and the dealer in one process, which hides nothing from whoever runs it."""
+"""Both parties, and any dealer, in one process, which hides nothing from whoever runs it."""
 
+import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -14,9 +15,13 @@ Second = TypeVar("Second")
 
 
 def run_locally(
-    function0: Callable[[Party], First], function1: Callable[[Party], Second], patience: float = PATIENCE
+    function0: Callable[[Party], First],
+    function1: Callable[[Party], Second],
+    patience: float = PATIENCE,
+    *,
+    dealer: bool = True,
 ) -> tuple[First, Second]:
-    """Runs both parties and the dealer in this process, which hides nothing from whoever runs it.
+    """Runs both parties, and any dealer, in this process, which hides nothing from whoever runs it.
 
     If one of them fails, all stop and its error is raised.
 
@@ -24,6 +29,7 @@ def run_locally(
         function0: Is called with party 0's `Party`.
         function1: Is called with party 1's.
         patience: How many seconds each waits for another.
+        dealer: Whether a dealer helps.
 
     Returns:
         What the two functions return.
@@ -35,15 +41,17 @@ def run_locally(
         >>> run_locally(lambda party: total(party, [2]), lambda party: total(party, [3]))
         (array([5.]), array([5.]))
     """
-    (peer0, peer1), (dealer0, served0), (dealer1, served1) = (pair(patience) for _ in range(3))
+    peers = pair(patience)
+    supplies, served = zip(pair(patience), pair(patience), strict=True) if dealer else ((None, None), ())
 
     def serve() -> None:
-        with served0, served1:
-            deal(served0, served1)
+        if served:
+            with served[0], served[1]:
+                deal(*served)
 
     with ThreadPoolExecutor(3) as threads:
-        first = threads.submit(_play, function0, 0, peer0, dealer0)
-        second = threads.submit(_play, function1, 1, peer1, dealer1)
+        first = threads.submit(_play, function0, 0, peers[0], supplies[0])
+        second = threads.submit(_play, function1, 1, peers[1], supplies[1])
         dealing = threads.submit(serve)
     if errors := [error for job in (first, second, dealing) if (error := job.exception())]:
         # The others only report that somebody stopped.
@@ -51,6 +59,6 @@ def run_locally(
     return first.result(), second.result()
 
 
-def _play(function: Callable[[Party], First], number: int, peer: Channel, dealer: Channel) -> First:
-    with peer, dealer, Party(number, peer, dealer) as party:
+def _play(function: Callable[[Party], First], number: int, peer: Channel, dealer: Channel | None) -> First:
+    with peer, dealer or contextlib.nullcontext(), Party(number, peer, dealer) as party:
         return function(party)

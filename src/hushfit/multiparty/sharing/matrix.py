@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from hushfit.errors import InputError
 from hushfit.multiparty.sharing.correlations import MatrixProduct, NewMatrix
+from hushfit.multiparty.sharing.dealt import Dealt
 from hushfit.multiparty.sharing.party import Party
 from hushfit.multiparty.sharing.ring import FRACTION_BITS, Shared, dot, product_bits
 from hushfit.multiparty.sharing.supply import checked
@@ -60,16 +61,17 @@ class MaskedMatrix:
             The matrix.
 
         Raises:
-            InputError: The block has another shape, or is too large.
+            InputError: The block has another shape or is too large, or there is no dealer.
         """
+        source = _dealt(party)
         operation = checked(NewMatrix, rows=rows, widths=widths)
         shape = (rows, widths[party.number])
         own = party.input(party.number, columns if shape[1] else np.empty(shape), shape).words
-        (mask,) = party.supply.masks(operation)
+        (mask,) = source.supply.masks(operation)
         (theirs,) = party.trade(operation, [own - mask], operation.masks(1 - party.number))
-        party.supply.derived(operation)
-        party.matrices += 1
-        return cls(party, own, theirs, widths, party.matrices - 1)
+        source.supply.derived(operation)
+        source.matrices += 1
+        return cls(party, own, theirs, widths, source.matrices - 1)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -106,6 +108,7 @@ class MaskedMatrix:
             raise InputError(f"A matrix of shape {self.shape} can't multiply an array of shape {x.shape}.")
         bits = product_bits(FRACTION_BITS, x.bits)
         party = self.party
+        source = _dealt(party)
         vectors = x.words.reshape(x.shape[0], math.prod(x.shape[1:]))
         operation = checked(
             MatrixProduct,
@@ -118,7 +121,7 @@ class MaskedMatrix:
         )
         order = -1 if party.number else 1
         for_own, for_theirs = [vectors, vectors] if self.transposed else np.split(vectors, self.widths[:1])[::order]
-        (mask,) = party.supply.masks(operation)
+        (mask,) = source.supply.masks(operation)
         (received,) = party.trade(operation, [for_theirs - mask], operation.masks(1 - party.number))
         # The owner multiplies the vector less the peer's mask, and the peer its mask by the masked matrix.
         # What is missing, the product of the two masks, comes from the dealer.
@@ -126,6 +129,12 @@ class MaskedMatrix:
             words = np.concatenate([dot(self.own.T, for_own + received), dot(self.theirs.T, mask)][::order])
         else:
             words = dot(self.own, for_own + received) + dot(self.theirs, mask)
-        words += party.supply.derived(operation)[0]
+        words += source.supply.derived(operation)[0]
         product = Shared(words.reshape(self.shape[0], *x.shape[1:]), party.number, bits)
         return party.truncate(product) if truncate else product
+
+
+def _dealt(party: Party) -> Dealt:
+    if not isinstance(party.source, Dealt):
+        raise InputError("A MaskedMatrix needs a dealer. Give the Party one, or use Party.matmul.")
+    return party.source

@@ -1,15 +1,17 @@
 """One of the two parties: inputs, opening, products and truncation."""
 
 import math
-import zlib
 from collections.abc import Iterator
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hushfit.errors import InputError, ProtocolError
-from hushfit.multiparty.sharing.correlations import Arrays, BeaverTriple, Slot, Truncation
+from hushfit.errors import InputError
+from hushfit.multiparty.sharing.correlations import BeaverTriple, Slot, Truncation
+from hushfit.multiparty.sharing.dealt import Dealt
+from hushfit.multiparty.sharing.link import Link
+from hushfit.multiparty.sharing.oblivious import Oblivious
 from hushfit.multiparty.sharing.ring import (
     FRACTION_BITS,
     RANGE_BITS,
@@ -19,30 +21,34 @@ from hushfit.multiparty.sharing.ring import (
     product_bits,
     to_ring,
 )
-from hushfit.multiparty.sharing.supply import Supply, checked, unpack
+from hushfit.multiparty.sharing.supply import checked
 from hushfit.net.channel import Channel
 
 _FACTOR_BITS = 20
 
 
-class Party:
+class Party(Link):
     """One of the two parties to a computation on secret shares.
 
-    Use it in a `with` block, and keep results only once that has ended: the dealer then confirms the job. Both parties
-    make the same calls in the same order. The caller closes both channels.
+    Use it in a `with` block, and keep results only once that has ended: a dealer then confirms the job. Both parties
+    make the same calls in the same order. The caller closes the channels.
+
+    The rounds that each method states are those with a dealer. With none, the parties use oblivious transfer, which
+    sends more and now and then takes a round to restock. A product of two numbers then costs about 1.5 kB, so use
+    `select` for flags. `MaskedMatrix` needs a dealer.
 
     Args:
         number: 0 or 1.
         peer: The channel to the other party.
-        dealer: The channel to the dealer.
+        dealer: The channel to the dealer, if both parties use one.
 
     Raises:
         InputError: The number is neither, or the partner is also the dealer.
-        ProtocolError: The two parties reached different dealers.
+        ProtocolError: The two parties reached different dealers, or only one uses a dealer.
 
     Guarantee:
-        Everything sent to the peer, but for shares being opened, is hidden by a fresh uniform mask. That holds against
-        a peer that follows the protocol and doesn't collude with the dealer.
+        Everything sent to the peer, but for shares being opened, is hidden by a fresh mask or by encryption. That holds
+        against a peer that follows the protocol and, if there is a dealer, doesn't collude with it.
 
     Example:
         >>> from hushfit.multiparty.sharing import run_locally
@@ -52,27 +58,20 @@ class Party:
         array([6.])
     """
 
-    def __init__(self, number: int, peer: Channel, dealer: Channel) -> None:
-        if number not in (0, 1):
-            raise InputError("A party's number is 0 or 1.")
-        if peer.key is not None and peer.key == dealer.key:
-            raise InputError("The partner and the dealer have the same key. The dealer must be a third party.")
-        self.number = number
-        self.peer = peer
+    def __init__(self, number: int, peer: Channel, dealer: Channel | None = None) -> None:
+        super().__init__(number, peer)
         self.dealer = dealer
-        self.supply = Supply(1 if number else 0, dealer)
-        self.matrices = 0
-        if not np.array_equal(self.swap("job", self.supply.job)[0], self.supply.job):
-            raise ProtocolError("The two parties reached different dealers. Give both the same --dealer.")
+        self.source = Oblivious(self) if dealer is None else Dealt(self, dealer)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if error is None:
-            self.supply.finish()
+            self.source.finish()
         else:
-            self.peer.refuse("it met an error, or lost the dealer. Ask its operator, and start again.")
+            cause = "it met an error" if self.dealer is None else "it met an error, or lost the dealer"
+            self.peer.refuse(f"{cause}. Ask its operator, and start again.")
 
     @property
     def rounds(self) -> int:
@@ -87,7 +86,7 @@ class Party:
     def repeat(self, times: int) -> Iterator[int]:
         """Counts the passes of a loop that does the same operations each time, and which runs to its end.
 
-        After the first pass the dealer streams ahead, so that nobody waits for a round trip to it.
+        After the first pass a dealer streams ahead, so that nobody waits for a round trip to it.
 
         Args:
             times: The number of passes.
@@ -95,7 +94,7 @@ class Party:
         Returns:
             An iterator like `range(times)`.
         """
-        return self.supply.repeat(times)
+        return self.source.repeat(times)
 
     def input(self, owner: int, values: ArrayLike | None, shape: tuple[int, ...], bits: int = FRACTION_BITS) -> Shared:
         """Shares one party's private array, with no traffic.
@@ -175,9 +174,30 @@ class Party:
         Raises:
             InputError: The factors have more than 40 fraction bits together.
         """
-        product = self._beaver("multiply", x.holding(np.atleast_1d(x.words)), y.holding(np.atleast_1d(y.words)))
+        product = self._product("multiply", x.holding(np.atleast_1d(x.words)), y.holding(np.atleast_1d(y.words)))
         product = product.reshape(*np.broadcast_shapes(x.shape, y.shape))
         return self.truncate(product) if truncate else product
+
+    def select(self, flags: Shared, x: Shared) -> Shared:
+        """Keeps the values whose flag is 1, and gives 0 for the rest, exactly and in one round. It broadcasts.
+
+        With no dealer, it sends a sixtieth of what `multiply` does.
+
+        Args:
+            flags: Shares of 0 or 1 with no fraction bits, such as `at_least` gives.
+            x: The values.
+
+        Returns:
+            A share of `flags * x`.
+
+        Raises:
+            InputError: The flags have fraction bits, or the shapes don't match.
+        """
+        if flags.bits:
+            raise InputError("Flags have no fraction bits. Share them with bits=0.")
+        left, right = np.atleast_1d(flags.words, x.words)
+        operation = checked(BeaverTriple, kind="multiply", left=left.shape, right=right.shape)
+        return x.holding(self.source.select(operation, left, right).reshape(np.broadcast_shapes(flags.shape, x.shape)))
 
     def matmul(self, x: Shared, y: Shared, *, truncate: bool = True) -> Shared:
         """Multiplies vectors or matrices, with the rounds and range of `multiply`. Each sum is truncated once.
@@ -193,7 +213,7 @@ class Party:
         Raises:
             InputError: The shapes don't match, or the factors have more than 40 fraction bits together.
         """
-        product = self._beaver("matmul", x.holding(np.atleast_2d(x.words)), y if len(y.shape) > 1 else y[:, None])
+        product = self._product("matmul", x.holding(np.atleast_2d(x.words)), y if len(y.shape) > 1 else y[:, None])
         product = product.reshape(*x.shape[:-1], *y.shape[1:])
         return self.truncate(product) if truncate else product
 
@@ -249,71 +269,10 @@ class Party:
         """
         if x.bits <= bits:
             return x
-        shift = x.bits - bits
-        operation = checked(Truncation, count=x.words.size, shift=shift)
-        (mask,) = self.supply.masks(operation)
-        offset = 1 << RANGE_BITS if self.number == 0 else 0
-        (masked,) = self.reveal(operation, x.words.ravel() + offset + mask)
-        high, top = self.supply.derived(operation)
-        # The offset value has no top bit, so the sum wrapped exactly if the mask has one and the sum has none.
-        words = ((top * (1 - (masked >> 63))) << (64 - shift)) - high
-        if self.number == 0:
-            words += (masked >> shift) - (offset >> shift)
-        return Shared(words.reshape(x.shape), self.number, bits)
+        operation = checked(Truncation, count=x.words.size, shift=x.bits - bits)
+        return Shared(self.source.truncate(operation, x.words.ravel()).reshape(x.shape), self.number, bits)
 
-    def _beaver(self, kind: Literal["multiply", "matmul"], x: Shared, y: Shared) -> Shared:
+    def _product(self, kind: Literal["multiply", "matmul"], x: Shared, y: Shared) -> Shared:
         bits = product_bits(x.bits, y.bits)
         operation = checked(BeaverTriple, kind=kind, left=x.shape, right=y.shape)
-        left_mask, right_mask = self.supply.masks(operation)
-        left, right = self.reveal(operation, x.words - left_mask, y.words - right_mask)
-        (product,) = self.supply.derived(operation)
-        words = product + operation.times(left, y.words) + operation.times(left_mask, right)
-        return Shared(words, self.number, bits)
-
-    def reveal(self, step: object, *shares: np.ndarray) -> Arrays:
-        """Opens values that are already masked, in one round. It is for writing new protocols.
-
-        Args:
-            step: A public name for this round, the same on both sides.
-            *shares: This party's words.
-
-        Returns:
-            Each array with the peer's share put in.
-        """
-        pairs = zip(shares, self.swap(step, *shares), strict=True)
-        return [mine + theirs if mine.dtype == np.uint64 else mine ^ theirs for mine, theirs in pairs]
-
-    def swap(self, step: object, *arrays: np.ndarray) -> Arrays:
-        """Exchanges arrays of the same shapes, in one round. It is for writing new protocols.
-
-        Args:
-            step: A public name for this round, the same on both sides.
-            *arrays: What to send, as it is.
-
-        Returns:
-            The peer's arrays.
-        """
-        slots = [Slot(array.shape, array.dtype.str) for array in arrays]
-        return self.trade((step, slots), list(arrays), slots)
-
-    def trade(self, step: object, arrays: Arrays, due: list[Slot]) -> Arrays:
-        """Exchanges any arrays, in one round. It is for writing new protocols.
-
-        Args:
-            step: A public name for this round, the same on both sides.
-            arrays: What to send, as it is.
-            due: The shapes and types of what the peer sends.
-
-        Returns:
-            The peer's arrays.
-
-        Raises:
-            ProtocolError: The peer is at another step.
-        """
-        tag = zlib.crc32(repr(step).encode())
-        slots = [*due, Slot((), "<u4")]
-        message = b"".join([*(array.tobytes() for array in arrays), tag.to_bytes(4, "little")])
-        *received, their_tag = unpack(self.peer.exchange(message, sum(slot.bytes for slot in slots)), slots, self.peer)
-        if their_tag != tag:
-            raise ProtocolError(f"{self.peer.peer.capitalize()} is at another step. Check that both run the same job.")
-        return received
+        return Shared(self.source.product(operation, x.words, y.words), self.number, bits)

@@ -27,7 +27,7 @@ def checked(kind: type[wire.Message], /, **fields: Any) -> Any:
         return kind(**fields)
     except ValidationError:
         raise InputError(
-            "An operation on shares has shapes that don't match, or is too large for the dealer. Use smaller batches."
+            "An operation on shares has shapes that don't match, or is too large. Use smaller batches."
         ) from None
 
 

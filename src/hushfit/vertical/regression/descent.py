@@ -10,17 +10,17 @@ from scipy.special import expit
 from hushfit.multiparty.sharing import (
     FRACTION_BITS,
     PRODUCT_LIMIT,
-    MaskedMatrix,
     Party,
     Shared,
     clamp,
     concatenate,
-    sigmoid,
 )
+from hushfit.multiparty.sharing.comparison import rough_sigmoid
 from hushfit.multiparty.sharing.ring import from_ring
 from hushfit.table_model.encoding import Floats
 from hushfit.vertical.regression.features import bounded
 from hushfit.vertical.regression.noise import with_noise
+from hushfit.vertical.regression.products import multiplier_by
 
 LEAD = 0
 """The number of the party that holds the target."""
@@ -31,6 +31,8 @@ _LONGEST_PART = 16
 _LARGEST_WEIGHT = 256
 _LARGEST_TARGET = 1024
 _MOMENTUM_BITS = 8
+# Even a product that has overflowed is truncated to less than this, so no residual escapes its clamp.
+_LARGEST_ERROR = 8 * PRODUCT_LIMIT
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def shared_targets(party: Party, own: OwnRows, recipe: Recipe) -> tuple[Shared, 
 
 
 def shared_scores(party: Party, own: OwnRows, widths: tuple[int, int], weights: Shared, offset: float) -> Shared:
-    return MaskedMatrix.mask(party, own.for_scores, len(own.features), widths).times(weights) + offset
+    return party.truncate(multiplier_by(party, own.for_scores, widths, _LONGEST_PART)(weights)) + offset
 
 
 class Gradients:
@@ -110,26 +112,29 @@ class Gradients:
     Privacy claim: one person's term is their residual times their row, exactly, since the product isn't truncated.
     The residual is exactly within ±`largest_residual`, after its last rounding, and the row as encoded has norm at
     most 1 if the squares of the two `bound`s add up to that. A residual's rounding is decided by that person's own
-    score and own masked opening, which is uniform whatever the data. So with the weights and the openings fixed,
-    replacing a person changes no other term, and moves the sum by at most `recipe.sensitivity`.
+    score and own mask, which is uniform whatever the data. So with the weights and the masks fixed, replacing a person
+    changes no other term, and moves the sum by at most `recipe.sensitivity`. That holds with a dealer and with none.
     """
 
     def __init__(self, party: Party, own: OwnRows, widths: tuple[int, int], recipe: Recipe) -> None:
         self._party = party
         self._recipe = recipe
-        self._forward = MaskedMatrix.mask(party, own.for_scores, len(own.features), widths)
-        self._backward = MaskedMatrix.mask(party, own.for_gradients, len(own.features), widths).T
+        self._forward = multiplier_by(party, own.for_scores, widths, _LONGEST_PART)
+        self._backward = multiplier_by(party, own.for_gradients, widths, 1, transposed=True)
         self._targets, self._known = shared_targets(party, own, recipe)
+        self._largest_score = _LONGEST_PART * _LARGEST_WEIGHT * sum(map(math.sqrt, widths)) + abs(recipe.offset) + 1
 
     def total(self, weights: Shared) -> Shared:
+        """The sum at these weights, of which none may pass `_LARGEST_WEIGHT` in size."""
         party = self._party
         recipe = self._recipe
+        scores = self._forward(weights) + recipe.offset
         if recipe.is_logistic:
-            residuals = sigmoid(party, self._forward.times(weights, truncate=False) + recipe.offset) - self._targets
+            residuals = rough_sigmoid(party, scores, self._largest_score) - self._targets
         else:
-            errors = self._forward.times(weights) + recipe.offset - self._targets
-            residuals = clamp(party, errors, -recipe.largest_residual, recipe.largest_residual)
-        return self._backward.times(party.multiply(residuals, self._known), truncate=False)
+            errors = party.truncate(scores) - self._targets
+            residuals = clamp(party, errors, -recipe.largest_residual, recipe.largest_residual, _LARGEST_ERROR)
+        return self._backward(party.select(self._known, residuals))
 
 
 def descend(
@@ -139,7 +144,7 @@ def descend(
 
     Privacy claim: the weights are post-processing of `recipe.steps` Gaussian mechanisms with noise multiplier
     `multiplier`, for replacing a person or for adding one, by either party's noise alone. Both parties must follow
-    the protocol, and the dealer collude with neither. A multiplier of 0 protects nobody.
+    the protocol, and any dealer collude with neither. A multiplier of 0 protects nobody.
     """
     gradients = Gradients(party, own, widths, recipe)
     noise = np.zeros((recipe.steps, sum(widths)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushfit.multiparty.sharing import Party, Shared, at_least, clamp, concatenate, relu, sigmoid
+from hushfit.multiparty.sharing.comparison import at_least_each
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.privacy.scales import Noisy
 from hushfit.table_model.queries.definitions import Query
@@ -42,26 +43,27 @@ class HeldOut:
         if isinstance(query, Figures):
             figures = self._binary() if query.task.classes else self._numeric(query)
             rows = concatenate([each[None] for each in [*figures, self.known]])
-            return party.multiply(clamp(party, rows, 0, 1), self.known).sum(1), query.bound, query.scales
+            return party.select(self.known, clamp(party, rows, 0, 1)).sum(1), query.bound, query.scales
         assert isinstance(query, Survey | OutcomesByScore)
         cells = self._cells(self.scores, np.array(query.cuts))
         scales = np.ones(cells.shape[1])
         groups = [self.known]
         if isinstance(query, OutcomesByScore):
-            groups = [self.known - self.targets, self.targets]
+            positive = party.truncate(self.targets, 0)
+            groups = [self.known - positive, positive]
             scales = np.tile(scales, 2)
         elif not query.task.classes:
             cells = concatenate([cells, self._cells(self._size(self._predicted(query) - self.targets), OCTAVES)], 1)
             scales = np.append(scales * query.scores_scale(query.task), np.ones(len(OCTAVES) + 1))
-        totals = party.matmul(concatenate([group[None] for group in groups]), cells)
-        return totals.reshape(-1), math.sqrt(2) * query.row_norm, scales
+        totals = concatenate([party.select(group[:, None], cells).sum(0) for group in groups])
+        return totals, math.sqrt(2) * query.row_norm, scales
 
     def _cells(self, values: Shared, cuts: np.ndarray) -> Shared:
         """A line for each value, with 1 in the cell that it falls in."""
         everyone = self.party.constant(np.ones((*values.shape, 1)), 0)
         if not len(cuts):
             return everyone
-        above = at_least(self.party, values[:, None] - np.sort(cuts)[None])
+        above = at_least_each(self.party, values, np.sort(cuts).tolist()).T
         return concatenate([everyone, above], 1) - concatenate([above, everyone * 0], 1)
 
     def _size(self, values: Shared) -> Shared:
