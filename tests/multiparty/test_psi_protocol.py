@@ -1,6 +1,5 @@
 import contextlib
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,44 +8,14 @@ from hypothesis import strategies as st
 from nacl import bindings as sodium
 
 from hushfit.errors import HushfitError, InputError, PeerError, PolicyError, ProtocolError
-from hushfit.multiparty.psi import IdRules, group, intersect, overlap, protocol
+from hushfit.multiparty.psi import IdRules, diffie_hellman, group, intersect, protocol
 from hushfit.net.channel import pair
+
+from support.intersections import meet, named
 
 PRIME = 2**255 - 19
 PLANTED = 2 * protocol.CANARIES
 TERMS, SIZE, ACCEPTED, ELEMENTS, TAGS, DIGEST = range(6)
-
-
-class Tapped:
-    """Keeps what a side sends, after `change` has had its way with the message at `step`."""
-
-    def __init__(self, channel, step, change):
-        self.channel, self.step, self.change, self.sent = channel, step, change, []
-
-    def exchange(self, message, most):
-        self.sent.append(self.change(message) if len(self.sent) == self.step else message)
-        return self.channel.exchange(self.sent[-1], most)
-
-
-def meet(first, second, step=None, change=None, differ=None, job=overlap, **options):
-    """Each side's result or error, and what the second side sent. Only the second misbehaves."""
-
-    def side(tap, is_first, ids, options):
-        with tap.channel:
-            try:
-                return job(tap, is_first, ids, **options)
-            except HushfitError as error:
-                return error
-
-    one, other = pair(20)
-    taps = Tapped(one, None, None), Tapped(other, step, change)
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(side, taps[1], False, second, options | (differ or {}))
-        return side(taps[0], True, first, options), pending.result(), taps[1].sent
-
-
-def named(numbers):
-    return [f"person {number}" for number in numbers]
 
 
 def split(content, size):
@@ -77,7 +46,7 @@ def test_both_sides_find_the_plain_intersection_in_one_order(first, second):
 
 @pytest.mark.parametrize("reveal", ["both", "first", "second", "size"])
 def test_each_mode_tells_what_it_should_across_chunks(reveal, monkeypatch):
-    monkeypatch.setattr(protocol, "CHUNK", 32)
+    monkeypatch.setattr(diffie_hellman, "CHUNK", 32)
     one, other, _ = meet(named(range(120)), named(range(100, 130)), reveal=reveal)
     for found, name, partner_size, places in (one, "first", 30, range(100, 120)), (other, "second", 120, range(20)):
         assert found.partner_size == partner_size

@@ -79,8 +79,8 @@ def psi(
     Guarantee:
         A partner who follows the protocol learns the number of distinct usable IDs and what `learner` and `size_only`
         grant it, and no more: not even how many rows are blank or repeated. That assumes that decisional Diffie-Hellman
-        is hard, and that SHA-512 acts as a random oracle. The partner chooses its IDs, and so may guess. The result is
-        exact, and outside every ε.
+        is hard, that AES is secure, and that SHA-2 and BLAKE2 act as random oracles. The partner chooses its IDs, and
+        so may guess. The result is exact, and outside every ε.
 
     Example:
         >>> found = hushfit.psi("patients.csv", "patient_id", peer_key="clinic.pem", connect="clinic.example.org:9401")

@@ -1,18 +1,17 @@
-"""Diffie-Hellman set intersection. Each side blinds its IDs with a secret scalar, and then blinds the other's."""
+"""One intersection, from agreeing on terms to the self-check. The public sizes choose between two protocols."""
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import numpy as np
 from pydantic import Field
 
 from hushfit.errors import InputError, PolicyError, ProtocolError
-from hushfit.multiparty.psi import group
+from hushfit.multiparty.psi import diffie_hellman, kkrt
 from hushfit.multiparty.psi.identifiers import IdRules
+from hushfit.multiparty.psi.messages import confirm
 from hushfit.net.channel import Channel
 from hushfit.system.wire import Message, decode, encode
 
@@ -20,10 +19,9 @@ Reveal = Literal["both", "first", "second", "size"]
 """Who learns which IDs are shared. With "size" neither does, and both learn how many."""
 
 MOST_IDS = 10_000_000
-CHUNK = 8192
+# With fewer IDs on both sides together, Diffie-Hellman is done before KKRT has set up.
+KKRT_FROM = 2000
 CANARIES = 4
-# Among the most IDs on both sides, some pair matches falsely with probability below 2^-80.
-TAG = np.dtype("S16")
 _SMALL_MESSAGE = 4096
 _LEAST_CAP = 100_000
 _CAP_RATIO = 10
@@ -32,7 +30,7 @@ _CAP_RATIO = 10
 class PsiTerms(Message):
     """What both sides must agree on, and this side's half of the session's salt."""
 
-    protocol: Literal["hushfit psi 1"] = "hushfit psi 1"
+    protocol: Literal["hushfit psi 2"] = "hushfit psi 2"
     reveal: Reveal
     rules: IdRules | None
     salt: Annotated[bytes, Field(min_length=32, max_length=32)]
@@ -74,9 +72,9 @@ def overlap(
     """Compares distinct `ids` with the partner's, once both sides have named the same `reveal` and `rules`.
 
     Privacy claim: a partner who follows the protocol learns the number of `ids` and what `reveal` grants it, and no
-    more, if decisional Diffie-Hellman is hard in the group and SHA-512 acts as a random oracle. The result is exact,
-    so it has no ε. The partner chooses its IDs and may guess, so it may bring only `most`: by default ten times as
-    many as this side, and at least 100,000.
+    more, if decisional Diffie-Hellman is hard in the group, AES is a pseudorandom permutation, and SHA-2 and BLAKE2 act
+    as random oracles. The result is exact, so it has no ε. The partner chooses its IDs and may guess, so it may bring
+    only `most`: by default ten times as many as this side, and at least 100,000.
     """
     if len(ids) > MOST_IDS:
         raise InputError(f"A set may hold {MOST_IDS:,} IDs. Split both sides' tables in the same way, such as by area.")
@@ -88,26 +86,28 @@ def overlap(
     # Canaries check the whole computation: both sides plant the first ones, and nobody else holds the others.
     planted = [f"both {place}" for place in range(CANARIES)] + [f"{is_first} {place}" for place in range(CANARIES)]
     texts = [f"canary {text}" for text in planted] + [f"id {text}" for text in ids]
-    order = np.argsort(np.frombuffer(os.urandom(TAG.itemsize * len(texts)), TAG))
-    theirs = _tag_theirs(channel, [texts[place] for place in order], partner_size + len(planted), domain)
-
+    partner_count = partner_size + len(planted)
     learns = reveal != ("second" if is_first else "first")
     tells = reveal != ("first" if is_first else "second")
-    # Sorted tags can't be traced to the elements that they came from.
-    told = (np.sort(theirs) if reveal == "size" else theirs).tobytes() if tells else b""
-    due = len(texts) * TAG.itemsize if learns else 0
-    own = np.frombuffer(_swap(channel, told, due), TAG)
-    if not learns:
-        _confirm(channel, b"")
+    if reveal == "size" or len(ids) + partner_size < KKRT_FROM:
+        matches = diffie_hellman.match(
+            channel, texts, partner_count, domain, learns=learns, tells=tells, size_only=reveal == "size"
+        )
+    # The receiver learns first. If both are to learn, it is the smaller side, since its IDs cost more bytes.
+    elif learns and (not tells or (len(ids), not is_first) < (partner_size, is_first)):
+        matches = kkrt.receive(channel, texts, partner_count, domain, tells)
+    else:
+        matches = kkrt.send(channel, texts, partner_count, domain, learns)
+    if matches is None:
+        confirm(channel, b"")
         return Overlap(partner_size, None, None)
 
-    shared, places, _ = np.intersect1d(_distinct(own), theirs, assume_unique=True, return_indices=True)
-    found = order[places]
-    if len(shared) < CANARIES or (reveal != "size" and sorted(found[found < len(planted)]) != list(range(CANARIES))):
+    found = matches.places
+    if len(found) < CANARIES or (reveal != "size" and sorted(found[found < len(planted)]) != list(range(CANARIES))):
         raise ProtocolError("The self-check failed: planted IDs didn't match as they must. Start again on both sides.")
-    _confirm(channel, shared.tobytes() if tells else b"")
+    confirm(channel, matches.common if tells else b"")
     indices = None if reveal == "size" else (found[found >= len(planted)] - len(planted)).tolist()
-    return Overlap(partner_size, len(shared) - CANARIES, indices)
+    return Overlap(partner_size, len(found) - CANARIES, indices)
 
 
 def _agree(channel: Channel, is_first: bool, own: PsiTerms) -> bytes:
@@ -134,53 +134,5 @@ def _partner_size(channel: Channel, own_size: int, most: int | None) -> int:
             f"The partner brings {size:,} IDs, and this side allows {cap:,}. Each could be a guess at who is in your "
             "table. If you expect so many, raise --max-partner-ids."
         )
-    _confirm(channel, b"")
+    confirm(channel, b"")
     return size
-
-
-def _tag_theirs(channel: Channel, texts: list[str], partner_count: int, domain: bytes) -> np.ndarray:
-    """Sends own elements blinded, and gives a tag for each of the partner's, blinded by both sides."""
-    scalar = os.urandom(32)
-    cores = os.cpu_count() or 1
-
-    def blind(part: Sequence[str]) -> bytes:
-        return b"".join(group.multiply(group.hash_to_group(part, domain), scalar))
-
-    def tag(part: Sequence[bytes]) -> bytes:
-        twice = group.multiply(part, scalar)
-        return b"".join(hashlib.sha256(b"tag" + domain + element).digest()[: TAG.itemsize] for element in twice)
-
-    with ThreadPoolExecutor(cores) as pool:
-
-        def on_all_cores(work: Callable[[Any], bytes], items: Sequence[Any]) -> bytes:
-            share = len(items) // cores + 1
-            return b"".join(pool.map(work, (items[start : start + share] for start in range(0, len(items), share))))
-
-        tags = bytearray()
-        for start in range(0, max(len(texts), partner_count), CHUNK):
-            due = min(CHUNK, max(0, partner_count - start)) * group.ELEMENT
-            content = _swap(channel, on_all_cores(blind, texts[start : start + CHUNK]), due)
-            elements = [content[place : place + group.ELEMENT] for place in range(0, due, group.ELEMENT)]
-            group.check_on_curve(elements)
-            tags += on_all_cores(tag, elements)
-    return _distinct(np.frombuffer(tags, TAG))
-
-
-def _swap(channel: Channel, content: bytes, due: int) -> bytes:
-    if len(received := channel.exchange(content, due)) < due:
-        raise ProtocolError("A message from the partner is too short. Check that both sides run the same Hushfit.")
-    return received
-
-
-def _distinct(tags: np.ndarray) -> np.ndarray:
-    ordered = np.sort(tags)
-    if (ordered[1:] == ordered[:-1]).any():
-        raise ProtocolError("The partner sent one value twice. Check that both sides run the same Hushfit.")
-    return tags
-
-
-def _confirm(channel: Channel, common: bytes) -> None:
-    """Returns once the partner has come as far, and holds the same `common`."""
-    digest = hashlib.sha256(common).digest()
-    if _swap(channel, digest, len(digest)) != digest:
-        raise ProtocolError("The self-check failed: the two sides' results differ. Start again on both sides.")
