@@ -6,6 +6,7 @@ import pytest
 
 from hushfit.encrypted import Client, Dense, ckks, compile_layers, messages
 from hushfit.errors import InputError, ProtocolError
+from hushfit.system.memory_file import memory_file
 
 pytest.importorskip("tenseal")
 
@@ -92,7 +93,7 @@ def test_spare_slots_hold_only_zeros_and_copies(plan, client, server):
 def test_keys_need_no_shared_folder(plan, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.delattr("os.memfd_create", raising=False)
-    with ckks.memory_file() as path:
+    with memory_file() as path:
         assert path.parent.stat().st_mode & 0o077 == 0
     assert plan.client(plan.client().secret_key).encrypt(ROWS[0])
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""The sizes of BFV's modulus, blocks and flood, and the bound on noise that they rest on. All their inputs are public."""
+"""The sizes of BFV's modulus, blocks and flood, and the bound on noise that they rest on, all from public inputs."""
 
 import math
 from dataclasses import dataclass

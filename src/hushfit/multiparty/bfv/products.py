@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -28,6 +27,7 @@ from hushfit.privacy.randomness import Keystream
 _PROTOCOL = "hushfit bfv products 1"
 _TAG_BYTES = 8
 _KEPT_BLOCKS = 1300  # About 256 MB. Further blocks are transformed again for each product.
+_CIPHERTEXTS_AT_ONCE = 128
 _Read = TypeVar("_Read")
 
 
@@ -121,7 +121,11 @@ class EncryptedProducts:
         self._norm = float(norm)
         self._people = len(words)
         self._sides = (_Side(keys.scheme, words), _Side(keys.scheme, words.T))
-        self._transposed = False
+        self._cuts = (
+            [Blocks.of(self._people, width) for width in self._widths],
+            [Blocks.of(width, self._people) for width in self._widths],
+        )
+        self._transposed = False  # It picks from `_sides` and `_cuts`.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -136,16 +140,8 @@ class EncryptedProducts:
         turned._transposed = not self._transposed
         return turned
 
-    @cached_property
-    def _cuts(self) -> dict[bool, list[Blocks]]:
-        """Each party's blocks, for the matrix and for its transpose."""
-        return {
-            False: [Blocks.of(self._people, width) for width in self._widths],
-            True: [Blocks.of(width, self._people) for width in self._widths],
-        }
-
     def times(self, x: Shared) -> Shared:
-        """Multiplies a shared array by this matrix, in two rounds.
+        """Multiplies a shared array by this matrix, in two rounds. Many vectors go in groups, of two rounds each.
 
         Args:
             x: A shared vector or matrix.
@@ -160,14 +156,24 @@ class EncryptedProducts:
         if x.shape[:1] != self.shape[1:]:
             raise InputError(f"A matrix of shape {self.shape} can't multiply an array of shape {x.shape}.")
         bits = product_bits(FRACTION_BITS, x.bits)
+        vectors = x.words.reshape(x.shape[0], math.prod(x.shape[1:]))
+        count = vectors.shape[1]
+        cuts = self._cuts[self._transposed]
+        self._keys.spend(count * max(cut.exposure(self._norm, self._transposed) for cut in cuts))
+        together = max(_CIPHERTEXTS_AT_ONCE // max(1, *(cut.queries + cut.replies for cut in cuts)), 1)
+        words = np.empty((self.shape[0], count), np.uint64)
+        for start in range(0, count, together):
+            words[:, start : start + together] = self._product(vectors[:, start : start + together])
+        return Shared(words.reshape(self.shape[0], *x.shape[1:]), self._keys.number, bits)
+
+    def _product(self, vectors: np.ndarray) -> np.ndarray:
+        """This party's share of the product by each column of `vectors`."""
         keys = self._keys
         transposed = self._transposed
         order = -1 if keys.number else 1
         own, theirs = self._cuts[transposed][::order]
         side = self._sides[transposed]
-        vectors = x.words.reshape(x.shape[0], math.prod(x.shape[1:]))
         count = vectors.shape[1]
-        keys.spend(count * max(cut.exposure(self._norm, transposed) for cut in (own, theirs)))
         for_own, for_theirs = [vectors, vectors] if transposed else np.split(vectors, self._widths[:1])[::order]
         step = (self._people, self._widths, self._norm, transposed, count)
 
@@ -188,8 +194,7 @@ class EncryptedProducts:
         of_theirs = np.zeros((self._widths[1 - keys.number] if transposed else self._people, count), np.uint64)
         if opened:
             of_theirs[:] = np.concatenate(opened).reshape(count, -1).T
-        words = np.concatenate([of_own, of_theirs][::order]) if transposed else of_own + of_theirs
-        return Shared(words.reshape(self.shape[0], *x.shape[1:]), keys.number, bits)
+        return np.concatenate([of_own, of_theirs][::order]) if transposed else of_own + of_theirs
 
     def _replies(self, side: "_Side", cut: Blocks, received: Iterator[memoryview], masks: np.ndarray) -> list[bytes]:
         """The replies to the next vector's queries."""
