@@ -31,6 +31,7 @@ from .masking import MaskedDataset as MaskedDataset
 from .masking import mask as mask
 from .masking import propose_masking as propose_masking
 from .multiparty.intersection import psi as psi
+from .multiparty.summing.job import psi_sum as psi_sum
 from .pytorch import Search as Search
 from .pytorch import Training as Training
 from .pytorch import Validation as Validation

@@ -447,6 +447,28 @@ class PsiOptions(PartnerOptions, IdRuleOptions, OwnRowsOptions, total=False):
     """The options of `hushfit.psi`."""
 
 
+class SharedSumOptions(_Delta, _Where, total=False):
+    """What a noisy sum over the shared people needs. `epsilon` and `bounds` must be given, alike on both sides."""
+
+    epsilon: Annotated[float | None, Option("E", "With --sum: what each side spends.")]
+    bounds: Annotated[
+        Sequence[float] | None,
+        Option("LOW HIGH", "With --sum: the range of one person's total.", typed=tuple[float, float]),
+    ]
+    holder: Annotated[
+        Literal["me", "partner"] | None,
+        Option("me|partner", "With --sum: whose column it is, if both tables have one of that name.", typed=str),
+    ]
+    unit: Annotated[str | None, Option("COL", "With --sum: the budget's unit, or 'row'. Default: the ID's column.")]
+    decimal: Annotated[Literal[".", ","] | None, Option("MARK", "With --sum: '.' (the default) or ','.", typed=str)]
+    plot: PlotFile
+    abandon: Abandon
+
+
+class PsiSumOptions(SharedSumOptions, PsiOptions, total=False):
+    """The options of `hushfit.psi_sum`."""
+
+
 class LinkOptions(OwnRowsOptions, IdRuleOptions, total=False):
     """How a table is read and linked to a partner's, which holds other columns of the same people."""
 

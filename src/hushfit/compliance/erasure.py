@@ -319,7 +319,7 @@ def _frame_without(frame: Any, positions: NDArray[np.int64]) -> Any:
 def _made_a_model(charge: Entry) -> bool:
     """A site's charges all have one action, and their details name the kind of job."""
     job = charge.details.get("kind") if charge.action == "federate" else charge.action
-    return job not in ("stats", "evaluate")
+    return job not in ("stats", "evaluate", "psi sum")
 
 
 def _retraining(account: BudgetState, runs: dict[str, Entry]) -> Retraining:

@@ -10,7 +10,16 @@ import numpy as np
 from hushfit.privacy.filter import PrivacyFilter
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.stats import numbers, ranks
-from hushfit.stats.figures import OTHER_NAME, Answer, Bounds, Figure, Group, Measure, group_of
+from hushfit.stats.figures import (
+    OTHER_NAME,
+    Answer,
+    Bounds,
+    Figure,
+    Measure,
+    count_figure,
+    group_of,
+    rounded_figure,
+)
 from hushfit.stats.groups import Groups, learn_groups
 from hushfit.stats.learning import CATEGORIES_SHARE, ONLY_ZEROS, Learner, in_order, lists_answers, thrift
 from hushfit.stats.ordering import Order, Ordered
@@ -83,7 +92,7 @@ def answer(backend: SummingBackend, spec: StatisticSpec, cost: PrivacyCost) -> A
     order.place()
     for answering, figures in ordered:
         if clamped := answering.clamped:
-            answering.measure.clamped = _count(clamped.values[0], clamped.margin)
+            answering.measure.clamped = count_figure(clamped.values[0], clamped.margin)
         found = [replace(figure, statistic=answering.measure.name) for figure in figures()]
         if all(figure.value is None for figure in found):
             learner.notes.append(_all_hidden(spec, answering.statistic))
@@ -233,7 +242,7 @@ class _Answering:
         tabulation = self._tabulate(cells)
         counts = self._totals(Counts(tabulation=tabulation))
         return lambda: [
-            replace(_count(count, counts.margin), group=group, key=name)
+            replace(count_figure(count, counts.margin), group=group, key=name)
             for group, line in zip(self.groups.names, counts.values.reshape(tabulation.shape), strict=True)
             for name, count in zip(names, line, strict=True)
         ]
@@ -247,7 +256,7 @@ class _Answering:
         def figures() -> list[Figure]:
             winners, counts, margin = ranked()
             return [
-                replace(_count(line[rank], margin), group=group, key=cells.names[chosen[rank]])
+                replace(count_figure(line[rank], margin), group=group, key=cells.names[chosen[rank]])
                 for group, line, chosen in zip(self.groups.names, counts, winners, strict=True)
                 for rank in np.argsort(-line)
             ]
@@ -300,7 +309,7 @@ class _Answering:
         def figures() -> list[Figure]:
             sums, margin = summed()
             return [
-                _rounded(total, total - margin, total + margin, group)
+                rounded_figure(total, total - margin, total + margin, group)
                 for group, total in zip(self.groups.names, sums, strict=True)
             ]
 
@@ -362,7 +371,7 @@ class _Answering:
                 continue
             points = np.array([top / bottom, *ends])
             value, low, high = np.interp(points, (-1, 1), np.array(within, float)) if within else points
-            figures.append(_rounded(value, low, high, group))
+            figures.append(rounded_figure(value, low, high, group))
         return figures
 
     def _quantiles(self, limit: _Limit) -> _Figures:
@@ -428,17 +437,6 @@ def _shown(limit: _Limit) -> Bounds:
     if isinstance(column, YesNo):
         return None
     return (numbers.written(low, True), numbers.written(high, True)) if _holds_dates(column) else (low, high)
-
-
-def _count(value: float, margin: float) -> Figure:
-    return Figure(max(round(value), 0), max(math.floor(value - margin), 0), max(math.ceil(value + margin), 0))
-
-
-def _rounded(value: float, low: float, high: float, group: Group) -> Figure:
-    """Drops the digits that are far finer than the interval."""
-    digits = 2 - math.floor(math.log10(max(high - low, 1e-300)))
-    value, low, high = (round(float(end), digits) + 0.0 for end in (value, low, high))
-    return Figure(value, low, high, group)
 
 
 def _in_dates(figures: _Figures) -> list[Figure]:

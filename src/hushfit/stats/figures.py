@@ -1,5 +1,6 @@
 """Noisy figures, and the limits under which they were measured. All of it is covered by the charge."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -163,6 +164,17 @@ def without_empty_remainders(answer: Answer) -> list[Figure]:
 
     occupied = set().union(*(remainders(figure) for figure in answer.figures if shows_someone(figure)))
     return [figure for figure in answer.figures if remainders(figure) <= occupied]
+
+
+def count_figure(value: float, margin: float) -> Figure:
+    return Figure(max(round(value), 0), max(math.floor(value - margin), 0), max(math.ceil(value + margin), 0))
+
+
+def rounded_figure(value: float, low: float, high: float, group: Group = None) -> Figure:
+    """Drops the digits that are far finer than the interval."""
+    digits = 2 - math.floor(math.log10(max(high - low, 1e-300)))
+    value, low, high = (round(float(end), digits) + 0.0 for end in (value, low, high))
+    return Figure(value, low, high, group)
 
 
 def shown(value: float | str | None) -> str:

@@ -1,14 +1,16 @@
 """`hushfit psi`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hushfit.cli import console
 from hushfit.cli.parameters import JsonOption, option
-from hushfit.options import PsiOptions
+from hushfit.errors import InputError
+from hushfit.options import PsiOptions, SharedSumOptions
 
 
 def psi(
@@ -16,7 +18,8 @@ def psi(
     ids: Annotated[list[str], option("--id", "COL", "The column of IDs. Repeat it for an ID of several parts.")],
     *,
     out: Annotated[
-        Path | None, option("--out", "FILE", "A new file for the shared people's rows. Default: standard output.")
+        Path | None,
+        option("--out", "FILE", "A new file for the shared people's rows, or the figures. Default: standard output."),
     ] = None,
     size_only: Annotated[bool, option("--size-only", None, "Both learn how many are shared, and not who.")] = False,
     learner: Annotated[str, option("--learner", "both|me|partner", "Who learns the shared people.")] = "both",
@@ -25,9 +28,24 @@ def psi(
     max_partner_ids: Annotated[
         int | None, option("--max-partner-ids", "N", "Refuse a larger set. Default: 10 times yours, at least 100,000.")
     ] = None,
+    summed: Annotated[
+        str | None, option("--sum", "COL", "Both learn only a noisy count, total and mean of one side's column.")
+    ] = None,
+    summing: SharedSumOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Find the people whom a partner holds too, while neither side sees the other's remaining IDs."""
+    if summed is not None:
+        if size_only or learner != "both" or max_partner_ids is not None:
+            raise InputError(
+                "With --sum both sides learn noisy figures alone, and ε covers any guessed IDs. Leave out --size-only, "
+                "--learner and --max-partner-ids."
+            )
+        _sum(data, ids, summed, kinds or (), {**options, **summing}, out, as_json)
+        return
+    if stray := [name for name, value in summing.items() if value is not False]:
+        raise InputError(f"--{stray[0]} belongs to --sum COL, which both sides give. Without it, the result is exact.")
+
     from hushfit.io.writing import table_bytes
     from hushfit.multiparty.intersection import psi as run
 
@@ -57,3 +75,20 @@ def psi(
     report("Only the partner learned the result." if found.shared is None else f"Shared IDs: {found.shared:,}.")
     if found.out is not None:
         report(f"Wrote {found.out}. Rows: {found.shared_rows:,}.")
+
+
+def _sum(
+    data: str,
+    ids: Sequence[str],
+    column: str,
+    kinds: Sequence[str],
+    options: dict[str, Any],
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    from hushfit.cli.tables.stats import print_result
+    from hushfit.multiparty.summing.job import compute
+    from hushfit.runs.log import RunLog
+
+    show = (lambda result: console.print_json(result.to_dict())) if as_json else print_result
+    compute(data, ids, column, kinds, options, out, RunLog(), show)

@@ -38,7 +38,9 @@ def match(
     return Matches(order[places], shared.tobytes())
 
 
-def tag_theirs(channel: Channel, texts: list[str], partner_count: int, domain: bytes) -> np.ndarray:
+def tag_theirs(
+    channel: Channel, texts: list[str], partner_count: int, domain: bytes, advance: Callable[[], None] = lambda: None
+) -> np.ndarray:
     """Sends own elements blinded, and gives a tag for each of the partner's, blinded by both sides."""
     scalar = os.urandom(32)
     cores = os.cpu_count() or 1
@@ -63,6 +65,7 @@ def tag_theirs(channel: Channel, texts: list[str], partner_count: int, domain: b
             elements = [content[place : place + group.ELEMENT] for place in range(0, due, group.ELEMENT)]
             group.check_on_curve(elements)
             tags += on_all_cores(tag, elements)
+            advance()
     return _distinct(np.frombuffer(tags, TAG))
 
 
