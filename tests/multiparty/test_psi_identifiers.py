@@ -48,6 +48,7 @@ def test_different_ids_stay_apart(ids, rules):
     [
         ([None, "", " ", "\u200b", "N/A", "Missing", "NULL", "unknown", "未知", "-", "***"], {}),
         (["1.1E+17", "1,10101E+17", "1e+17", "1.1e17"], {"ignore_punctuation": True}),
+        (["110.1E+15", "1,1 E+17", "1.E+17", "'1.1E+17", '="1.1E+17"', "4.111111111111111e+15"], {}),
         (["555-0143", "call me", "9999999999", None], PHONE),
         (["ann", "ann@", "a@example.org; b@example.org"], EMAIL),
     ],

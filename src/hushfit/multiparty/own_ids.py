@@ -12,6 +12,7 @@ from hushfit.data.source import check_source
 from hushfit.errors import InputError
 from hushfit.io.table import ReadOptions, Table
 from hushfit.multiparty.psi import MOST_IDS, IdRules, keys_of
+from hushfit.multiparty.psi.rounding import check_rounding
 from hushfit.system.terminal import say
 from hushfit.table_model.schema import Column, Schema
 
@@ -56,13 +57,14 @@ class OwnIds:
 
 
 def warn_of_spellings(columns: Sequence[pl.Series], rules: IdRules) -> None:
-    """Warns of IDs that a spreadsheet may have changed.
+    """Warns of IDs that a spreadsheet may have changed, and refuses a column that it has surely rounded.
 
     A spreadsheet changes only some of a column's IDs, so the others still match and the loss is easily missed.
     """
     for cells, kind in zip(columns, rules.kinds, strict=True):
         if kind != "text":
             continue
+        check_rounding(cells)
         if not rules.ignore_zeros and (count := cells.str.contains(r"^\s*0[0-9]+\s*$").sum()):
             say(
                 f"IDs here that are numbers with leading zeros: {count:,}. If the other side saved its IDs as "

@@ -14,7 +14,7 @@ from hushfit.system.wire import Message
 IdKind = Literal["text", "phone", "email"]
 
 # What a spreadsheet leaves of a long number. Many people's IDs end up the same.
-_ROUNDED = r"(?i)^[+-]?[0-9](?:[.,][0-9]+e\+?|e\+)[0-9]+$"
+_ROUNDED = r"(?i)^'?[+-]?[0-9]{1,3}(?:[.,][0-9]+ ?e\+?|[.,]? ?e\+)[0-9]+$"
 
 # Beyond what is missing in any column: as an ID, each of these would join strangers.
 _PLACEHOLDERS = [
