@@ -1,4 +1,4 @@
-"""Both parties and the dealer in one process, for an operator who holds both tables."""
+"""Both parties in one process, for an operator who holds both tables."""
 
 import contextlib
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from hushfit.data.units import by_unit
 from hushfit.errors import InputError, VerificationError
 from hushfit.io.table import Table
 from hushfit.io.text import fold_name, names_of
+from hushfit.multiparty.bfv import require_bfv
 from hushfit.multiparty.sharing import Party, run_locally
 from hushfit.multiparty.sharing.ring import from_ring
 from hushfit.options import VerticalSimulateOptions
@@ -34,8 +35,9 @@ from hushfit.vertical.release import vertical_run
 from hushfit.vertical.terms import LEAST_PEOPLE, VerticalOffer, agree
 from hushfit.vertical.training import Where
 
-# The shared sigmoid is a broken line within 0.01 of the true one, and descent can add to that.
+# The shared sigmoid is on average within 0.01 of the true one, and descent can add to that.
 _LARGEST_GAP = 0.03
+_MOST_WITH_NO_DEALER = 50_000  # People in the smaller table. Past this, a simulation would take minutes.
 _LISTS = ("drop", "keep", "categorical")
 
 
@@ -61,7 +63,10 @@ def simulate(
     progress: bool = True,
     **options: Unpack[VerticalSimulateOptions],
 ) -> Run:
-    """Trains as `train` does, with both parties and the dealer in this process.
+    """Trains as `train` does, with both parties in this process.
+
+    It runs the protocol that needs no dealer. For large tables, or if that protocol's packages are missing, it plays a
+    dealer too, which is quicker and gives a model of the same quality.
 
     Args:
         first: One party's table: a path, or a pandas or Polars frame.
@@ -189,11 +194,15 @@ def run_both(
     pay: Callable[[], Receipt],
     log: RunLog,
     noisy: bool = True,
+    dealer: bool | None = None,
 ) -> tuple[VerticalOutcome, VerticalOutcome]:
-    """Runs both parties.
+    """Runs both parties, by default with no dealer where that is possible and quick.
 
     One receipt pays for both parties. Neither draws noise before the other has told it that it paid.
     """
+
+    if dealer is None:
+        dealer = _wants_dealer(min(len(lead.keys), len(other.keys)))
 
     def play(party: Party, job: VerticalJob, own_pay: Callable[[], Receipt], own_log: RunLog) -> VerticalOutcome:
         terms = agree(party.peer, VerticalOffer.of(job, guarantee))
@@ -202,7 +211,16 @@ def run_both(
     return run_locally(
         lambda party: play(party, lead, pay, log),
         lambda party: play(party, other, lambda: Receipt.remote(guarantee), RunLog(silent=True)),
+        dealer=dealer,
     )
+
+
+def _wants_dealer(people: int) -> bool:
+    try:
+        require_bfv()
+    except InputError:
+        return True
+    return people > _MOST_WITH_NO_DEALER
 
 
 def checked_gap(lead: VerticalOutcome, other: VerticalOutcome) -> float:

@@ -10,7 +10,7 @@ from hushfit.table_model.fit.basis import basis_for
 from hushfit.table_model.schema import Schema
 
 INTERCEPT = math.sqrt(0.1)
-_MOST_ENTRIES = 40_000_000  # Past this a term loses its faintest features, so that the dealer can hold the matrices.
+_MOST_ENTRIES = 40_000_000  # Past this a term loses its faintest features, so that the matrices fit in memory.
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,195 @@
+"""With no dealer, what a party receives must not depend on the other's secrets, and a faulty peer must stop the job."""
+
+import contextlib
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import chisquare
+
+from hushfit.errors import HushfitError, InputError, PeerError, ProtocolError
+from hushfit.multiparty import ot
+from hushfit.multiparty.sharing import (
+    MaskedMatrix,
+    Party,
+    at_least,
+    clamp,
+    oblivious,
+    run_locally,
+    sigmoid,
+    transfers,
+)
+from hushfit.multiparty.sharing.comparison import rough_sigmoid
+from hushfit.multiparty.sharing.correlations import JOB_BYTES
+from hushfit.multiparty.sharing.link import Link
+from hushfit.net import channel
+
+COUNT = 4096
+
+
+@pytest.fixture(autouse=True)
+def _brief_partings(monkeypatch):
+    monkeypatch.setattr(channel, "_PARTING_SECONDS", 0.05)
+
+
+def alone(program):
+    return run_locally(program, program, 30, dealer=False)
+
+
+def transcript(secret):
+    """The arrays that each party sent, and its shares of the results."""
+
+    def program(party):
+        sent, trade = [], party.trade
+        party.trade = lambda step, arrays, due: sent.extend(arrays) or trade(step, arrays, due)
+        x, y = (party.input(owner, np.full(COUNT, secret), (COUNT,)) for owner in (0, 1))
+        flags = party.input(0, np.full(COUNT, secret != 0), (COUNT,), 0)
+        results = [
+            party.multiply(x[:1024], y[:1024], truncate=False),
+            party.select(flags, y),
+            at_least(party, x + y, bound=4000),
+            clamp(party, x - y, -1, 1),
+        ]
+        rough_sigmoid(party, x + y, 4000)
+        party.truncate(x, 0)
+        return [array for array in sent if array.size] + [result.words for result in results]
+
+    first, second = alone(program)
+    return first + second
+
+
+def leaks(arrays):
+    counts = [np.bincount(np.frombuffer(array.tobytes(), np.uint8), minlength=256) for array in arrays]
+    words = np.sort(np.concatenate([np.frombuffer(array.tobytes(), np.uint64) for array in arrays]))
+    return chisquare(counts, axis=1).pvalue.min() < 1e-12 or bool(np.any(words[1:] == words[:-1]))
+
+
+def test_traffic_and_shares_are_uniform_and_of_the_same_sizes_for_very_different_secrets():
+    zeros, large = transcript(0.0), transcript(-1999.37)
+    assert [array.shape for array in zeros] == [array.shape for array in large]
+    assert not leaks(zeros + large)
+
+
+def without_choices(patch):
+    patch.setattr(ot, "random_bits", lambda count: np.zeros(count, np.uint8))
+
+
+def without_pads(patch):
+    patch.setattr(ot.Hash, "__call__", lambda self, blocks, tweaks: 0 * blocks)
+
+
+def with_transfers_used_twice(patch):
+    patch.setattr(transfers._Stock, "take", lambda self, count: (self.blocks[:count], self.choices[:count]))
+
+
+@pytest.mark.parametrize("damage", [without_choices, without_pads, with_transfers_used_twice])
+def test_the_check_notices_a_mask_left_out(monkeypatch, damage):
+    damage(monkeypatch)
+    assert leaks(transcript(0.0))
+
+
+def test_the_entry_that_a_party_can_read_is_uniform(monkeypatch):
+    def is_uniform():
+        picked = []
+        receive = transfers.Transfers.receive_tables
+
+        def watched(self, step, indices, layout):
+            tables = receive(self, step, indices, layout)
+            entries = tables[np.arange(len(tables)), indices] if step == "look-up" else tables >> indices[:, None] & 1
+            picked.append(np.unpackbits(entries.view(np.uint8)) if step == "look-up" else entries)
+            return tables
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(transfers.Transfers, "receive_tables", watched)
+            alone(lambda party: rough_sigmoid(party, party.input(0, np.zeros(COUNT), (COUNT,)), 4000))
+        return [abs(bits.mean() - 0.5) < 3 / np.sqrt(bits.size) for bits in picked]
+
+    assert is_uniform() == [True, True]
+    monkeypatch.setattr(oblivious, "_random", np.zeros)
+    assert is_uniform() == [False, False]
+
+
+def test_every_other_entry_of_a_table_stays_hidden():
+    layout = -(np.arange(64) >> np.arange(6)[:, None] & 1).astype(np.uint16)
+
+    def program(party):
+        if party.number == 0:
+            return party.source._transfers.send_tables("test", np.zeros((COUNT, 64), np.uint16), layout)
+        return party.source._transfers.receive_tables("test", np.full(COUNT, 37, np.uint8), layout)
+
+    tables = alone(program)[1]
+    assert not tables[:, 37].any()
+    others = np.delete(tables, 37, axis=1)
+    # Pads shared between entries would cancel in the XOR of two, or of the four corners of a square.
+    mixes = [others, others[:, 1:] ^ others[:, :-1], np.bitwise_xor.reduce(tables.reshape(-1, 16, 4), axis=2)]
+    assert not leaks(mixes)
+
+
+def test_work_in_many_parts_gives_the_same_results(monkeypatch):
+    monkeypatch.setattr(oblivious, "_AT_ONCE", 1000)
+    a = np.linspace(-12, 12, 1537)
+
+    def program(party):
+        x = party.input(0, a, a.shape)
+        square = x[:60].reshape(6, 10)
+        results = clamp(party, x, -1, 2), rough_sigmoid(party, x, 12), party.matmul(square, square.T)
+        return [party.open(each) for each in (*results, party.multiply(x[:50], x[50:100]))]
+
+    clamped, chances, gram, products = alone(program)[0]
+    np.testing.assert_array_equal(clamped, np.clip(a, -1, 2))
+    np.testing.assert_allclose(chances, expit(a), atol=0.07)
+    np.testing.assert_allclose(gram, a[:60].reshape(6, 10) @ a[:60].reshape(6, 10).T, atol=1e-6)
+    np.testing.assert_allclose(products, a[:50] * a[50:100], atol=1e-6)
+
+
+def test_the_table_is_unbiased_between_its_steps():
+    a = np.tile([-3.1, -1.3, 0.06, 1.37, 7.9], (20_000, 1))
+    chances = alone(lambda party: party.open(rough_sigmoid(party, party.input(1, a, a.shape), 9)))[0]
+    np.testing.assert_allclose(chances.mean(0), expit(a[0]), atol=0.002)
+
+
+def job(number, peer):
+    with peer, Party(number, peer) as party:
+        x = party.input(0, [1, 2], (2,))
+        return party.open(sigmoid(party, x) + rough_sigmoid(party, x, 9))
+
+
+@pytest.mark.parametrize("honest", [0, 1])
+@pytest.mark.parametrize(
+    ("fault", "at"),
+    [*itertools.product(["short"], [0, 2, 4, 5, 6, 7, 11, 19]), ("long", 4), ("long", 6), ("stop", 14), ("stall", 6)],
+)
+def test_a_faulty_peer_gives_an_error_and_no_result(honest, fault, at):
+    ours, theirs = channel.pair(1 if fault == "stall" else 30)
+    exchange, rounds = theirs.exchange, iter(range(1000))
+
+    def faulty(message, most):
+        if next(rounds) < at:
+            return exchange(message, most)
+        if fault == "stall":
+            own.exception()
+        elif fault != "stop":
+            exchange(message[:-1] if fault == "short" else message + bytes(100), most)
+        raise InputError("The mock has done its harm.")
+
+    theirs.exchange, theirs.refuse = faulty, lambda reason: None
+    with ThreadPoolExecutor(1) as thread:
+        own = thread.submit(job, honest, ours)
+        with contextlib.suppress(HushfitError):
+            job(1 - honest, theirs)
+    assert isinstance(own.exception(), PeerError if fault in ("stop", "stall") else ProtocolError)
+
+
+def test_a_party_with_no_dealer_refuses_one_that_has_a_dealer():
+    ours, theirs = channel.pair(30)
+    with ours, theirs, ThreadPoolExecutor(1) as thread:
+        thread.submit(Link(1, theirs).swap, "job", np.zeros(JOB_BYTES, np.uint8))
+        with pytest.raises(ProtocolError, match="The partner uses a dealer"):
+            Party(0, ours)
+
+
+def test_a_masked_matrix_asks_for_a_dealer():
+    with pytest.raises(InputError, match="needs a dealer"):
+        alone(lambda party: MaskedMatrix.mask(party, [[1]], 1, (1, 1)))
