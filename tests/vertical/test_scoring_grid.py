@@ -72,13 +72,13 @@ def test_no_band_is_small_or_gives_away_a_cell(grid_of, first):
     assert len(sizes) == len(grid.values) > 2 and sizes.min() > 0.04 * len(bands)
     for (term, _), own in zip(columns, levels, strict=True):
         for level in np.flatnonzero(term.shares < 0.6):
-            assert (np.bincount(bands, own == level) / sizes).max() < 0.86
+            assert (np.bincount(bands, own == level) / sizes).max() < 1 - 0.4 * (1 - term.shares[level]) + 0.06
     agreed(grid)
 
 
 def test_a_lone_number_is_not_narrowed_to_a_fifth_of_the_people(grid_of):
     bands, _ = bands_and_levels(grid := grid_of([number(0.1)]), [number(0.1)])
-    assert np.bincount(bands).min() > 0.22 * len(bands) and grid.kept > 0.7
+    assert np.bincount(bands).min() > 0.25 * len(bands) and grid.kept > 0.7
 
 
 @pytest.mark.parametrize("decides", [False, True])

@@ -5,8 +5,8 @@ on the sum would let it move the edges by changing its own columns. These edges 
 learns one band of each person, however often it asks.
 
 A grid is judged on made-up people, whose cells are drawn independently by the schema's noisy shares. It is coarse
-enough if each band holds a twentieth of them, and no guess about a cell is right for more than four in five of a
-band's people. The outer bands have no end, so an extreme value looks like any other of that twentieth.
+enough if each band holds a twentieth of them, and a guess about a cell is wrong at least 0.4 times as often within
+a band as among everyone. The outer bands have no end, so an extreme value looks like any other of its band.
 """
 
 import hashlib
@@ -24,7 +24,8 @@ from hushfit.table_model.encoding import Floats, Term
 STEP_BITS = 4
 """A result is rounded once more, to sixteenths of a logit or of the target's standard deviation."""
 MOST_BANDS = 20
-_RIGHT, _OUT_OF = 4, 5
+MOST_EXCESS = 256
+_LEAST_DOUBT = 0.4
 _COMMON = 0.6
 _NARROW_RANGE = 0.2
 _PEOPLE = 20_000
@@ -88,13 +89,22 @@ class MadeUpPeople:
             counts[-1][:, present] = np.add.reduceat(members[:, order], starts, axis=1)
         return np.hstack(counts)
 
-    def right_guesses(self, by_level: np.ndarray) -> np.ndarray:
-        """For how many people of each group each guess about a cell is right."""
+    def excess(self, by_level: np.ndarray) -> np.ndarray:
+        """For each group and each guess about a cell, a number that is positive if the guess is right too often.
+
+        It is at most `MOST_EXCESS` a person in size.
+        """
         pairs = zip(self.terms, self._by_term(by_level), strict=True)
-        return np.hstack([counts @ _guesses(term).astype(counts.dtype).T for term, counts in pairs])
+        return np.hstack([counts @ _excess_by_level(term).astype(counts.dtype).T for term, counts in pairs])
 
     def _by_term(self, array: np.ndarray) -> list[np.ndarray]:
         return np.split(array, np.cumsum([len(term.shares) for term in self.terms])[:-1], axis=-1)
+
+
+def _excess_by_level(term: Term) -> np.ndarray:
+    """For each guess, how often it must be wrong, less 1 at each level that makes it so."""
+    is_wrong = ~_guesses(term)
+    return np.rint(MOST_EXCESS * ((is_wrong @ term.shares)[:, None] * _LEAST_DOUBT - is_wrong)).astype(np.int64)
 
 
 def _guesses(term: Term) -> np.ndarray:
@@ -118,11 +128,6 @@ def wide_bands(people_below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first and last edge of each band that holds enough people. The outermost candidates are ±∞."""
     starts, stops = np.nonzero((people_below - people_below[:, None]) * MOST_BANDS >= people_below[-1])
     return starts, stops
-
-
-def excess(right: np.ndarray, people: np.ndarray) -> np.ndarray:
-    """Positive where a guess is right for too many of a band's people."""
-    return _OUT_OF * right - _RIGHT * people
 
 
 def best_grid(
@@ -168,6 +173,6 @@ def public_grid(terms: Sequence[Term], effects: Floats) -> Grid:
     below = (parts < candidates[:, None]).astype(np.int32)
     people_below = below.sum(axis=1)
     by_level = people.by_level(below)
-    margins = excess(people.right_guesses(by_level), people_below[:, None])
+    margins = people.excess(by_level)
     is_safe = [(margins[stop] <= margins[start]).all() for start, stop in zip(*wide_bands(people_below), strict=True)]
     return best_grid(candidates, people_below, by_level @ effects, np.array(is_safe), max(parts.var(), 1e-30))

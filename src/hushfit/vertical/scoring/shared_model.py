@@ -19,7 +19,7 @@ from hushfit.system.wire import Array, Message
 from hushfit.table_model.encoding import Floats, Term, terms_of
 from hushfit.vertical.regression.descent import LEAD, OwnRows, shared_scores
 from hushfit.vertical.release import ModelShare
-from hushfit.vertical.scoring.grid import NO_PART, STEP_BITS, Grid, MadeUpPeople, best_grid, excess, wide_bands
+from hushfit.vertical.scoring.grid import MOST_EXCESS, NO_PART, STEP_BITS, Grid, MadeUpPeople, best_grid, wide_bands
 from hushfit.vertical.terms import swap
 
 _MADE_UP_PEOPLE = 4000
@@ -122,15 +122,14 @@ def secret_grid(party: Party, terms: Sequence[Term], tables: Sequence[Floats], w
     everyone = party.constant(np.ones((1, _MADE_UP_PEOPLE)), 0)
     reached = _reached(party, effects.holding(people.parts(effects.words)), edges)
     below = concatenate([everyone * 0, everyone - reached, everyone])
-    counts = below.sum(1)
-    people_below = party.open(counts)
+    people_below = party.open(below.sum(1))
     if people_below[0] or people_below[-1] != _MADE_UP_PEOPLE or (np.diff(people_below) < 0).any():
         raise ProtocolError("The partner's shares make no sense. Check that both run the same Hushfit.")
     by_level = below.holding(people.by_level(below.words))
     total_below = party.open(party.multiply(by_level, effects[None]).sum(1))
-    margins = below.holding(excess(people.right_guesses(by_level.words), counts.words[:, None]))
+    margins = below.holding(people.excess(by_level.words))
     starts, stops = wide_bands(people_below)
-    faults = at_least(party, margins[stops] - margins[starts], 1, bound=5 * _MADE_UP_PEOPLE).sum(1)
+    faults = at_least(party, margins[stops] - margins[starts], 1, bound=MOST_EXCESS * _MADE_UP_PEOPLE).sum(1)
     is_safe = party.open(at_least(party, faults, 1, bound=margins.shape[1])) == 0
     return best_grid(np.concatenate([[-np.inf], edges, [np.inf]]), people_below, total_below, is_safe, variance)
 
