@@ -13,10 +13,14 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 import hushfit
+from hushfit.errors import ProtocolError
+from hushfit.io.table import ReadOptions, read_table
 from hushfit.ledger import Ledger
 from hushfit.table_model.encoding import encode
+from hushfit.vertical.protocol import swap_numbers
+from hushfit.vertical.scoring.opened_model import OpenedScorer
 
-from support.joint_scores import SHOP, customers
+from support.joint_scores import SHOP, both_sides, customers
 from support.operators import as_operator, exchange_keys, jointly, run_as
 from support.split_tables import halves, table
 
@@ -89,6 +93,30 @@ def test_exact_scores_give_away_the_rows_and_the_default_does_not(folder):
     assert np.allclose(steps, np.rint(steps), atol=1e-6) and rounded["id"].equals(NEW["id"])
     before, after = (roc_auc_score(NEW["left"] == "yes", each["p_yes"]) for each in (exact, rounded))
     assert before > 0.75 and after > before - 0.01
+
+
+def scoring(run, columns, receives):
+    """One side's step that opens the scores, as a function of its channel."""
+    scorer = OpenedScorer(hushfit.load(run), read_table(NEW.select(columns), ReadOptions()), None, receives)
+
+    def step(channel):
+        with scorer.over(channel):
+            return scorer.scores(np.arange(len(NEW)), scorer.grid())
+
+    return step
+
+
+def test_the_sender_sends_only_a_band_and_the_receiver_nothing(runs):
+    sent, _ = both_sides(lambda end: swap_numbers(end, np.zeros(0), len(NEW)), scoring(runs("left"), SHOP, False))
+    assert set(sent) <= set(range(20)) and np.bincount(sent.astype(int)).min() > 15
+    heard, _ = both_sides(lambda end: swap_numbers(end, sent, 0), scoring(runs("left"), "age", True))
+    assert not len(heard)
+
+
+@pytest.mark.parametrize("bands", [np.full(1000, 20), np.full(1000, 0.5), np.full(1000, -1), np.zeros(999)])
+def test_bands_that_make_no_sense_give_no_scores(runs, bands):
+    with pytest.raises(ProtocolError):
+        both_sides(scoring(runs("left"), "age", True), lambda end: swap_numbers(end, bands, 0))
 
 
 def test_a_receiver_that_shifts_its_own_part_moves_no_edge(folder):

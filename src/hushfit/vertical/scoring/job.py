@@ -9,6 +9,7 @@ import polars as pl
 
 from hushfit.data.reading import read_declared
 from hushfit.errors import InputError, PolicyError, ProtocolError
+from hushfit.multiparty.bfv import require_bfv
 from hushfit.multiparty.partner import dealer_channel, partner_channel, record_meeting
 from hushfit.multiparty.psi import intersect
 from hushfit.net.channel import Channel
@@ -83,6 +84,8 @@ def score(
     scorer: OpenedScorer | SharedScorer
     if (path := Path(run).expanduser() / SHARE_FILE).exists():
         dealing = dealer_channel(dealer, dealer_key, partner["patience"]) if dealer and dealer_key else None
+        if dealing is None:
+            require_bfv()
         scorer = SharedScorer(ModelShare.read(path), table, date_order, receive, dealing or contextlib.nullcontext())
     else:
         scorer, dealing = OpenedScorer(load_table_run(run), table, date_order, receive), None
