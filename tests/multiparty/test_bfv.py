@@ -109,7 +109,7 @@ def test_keys_cover_a_whole_run_of_any_size(people):
         check_products(people, features)
         cuts = Blocks.of(people, features), Blocks.of(features, people)
         exposure = cuts[0].exposure(16, False) + cuts[1].exposure(16, True)
-        assert 64 * exposure / 2 ** parameters.flood_bits(parameters.prime_bits_for(people, features)) <= 2**-41
+        assert 64 * exposure / 2 ** parameters.flood_bits(parameters.prime_bits_for(people, features)) <= 2**-43
         for cut in cuts:
             assert cut.height * cut.width < DEGREE
             assert cut.queries + cut.replies < 600
@@ -122,10 +122,10 @@ def test_too_large_a_job_is_refused():
 
 def test_keys_stop_before_the_flood_is_used_up():
     def program(channel, number):
-        matrix = EncryptedProducts(BfvKeys(channel, number, 200, 2), np.zeros((200, 2)), (2, 2), 2**10)
+        matrix = EncryptedProducts(BfvKeys(channel, number, 200, 2), np.zeros((200, 2)), (2, 2), 2**9)
         vector = Shared(np.zeros(4, np.uint64), number)
         allowed = parameters.most_exposure(parameters.prime_bits_for(200, 2)) // Blocks.of(200, 2).exposure(
-            2**10, False
+            2**9, False
         )
         assert 0 < allowed < 10
         for _ in range(allowed):

@@ -14,8 +14,11 @@ PRIME_BITS = range(52, 61)
 WORD_BITS = 64
 LARGEST_ERROR = 21
 """SEAL's errors are centred binomial, from 21 pairs of coins. Built with Gaussian errors, it cuts them off at 19."""
-STATISTICAL_BITS = 41
-"""A run's replies are within 2⁻⁴¹ of ones made without the matrix, so those of any two matrices are within 2⁻⁴⁰."""
+STATISTICAL_BITS = 43
+"""All the replies under one key are within 2⁻⁴³ of ones made without the matrix.
+
+In a run with up to four keys a party, those for any two tables are then within 2⁻⁴⁰ of each other.
+"""
 LONGEST_ROW = 1 << 20
 USUAL_ROW = 16
 MOST_PRODUCTS = 64
@@ -83,8 +86,8 @@ def most_exposure(prime_bits: int) -> int:
 
 
 def prime_bits_for(people: int, features: int) -> int:
-    """The smallest primes whose flood covers a run, however the features and the people are divided."""
-    # These bound `Blocks.exposure` for any matrix up to this size, whatever its cut.
+    """The smallest primes whose flood covers MOST_PRODUCTS products each way, by any matrix up to this size."""
+    # No cut has taller blocks or more queries than these.
     forward = Blocks(people, features, min(people, DEGREE), 1).exposure(USUAL_ROW, False)
     backward = Blocks(features, people, min(features, DEGREE), 1).exposure(USUAL_ROW, True)
     enough = [bits for bits in PRIME_BITS if MOST_PRODUCTS * (forward + backward) <= most_exposure(bits)]

@@ -32,7 +32,7 @@ _Read = TypeVar("_Read")
 
 
 class BfvKeys:
-    """This party's secret key and the peer's public key, for one run on one link. Making them takes one round.
+    """This party's secret key and the peer's public key, for one link. Making them takes one round.
 
     Args:
         channel: The channel to the other party.
@@ -104,7 +104,7 @@ class EncryptedProducts:
 
     Guarantee:
         If both follow the protocol, and ring-LWE is hard, a party learns nothing of the other's columns or shares. The
-        statistical part of that is within 2⁻⁴⁰ over all the products of one `keys`. The sizes and number of messages
+        statistical part of that is within 2⁻⁴³ over all the products of one `keys`. The sizes and number of messages
         depend on the shape alone.
     """
 
