@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
 
 _TAKE_A_VALUE = """
-    also per per_bounds plot
+    also holder per per_bounds plot
     aggregation allow allow_status approval_above bins bounds budget by canaries categorical cohort colluders connect
     consent cost date_order deadline dealer dealer_key decimal delta drop encoding header_line high holdout identity k
     keep key key_holder lang learner listen low max_partner_ids max_rows mechanism min_sites model most_rows movement
@@ -49,6 +49,7 @@ PYTHON_NAMES: dict[str, tuple[str, ...]] = {
     "--party-key": ("party_keys=",),
     "--register": ("registers=",),
     "--rows": ("n=",),
+    "--sum": ("column=",),
     "--with": ("planned=",),
 }
 
@@ -61,7 +62,7 @@ _MENTION = re.compile(
       (?:[ ](?:
           (?P<literal>{_QUOTED} | \d+(?:\.\d+)?(?:e[+-]\d+)?{_WORD_ENDS})
         | (?P<word>row|dmy|mdy|regression|classification|count|amount
-            |homomorphic|sparse|unmasked|partner|utf-16-le|\w+=\d+){_WORD_ENDS}
+            |homomorphic|sparse|unmasked|me|partner|utf-16-le|\w+=\d+){_WORD_ENDS}
         | (?:COL|CLASS|FILE|N|NAME|SQL|SITE|VALUE|LOW[ ]HIGH|HOST:PORT|\[HOST:\]PORT){_WORD_ENDS}
       ))?
     """,

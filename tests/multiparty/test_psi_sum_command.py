@@ -102,6 +102,14 @@ def test_terms_that_differ_cost_nothing(partner, tmp_path, table, changes, error
         assert ledger.status("people").looks == 0
 
 
+def test_a_partner_that_asks_for_the_exact_intersection_gets_nothing(partner, tmp_path):
+    process, way = partner(SALES)
+    with pytest.raises(HushfitError):
+        hushfit.psi(OFFERS, "code", budget="people", **way)
+    assert "isn't running `hushfit psi --sum`" in process.result().err
+    assert spent(tmp_path) == [0, 0]
+
+
 @pytest.mark.parametrize("table", [SALES, OFFERS], ids=["holder", "counter"])
 @pytest.mark.parametrize("field", ["entries", "count"])
 def test_a_broken_link_costs_nothing_more_and_opens_nothing_new(partner, tmp_path, monkeypatch, table, field):

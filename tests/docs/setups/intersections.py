@@ -10,3 +10,9 @@ def matching(walk):
     walk.start("--listen", by="bank")
     walk.run("--connect", by="shop")
     walk.wait()
+
+    members(range(300)).select("email").write_csv("bank/offers.csv")
+    members(range(100, 500)).write_csv("shop/sales.csv")
+    walk.start("offers.csv", by="bank")
+    walk.run("sales.csv", by="shop")
+    walk.wait()

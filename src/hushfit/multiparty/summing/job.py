@@ -141,7 +141,7 @@ def _checked_grid(options: dict[str, Any]) -> Grid:
     """The grid, once the options that need no table are in order."""
     if options["epsilon"] is None or options["bounds"] is None:
         raise InputError(
-            "--sum needs --epsilon E, and --bounds LOW HIGH for one person's total over all their rows. Both sides "
+            "A sum needs --epsilon, and --bounds LOW HIGH for one person's total over all their rows. Both sides "
             "give the same."
         )
     check_terms(options["epsilon"], options["delta"], options["unit"])

@@ -69,7 +69,7 @@ class People:
         frame = frame.with_columns(value=pl.Series(values, nan_to_null=True)).drop_nulls("key").sort("key", "value")
         if not 0 < frame["key"].n_unique() <= MOST_PEOPLE:
             raise InputError(
-                f"The table has {frame['key'].n_unique():,} usable IDs, and --sum needs from 1 to {MOST_PEOPLE:,}. "
+                f"The table has {frame['key'].n_unique():,} usable IDs, and a sum needs from 1 to {MOST_PEOPLE:,}. "
                 "Check --id and --kind, or choose fewer people with --where. Nothing was charged."
             )
         # Each person's cells are added up in sorted order, so the total doesn't depend on where the rows stood.
