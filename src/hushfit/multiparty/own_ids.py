@@ -30,8 +30,14 @@ class OwnIds:
         def id_cells_of(table: Table) -> pl.DataFrame:
             return pl.DataFrame({str(place): table.cells[table.column(name)] for place, name in enumerate(names)})
 
+        known: list[tuple[pl.DataFrame, pl.Series]] = []
+
         def keys_in(table: Table) -> pl.Series:
-            return keys_of(id_cells_of(table).get_columns(), rules)
+            # Normalising is slow, and the rows are mostly the same when it is asked for again.
+            cells = id_cells_of(table)
+            if not (known and known[-1][0].equals(cells)):
+                known.append((cells, keys_of(cells.get_columns(), rules)))
+            return known[-1][1]
 
         table = read_declared(data, Schema(columns=tuple(Column(name=name) for name in dict.fromkeys(names))), reading)
         check_source(table, names[0])  # A person is an ID here, however many rows they have.
