@@ -124,9 +124,7 @@ def test_keys_stop_before_the_flood_is_used_up():
     def program(channel, number):
         matrix = EncryptedProducts(BfvKeys(channel, number, 200, 2), np.zeros((200, 2)), (2, 2), 2**9)
         vector = Shared(np.zeros(4, np.uint64), number)
-        allowed = parameters.most_exposure(parameters.prime_bits_for(200, 2)) // Blocks.of(200, 2).exposure(
-            2**9, False
-        )
+        allowed = parameters.most_exposure(parameters.prime_bits_for(200, 2)) // Blocks.of(200, 2).exposure(2**9, False)
         assert 0 < allowed < 10
         for _ in range(allowed):
             matrix.times(vector)

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hushfit.io import seal_format
 from hushfit.multiparty.bfv import products, scheme
 from hushfit.multiparty.bfv.modulus import Modulus
 from hushfit.multiparty.bfv.parameters import DEGREE, LARGEST_ERROR, Blocks
 from hushfit.multiparty.bfv.scheme import Scheme, SecretKey
+from hushfit.system import seal_format
 from tests.support.bfv import multiply
 
 pytest.importorskip("tenseal")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hushfit.errors import InputError
-from hushfit.io import seal_format
 from hushfit.multiparty.bfv.scheme import Scheme
+from hushfit.system import seal_format
 
 seal = pytest.importorskip("tenseal.sealapi")
 zstandard = pytest.importorskip("zstandard")

@@ -12,8 +12,8 @@ import numpy as np
 
 from hushfit.encrypted.messages import Keys, Public
 from hushfit.errors import ProtocolError
-from hushfit.io.seal_format import load, save
 from hushfit.system.extras import require
+from hushfit.system.seal_format import load, save
 
 Ciphertext = Any
 Plaintext = Any

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from hushfit.errors import InputError
-from hushfit.io import seal_format
 from hushfit.multiparty.sharing.ring import FRACTION_BITS
+from hushfit.system import seal_format
 from hushfit.system.extras import require
 
 DEGREE = 8192

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from hushfit.io import seal_format
 from hushfit.multiparty.bfv.modulus import DIGITS, Modulus
 from hushfit.multiparty.bfv.parameters import DEGREE, LARGEST_ERROR, PRIMES, flood_bits, require_bfv
 from hushfit.privacy.randomness import Keystream, pick_below
+from hushfit.system import seal_format
 
 Ciphertext = Any
 Plaintext = Any
