@@ -1,15 +1,18 @@
+import contextlib
 import os
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from hushfit.errors import PeerError, PolicyError, ProtocolError, VerificationError
-from hushfit.net import certificates
+from hushfit.net import certificates, channel
 from hushfit.net.address import Address
 from hushfit.net.channel import connect, listening, pair
+from hushfit.net.framing import frame
 from hushfit.system.signing import PublicKey
 
 SECRETS = {name: Ed25519PrivateKey.generate() for name in ("host", "guest", "other", "stranger")}
@@ -32,8 +35,8 @@ def test_only_the_pinned_keys_get_through_and_large_messages_cross(be):
 
     def host():
         be("host")
-        with listening(address, [KEYS["other"], KEYS["guest"]], "the guest", 30) as arrivals, next(arrivals) as channel:
-            return channel.key, channel.exchange(theirs, len(mine))
+        with listening(address, [KEYS["other"], KEYS["guest"]], "the guest", 30) as arrivals, next(arrivals) as link:
+            return link.key, link.exchange(theirs, len(mine))
 
     with ThreadPoolExecutor(1) as pool:
         hosted = pool.submit(host)
@@ -44,10 +47,10 @@ def test_only_the_pinned_keys_get_through_and_large_messages_cross(be):
         be("guest")
         with pytest.raises(VerificationError, match="doesn't hold the key"):
             connect(address, KEYS["other"], "the host", 30)
-        with connect(address, KEYS["host"], "the host", 30) as channel:
-            assert channel.exchange(mine, len(theirs)) == theirs
+        with connect(address, KEYS["host"], "the host", 30) as link:
+            assert link.exchange(mine, len(theirs)) == theirs
         assert hosted.result() == (KEYS["guest"], mine)
-    assert (channel.traffic.rounds, channel.traffic.sent) == (1, len(mine) + 9)
+    assert (link.traffic.rounds, link.traffic.sent) == (1, len(mine) + 9)
 
 
 @pytest.mark.parametrize(
@@ -84,3 +87,49 @@ def test_empty_messages_keep_their_order():
         for message in (b"", b"a", b""):
             one.send(message)
         assert [other.receive(1) for _ in range(3)] == [b"", b"a", b""]
+
+
+def test_a_peer_that_trickles_is_given_up():
+    one, other = pair(patience=0.5)
+
+    def trickle():
+        with contextlib.suppress(OSError):
+            for byte in frame(0, bytes(1000)):
+                other._connection.send(bytes([byte]))
+                time.sleep(0.01)
+
+    with ThreadPoolExecutor(1) as pool, other, one:
+        pool.submit(trickle)
+        with pytest.raises(PeerError, match="--patience"):
+            one.receive(1000)
+
+
+def compute(seconds):
+    due = time.monotonic() + seconds
+    while time.monotonic() < due:
+        pass
+
+
+def answer_after(link, wait):
+    with link, link.showing_work():
+        wait(2.5)
+        link.exchange(b"done", 1 << 24)
+
+
+@pytest.mark.parametrize("size", [1, 1 << 24])
+def test_a_long_computation_is_no_stall_even_for_a_side_that_is_sending(size):
+    one, other = pair(patience=1)
+    with ThreadPoolExecutor(1) as pool, one, one.showing_work():
+        pool.submit(answer_after, other, compute)
+        one.send(bytes(size))
+        assert one.receive(4) == b"done"
+
+
+@pytest.mark.parametrize(("wait", "words"), [(time.sleep, "Nothing has come"), (compute, "at work on one step")])
+def test_a_peer_that_hangs_or_works_without_end_is_given_up(wait, words, monkeypatch):
+    monkeypatch.setattr(channel, "_LONGEST_WORK", 1)
+    one, other = pair(patience=1)
+    with ThreadPoolExecutor(1) as pool, one, one.showing_work():
+        pool.submit(answer_after, other, wait)
+        with pytest.raises(PeerError, match=words):
+            one.receive(4)

@@ -17,7 +17,7 @@ from hushfit.errors import ProtocolError
 from hushfit.io.table import ReadOptions, read_table
 from hushfit.ledger import Ledger
 from hushfit.table_model.encoding import encode
-from hushfit.vertical.protocol import swap_numbers
+from hushfit.vertical.opening import swap_numbers
 from hushfit.vertical.scoring.opened_model import OpenedScorer
 
 from support.joint_scores import SHOP, both_sides, customers

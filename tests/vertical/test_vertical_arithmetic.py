@@ -7,12 +7,14 @@ from scipy import stats
 from scipy.special import expit
 
 from hushfit.multiparty.bfv import products
+from hushfit.multiparty.openings import UNRECORDED
 from hushfit.multiparty.sharing import Shared, correlations, oblivious, run_locally, supply
 from hushfit.multiparty.sharing.ring import from_ring
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.table_model.queries.metrics import Figures, OutcomesByScore, Survey
 from hushfit.table_model.queries.split import Split
 from hushfit.table_model.schema import Column, Schema, Task
+from hushfit.vertical.opening import OpenedAnswers
 from hushfit.vertical.regression.descent import (
     Gradients,
     OwnRows,
@@ -179,7 +181,11 @@ def test_a_replacement_moves_the_metrics_by_at_most_their_sensitivity(both, is_l
 
 def test_metrics_carry_both_parties_full_noise(both):
     asked, scores = question(Survey, True, cuts=()).model_copy(update={"cuts": range(1, 1000)}), np.zeros(1)
-    noisy, _ = both(lambda party: held_out(party, scores, scores, True).ask(asked, PrivacyCost(0.01, 1e-9)))
+    noisy, _ = both(
+        lambda party: OpenedAnswers(party.peer, UNRECORDED, lambda: held_out(party, scores, scores, True)).ask(
+            asked, PrivacyCost(0.01, 1e-9)
+        )
+    )
     assert noisy.values.std() == pytest.approx(20, rel=0.13)
     assert noisy.deviation == pytest.approx(20)
 

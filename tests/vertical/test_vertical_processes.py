@@ -2,6 +2,9 @@
 
 import errno
 import json
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -13,10 +16,18 @@ from hushfit.runs.folder import Destination
 from hushfit.vertical import protocol
 from hushfit.vertical.release import ModelShare
 
-from support.operators import as_operator, exchange_keys, jointly, run_as
+from support.operators import as_operator, exchange_keys, jointly, run_as, start_as
+from support.ports import free_ports
 from support.split_tables import budgets, halves, table
 
 TRAIN_A, TRAIN_B = "train a.csv --id id --target left --epsilon 3 --out ra", "train b.csv --id id --epsilon 3 --out rb"
+KILLED_IN_THE_METRICS = """
+import os, signal
+from hushfit.cli.main import main
+from hushfit.vertical.regression.metrics import HeldOut
+HeldOut.noisy = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
 
 
 @pytest.fixture
@@ -73,15 +84,39 @@ def test_a_model_that_stays_shared_scores_new_people_and_damage_to_it_shows(fold
         ModelShare.read(share)
 
 
-def test_both_sides_hear_that_a_broken_run_was_charged(folder, monkeypatch):
+def test_both_sides_hear_that_a_broken_run_was_charged_and_resume_it(folder, monkeypatch):
     def interrupted(*given):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(protocol, "descend", interrupted)
-    own, partners, _ = jointly(folder, TRAIN_A, TRAIN_B)
+    with monkeypatch.context() as patch:
+        patch.setattr(protocol, "descend", interrupted)
+        own, partners, _ = jointly(folder, TRAIN_A, TRAIN_B)
     for name, done in (("a", own), ("b", partners)):
         assert done.status and "ε = 3 stays spent" in done.err
         assert books(folder, name) == [(1, 0, 3)] and not (folder / f"r{name}").exists()
+    succeed(folder, TRAIN_A, TRAIN_B)
+    assert books(folder, "a") == books(folder, "b") == [(1, 0, 3)]
+
+
+def test_a_killed_side_repeats_its_command_while_the_partner_and_the_dealer_wait(folder):
+    port, dealer = free_ports(2)
+    common = f"--patience 90 --dealer 127.0.0.1:{dealer} --dealer-key d.pem"
+    dealing = f"vertical dealer --listen {dealer} --party-key a.pem --party-key b.pem --patience 90"
+    others = [
+        start_as(folder, "b", f"vertical {TRAIN_B} {common} --listen {port} --peer-key a.pem"),
+        start_as(folder, "d", dealing, process=1),
+    ]
+    command = f"vertical {TRAIN_A} {common} --connect 127.0.0.1:{port} --peer-key b.pem"
+    with as_operator(folder, "a"):
+        killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_METRICS, *command.split()], cwd=folder)
+    assert killed.returncode == -signal.SIGKILL
+    again = run_as(folder, "a", command)
+    for done in (again, *(other.result(180) for other in others)):
+        assert done.status == 0, done.err
+    assert "on its first charge" in again.err
+    assert books(folder, "a") == books(folder, "b") == [(1, 0, 3)]
+    assert len({(folder / run / "release/model.safetensors").read_bytes() for run in ("ra", "rb")}) == 1
+    assert not list(folder.glob("home-*/journals/*"))
 
 
 def test_a_share_is_no_success_if_the_other_was_not_saved(folder, monkeypatch):
@@ -97,6 +132,7 @@ def test_a_share_is_no_success_if_the_other_was_not_saved(folder, monkeypatch):
     ("command", "words"),
     [
         ("dealer --listen 1 --party-key b.pem --party-key d.pem --patience inf", "--patience"),
+        (f"{TRAIN_A} --peer-key b.pem --dealer 127.0.0.1:1", "go together"),
         (f"{TRAIN_A} --peer-key b.pem --dealer nowhere --dealer-key d.pem", "not an address"),
         (f"{TRAIN_A} --peer-key b.pem --dealer 127.0.0.1:1 --dealer-key a.pem", "own key"),
         ("score ra a.csv --id id --peer-key b.pem --out a.pem/scores.csv", "Can't write"),

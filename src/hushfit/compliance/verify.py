@@ -9,7 +9,7 @@ from hushfit.enclave.attestation.claims import Expected
 from hushfit.enclave.verification import VerifiedEnclave, verify_enclave
 from hushfit.errors import VerificationError
 from hushfit.runs.folder import check_not_failed, failed_audit, find_release, internal_beside, walk
-from hushfit.runs.label import FederationRecord
+from hushfit.runs.label import FederationRecord, VerticalRecord
 from hushfit.runs.revocation import notice, revocation_status
 from hushfit.runs.statement.epsilon import recompute_epsilon
 from hushfit.runs.statement.facts import InternalFacts, Participant
@@ -28,7 +28,7 @@ class Verified:
 
     `epsilon` is recomputed. `internal_signer` and `ledger_entry_hash` are None, and `audited` is false, unless
     `internal_checked`. `unsigned` names the internal files that no statement covers. `revocation_checked` is true
-    if a ledger that paid for the run could be read. `federation` is the label's account of a federated run.
+    if a ledger that paid for the run could be read. `federation` and `vertical` are from the label.
     """
 
     run: str
@@ -50,6 +50,7 @@ class Verified:
     enclave: VerifiedEnclave | None = None
     revocation_checked: bool = False
     federation: FederationRecord | None = None
+    vertical: VerticalRecord | None = None
 
 
 def verify_run(
@@ -132,6 +133,7 @@ def verify_run(
         enclave=enclave,
         revocation_checked=status is not None,
         federation=label.federation,
+        vertical=label.vertical,
     )
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hushfit.data import Dataset
-from hushfit.errors import BudgetError, InputError, PolicyError, VerificationError
+from hushfit.errors import BudgetError, InputError, PeerError, PolicyError, VerificationError
 from hushfit.io.writing import form_of
 from hushfit.multiparty.sharing import deal
 from hushfit.net.address import Address
 from hushfit.net.channel import PATIENCE, Channel, check_patience, connect, listening
 from hushfit.system.files import check_new_file
 from hushfit.system.signing import PublicKey, own_key
+from hushfit.system.terminal import say
 
 _PARTNER = "the partner"
 # An error's own text may depend on the data, so the partner hears only one of these.
@@ -119,22 +120,36 @@ def dealer_channel(
     @contextlib.contextmanager
     def connected() -> Iterator[Channel]:
         with connect(where, key, "the dealer", patience) as channel:
-            yield channel
+            try:
+                yield channel
+            except PeerError:
+                raise
+            except BaseException:
+                channel.refuse("it can't go on. Ask its operator.")  # Or the dealer would wait for it to return.
+                raise
 
     return connected()
 
 
 def serve_dealer(listen: str, key_files: Sequence[Path], patience: float = PATIENCE) -> tuple[int, int]:
-    """Serves one job to the holders of two keys. Returns the number of operations and the bytes sent."""
+    """Serves one job to the holders of two keys. Returns the number of operations and the bytes sent.
+
+    If a link breaks, it waits for both to come back, and deals afresh.
+    """
     check_patience(patience)
     keys = [PublicKey.read(file) for file in key_files]
     if len(keys) != 2:
         raise InputError("Give --party-key twice, once for each party.")
     if len({*keys, own_key()}) != 3:
         raise InputError(_SEPARATE)
-    with contextlib.ExitStack() as stack:
-        with listening(Address.to_listen_on(listen), keys, "a party", patience) as arrivals:
-            one, other = (stack.enter_context(next(arrivals)) for _ in keys)
-        if one.key == other.key:
-            raise VerificationError("The same party connected twice. Start the dealer and both parties again.")
-        return deal(one, other), one.traffic.sent + other.traffic.sent
+    address = Address.to_listen_on(listen)
+    while True:
+        with contextlib.ExitStack() as stack:
+            with listening(address, keys, "a party", patience) as arrivals:
+                one, other = (stack.enter_context(next(arrivals)) for _ in keys)
+            if one.key == other.key:
+                raise VerificationError("The same party connected twice. Start the dealer and both parties again.")
+            try:
+                return deal(one, other), one.traffic.sent + other.traffic.sent
+            except PeerError:
+                say("A party broke off or stalled. Waiting for both again, in case they resume.")

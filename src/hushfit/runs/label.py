@@ -146,11 +146,27 @@ class PartyRecord(_Record):
 
 
 class VerticalRecord(_Record):
-    """The two parties that held different columns of the same people, and the `neighbours` between them."""
+    """The two parties that held different columns of the same people, and the `neighbours` between them.
+
+    With `has_dealer`, both trusted a third party not to collude with the other. Labels that don't say had one, and
+    lack its `dealer_key`.
+    """
 
     parties: tuple[PartyRecord, PartyRecord]
     simulated: bool
+    has_dealer: bool = True
+    dealer_key: str | None = None
     neighbours: str = "Against the other party: two tables with the same IDs that differ in one person's values"
+
+    @property
+    def trust(self) -> str:
+        """Who was trusted, as a sentence."""
+        if self.simulated:
+            return "One operator held both tables, so neither was hidden from them."
+        if not self.has_dealer:
+            return "Each party trusted the other to follow the protocol. No third party took part."
+        dealer = f"a dealer (key {self.dealer_key[:16]})" if self.dealer_key else "a dealer"
+        return f"Each party trusted the other to follow the protocol, and {dealer} to collude with neither."
 
 
 class EnclaveRecord(_Record):

@@ -8,17 +8,19 @@ from pydantic import Field, TypeAdapter
 from hushfit.errors import InputError, ProtocolError
 from hushfit.io.table import Table
 from hushfit.io.text import names_of
+from hushfit.multiparty.messages import swap
+from hushfit.multiparty.openings import Openings
 from hushfit.net.channel import Channel
 from hushfit.privacy.filter import PrivacyFilter
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.privacy.units import Units
-from hushfit.system.wire import Message
+from hushfit.system.wire import Message, decode, encode
 from hushfit.table_model.profile.preparation import LARGEST_SHARE, PURPOSE, precision_of, prepare, worst_of
 from hushfit.table_model.queries.definitions import CompleteSchema
 from hushfit.table_model.queries.local import LocalBackend
 from hushfit.table_model.schema import Precision, Schema
 from hushfit.vertical.job import PROFILE_PART, VerticalJob
-from hushfit.vertical.terms import MOST_PEOPLE, VerticalTerms, swap
+from hushfit.vertical.terms import MOST_PEOPLE, VerticalTerms
 
 
 class Profile(Message):
@@ -43,7 +45,7 @@ class Schemas:
 
 
 def profile_jointly(
-    channel: Channel, job: VerticalJob, shared: Table, terms: VerticalTerms, allowance: PrivacyCost
+    channel: Channel, job: VerticalJob, shared: Table, terms: VerticalTerms, allowance: PrivacyCost, openings: Openings
 ) -> Schemas:
     """Profiles the `shared` people's rows, and swaps the result with the partner.
 
@@ -52,13 +54,11 @@ def profile_jointly(
     values at that party changes at most two cells of each by one, which composes to p, slack included. Adding a
     person changes one cell at both parties, which costs the mean of their p. Neither passes the larger p.
     """
-    privacy_filter = PrivacyFilter(allowance.share(PROFILE_PART))
-    backend = LocalBackend.unsplit(shared, Units.of_rows(shared.cells.height))
-    keep = frozenset(map(shared.column, names_of(job.options.keep)))
-    own = prepare(
-        backend, job.declared, by_person=False, keep=keep, privacy_filter=privacy_filter, on_column=lambda: None
-    )
-    told = swap(channel, Profile(learned=own.model_dump_json(), share=privacy_filter.taken[PURPOSE]))
+    part = allowance.share(PROFILE_PART)
+    profile = decode(openings.keep("profile", lambda: encode(_own_profile(job, shared, part))), Profile)
+    told = swap(channel, profile)
+    openings.pin("profile", encode(told))
+    own = Schema.model_validate_json(profile.learned)
     try:
         theirs = Schema.model_validate_json(told.learned)
         lead, other = (own, theirs) if job.is_lead else (theirs, own)
@@ -66,13 +66,24 @@ def profile_jointly(
     except ValueError:
         raise ProtocolError("The partner's profile doesn't fit the terms. Check that both run one version.") from None
     if joint.task is not None and joint.task.kind == "multiclass":
+        openings.end()
         raise InputError(
             "The noisy profile found more than two classes, so no model was made. The run's budget is spent. "
             "Next time, name one with --positive, or add --task regression."
         )
     # What the partner declared is unknown here, so each party counts as if it was given its levels.
-    precision = worst_of([precision_of(each, each.count or 1, privacy_filter.whole) for each in (lead, other)])
-    return Schemas(lead, other, joint, max(told.share, privacy_filter.taken[PURPOSE]), precision)
+    precision = worst_of([precision_of(each, each.count or 1, part) for each in (lead, other)])
+    return Schemas(lead, other, joint, max(told.share, profile.share), precision)
+
+
+def _own_profile(job: VerticalJob, shared: Table, cost: PrivacyCost) -> Profile:
+    privacy_filter = PrivacyFilter(cost)
+    backend = LocalBackend.unsplit(shared, Units.of_rows(shared.cells.height))
+    keep = frozenset(map(shared.column, names_of(job.options.keep)))
+    own = prepare(
+        backend, job.declared, by_person=False, keep=keep, privacy_filter=privacy_filter, on_column=lambda: None
+    )
+    return Profile(learned=own.model_dump_json(), share=privacy_filter.taken[PURPOSE])
 
 
 def _joined(lead: Schema, other: Schema, terms: VerticalTerms) -> Schema:

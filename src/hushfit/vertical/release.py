@@ -32,9 +32,10 @@ _PUBLIC = (
     "The table's column names, separator and encoding.",
     "The options of the run, and whatever either party's schema declares.",
 )
+_CHEATING = "A party that departs from the protocol."
+_COLLUSION = "A party that departs from the protocol, or that colludes with the dealer."
 _LIMITS = (
     "Between the two parties: who is in both tables, and how many people each holds.",
-    "A party that departs from the protocol, or that colludes with the dealer.",
     "What a joint score reveals about the columns of the person who is scored.",
     "Between the two parties: whether the other's table passed its checks.",
 )
@@ -65,6 +66,7 @@ def vertical_run(
         PartyRecord(name="The target's holder", public_key=keys[0].hex, columns=terms.lead.columns),
         PartyRecord(name="Its partner", public_key=keys[1].hex, columns=terms.other.columns),
     )
+    dealer = terms.lead.dealer
     looks = max(paid.looks, terms.lead.looks, terms.other.looks)
     label = make_label(
         dataclasses.replace(receipt, guarantee=dataclasses.replace(paid, looks=looks)),
@@ -73,7 +75,9 @@ def vertical_run(
         started=started,
         model="table",
         model_type="Distributed",
-        vertical=VerticalRecord(parties=parties, simulated=keys[0] == keys[1]),
+        vertical=VerticalRecord(
+            parties=parties, simulated=keys[0] == keys[1], has_dealer=dealer is not None, dealer_key=dealer
+        ),
         scope=ScopeRecord.of(consent=consent, ignore_consent=terms.lead.ignores_consent or terms.other.ignores_consent),
         stages=(
             Stage(name="profile", units="all", share=share),
@@ -92,7 +96,9 @@ def vertical_run(
             "the full noise added by each party. The plan's clip is twice a gradient's bound, to cover replacement."
         ),
     )
-    label = label.model_copy(update={"not_covered": label.not_covered + _LIMITS})
+    label = label.model_copy(
+        update={"not_covered": (*label.not_covered, _COLLUSION if dealer else _CHEATING, *_LIMITS)}
+    )
     warnings = warnings_for(schema, outcome.metrics)
     if schema.features and not all(any(each.name in party.columns for each in schema.features) for party in parties):
         warnings.append("One party's columns were all dropped at this ε, so the model uses only the other's.")

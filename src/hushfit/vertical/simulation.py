@@ -15,6 +15,7 @@ from hushfit.errors import InputError, VerificationError
 from hushfit.io.table import Table
 from hushfit.io.text import fold_name, names_of
 from hushfit.multiparty.bfv import require_bfv
+from hushfit.multiparty.messages import Paid, swap
 from hushfit.multiparty.sharing import Party, run_locally
 from hushfit.multiparty.sharing.ring import from_ring
 from hushfit.options import VerticalSimulateOptions
@@ -29,7 +30,7 @@ from hushfit.table_model.estimates import NoisyFigure
 from hushfit.table_model.quality import Metrics
 from hushfit.table_model.schema import Column, Schema
 from hushfit.vertical.job import VerticalJob, VerticalOptions, keys_in
-from hushfit.vertical.protocol import VerticalOutcome, fit, meet
+from hushfit.vertical.protocol import Meeting, VerticalOutcome, fit, meet
 from hushfit.vertical.regression.descent import descend_in_plaintext
 from hushfit.vertical.release import vertical_run
 from hushfit.vertical.terms import LEAST_PEOPLE, VerticalOffer, agree
@@ -205,8 +206,11 @@ def run_both(
         dealer = _wants_dealer(min(len(lead.keys), len(other.keys)))
 
     def play(party: Party, job: VerticalJob, own_pay: Callable[[], Receipt], own_log: RunLog) -> VerticalOutcome:
-        terms = agree(party.peer, VerticalOffer.of(job, guarantee))
-        return fit(party, meet(party.peer, job, terms, own_log), lambda: own_pay().filter, own_log, noisy)
+        terms = agree(party.peer, VerticalOffer.of(job, guarantee, None if party.dealer is None else own_key()))
+        meeting = Meeting(party.peer, job, terms, meet(party.peer, job, terms, own_log))
+        paid = own_pay().filter
+        swap(party.peer, Paid())
+        return fit(meeting, lambda: party, paid, own_log, noisy=noisy)
 
     return run_locally(
         lambda party: play(party, lead, pay, log),
@@ -225,7 +229,7 @@ def _wants_dealer(people: int) -> bool:
 
 def checked_gap(lead: VerticalOutcome, other: VerticalOutcome) -> float:
     """How far the predictions lie, on average, from those of plaintext training with the same noise."""
-    assert lead.model is not None
+    assert lead.model is not None and lead.noise is not None and other.noise is not None
     plain = descend_in_plaintext(lead.rows, other.rows, lead.recipe, lead.noise + other.noise)
     shared = from_ring(lead.weights.words + other.weights.words, lead.weights.bits)
     rows = np.hstack([lead.rows.for_scores, other.rows.for_scores])

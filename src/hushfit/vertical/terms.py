@@ -1,31 +1,34 @@
 """What two parties settle before any ID is compared."""
 
 import math
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from hushfit.errors import InputError, PolicyError, ProtocolError
 from hushfit.io.text import fold_name
+from hushfit.multiparty.messages import swap
 from hushfit.multiparty.psi import IdRules
 from hushfit.net.channel import Channel
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.runs.receipt import Guarantee
-from hushfit.system.wire import Message, decode, encode
+from hushfit.system.signing import PublicKey
+from hushfit.system.wire import Message
 from hushfit.vertical.job import VerticalJob
 
 LEAST_PEOPLE = 200
 MOST_PEOPLE = 1_000_000
 MOST_CELLS = 5_000_000
-_LONGEST_MESSAGE = 1 << 24
 _AGREED = {"epsilon": "--epsilon", "delta": "δ", "keep_shared": "--keep-shared", "rules": "the rules for IDs"}
-Sent = TypeVar("Sent", bound=Message)
 
 
 class VerticalOffer(Message):
-    """What a party proposes: its options, its column names and its ledger's quote. None of it depends on a cell."""
+    """What a party proposes: its options, its column names and its ledger's quote. None of it depends on a cell.
 
-    protocol: Literal["hushfit vertical train 4"] = "hushfit vertical train 4"
+    `dealer` is the dealer's public key, if there is one.
+    """
+
+    protocol: Literal["hushfit vertical train 5"] = "hushfit vertical train 5"
     run: Annotated[str, Field(pattern=r"^[0-9]{8}-[0-9a-f]{10}$")]
     epsilon: float
     delta: float
@@ -34,12 +37,13 @@ class VerticalOffer(Message):
     looks: Annotated[int, Field(ge=0)]
     ignores_consent: bool
     keep_shared: bool
+    dealer: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
     rules: IdRules
     is_lead: bool
     columns: Annotated[tuple[str, ...], Field(min_length=1)]
 
     @classmethod
-    def of(cls, job: VerticalJob, quote: Guarantee) -> "VerticalOffer":
+    def of(cls, job: VerticalJob, quote: Guarantee, dealer: PublicKey | None = None) -> "VerticalOffer":
         return cls(
             run=quote.run,
             epsilon=job.options.epsilon,
@@ -49,6 +53,7 @@ class VerticalOffer(Message):
             looks=quote.looks,
             ignores_consent=job.options.ignore_consent,
             keep_shared=job.options.keep_shared,
+            dealer=dealer.hex if dealer else None,
             rules=job.options.rules,
             is_lead=job.is_lead,
             columns=tuple(column.name for column in job.declared.columns),
@@ -84,15 +89,17 @@ class VerticalTerms(Message):
             )
 
 
-def swap(channel: Channel, own: Sent) -> Sent:
-    """The partner's message of the same type."""
-    return decode(channel.exchange(encode(own), _LONGEST_MESSAGE), type(own))
-
-
 def agree(channel: Channel, own: VerticalOffer) -> VerticalTerms:
     theirs = swap(channel, own)
     if own.is_lead == theirs.is_lead:
         raise InputError("Exactly one side gives --target: the one that holds it. Nothing was charged.")
+    if (own.dealer is None) != (theirs.dealer is None):
+        raise PolicyError(
+            f"Only {'this side' if own.dealer else 'the partner'} gives --dealer. Both leave it out, or both give the "
+            "same one. Nothing was charged."
+        )
+    if own.dealer != theirs.dealer:
+        raise PolicyError("The two sides name different dealers. Give both the same --dealer-key. Nothing was charged.")
     for field, name in _AGREED.items():
         if getattr(own, field) != getattr(theirs, field):
             raise PolicyError(

@@ -46,6 +46,7 @@ def verify(
             "participants": [_described(each) for each in verified.participants],
             "internal_signer": verified.internal_signer and _described(verified.internal_signer),
             "federation": verified.federation and verified.federation.model_dump(mode="json"),
+            "vertical": verified.vertical and verified.vertical.model_dump(mode="json"),
         }
         print_json({"verified": True, **asdict(verified), **people})
     else:
@@ -102,6 +103,8 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
         lines.append(f"Policy:    {enclave.policy_sha256[:16]}, of {', '.join(enclave.owners)}; {agreed}")
     if verified.federation is not None:
         lines += [f"{heading + ':':<10} {text}" for heading, text in verified.federation.in_words()]
+    if verified.vertical is not None:
+        lines.append(f"Trust:     {verified.vertical.trust}")
     if others := verified.participants[1:]:
         lines.append(f"Also named by the signer: {', '.join(map(str, others))}")
     if not verified.internal_checked:

@@ -11,6 +11,7 @@ from hushfit.cli.parameters import App, DataArgument, JsonOption, OptionalRunOut
 from hushfit.cli.tables.train import show_metrics, show_run
 from hushfit.errors import InputError
 from hushfit.options import (
+    Abandon,
     DateOrder,
     PartnerOptions,
     Patience,
@@ -31,15 +32,20 @@ _DEALER_KEY = option("--dealer-key", "FILE", "What the dealer's `hushfit key` pr
 def train(
     data: DataArgument,
     out: RunOutOption,
-    dealer: Annotated[str, _DEALER],
-    dealer_key: Annotated[Path, _DEALER_KEY],
+    *,
     options: VerticalTrainOptions,
+    dealer: Annotated[str | None, _DEALER] = None,
+    dealer_key: Annotated[Path | None, _DEALER_KEY] = None,
+    abandon: Abandon = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Train a private regression on both sides' columns. Each side charges its own budget the whole ε."""
+    """Train a private regression on both sides' columns. Each side charges its own budget the whole ε.
+
+    No third party is needed. If the run breaks off, both sides repeat their commands, and it resumes at no cost.
+    """
     from hushfit import vertical
 
-    result = vertical.train(data, out=out, dealer=dealer, dealer_key=dealer_key, **options)
+    result = vertical.train(data, out=out, dealer=dealer, dealer_key=dealer_key, abandon=abandon, **options)
     if not isinstance(result, Path):
         show_run(result, as_json)
     elif as_json:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hushfit.errors import HushfitError, ProtocolError
+from hushfit.errors import HushfitError, PeerError, ProtocolError
 from hushfit.multiparty.sharing.correlations import (
     JOB_BYTES,
     MOST_OPERATIONS,
@@ -46,6 +46,8 @@ def deal(one: Channel, other: Channel) -> int:
     """
     try:
         return _serve(_by_number([one, other]))
+    except PeerError:
+        raise  # A refusal would stop the other party for good, where a closed connection lets it resume.
     except HushfitError as error:
         for channel in (one, other):
             channel.refuse(error.as_written)

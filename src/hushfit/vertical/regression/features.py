@@ -10,7 +10,7 @@ from hushfit.table_model.fit.basis import basis_for
 from hushfit.table_model.schema import Schema
 
 INTERCEPT = math.sqrt(0.1)
-_MOST_ENTRIES = 40_000_000  # Past this a term loses its faintest features, so that the matrices fit in memory.
+MOST_ENTRIES = 40_000_000  # Past this a term loses its faintest features, so that the matrices fit in memory.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Features:
 
 def features_for(lead: Schema, other: Schema, count: float, mu: float) -> tuple[Features, Features]:
     """Both parties' features, scaled so that a typical whole row has norm 1. All its inputs are noisy."""
-    most = max(int(_MOST_ENTRIES / count / max(len(terms_of(lead) + terms_of(other)), 1)), 1)
+    most = max(int(MOST_ENTRIES / count / max(len(terms_of(lead) + terms_of(other)), 1)), 1)
     tables = [[basis_for(term, count * mu)[:, :most] for term in terms_of(schema)] for schema in (lead, other)]
     energies = np.array(
         [

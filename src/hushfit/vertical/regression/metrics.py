@@ -8,7 +8,6 @@ import numpy as np
 from hushfit.multiparty.sharing import Party, Shared, at_least, clamp, concatenate, relu, sigmoid
 from hushfit.multiparty.sharing.comparison import at_least_each
 from hushfit.privacy.gdp import PrivacyCost
-from hushfit.privacy.scales import Noisy
 from hushfit.table_model.queries.definitions import Query
 from hushfit.table_model.queries.metrics import OCTAVES, Figures, OutcomesByScore, Survey
 from hushfit.vertical.regression.noise import with_noise
@@ -31,11 +30,12 @@ class HeldOut:
     targets: Shared
     known: Shared
 
-    def ask(self, query: Query, cost: PrivacyCost) -> Noisy:
+    def noisy(self, query: Query, cost: PrivacyCost) -> tuple[Shared, np.ndarray, float]:
+        """The noisy totals, unopened, with the scales to multiply them by and the deviation that they then have."""
         totals, sensitivity, scales = self.exact(query)
         deviation = sensitivity / cost.mu
         noisy = [with_noise(totals[index : index + 1], deviation / scale) for index, scale in enumerate(scales)]
-        return Noisy(self.party.open(concatenate(noisy)) * scales, _BOTH_NOISES * deviation)
+        return concatenate(noisy), scales, _BOTH_NOISES * deviation
 
     def exact(self, query: Query) -> tuple[Shared, float, np.ndarray]:
         """The totals, and how far one person can move them once each is multiplied by its scale."""

@@ -18,7 +18,7 @@ from hushfit.runs.run import Run
 from hushfit.system.signing import own_key
 from hushfit.table_model.encoding import Floats, look_up
 from hushfit.table_model.schema import Schema
-from hushfit.vertical.protocol import swap_numbers
+from hushfit.vertical.opening import swap_numbers
 from hushfit.vertical.scoring.grid import STEP_BITS, Grid, public_grid
 
 _WIDTH = 32

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from hushfit.errors import ProtocolError
 from hushfit.io.table import Table
+from hushfit.multiparty.messages import swap
 from hushfit.multiparty.sharing import FRACTION_BITS, PRODUCT_LIMIT, Party, Shared, at_least, concatenate
 from hushfit.multiparty.sharing.ring import dot, to_ring
 from hushfit.net.channel import Channel
@@ -20,7 +21,6 @@ from hushfit.table_model.encoding import Floats, Term, terms_of
 from hushfit.vertical.regression.descent import LEAD, OwnRows, shared_scores
 from hushfit.vertical.release import ModelShare
 from hushfit.vertical.scoring.grid import MOST_EXCESS, NO_PART, STEP_BITS, Grid, MadeUpPeople, best_grid, wide_bands
-from hushfit.vertical.terms import swap
 
 _MADE_UP_PEOPLE = 4000
 _CANDIDATES = ndtri(np.arange(1, 16) / 16)

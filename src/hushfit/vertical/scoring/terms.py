@@ -7,13 +7,13 @@ from typing import Literal
 from scipy.special import logit
 
 from hushfit.errors import InputError, PolicyError, ProtocolError
+from hushfit.multiparty.messages import swap
 from hushfit.multiparty.psi import IdRules
 from hushfit.net.channel import Channel
 from hushfit.option_names import either
 from hushfit.system.wire import Message
 from hushfit.table_model.schema import Schema
 from hushfit.vertical.scoring.grid import Grid
-from hushfit.vertical.terms import swap
 
 _LEAST_KEPT = 0.25
 
