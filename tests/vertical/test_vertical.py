@@ -52,6 +52,20 @@ def test_linear_regression_where_one_side_has_only_the_target():
     assert run.metrics.get("r2", run.metrics.get("capped_r2")) == pytest.approx(r2, abs=0.6)
 
 
+@pytest.mark.parametrize("obstacle", [None, "size", "packages"])
+def test_a_simulation_plays_a_dealer_only_where_it_must(monkeypatch, obstacle):
+    def stop(*programs, dealer):
+        raise InputError(f"dealer: {dealer}")
+
+    monkeypatch.setattr("hushfit.vertical.simulation.run_locally", stop)
+    if obstacle == "size":
+        monkeypatch.setattr("hushfit.vertical.simulation._MOST_WITH_NO_DEALER", 10)
+    if obstacle == "packages":
+        monkeypatch.setattr("hushfit.system.extras.find_spec", lambda module: None if module == "tenseal" else module)
+    with pytest.raises(InputError, match=f"dealer: {obstacle is not None}"):
+        hushfit.vertical.explore(*halves(table(1200)), id="id", target="left", epsilon=3)
+
+
 def test_a_cost_that_is_often_zero_is_learned_as_an_ordinary_number():
     whole, fresh = (table(seed=seed).with_columns(cost=(pl.col("cost") - 50).clip(0)) for seed in (0, 1))
     run = hushfit.vertical.simulate(*halves(whole, "cost"), id="id", target="cost", epsilon=3)

@@ -216,3 +216,19 @@ def test_what_a_party_receives_with_a_dealer_is_uniform_whatever_the_other_holds
         assert abs(bits.mean() - 0.5) < 3 / math.sqrt(len(bits))
     for messages in (zeros, ones):
         assert stats.chisquare(np.bincount(np.frombuffer(b"".join(messages), np.uint8))).pvalue > 1e-7
+
+
+@pytest.mark.parametrize("is_logistic", [True, False])
+def test_with_no_dealer_the_sizes_of_messages_depend_on_no_value(is_logistic):
+    def sizes(value, target):
+        own = sides(np.full((300, sum(WIDTHS)), value), np.full(300, target))
+
+        def play(party):
+            heard, exchange = [], party.peer.exchange
+            party.peer.exchange = lambda *sent: heard.append(exchange(*sent)) or heard[-1]
+            descend(party, own[party.number], WIDTHS, Recipe(is_logistic, 0, 300, 2), 5, lambda: 0)
+            return list(map(len, heard))
+
+        return run_locally(play, play, dealer=False)
+
+    assert sizes(0.0, np.nan) == sizes(1e9, 1.0)

@@ -64,7 +64,7 @@ def simulate(
     options: VerticalSimulateOptions,
     as_json: JsonOption = False,
 ) -> None:
-    """Run both parties and the dealer in this process, and check the result against plaintext training."""
+    """Run both parties in this process, and check the result against plaintext training."""
     if (out is None) != explore:
         raise InputError("Name a new folder for the run with --out, or look first with --explore. Give one of them.")
     from hushfit import vertical
