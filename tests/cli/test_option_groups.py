@@ -26,7 +26,8 @@ COMMANDS = {
     "audit": ("audit_run", ""),
     "explain": ("explain", "--identity"),
     "mask": ("mask", "--propose --no-names"),
-    "psi": ("psi", "--id --kind"),
+    "psi": ("psi", "--id --kind --sum --abandon --bounds --decimal --delta --epsilon --holder --plot --unit --where"),
+    "psi --sum": ("psi_sum", "--id --kind --sum --learner --max-partner-ids --size-only"),
     "federate simulate": ("federate.simulate", "--no-audit"),
     "federate join": ("federate.join", ""),
     "federate train": ("federate.train", "--dry-run"),  # Its dry run is another function, and needs no --out.
@@ -84,7 +85,7 @@ def test_a_command_and_its_function_agree(commands, name):
     parameters = inspect.signature(_function(path)).parameters
     flags = {
         each.opts[0].removeprefix("--").replace("-", "_"): each
-        for each in commands[name].params
+        for each in commands[name.partition(" --")[0]].params
         if each.param_type_name == "option" and each.opts[0] not in ("--json", "--config", *own.split())
     }
     keywords = {keyword for keyword, each in parameters.items() if each.kind is each.KEYWORD_ONLY}

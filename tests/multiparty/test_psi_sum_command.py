@@ -218,6 +218,7 @@ def test_other_cells_never_decide_how_a_cell_is_read():
     with pytest.raises(InputError, match="two ways"):
         totals_of(doubtful)
     assert totals_of(doubtful, decimal=",")["f"] == 1.234
+    assert "f" in totals_of(doubtful, decimal=",", where="spent < 2")
 
 
 def test_a_column_of_words_is_refused():

@@ -34,7 +34,7 @@ class SecretKey:
 
     def encrypt(self, values: Iterable[int]) -> bytes:
         """A ciphertext for each value. Knowing x, both halves are multiples of G, for which libsodium has tables."""
-        halves = []
+        halves: list[bytes] = []
         for value in values:
             nonce = _nonce()
             halves += _times_base(nonce), _times_base(nonce * self._x + value)

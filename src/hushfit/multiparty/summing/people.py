@@ -59,7 +59,8 @@ class People:
         summed = table.column(column) if holds else None
         if summed in names:
             raise InputError(f"{summed!r} can't be both the ID and the column of --sum. Nothing was charged.")
-        rows = _dataset(table, names, rules, scope, summed)
+        written = Schema(columns=(Column(name=summed, decimal=decimal),) if summed and decimal else ())
+        rows = _dataset(table, names, rules, scope, summed, written)
         ids = [rows.table.cells[name] for name in names]
         frame = keys_of(ids, rules).to_frame()
         if unusable := frame["key"].null_count():
@@ -87,7 +88,9 @@ class People:
         return hashlib.sha256(hashlib.sha256(ids).digest() + totals).digest()
 
 
-def _dataset(table: Table, names: Sequence[str], rules: IdRules, scope: Scope, summed: str | None) -> Dataset:
+def _dataset(
+    table: Table, names: Sequence[str], rules: IdRules, scope: Scope, summed: str | None, written: Schema
+) -> Dataset:
     """The rows that may be read. By default the unit is the ID's column, if it has just one."""
     unit = scope.unit or (names[0] if len(names) == 1 else None)
     check_source(table, unit)
@@ -114,7 +117,7 @@ def _dataset(table: Table, names: Sequence[str], rules: IdRules, scope: Scope, s
             )
         return pairs.select(pl.coalesce(pl.col("key").max().over("unit"), "unit " + pl.col("unit"))).to_series()
 
-    return rows.with_unit(unit_column).chosen(Schema(), summed, owners)
+    return rows.with_unit(unit_column).chosen(written, summed, owners)
 
 
 def _numbers(table: Table, name: str, decimal: Literal[".", ","] | None) -> NDArray[np.float64]:
