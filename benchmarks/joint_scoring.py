@@ -57,6 +57,7 @@ def commands(folder, people):
         pipe = subprocess.PIPE
         return subprocess.Popen(arguments, cwd=folder, env=home, text=True, stdout=pipe, stderr=pipe)
 
+    os.environ["HUSHFIT_HOME"] = str(folder / "home-training")
     hushfit.vertical.simulate(*customers(3000, 0), id="id", target="left", epsilon=2, out=folder / "run")
     for name, half in zip("ab", customers(people, 10_000), strict=True):
         half.write_csv(folder / f"new-{name}.csv")
@@ -82,6 +83,7 @@ def commands(folder, people):
 
 
 def adult(folder, data):
+    os.environ["HUSHFIT_HOME"] = str(folder / "home-adult")
     split(data / "adult", folder)
     run = hushfit.vertical.simulate(folder / "a.csv", folder / "b.csv", id="id", target=TARGET, out=folder / "adult")
     model = run.model
@@ -115,7 +117,6 @@ def main():
         parser.error("--only adult needs --data")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        os.environ["HUSHFIT_HOME"] = str(folder / "home")
         if given.only in (None, "circuit"):
             circuit(given.people)
         if given.only in (None, "commands"):

@@ -77,7 +77,8 @@ class MadeUpPeople:
 
     def parts(self, effects: np.ndarray) -> np.ndarray:
         """Each person's sum of `effects`, which has an entry for each level of each term."""
-        return sum(each[levels] for each, levels in zip(self._by_term(effects), self.levels, strict=True))
+        pairs = zip(self._by_term(effects), self.levels, strict=True)
+        return np.asarray(sum(each[levels] for each, levels in pairs))
 
     def by_level(self, members: np.ndarray) -> np.ndarray:
         """How many people of each group have each level. `members` has a row of 0 and 1 for each group."""
