@@ -55,14 +55,14 @@ class OwnIds:
             say(f"Rows whose ID is blank, rounded or unreadable match nothing: {keys.null_count():,} of {len(keys):,}.")
         if merged := id_cells.filter(keys.is_not_null()).n_unique() - len(usable):
             say(f"Spellings taken as the same ID as another: {merged:,}. If case tells IDs apart, use --match-case.")
-        warn_of_spellings(id_cells.get_columns(), rules)
+        check_spellings(id_cells.get_columns(), rules)
         return cls(rows, keys, usable)
 
     def rows_with(self, keys: pl.Series) -> pl.DataFrame:
         return self.rows.table.cells.filter(self.keys.is_in(keys.implode()))
 
 
-def warn_of_spellings(columns: Sequence[pl.Series], rules: IdRules) -> None:
+def check_spellings(columns: Sequence[pl.Series], rules: IdRules) -> None:
     """Warns of IDs that a spreadsheet may have changed, and refuses a column that it has surely rounded.
 
     A spreadsheet changes only some of a column's IDs, so the others still match and the loss is easily missed.

@@ -14,7 +14,7 @@ from hushfit.io.layout import FOOTERS, ROW_LABELS
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.text import names_of
 from hushfit.ledger.validation import check_terms
-from hushfit.multiparty.own_ids import warn_of_spellings
+from hushfit.multiparty.own_ids import check_spellings
 from hushfit.multiparty.psi import IdRules, check_cap, keys_of
 from hushfit.options import IdRuleOptions, JointRunOptions, LinkOptions
 from hushfit.privacy.gdp import PrivacyCost
@@ -90,7 +90,7 @@ def people_of(table: Table, options: IdOptions, target: str | None = None) -> Da
             f"Some values of {name!r} repeat, and this job needs one row a person. Keep each person's latest row, or "
             "sum their rows up into one. Nothing was charged."
         )
-    warn_of_spellings([table.cells[name]], options.rules)
+    check_spellings([table.cells[name]], options.rules)
     return rows.only(named.to_numpy()).with_unit(name).chosen(Schema(), target)
 
 

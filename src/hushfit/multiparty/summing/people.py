@@ -17,7 +17,7 @@ from hushfit.errors import InputError
 from hushfit.io.cells import category_keys, count_shapes, guess_format, parse_numbers
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.text import fold_name
-from hushfit.multiparty.own_ids import warn_of_spellings
+from hushfit.multiparty.own_ids import check_spellings
 from hushfit.multiparty.psi import IdRules, keys_of
 from hushfit.multiparty.summing.protocol import MOST_PEOPLE
 from hushfit.privacy.scales import RAREST_KEY
@@ -65,7 +65,7 @@ class People:
         frame = keys_of(ids, rules).to_frame()
         if unusable := frame["key"].null_count():
             say(f"Rows whose ID is blank, rounded or unreadable match nothing: {unusable:,}.")
-        warn_of_spellings(ids, rules)
+        check_spellings(ids, rules)
         values = np.zeros(frame.height) if summed is None else _numbers(rows.table, summed, decimal)
         frame = frame.with_columns(value=pl.Series(values, nan_to_null=True)).drop_nulls("key").sort("key", "value")
         if not 0 < frame["key"].n_unique() <= MOST_PEOPLE:
