@@ -180,6 +180,10 @@ def test_older_copies_of_both_journals_buy_no_second_draw(pair, no_reconnecting,
     pair.cut("a", copied_at, "lost")
     pair.both(pair.play)
     copies = {path: path.read_bytes() for path in pair.journals()}
+    # Whatever was written but not sent is made again.
+    for path in copies:
+        (stored := StoredJournal.read(path)).entries.pop("joint", None)
+        stored.write(path)
     # Both halves go out, and neither side hears that the other has saved.
     pair.fault = lambda side, number: "lost" if pair.sent[side][-1].startswith(b"half ") else None
     pair.both(pair.play)

@@ -190,6 +190,7 @@ def test_changes_to_an_unfinished_run_are_refused_before_the_partner_is_met(brok
     broken.tables["b"] = rows
     rows.write_csv(broken.folder / "b.csv")
     erasing = ["erase", str(broken.folder / "b.csv"), "--column", "id", "--id", rows["id"][200]]
+    erasing += ["--out", str(broken.folder / "rest.csv")]
     assert (done := broken.by("b", run_command, *erasing)).status == 0, done.err
     assert "erased" in refusal()
     assert len(broken.sent["b"]) == sent

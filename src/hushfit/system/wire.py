@@ -1,6 +1,7 @@
 """Messages between processes that don't trust each other: typed records, carried as CBOR."""
 
 import functools
+import hashlib
 import math
 from typing import Annotated, Any
 
@@ -41,6 +42,11 @@ class Message(BaseModel):
 def encode(message: BaseModel) -> bytes:
     """A message as canonical CBOR. Equal messages give equal bytes, so these can be hashed and signed."""
     return cbor2.dumps(message.model_dump(), canonical=True)
+
+
+def digest_of_fields(fields: dict[str, Any]) -> bytes:
+    """The `digest` of a stored record. It covers the stored fields, so a later release's new ones don't change it."""
+    return hashlib.sha256(cbor2.dumps(fields | {"digest": None}, canonical=True)).digest()
 
 
 def parse(content: bytes) -> Any:

@@ -1,12 +1,10 @@
 """What a vertical run leaves behind: the usual run folder, or one party's share of a model that stays secret."""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import cbor2
 import numpy as np
 import safetensors.numpy
 
@@ -17,7 +15,7 @@ from hushfit.runs.release import UnsavedRun, make_label
 from hushfit.runs.run import Run
 from hushfit.system.signing import PublicKey
 from hushfit.system.versioned import StoredFile
-from hushfit.system.wire import Array, Message, encode, parse
+from hushfit.system.wire import Array, Message, digest_of_fields, encode, parse
 from hushfit.table_model.encoding import terms_of
 from hushfit.table_model.profile.preparation import LARGEST_SHARE
 from hushfit.table_model.queries.definitions import CompleteSchema
@@ -108,11 +106,6 @@ def vertical_run(
     return Run(label, model, unsaved=UnsavedRun(label, schema, weights, receipt, outcome.plan, log, warnings))
 
 
-def _digest(fields: dict[str, Any]) -> bytes:
-    """A digest of the fields as stored, so that a later release's new ones don't change it."""
-    return hashlib.sha256(cbor2.dumps(fields | {"digest": None}, canonical=True)).digest()
-
-
 class ModelShare(Message):
     """One party's half of a model. `weights` alone is uniformly random, so only `digest` can show damage to it."""
 
@@ -147,7 +140,7 @@ class ModelShare(Message):
         )
 
     def to_bytes(self) -> bytes:
-        return encode(self.model_copy(update={"digest": _digest(self.model_dump())}))
+        return encode(self.model_copy(update={"digest": digest_of_fields(self.model_dump())}))
 
     @classmethod
     def read(cls, path: Path) -> "ModelShare":
@@ -155,7 +148,7 @@ class ModelShare(Message):
         with stored.reading():
             content = path.read_bytes()
         share = stored.read(content, parse, cls)
-        if share.digest is not None and share.digest != _digest(parse(content)):
+        if share.digest is not None and share.digest != digest_of_fields(parse(content)):
             raise stored.damaged()
         if not all(table.dtype == np.float64 and (np.abs(table) < 1e30).all() for table in share.tables):
             raise stored.damaged()

@@ -20,7 +20,13 @@ def _bank_and_shop(walk):
 def two_organisations(walk):
     _bank_and_shop(walk)
     walk.run("vertical simulate")
-    walk.background(walk.take("vertical dealer").text, by="dealer")
-    walk.start("vertical train", by="bank")
-    walk.run("vertical train", by="shop")
+    bank, shop = (walk.take("vertical train").text.strip() for _ in range(2))
+    walk.background(bank, by="bank")
+    walk.shell(shop, by="shop")
+    walk.wait()
+    walk.forget("bank/runs", "shop/runs")
+    walk.start("vertical dealer", by="dealer")
+    dealt = "--dealer dealer.example:7001 --dealer-key dealer.pem"
+    walk.background(f"{bank} {dealt}", by="bank")
+    walk.shell(f"{shop} {dealt}", by="shop")
     walk.wait()

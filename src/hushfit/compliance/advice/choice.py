@@ -63,6 +63,8 @@ TECHNIQUES = {
         "columns",
         "hushfit psi DATA --id COL --connect HOST:PORT --peer-key PARTNER.pem --size-only",
         "hushfit vertical simulate DATA1 DATA2 --id COL --target COL --epsilon {epsilon:g} --out RUN",
+        "hushfit vertical train DATA --id COL --epsilon {epsilon:g} --out RUN "
+        "--connect HOST:PORT --peer-key PARTNER.pem",
     ),
     "encrypted_prediction": _technique(
         "host", "high", "", "hushfit serve RUN --encrypted --detail exact", "hushfit encrypted predict URL DATA"

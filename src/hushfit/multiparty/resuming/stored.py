@@ -14,7 +14,7 @@ from hushfit.system.files import replace_file
 from hushfit.system.home import home_path, writing_in_home
 from hushfit.system.locks import locked
 from hushfit.system.versioned import StoredFile
-from hushfit.system.wire import Message, encode, parse
+from hushfit.system.wire import Message, digest_of_fields, encode, parse
 
 FOLDER = "journals"
 _FILE = "journal.cbor"
@@ -46,24 +46,23 @@ class StoredJournal(Message):
     meeting: bytes
     entries: dict[str, Entry] = Field(default_factory=dict)
     has_paid: bool = False
-    digest: bytes = b""
+    digest: bytes | None = None
 
     def write(self, path: Path) -> Self:
-        sealed = self.model_copy(update={"digest": self._digest()})
+        sealed = self.model_copy(update={"digest": digest_of_fields(self.model_dump())})
         replace_file(path, encode(sealed))
         return sealed
 
     @classmethod
     def read(cls, path: Path) -> Self:
         file = StoredFile(f"The journal {path}", f"Its run can't be resumed without it. Restore it, or {GIVE_UP}.")
-        stored = file.read(path, parse, cls)
+        with file.reading():
+            content = path.read_bytes()
+        stored = file.read(content, parse, cls)
         # Shares look random, so nothing else would show damage to them.
-        if stored.digest != stored._digest():
+        if stored.digest != digest_of_fields(parse(content)):
             raise file.damaged()
         return stored
-
-    def _digest(self) -> bytes:
-        return hashlib.sha256(encode(self.model_copy(update={"digest": b""}))).digest()
 
 
 def _folder_name(action: str, place: str) -> str:
