@@ -81,7 +81,12 @@ def without_pads(patch):
 
 
 def with_transfers_used_twice(patch):
-    patch.setattr(transfers._Stock, "take", lambda self, count: (self.blocks[:count], self.choices[:count]))
+    def take(self, count, new):
+        self._blocks, self._choices = new or (self._blocks, self._choices)
+        return self._blocks[:count], self._choices[:count]
+
+    patch.setattr(transfers._Stock, "shortfall", lambda self, count: count * (count > len(self._blocks)))
+    patch.setattr(transfers._Stock, "take", take)
 
 
 @pytest.mark.parametrize("damage", [without_choices, without_pads, with_transfers_used_twice])

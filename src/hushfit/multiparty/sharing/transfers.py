@@ -15,31 +15,33 @@ from hushfit.multiparty.sharing.link import Link
 _LEAST_REFILL = 1 << 14
 _MOST_SPARE = 1 << 20
 _CACHED_BLOCKS = 1 << 16
+_Batch = tuple[ot.Blocks, np.ndarray]
 
 
 class _Stock:
     """One direction's unused OTs: a block for each and, at the receiver, its random choice."""
 
     def __init__(self) -> None:
-        self.blocks = np.empty((0, 2), np.uint64)
-        self.choices = np.empty(0, np.uint8)
+        self._blocks = np.empty((0, 2), np.uint64)
+        self._choices = np.empty(0, np.uint8)
         self._made = 0
 
     def shortfall(self, count: int) -> int:
         """How many to make. The spares double each time, so that a long job seldom spends a round on them."""
-        if count <= len(self.blocks):
+        if count <= len(self._blocks):
             return 0
-        return count - len(self.blocks) + min(max(self._made, _LEAST_REFILL), _MOST_SPARE)
+        return count - len(self._blocks) + min(max(self._made, _LEAST_REFILL), _MOST_SPARE)
 
-    def add(self, blocks: ot.Blocks) -> None:
-        self.blocks = np.concatenate([self.blocks, blocks])
-        self._made += len(blocks)
-
-    def take(self, count: int) -> tuple[ot.Blocks, np.ndarray]:
-        taken = self.blocks[:count], self.choices[:count]
-        self.blocks = self.blocks[count:]
-        self.choices = self.choices[count:]
-        return taken
+    def take(self, count: int, new: _Batch | None = None) -> _Batch:
+        """The next OTs. `new` ones, as many as `shortfall` asked for, follow the rest."""
+        blocks, choices = self._blocks[:count], self._choices[:count]
+        if new is None:
+            self._blocks, self._choices = self._blocks[count:], self._choices[count:]
+            return blocks, choices
+        more = count - len(blocks)
+        self._blocks, self._choices = new[0][more:], new[1][more:]
+        self._made += len(new[0])
+        return np.concatenate([blocks, new[0][:more]]), np.concatenate([choices, new[1][:more]])
 
 
 class Transfers:
@@ -72,9 +74,7 @@ class Transfers:
         choices, chosen, zero, one = self._random(count, count, np.dtype("u1"))
         factors = zero ^ one
         products = (factors & -choices) ^ zero ^ chosen
-        planes = np.stack(
-            [np.packbits(bits) for bits in (choices, factors & 1, factors & 2, products & 1, products & 2)]
-        )
+        planes = np.packbits([choices, factors & 1, factors & 2, products & 1, products & 2], axis=1)
         parts = np.split(planes, np.cumsum(sizes, dtype=int), axis=1)
         shaped = [part.reshape(5, *level) for part, level in zip(parts, levels, strict=False)]
         return [part[:3] for part in shaped], [part[3:] for part in shaped]
@@ -87,10 +87,9 @@ class Transfers:
         """
         count, size = tables.shape
         bits = len(layout)
-        self._refill(0, bits * count)
+        rows = self._take(0, bits * count)[2].reshape(bits, count, 2)
         (packed,) = self._link.trade(step, [], [Slot((-(-bits * count // 8),), "u1")])
         flips = np.unpackbits(packed, count=bits * count).reshape(bits, count)
-        rows = self._sending.take(bits * count)[0].reshape(bits, count, 2)
         shifts = np.stack([np.zeros(2, np.uint64), self._sender.delta])
         blocks, parts = _in_parts(count, size * tables.itemsize, bits)
         hidden = np.zeros((count, 2 * blocks), np.uint64)
@@ -111,8 +110,7 @@ class Transfers:
         """The peer's tables, in each of which only the entry at this party's index is readable."""
         count = len(indices)
         bits, size = layout.shape
-        self._refill(bits * count, 0)
-        rows, choices = self._receiving.take(bits * count)
+        rows, choices, _ = self._take(bits * count, 0)
         wanted = (indices >> np.arange(bits, dtype=np.uint8)[:, None]) & 1
         self._link.trade(step, [np.packbits(wanted.ravel() ^ choices)], [])
         rows = rows.reshape(bits, count, 2)
@@ -126,25 +124,25 @@ class Transfers:
 
     def _random(self, received: int, sent: int, kind: np.dtype) -> Arrays:
         """The choices and chosen pads of the OTs that this party receives, and both pads of those that it sends."""
-        self._refill(received, sent)
-        rows, choices = self._receiving.take(received)
-        pads = [self._receiver.pads(rows), *self._sender.pads(self._sending.take(sent)[0])]
+        rows, choices, own_rows = self._take(received, sent)
+        pads = [self._receiver.pads(rows), *self._sender.pads(own_rows)]
         return [choices, *(pad[:, 0].astype(kind) for pad in pads)]
 
-    def _refill(self, received: int, sent: int) -> None:
-        received = self._receiving.shortfall(received)
-        sent = self._sending.shortfall(sent)
-        if not received and not sent:
-            return
-        choices = ot.random_bits(received)
-        message, rows = self._receiver.extend(choices)
-        due = [Slot((self._sender.message_bytes(sent),), "u1")]
-        (theirs,) = self._link.trade("transfers", [np.frombuffer(message, np.uint8)], due)
-        if received:
-            self._receiving.add(rows)
-            self._receiving.choices = np.concatenate([self._receiving.choices, choices])
-        if sent:
-            self._sending.add(self._sender.extend(theirs.tobytes(), sent))
+    def _take(self, received: int, sent: int) -> tuple[ot.Blocks, np.ndarray, ot.Blocks]:
+        """Blocks and choices to receive with, and blocks to send with. Making more of either takes a round."""
+        to_receive = self._receiving.shortfall(received)
+        to_send = self._sending.shortfall(sent)
+        receiving = sending = None
+        if to_receive or to_send:
+            choices = ot.random_bits(to_receive)
+            message, rows = self._receiver.extend(choices)
+            due = [Slot((self._sender.message_bytes(to_send),), "u1")]
+            (theirs,) = self._link.trade("transfers", [np.frombuffer(message, np.uint8)], due)
+            if to_receive:
+                receiving = rows, choices
+            if to_send:
+                sending = self._sender.extend(theirs.tobytes(), to_send), choices[:0]
+        return *self._receiving.take(received, receiving), self._sending.take(sent, sending)[0]
 
 
 def _in_parts(count: int, table_bytes: int, bits: int) -> tuple[int, list[slice]]:
