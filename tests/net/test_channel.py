@@ -100,7 +100,7 @@ def test_a_peer_that_trickles_is_given_up():
 
     with ThreadPoolExecutor(1) as pool, other, one:
         pool.submit(trickle)
-        with pytest.raises(PeerError, match="trickle|Nothing has come"):
+        with pytest.raises(PeerError, match=r"trickle|Nothing has come"):
             one.receive(1000)
 
 

@@ -1,6 +1,7 @@
 """Vertical training over links that break."""
 
 import contextlib
+import itertools
 import os
 import socket
 import threading
@@ -164,6 +165,21 @@ def test_a_side_that_failed_to_save_gets_its_result_later_without_the_dealer(par
         assert abs((one + other).view("i8")).max() < 1 << 28
     else:
         partners.check_whole(results)
+
+
+def test_a_regression_resumes_between_its_metrics(partners):
+    partners.tables["a"] = halves(table(1000), "cost")[0]
+    halves_sent = itertools.count()
+    train = {"a": {"target": "cost"}, "b": {}}
+
+    def fault(side, number):
+        is_after_a_half = side == "a" and number and _fields(partners.sent["a"][-1]) == ("bits", "words")
+        return "lost" if is_after_a_half and next(halves_sent) == 2 else None
+
+    partners.fault = fault
+    one, other = partners.both(lambda side: partners.train(side, **train[side]))
+    assert one.metrics == other.metrics and partners.books() == ONE_CHARGE and partners.dealings == 2
+    partners.check_nothing_was_drawn_twice()
 
 
 def test_a_run_resumes_on_rows_in_another_order_and_names_its_dealer(broken):

@@ -14,10 +14,16 @@ class Openings(Protocol):
     """
 
     def keep(self, name: str, make: Make) -> bytes:
-        """A value that this side draws by itself, such as a noisy histogram. Its first draw stands."""
+        """A value that this side draws by itself, such as a noisy histogram. Its first draw stands.
+
+        If that raises `InputError`, the run ends.
+        """
 
     def settle(self, name: str, make: Make) -> bytes:
-        """This side's half of a value that both make together. It is made anew only if neither half can have left."""
+        """This side's half of a value that both make together. It is made anew only if neither half can have left.
+
+        Owed by the caller: whether `make` fails doesn't depend on the data.
+        """
 
     def pin(self, name: str, content: bytes) -> None:
         """Refuses to go on if `content`, such as what the partner sent, was different in an earlier attempt."""

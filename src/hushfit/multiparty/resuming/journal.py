@@ -193,7 +193,15 @@ class Journal:
 
     def keep(self, name: str, make: Make) -> bytes:
         entry, _ = self._held(name)
-        return self._fixed(name, entry or self._drawn(name, _new_mark(), make))
+        if entry is None:
+            try:
+                content = make()
+            except InputError:
+                # The noise may have caused it, and trying until it passes would be a second draw.
+                self.end()
+                raise
+            entry = self._entered(name, _new_mark(), content)
+        return self._fixed(name, entry)
 
     def settle(self, name: str, make: Make) -> bytes:
         entry, is_fixed = self._held(name)
@@ -204,7 +212,7 @@ class Journal:
                     f"{'The partner' if is_fixed else 'This side'} lacks a part of the run that may have been opened, "
                     f"and its noise can't be drawn twice. It must use its latest journal. Or {GIVE_UP}."
                 )
-            entry = self._drawn(name, mark, make)
+            entry = self._entered(name, mark, make())
             self._confirm(mark)
         return self._fixed(name, entry)
 
@@ -294,13 +302,8 @@ class Journal:
             raise _overtaken(stored)
         return entry, name in record.marks
 
-    def _drawn(self, name: str, mark: str, make: Make) -> Entry:
-        try:
-            entry = Entry(mark=mark, content=make())
-        except InputError:
-            # The noise may have caused it, and trying until it passes would be a second draw.
-            self.end()
-            raise
+    def _entered(self, name: str, mark: str, content: bytes) -> Entry:
+        entry = Entry(mark=mark, content=content)
         self._write(entries=self._begun()[0].entries | {name: entry})
         return entry
 

@@ -1,4 +1,4 @@
-"""A journal's file, under the home. It holds secret shares and keys, but no ID and no cell."""
+"""A journal's file, under the home. It holds secret shares and keys, but no ID and no row."""
 
 import contextlib
 import hashlib
