@@ -169,6 +169,18 @@ def test_a_partner_that_claims_to_lack_an_opening_gets_no_other(broken, monkeypa
     broken.check_nothing_was_drawn_twice()
 
 
+def test_a_partner_that_comes_back_without_the_run_is_not_matched_again(pair):
+    def play(side):
+        if side == "a":
+            with pytest.raises(Killed):
+                pair.play(side)
+        return pair.play(side, abandon=side == "a")
+
+    pair.fault = lambda *at: {("a", 1): "killed", ("b", 1): "unanswered"}.get(at)
+    assert "came back without" in str(pair.both(play)[1])
+    assert pair.books() == [[], []]
+
+
 def test_a_partner_that_changes_what_it_sent_is_refused(broken, monkeypatch):
     keep = Journal.keep
     monkeypatch.setattr(Journal, "keep", lambda *given: keep(*given) + b"!" * ("home-b" in str(given[0]._path)))

@@ -151,7 +151,7 @@ class Journal:
     def begin(self, channel: Channel, run: str, make: Make = bytes) -> bytes:
         """Starts an attempt. What `make` finds out before the charge, such as who is shared, is found out only once."""
         stored = self._stored
-        is_held, mark, is_fixed_there = self._compare(channel, "run", stored and stored.session, self.has_paid)
+        is_held, mark, is_fixed_there = self._compare(channel, "run", stored.session if stored else None, self.has_paid)
         if not is_held and self.has_paid:
             raise PolicyError(
                 f"Run {self.guarantee.run} is unfinished here, but the partner isn't resuming it. The partner must "
@@ -162,6 +162,10 @@ class Journal:
                 "The partner is resuming a run that it has paid for, and this side isn't. Repeat this side's first "
                 "command, with the same home folder, or have the partner add --abandon. Nothing was charged."
             )
+        if not is_held and self._channel is not None:
+            # Or a partner could match new guesses each time that it cut the link.
+            self.end()
+            raise PolicyError("The partner came back without this run. Start it again. Nothing was charged.")
         self._channel = channel
         if stored is None or not is_held:
             key = secrets.token_bytes(32)
@@ -205,7 +209,7 @@ class Journal:
 
     def settle(self, name: str, make: Make) -> bytes:
         entry, is_fixed = self._held(name)
-        is_held, mark, is_fixed_there = self._compare(self._begun()[1], name, entry and entry.mark, is_fixed)
+        is_held, mark, is_fixed_there = self._compare(self._begun()[1], name, entry.mark if entry else None, is_fixed)
         if entry is None or not is_held:
             if is_fixed or is_fixed_there:
                 raise PolicyError(
