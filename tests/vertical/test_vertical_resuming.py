@@ -26,7 +26,7 @@ from support.cut_links import Killed, Organisations
 from support.split_tables import halves, table
 
 ONE_CHARGE = [[(1, 0, 8)], [(1, 0, 8)]]
-# A cut at each of the hundreds of messages takes minutes, so the usual suite takes those around each opening.
+# A cut at each of the hundreds of messages takes minutes, so only EVERY_CUT=1 does that.
 IS_THOROUGH = bool(os.environ.get("EVERY_CUT"))
 
 
@@ -61,10 +61,10 @@ class Partners(Organisations):
         """For each message sent, its fields, or None if it is raw bytes."""
         return [_fields(message) for message in self.sent[side]]
 
-    def check_nothing_was_drawn_twice(self):
-        """One profile; the weights and three answers; the coins and the effects."""
+    def check_nothing_was_drawn_twice(self, answers=3):
+        """One profile; the weights and the answers; the coins and the effects."""
         for side, sent in self.sent.items():
-            for kind, count in {("learned", "share"): 1, ("bits", "words"): 4, ("values",): 2}.items():
+            for kind, count in {("learned", "share"): 1, ("bits", "words"): 1 + answers, ("values",): 2}.items():
                 assert (
                     len({each for each, fields in zip(sent, self.kinds(side), strict=True) if fields == kind}) == count
                 )
@@ -174,12 +174,12 @@ def test_a_regression_resumes_between_its_metrics(partners):
 
     def fault(side, number):
         is_after_a_half = side == "a" and number and _fields(partners.sent["a"][-1]) == ("bits", "words")
-        return "lost" if is_after_a_half and next(halves_sent) == 2 else None
+        return "lost" if is_after_a_half and next(halves_sent) == 1 else None
 
     partners.fault = fault
     one, other = partners.both(lambda side: partners.train(side, **train[side]))
     assert one.metrics == other.metrics and partners.books() == ONE_CHARGE and partners.dealings == 2
-    partners.check_nothing_was_drawn_twice()
+    partners.check_nothing_was_drawn_twice(answers=2)
 
 
 def test_a_run_resumes_on_rows_in_another_order_and_names_its_dealer(broken):
