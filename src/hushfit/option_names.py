@@ -21,10 +21,11 @@ _TAKE_A_VALUE = """
     sensitivity separator sheet steps target task to top unit warm_start where
     decreasing event exposure horizon increasing weight query table scheduler
     job mapping proxy purpose runs sites
+    above activation most_scores
 """
 _SWITCHES = """
     abandon allow_simulated distinct drift_only ignore_consent ignore_punctuation ignore_zeros keep_shared match_case
-    no_approval no_where partial release_only remove size_only
+    exact no_approval no_where partial release_only remove size_only
 """
 
 
@@ -62,7 +63,7 @@ _MENTION = re.compile(
       (?:[ ](?:
           (?P<literal>{_QUOTED} | \d+(?:\.\d+)?(?:e[+-]\d+)?{_WORD_ENDS})
         | (?P<word>row|dmy|mdy|regression|classification|count|amount
-            |homomorphic|sparse|unmasked|me|partner|utf-16-le|\w+=\d+){_WORD_ENDS}
+            |relu|homomorphic|sparse|unmasked|me|partner|utf-16-le|\w+=\d+){_WORD_ENDS}
         | (?:COL|CLASS|FILE|N|NAME|SQL|SITE|VALUE|LOW[ ]HIGH|HOST:PORT|\[HOST:\]PORT){_WORD_ENDS}
       ))?
     """,

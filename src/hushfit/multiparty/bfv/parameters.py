@@ -100,9 +100,9 @@ def prime_bits_for(people: int, features: int) -> int:
 
 
 def require_bfv() -> None:
-    """Raises `InputError` unless the packages for training with no dealer are installed."""
+    """Raises `InputError` unless the packages for computing with no dealer are installed."""
     for module in ("tenseal", "zstandard"):
-        require("Training with no dealer", module, otherwise="Or give both sides a --dealer.")
+        require("Computing on shares with no dealer", module, otherwise="Or give both sides a --dealer.")
     seal_format.minor_version()
 
 
