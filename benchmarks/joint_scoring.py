@@ -21,10 +21,12 @@ from slow_link import slow_pair
 from vertical import TARGET, split
 
 import hushfit
+from hushfit.io.table import ReadOptions, read_table
 from hushfit.net.channel import pair
 from hushfit.table_model.encoding import encode, look_up
 from hushfit.vertical.scoring import decisions
 from hushfit.vertical.scoring.grid import STEP_BITS, public_grid
+from hushfit.vertical.scoring.opened_model import OpenedScorer
 
 
 def circuit(people):
@@ -97,6 +99,8 @@ def adult(folder, data):
         grid = public_grid([model.terms[at] for at in own], np.vstack([tables[at] for at in own])[:, 0].astype(float))
         parts = sum(look_up(tables[at], places[:, at])[:, 0].astype(float) for at in own)
         bands = grid.bands_of(parts)
+        sender = read_table(test.select(name for name in test.columns if name in party.columns), ReadOptions())
+        OpenedScorer(run, sender, None, receives=False).check_own_rows()
         auc = roc_auc_score(truth, np.rint(2**STEP_BITS * (exact - parts + np.take(grid.values, bands))))
         surest, name = max(
             ((np.rint(places[bands == band, at]) == level).mean(), model.terms[at].column.name)

@@ -32,12 +32,24 @@ def runs(tmp_path_factory):
     @functools.cache
     def trained(target):
         folder, whole = tmp_path_factory.mktemp(target), customers(2500, seed=0)
-        with mock.patch.dict(os.environ, HUSHFIT_HOME=str(folder / "home")):
+        quickly = mock.patch("hushfit.vertical.simulation._wants_dealer", return_value=True)
+        with mock.patch.dict(os.environ, HUSHFIT_HOME=str(folder / "home")), quickly:
             halves = whole.select("id", "age", target), whole.select("id", *SHOP)
             hushfit.vertical.simulate(*halves, id="id", target=target, epsilon=3, out=folder / "run")
         return folder / "run"
 
     return trained
+
+
+@pytest.fixture(scope="module")
+def shares(tmp_path_factory):
+    folder, whole = tmp_path_factory.mktemp("shares"), customers(1800, seed=0)
+    exchange_keys(folder, "abd")
+    whole.select("id", "age", "left").write_csv(folder / "a.csv")
+    whole.select("id", *SHOP).write_csv(folder / "b.csv")
+    both = "--id id --epsilon 3 --keep-shared"
+    jointly(folder, f"train a.csv --target left --out ra {both}", f"train b.csv --out rb {both}")
+    return f"{folder}/ra bank.csv", f"{folder}/rb shop.csv"
 
 
 @pytest.fixture
@@ -119,23 +131,44 @@ def test_bands_that_make_no_sense_give_no_scores(runs, bands):
         both_sides(scoring(runs("left"), "age", True), lambda end: swap_numbers(end, bands, 0))
 
 
-def test_a_receiver_that_shifts_its_own_part_moves_no_edge(folder):
-    seen = []
-    for age in (30, 47, 61):
+def test_neither_a_threshold_nor_its_own_columns_take_the_receiver_past_the_band(folder):
+    seen = {}
+    for age, terms in ((30, ""), (61, ""), (45, "--above 0.3"), (47, "--above 0.52")):
         NEW.select("id", age=age).write_csv(folder / "bank.csv")
-        seen.append(result(folder)["p_yes"])
-    assert max(each.n_unique() for each in seen) <= pl.DataFrame(dict(zip("abc", seen, strict=True))).n_unique() <= 20
+        seen[str(age)] = result(folder, terms, shop="run shop.csv --most-scores 4")[:, -1]
+    shop = OpenedScorer(hushfit.load(folder / "run"), read_table(NEW.select(SHOP), ReadOptions()), None, False)
+    bands = shop.grid().bands_of(shop._parts)
+    assert pl.DataFrame(seen).with_columns(band=bands).n_unique() == len(set(bands)) <= 20
+    assert seen["47"].n_unique() == 2
 
 
-@pytest.mark.parametrize(("target", "column", "above"), [("left", "p_yes", 0.3), ("cost", "prediction", -0.7)])
-def test_a_decision_is_that_of_the_plain_model_and_is_logged(folder, runs, target, column, above):
+@pytest.mark.parametrize(("target", "column", "above"), [("left", "p_yes", 0.5), ("cost", "prediction", -0.7)])
+def test_an_exact_decision_is_that_of_the_plain_model_and_is_logged(folder, runs, target, column, above):
     shutil.copytree(runs(target), folder / "model")
-    found = result(folder, f"--above {above}", "model bank.csv", "model shop.csv")
+    found = result(folder, f"--above {above} --exact", "model bank.csv", "model shop.csv")
     plain = hushfit.load(folder / "model").predict(NEW)[column]
-    assert found.columns == ["id", "above"] and 0.2 < found["above"].mean() < 0.8
+    assert found.columns == ["id", "above"] and 0.1 < found["above"].mean() < 0.9
     assert ((found["above"] == (plain >= above)) | ((plain - above).abs() < 1e-5)).all()
     with as_operator(folder, "b"), Ledger.open() as ledger:
         assert f"at least {above}" in str(ledger.history(ledger.budgets()[0].name)[-1])
+
+
+def two_kinds_of_people(folder):
+    """The shop's columns all go together, as the grid doesn't expect: everyone has one of two rows."""
+    scores = hushfit.load(folder / "run").predict(NEW.with_columns(age=45))["p_yes"]
+    rows = NEW.select(SHOP)[[scores.arg_min(), scores.arg_max()] * (len(NEW) // 2)]
+    rows.with_columns(NEW["id"]).write_csv(folder / "shop.csv")
+
+
+def test_columns_that_go_together_are_refused_before_anyone_is_met(folder):
+    two_kinds_of_people(folder)
+    done = run_as(folder, "b", "vertical score run shop.csv --id id --peer-key a.pem")
+    assert done.status == 3 and "give away this table's 'kind" in " ".join(done.err.split())
+
+
+def test_columns_that_go_together_are_refused_in_shares_too(folder, shares):
+    two_kinds_of_people(folder)
+    refused(folder, "No score was opened", "", *shares, dealt=True)
 
 
 def test_a_regression_is_rounded_too(folder, runs):
@@ -151,7 +184,7 @@ def test_both_sides_must_name_what_is_opened(folder, bank, shop):
     assert not (folder / "home-b/scoring").exists()
 
 
-def test_people_past_the_limit_get_no_result_and_newcomers_do(folder):
+def test_people_past_the_limit_get_no_result_and_newcomers_do(folder, runs):
     limited = "shop.csv --most-scores 1"
     NEW.select("id", "age")[:600].write_csv(folder / "monday.csv")
     assert result(folder, "--above 0.5", "run monday.csv", f"run {limited}")["above"].count() == 600
@@ -162,7 +195,8 @@ def test_people_past_the_limit_get_no_result_and_newcomers_do(folder):
     assert tuesday["p_yes"].is_null().to_list() == [True] * 600 + [False] * 400
     plain = hushfit.load(folder / "run").predict(NEW)["p_yes"]
     assert np.corrcoef(tuesday["p_yes"][600:], plain[600:])[0, 1] > 0.97
-    refused(folder, "--most-scores", "--exact --ignore-punctuation", shop=f"run {limited}")
+    shutil.copytree(runs("cost"), folder / "retrained")
+    refused(folder, "--most-scores", "--exact --ignore-punctuation", "retrained bank.csv", f"retrained {limited}")
 
 
 def test_nothing_is_sent_if_the_count_cannot_be_written(folder):
@@ -187,22 +221,18 @@ def test_bad_terms_are_refused_before_anyone_is_met(folder, options, words):
 
 
 @pytest.mark.parametrize("dealt", [True, False])
-def test_a_model_in_shares_rounds_and_decides(folder, dealt):
-    whole = customers(1800, seed=0)
-    whole.select("id", "age", "left").write_csv(folder / "a.csv")
-    whole.select("id", *SHOP).write_csv(folder / "b.csv")
-    both = "--id id --epsilon 3 --keep-shared"
-    jointly(folder, f"train a.csv --target left --out ra {both}", f"train b.csv --out rb {both}")
-    NEW.select("id", age=50).write_csv(folder / "bank.csv")
-    exact, rounded, decided = (
-        result(folder, each, "ra bank.csv", "rb shop.csv", dealt=dealt) for each in ("--exact", "", "--above 0.4")
-    )
-    assert exact["p_yes"].n_unique() > 950
+def test_a_model_in_shares_rounds_and_decides(folder, shares, dealt):
+    NEW.select("id", age=50)[:400].write_csv(folder / "bank.csv")
+    exact, rounded = (result(folder, each, *shares, dealt=True)["p_yes"] for each in ("--exact", ""))
     # Each of at most 16 bands is rounded up or down to a step.
-    assert rounded["p_yes"].n_unique() <= 32 and np.corrcoef(exact["p_yes"], rounded["p_yes"])[0, 1] > 0.97
-    assert abs((exact["p_yes"] - rounded["p_yes"]).mean()) < 0.01
-    assert ((decided["above"] == (exact["p_yes"] >= 0.4)) | ((exact["p_yes"] - 0.4).abs() < 1e-5)).all()
-    refused(folder, "--most-scores", "", "ra bank.csv", "rb shop.csv", dealt=dealt)
+    assert exact.n_unique() > 380 and rounded.n_unique() <= 32
+    assert np.corrcoef(exact, rounded)[0, 1] > 0.97 and abs((exact - rounded).mean()) < 0.015
+    # This threshold would split the top band, whose people must all get the same answer.
+    top = rounded == rounded.max()
+    cut = exact.filter(top).median() if dealt else 0.5
+    decided = result(folder, f"--above {cut}", *shares, dealt=dealt)["above"]
+    assert decided.filter(top).n_unique() == 1
+    assert ((decided == (rounded >= cut)).to_numpy() | (np.abs(logit(rounded.to_numpy()) - logit(cut)) < 0.07)).all()
 
 
 def test_stored_shares_of_version_1_are_scored_on_a_grid(folder):

@@ -51,8 +51,8 @@ def bands_and_levels(grid, columns):
     return grid.bands_of(sum(effects[own] for (_, effects), own in zip(columns, levels, strict=True))), levels
 
 
-def agreed(grid, decides=False, theirs=None):
-    both_sides(lambda end: agree_on_grid(end, grid, decides), lambda end: agree_on_grid(end, theirs or grid, decides))
+def agreed(grid, theirs=None):
+    both_sides(lambda end: agree_on_grid(end, grid), lambda end: agree_on_grid(end, theirs or grid))
 
 
 @pytest.fixture(params=[in_the_clear, in_shares])
@@ -81,11 +81,10 @@ def test_a_lone_number_is_not_narrowed_to_a_fifth_of_the_people(grid_of):
     assert np.bincount(bands).min() > 0.25 * len(bands) and grid.kept > 0.7
 
 
-@pytest.mark.parametrize("decides", [False, True])
 @pytest.mark.parametrize("columns", [[BINARY], [category([0.97, 0.03], [0, 1])]], ids=["even", "rare"])
-def test_a_single_binary_column_is_refused(grid_of, columns, decides):
-    with pytest.raises(PolicyError, match="--exact"):
-        agreed(grid_of(columns), decides)
+def test_a_single_binary_column_is_refused(grid_of, columns):
+    with pytest.raises(PolicyError, match="too few columns"):
+        agreed(grid_of(columns))
 
 
 def test_a_column_that_outweighs_the_rest_is_refused(grid_of):

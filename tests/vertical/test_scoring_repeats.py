@@ -7,28 +7,60 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import hushfit
 from hushfit.errors import InputError
 from hushfit.multiparty.psi import IdRules
 from hushfit.system.home import home
 from hushfit.system.keys import secret
 from hushfit.system.wire import parse
-from hushfit.vertical.scoring.repeats import admit
+from hushfit.vertical.scoring import repeats
+from hushfit.vertical.scoring.repeats import ScoreCounts, admit
 
 from support.damaged_messages import damaged_cbor
 
 STORED = Path(__file__).parents[1] / "stored/score-counts-1"
 
 
-def admitted(*ids, most=2, model="model", partner="partner", kinds=(), **rules):
-    return admit(pl.Series(ids), IdRules.of(kinds, **rules), model, partner, most).tolist()
+def admitted(*ids, most=2, partner="partner", kinds=(), **rules):
+    return admit(pl.DataFrame({"id": ids}), "id", IdRules.of(kinds, **rules), partner, most).tolist()
 
 
-def test_each_person_model_and_partner_has_its_own_count():
+def entries_in(path):
+    return ScoreCounts.model_validate(parse(path.read_bytes())).entries
+
+
+def test_each_person_and_partner_has_its_own_count():
     assert admitted("ann", "bob") == admitted("cat", "ann") == [True, True]
     assert admitted("bob", "ANN", "dan") == [True, False, True]
-    assert admitted("ann", model="other") == admitted("ann", partner="other") == [True]
+    assert admitted("ann", partner="other") == [True]
     # A refusal isn't counted.
     assert admitted("ann", most=3) + admitted("ann", most=3) == [True, False]
+
+
+def test_another_id_column_does_not_start_the_count_again():
+    people = pl.DataFrame({"Member": ["017", "18"], "email": ["ann@example.org", "bob@example.org"]})
+    assert admit(people[:1], "Member", IdRules(), "partner", 1).tolist() == [True]
+    assert admit(people, "email", IdRules.of(["email"]), "partner", 1).tolist() == [False, True]
+    assert admitted("17", "18", "19", most=1) == [False, False, True]
+
+
+def test_a_count_lapses_a_year_after_the_last_score(monkeypatch):
+    for day, expected in ((0, True), (300, True), (665, False), (666, True)):
+        monkeypatch.setattr(repeats, "_today", lambda day=day: 20_000 + day)
+        assert admitted("ann") == [expected]
+
+
+def test_erasing_a_person_removes_them_from_every_count():
+    phones = pl.DataFrame({"phone": ["(202) 555-0143", "(202) 555-0199"], "age": [30, 40]})
+    for partner in ("one", "other"):
+        admitted(*phones["phone"], partner=partner, kinds=["phone"], region="US")
+    hushfit.erase(phones, "phone", "(202) 555-0143")
+    files = sorted((home() / "scoring").glob("*.cbor"))
+    assert [entries_in(path).shape[1] for path in files] == [2, 2]
+    assert admitted(*phones["phone"], partner="one", most=1) == [True, False]
+
+    files[0].write_bytes(b"damaged")
+    assert any(files[0].name in note for note in hushfit.erase(phones, "phone", "(202) 555-0199").notes)
 
 
 def test_neither_new_rules_nor_a_new_spelling_start_the_count_again():
@@ -45,11 +77,12 @@ def test_commands_at_the_same_time_share_one_limit():
 def test_the_file_holds_no_id_and_no_hash_that_another_file_has():
     admitted("ann@example.org")
     admitted("ann@example.org", partner="other")
-    one, other = (path.read_bytes() for path in (home() / "scoring").iterdir())
-    assert b"example" not in one and parse(one)["marks"] != parse(other)["marks"]
+    one, other = (home() / "scoring").iterdir()
+    assert b"example" not in one.read_bytes() and entries_in(one)[0, 0] != entries_in(other)[0, 0]
 
 
-def test_stored_counts_still_hold_and_damage_never_resets_them():
+def test_stored_counts_still_hold_and_damage_never_resets_them(monkeypatch):
+    monkeypatch.setattr(repeats, "_today", lambda: 20_000)
     shutil.copytree(STORED, home(), dirs_exist_ok=True)
     (path,) = (home() / "scoring").iterdir()
     sound = path.read_bytes()

@@ -32,6 +32,7 @@ from hushfit.option_names import either
 from hushfit.options import SourceOptions
 from hushfit.parts import Part, Parts, Workspace
 from hushfit.parts.reading import parts_of
+from hushfit.system.home import home_path
 from hushfit.system.option_groups import takes_options
 
 _WITH_ITS_KEY = ", with the key that masked it as --key FILE. Until then, runs on it are refused."
@@ -160,6 +161,10 @@ def erase(
             if target is not None:
                 remove(target)  # It would look like a request that had been dealt with.
             raise
+    if (home_path() / "scoring").is_dir():
+        from hushfit.vertical.scoring.repeats import forget  # Slow to import, and few homes have scored anyone.
+
+        notes += forget(theirs, id_column)
     notes += _standing_approvals(account for account, _ in filed)
     if any(account.register.enrolments for account, _ in filed):
         notes.append("A keyed hash of each ID stays in its cohort's register, as in this request, until a wipe.")

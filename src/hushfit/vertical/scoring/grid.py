@@ -2,24 +2,27 @@
 
 The receiver can subtract its own part of a score, so it learns the sender's part as finely as that is rounded. A grid
 on the sum would let it move the edges by changing its own columns. These edges belong to the sender's part, so it
-learns one band of each person, however often it asks.
+learns one band of each person, however often it asks and whatever threshold it names.
 
 A grid is judged on made-up people, whose cells are drawn independently by the schema's noisy shares. It is coarse
 enough if each band holds a twentieth of them, and a guess about a cell is wrong at least 0.4 times as often within
 a band as among everyone. The outer bands have no end, so an extreme value looks like any other of its band.
+
+Real columns go together, which the schema doesn't show. So the bands are also tried on the sender's real rows.
 """
 
 import hashlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import numpy as np
 from pydantic import Field
 
+from hushfit.multiparty.sharing import Shared
 from hushfit.system.wire import Message
-from hushfit.table_model.encoding import Floats, Term
+from hushfit.table_model.encoding import Floats, Places, Term
 
 STEP_BITS = 4
 """A result is rounded once more, to sixteenths of a logit or of the target's standard deviation."""
@@ -30,6 +33,8 @@ _COMMON = 0.6
 _NARROW_RANGE = 0.2
 _PEOPLE = 20_000
 _CANDIDATES = 60
+
+_Counts = TypeVar("_Counts", np.ndarray, Shared)
 
 
 class Grid(Message):
@@ -123,6 +128,25 @@ def _guesses(term: Term) -> np.ndarray:
     ends = np.searchsorted(before, before[:-1] + _NARROW_RANGE, side="right") - 1
     places = np.arange(len(shares))
     return np.vstack([guesses, (places >= places[:-1, None]) & (places < ends[:, None])])
+
+
+def guess_counts(terms: Sequence[Term]) -> list[int]:
+    return [len(_guesses(term)) for term in terms]
+
+
+def wrong_guesses(terms: Sequence[Term], places: Places) -> np.ndarray:
+    """For each real person and each guess, whether it is wrong.
+
+    A guess that is mostly right for these people even with no band counts as always wrong, since no band gives it away.
+    """
+    levels = np.rint(places).astype(np.intp).T
+    is_wrong = np.hstack([~_guesses(term).T[own] for term, own in zip(terms, levels, strict=True)])
+    return np.asarray(is_wrong | (is_wrong.mean(axis=0) < _LEAST_DOUBT * (1 - _COMMON)))
+
+
+def sureness(people: _Counts, wrong: _Counts) -> _Counts:
+    """At least 0 if a band of real people gives a cell away: a guess is wrong for under 1 in 25, beyond chance."""
+    return people - wrong * 25 - 80
 
 
 def wide_bands(people_below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -65,7 +65,8 @@ def score(
     Guarantee:
         No ε covers the people who are scored, and nothing is charged. Both sides learn who is in both tables. If both
         follow the protocol, the receiver also learns in which of at most 20 bands the sender's part of each score
-        lies, or with `above` one bit. With `exact` it learns that whole part, which usually gives away the row.
+        lies, or with `above` one bit about that band. With `exact` the part isn't rounded, and a score then usually
+        gives away the row. The bands of a model in shares show both sides a summary of the sender's weights.
 
     Example:
         >>> scores = hushfit.vertical.score(
@@ -89,6 +90,8 @@ def score(
         scorer = SharedScorer(ModelShare.read(path), table, date_order, receive, dealing or contextlib.nullcontext())
     else:
         scorer, dealing = OpenedScorer(load_table_run(run), table, date_order, receive), None
+        if not receive and not asked["exact"]:
+            scorer.check_own_rows()
     cut = None if above is None else cut_for(above, scorer.schema)
     own = ScoreOffer(
         model=scorer.identity,
@@ -104,20 +107,23 @@ def score(
         agree(channel, own, scorer.schema)
         with scorer.over(channel):
             if grid := None if own.exact else scorer.grid():
-                agree_on_grid(channel, grid, decides=cut is not None)
+                agree_on_grid(channel, grid)
             opened = _opened(own, grid)
             role = "receiver" if receive else "sender"
             record_meeting(rows, channel, "vertical score", role=role, model=own.model, opened=opened)
             if not receive:
                 say(f"For each shared person, the partner will learn {opened}. No ε covers that.")
+            elif grid and grid.edges:
+                say(f"The partner's part of a score is rounded, and keeps about {grid.kept:.0%} of its variance.")
             shared = np.array(intersect(channel, is_first, keys_in(table, ids), ids.max_partner_ids), np.intp)
             if not len(shared):
                 raise InputError("The two tables have no ID in common. Check --id and the rules for IDs.")
-            people = shared[_admitted(channel, own, names.gather(shared), most)]
+            people = shared[_admitted(channel, own, table.cells[shared], names.name, most)]
             if cut is None:
                 result = scorer.scores(people, grid)
             else:
-                result = (decisions.evaluate if receive else decisions.garble)(channel, *scorer.addends(people, cut))
+                addends = scorer.addends(people, grid, cut)
+                result = (decisions.evaluate if receive else decisions.garble)(channel, *addends)
     if result is None:
         return None
     found = predictions_frame(result[:, None], scorer.schema) if cut is None else pl.DataFrame({"above": result})
@@ -133,27 +139,27 @@ def score(
 def _opened(terms: ScoreOffer, grid: Grid | None) -> str:
     """What the receiver learns of a person, in words for the operator and the ledger."""
     if terms.above is not None:
-        return f"whether the prediction is at least {terms.above:g}"
+        return f"whether the {'rounded' if grid else 'exact'} prediction is at least {terms.above:g}"
     if grid is None:
         return "exactly what the sender's columns add to the score"
     return f"what the sender's columns add to the score, rounded to one of {len(grid.values)} values"
 
 
-def _admitted(channel: Channel, terms: ScoreOffer, names: pl.Series, most: int) -> np.ndarray:
+def _admitted(channel: Channel, terms: ScoreOffer, cells: pl.DataFrame, column: str, most: int) -> np.ndarray:
     """Which shared people are within the sender's limit. It has counted them before the receiver hears."""
     if terms.receives:
-        length = -(-len(names) // 8)
+        length = -(-len(cells) // 8)
         if len(packed := channel.receive(length)) != length:
             raise ProtocolError("The partner's list of people to score isn't what is due. Check its Hushfit.")
-        admitted = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(names)).astype(bool)
+        admitted = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(cells)).astype(bool)
     else:
         assert channel.key is not None
-        admitted = repeats.admit(names, terms.rules, terms.model, channel.key.hex, most)
+        admitted = repeats.admit(cells, column, terms.rules, channel.key.hex, most)
         channel.send(np.packbits(admitted).tobytes())
     if not admitted.all():
         said = (
-            f"People who have been scored with this model as often as the sender allows: {(~admitted).sum():,} of "
-            f"{len(names):,}. They get no result. Use their earlier ones, or have the sender raise --most-scores."
+            f"People who have been scored for the receiver as often as the sender allows: {(~admitted).sum():,} of "
+            f"{len(cells):,}. They get no result. Use their earlier ones, or have the sender raise --most-scores."
         )
         if not admitted.any():
             raise PolicyError(said)

@@ -1,6 +1,7 @@
 """Scoring with a model that both parties hold in the clear."""
 
 import contextlib
+import functools
 import hashlib
 import math
 from collections.abc import Iterator
@@ -19,9 +20,18 @@ from hushfit.system.signing import own_key
 from hushfit.table_model.encoding import Floats, look_up
 from hushfit.table_model.schema import Schema
 from hushfit.vertical.opening import swap_numbers
-from hushfit.vertical.scoring.grid import STEP_BITS, Grid, public_grid
+from hushfit.vertical.scoring.grid import (
+    STEP_BITS,
+    Grid,
+    guess_counts,
+    public_grid,
+    sureness,
+    wrong_guesses,
+)
+from hushfit.vertical.scoring.terms import gives_away
 
 _WIDTH = 32
+_PEOPLE_TRIED = 20_000
 
 
 class OpenedScorer:
@@ -37,7 +47,7 @@ class OpenedScorer:
         self.identity = hashlib.sha256(model.bias.tobytes() + model.effects.tobytes()).hexdigest()
         self._receives = receives
         self._terms = list(zip(model.terms, model.by_term(model.effects), strict=True))
-        places = places_for(table, own, date_order)
+        places = self._places = places_for(table, own, date_order)
         self._parts = np.zeros(len(places))
         for at, effects in enumerate(each for term, each in self._terms if term.column.name in self.columns):
             self._parts += look_up(effects, places[:, at])[:, 0]
@@ -48,9 +58,29 @@ class OpenedScorer:
         yield self
 
     def grid(self) -> Grid:
+        return self._grid
+
+    @functools.cached_property
+    def _grid(self) -> Grid:
         senders = [(term, each) for term, each in self._terms if (term.column.name in self.columns) != self._receives]
         effects = np.concatenate([np.zeros(0), *(each[:, 0] for _, each in senders)])
         return public_grid([term for term, _ in senders], effects)
+
+    def check_own_rows(self) -> None:
+        """Refuses a sender's table in which a band gives a cell away, as it can where the columns go together.
+
+        It depends on the rows, so it belongs before the partner is met.
+        """
+        if not self._grid.edges:
+            return
+        terms = [term for term, _ in self._terms if term.column.name in self.columns]
+        some = slice(None, None, -(-len(self._parts) // _PEOPLE_TRIED))
+        is_wrong, bands = wrong_guesses(terms, self._places[some]), self._grid.bands_of(self._parts[some])
+        wrong = np.array([is_wrong[bands == band].sum(axis=0) for band in range(bands.max() + 1)])
+        is_sure = (sureness(np.bincount(bands)[:, None], wrong) >= 0).any(axis=0)
+        if is_sure.any():
+            name = np.repeat([term.column.name for term in terms], guess_counts(terms))[is_sure.argmax()]
+            raise gives_away(f"this table's {str(name)!r}", "The partner wasn't met.")
 
     def scores(self, people: np.ndarray, grid: Grid | None) -> Floats | None:
         """The receiver's scores. The sender sends each person's band, or with no `grid` their whole part."""
@@ -66,11 +96,15 @@ class OpenedScorer:
             raise ProtocolError("The partner named a band that the grid lacks. Check that both run the same Hushfit.")
         return np.ldexp(np.rint(np.ldexp(own + np.take(grid.values, theirs.astype(int)), STEP_BITS)), -STEP_BITS)
 
-    def addends(self, people: np.ndarray, cut: float) -> tuple[np.ndarray, int]:
+    def addends(self, people: np.ndarray, grid: Grid | None, cut: float) -> tuple[np.ndarray, int]:
         """Words that add up with the partner's to each score less `cut`, scaled, and the bits that the sum needs."""
         reach = math.fsum(float(np.abs(each).max()) for _, each in self._terms) + 1
-        shift = np.clip(float(self._model.bias[0]) - cut, -reach, reach) if self._receives else 0
-        scaled = np.ldexp(self._parts[people] + shift, _WIDTH - 2 - math.frexp(reach)[1])
+        own = self._parts[people]
+        if self._receives:
+            own = own + np.clip(float(self._model.bias[0]) - cut, -reach, reach)
+        elif grid is not None:
+            own = np.take(grid.values, grid.bands_of(own))
+        scaled = np.ldexp(own, _WIDTH - 2 - math.frexp(reach)[1])
         return np.rint(scaled).astype(np.int64).view(np.uint64), _WIDTH
 
 

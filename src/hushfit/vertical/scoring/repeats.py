@@ -1,14 +1,20 @@
-"""How often each person has been scored, for each model and partner. The side whose rows are at risk keeps count."""
+"""How often each person has been scored for each partner. The side whose rows are at risk keeps count.
+
+All models share one count, since each has a grid of its own and several bands of a person say more than one.
+"""
 
 import hashlib
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
+from hushfit.io.cells import category_keys
+from hushfit.io.text import fold_name
 from hushfit.multiparty.psi import IdRules, keys_of
 from hushfit.system.files import replace_file
 from hushfit.system.home import writing_in_home
@@ -18,38 +24,47 @@ from hushfit.system.versioned import StoredFile
 from hushfit.system.wire import Array, Message, encode, parse
 
 MOST_SCORES = 3
+_DAYS_KEPT = 365
 _REMEDY = "Restore it from a backup. Deleting it lets the partner score these people anew."
 
 
-class ScoreCounts(Message):
-    """The sorted, keyed hashes of the IDs that were scored, and each one's count.
+class IdReading(Message):
+    """A column that has served as the ID, under its folded name, and the rules that it was read by."""
 
-    `seal` is a keyed hash of both, so it fails if either is damaged or the home's key has changed.
+    column: str
+    rules: IdRules
+
+
+class ScoreCounts(Message):
+    """One partner's counts. `entries` has three rows: keyed hashes of IDs, their counts, and the day of the last score.
+
+    `seal` is a keyed hash of the rest, so it fails if that is damaged or the home's key has changed.
     """
 
     format: Literal[1] = 1
-    marks: Array
-    counts: Array
+    readings: tuple[IdReading, ...]
+    entries: Array
     seal: bytes
 
     @classmethod
-    def of(cls, marks: np.ndarray, counts: np.ndarray, key: bytes) -> "ScoreCounts":
-        marks, counts = marks.astype("<u8"), counts.astype("<u4")
-        seal = hashlib.blake2b(marks.tobytes() + counts.tobytes(), key=key, person=b"seal").digest()
-        return cls(marks=marks, counts=counts, seal=seal)
+    def of(cls, readings: Iterable[IdReading], entries: np.ndarray, key: bytes) -> Self:
+        readings, entries = tuple(readings), np.ascontiguousarray(entries, "<u8")
+        content = b"".join(map(encode, readings)) + entries.tobytes()
+        return cls(readings=readings, entries=entries, seal=hashlib.blake2b(content, key=key, person=b"seal").digest())
 
     @classmethod
-    def read(cls, path: Path, key: bytes) -> "ScoreCounts":
+    def read(cls, path: Path, key: bytes) -> Self:
+        """The counts that haven't lapsed."""
         if not path.exists():
-            return cls.of(np.zeros(0), np.zeros(0), key)
+            return cls.of((), np.zeros((3, 0)), key)
         stored = StoredFile(f"The count of scores {path}", _REMEDY, "made with this home's keys/scoring.key")
         found = stored.read(path, parse, cls)
-        is_sound = (found.marks.dtype, found.counts.dtype, found.marks.ndim) == (np.uint64, np.uint32, 1)
-        if not is_sound or found.marks.shape != found.counts.shape:
+        entries = found.entries
+        if (entries.dtype, entries.shape[:-1]) != (np.uint64, (3,)):
             raise stored.damaged()
-        if found.seal != cls.of(found.marks, found.counts, key).seal:
+        if found.seal != cls.of(found.readings, entries, key).seal:
             raise stored.damaged()
-        return found
+        return cls.of(found.readings, entries[:, entries[2] + _DAYS_KEPT >= _today()], key)
 
 
 def limit_of(most: int | None, receives: bool) -> int:
@@ -63,32 +78,69 @@ def limit_of(most: int | None, receives: bool) -> int:
     return most
 
 
-def admit(ids: pl.Series, rules: IdRules, model: str, partner: str, most: int) -> np.ndarray:
+def admit(cells: pl.DataFrame, column: str, rules: IdRules, partner: str, most: int) -> np.ndarray:
     """Which of these people have been scored fewer than `most` times. Their counts have risen on disk when it returns.
 
-    A person is counted under their ID as `rules` read it, which outlasts a new spelling, and as plain text, which
-    outlasts new rules. Who is admitted depends only on earlier meetings with this partner, and on no other cell.
+    Who is admitted depends only on IDs, and on earlier meetings with this partner.
     """
-    name = hashlib.sha256(f"{model}\n{partner}".encode()).hexdigest()[:32]
-    key = hashlib.blake2b(name.encode(), key=secret("scoring")).digest()
-    agreed = keys_of([ids], rules)
-    spellings = [agreed, keys_of([ids], IdRules()).fill_null(agreed)]
-    own = np.stack([_marks(each.to_list(), key) for each in spellings[: 1 if agreed.equals(spellings[1]) else 2]])
     with writing_in_home("scoring") as folder, locked(folder):
-        path = folder / f"{name}.cbor"
+        path = folder / f"{hashlib.sha256(partner.encode()).hexdigest()[:32]}.cbor"
+        key = _key_of(path)
         earlier = ScoreCounts.read(path, key)
-        marks, places = np.unique(np.append(earlier.marks, own), return_inverse=True)
-        counts = np.zeros(len(marks), np.uint32)
-        counts[places[: len(earlier.marks)]] = earlier.counts
-        places = places[len(earlier.marks) :].reshape(own.shape)
-        so_far = counts[places].max(axis=0)
+        reading = IdReading(column=fold_name(column), rules=rules)
+        readings = [*earlier.readings, *([] if reading in earlier.readings else [reading])]
+        own = _marks(cells, column, readings, key)
+        known = earlier.entries.shape[1]
+        marks, places = np.unique(np.append(earlier.entries[0], own), return_inverse=True)
+        entries = np.zeros((3, len(marks)), np.uint64)
+        entries[:, places[:known]] = earlier.entries
+        entries[0] = marks
+        places = places[known:].reshape(own.shape)
+        so_far = entries[1, places].max(axis=0)
         admitted = so_far < most
-        for row in places:
-            np.maximum.at(counts, row, so_far + admitted)
-        replace_file(path, encode(ScoreCounts.of(marks, counts, key)))
+        for row in places[:, admitted]:
+            np.maximum.at(entries[1], row, so_far[admitted] + 1)
+            entries[2, row] = _today()
+        replace_file(path, encode(ScoreCounts.of(readings, entries[:, entries[1] > 0], key)))
     return np.asarray(admitted)
 
 
-def _marks(keys: Sequence[str], key: bytes) -> np.ndarray:
-    digests = (hashlib.blake2b(each.encode(), key=key, digest_size=8).digest() for each in keys)
-    return np.frombuffer(b"".join(digests), "<u8")
+def forget(cells: pl.DataFrame, column: str) -> list[str]:
+    """Removes these people from every partner's counts. It returns a note for each file that can't be changed."""
+    notes = []
+    with writing_in_home("scoring") as folder, locked(folder):
+        for path in sorted(folder.glob("*.cbor")):
+            try:
+                counts = ScoreCounts.read(path, key := _key_of(path))
+                stays = ~np.isin(counts.entries[0], _marks(cells, column, counts.readings, key))
+                replace_file(path, encode(ScoreCounts.of(counts.readings, counts.entries[:, stays], key)))
+            except (InputError, OSError) as error:
+                notes.append(f"Keyed hashes of their IDs may stay in {path}. {error}")
+    return notes
+
+
+def _marks(cells: pl.DataFrame, column: str, readings: Iterable[IdReading], key: bytes) -> np.ndarray:
+    """A row of keyed hashes for each way in which these people may have been counted.
+
+    The ledger's reading of an ID outlasts new rules, the rules outlast a new spelling, and an earlier ID column that
+    the table still has outlasts a change of column.
+    """
+    named = {fold_name(name): name for name in cells.columns} | {fold_name(column): column}
+    spellings = [category_keys(cells[column])]
+    for reading in readings:
+        ids = cells[named.get(reading.column, column)]
+        # Without the length in front, most IDs are the same text by both readings, and are hashed once.
+        for keys in category_keys(ids), keys_of([ids], reading.rules).str.replace("^[0-9]+:", ""):
+            if not any(map((filled := keys.fill_null(spellings[0])).equals, spellings)):
+                spellings.append(filled)
+    texts = (each.encode() for keys in spellings for each in keys.to_list())
+    digests = b"".join(hashlib.blake2b(each, key=key, digest_size=8).digest() for each in texts)
+    return np.frombuffer(digests, "<u8").reshape(len(spellings), -1)
+
+
+def _key_of(path: Path) -> bytes:
+    return hashlib.blake2b(path.stem.encode(), key=secret("scoring")).digest()
+
+
+def _today() -> int:
+    return int(time.time() // 86_400)

@@ -1,6 +1,7 @@
 """Scoring with a model whose weights stay in shares. Its grid is found, and the sender's part rounded, on shares."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Self
@@ -16,13 +17,28 @@ from hushfit.multiparty.sharing.ring import dot, to_ring
 from hushfit.net.channel import Channel
 from hushfit.runs.predict import places_for
 from hushfit.runs.revocation import check_not_revoked
+from hushfit.system.terminal import say
 from hushfit.system.wire import Array, Message
 from hushfit.table_model.encoding import Floats, Term, terms_of
 from hushfit.vertical.regression.descent import LEAD, OwnRows, shared_scores
+from hushfit.vertical.regression.products import multiplier_by
 from hushfit.vertical.release import ModelShare
-from hushfit.vertical.scoring.grid import MOST_EXCESS, NO_PART, STEP_BITS, Grid, MadeUpPeople, best_grid, wide_bands
+from hushfit.vertical.scoring.grid import (
+    MOST_EXCESS,
+    NO_PART,
+    STEP_BITS,
+    Grid,
+    MadeUpPeople,
+    best_grid,
+    guess_counts,
+    sureness,
+    wide_bands,
+    wrong_guesses,
+)
+from hushfit.vertical.scoring.terms import gives_away
 
 _MADE_UP_PEOPLE = 4000
+_PEOPLE_TRIED = 4000
 _CANDIDATES = ndtri(np.arange(1, 16) / 16)
 _PEOPLE_AT_ONCE = 1 << 14
 _WIDTH = int(PRODUCT_LIMIT).bit_length() + FRACTION_BITS + 1
@@ -45,8 +61,11 @@ class SharedScorer:
         self.schema = share.described
         self.identity = f"shares of {share.run}"
         self.columns = share.columns
-        self._rows = OwnRows(share.features.of(places_for(table, share.own_schema, date_order)), 0, None)
+        self._places = places_for(table, share.own_schema, date_order)
+        self._rows = OwnRows(share.features.of(self._places), 0, None)
+        self._receives = receives
         self._sender = 1 - share.number if receives else share.number
+        self._terms = [term for term in terms_of(self.schema) if (term.column.name in self.columns) != receives]
         self._weights = Shared(share.weights, share.number)
         self._is_senders = np.repeat([0, 1], share.widths) == self._sender
         self._is_senders[sum(share.widths[:LEAD])] = False  # The intercept is nobody's cell.
@@ -57,37 +76,60 @@ class SharedScorer:
             yield self
 
     def grid(self) -> Grid:
-        is_sender = self._sender == self._share.number
-        terms = [term for term in terms_of(self.schema) if (term.column.name in self.columns) == is_sender]
         if not self._is_senders.any():
             return NO_PART
+        say("To round the scores, both sides learn a summary of the sender's weights. The run's ε covers it.")
         # The features follow from the noisy schema, but another machine's eigenvectors may have other signs.
-        tables = swap_tables(self._party.peer, self._share.tables if is_sender else None)
-        levels = [(len(term.shares),) for term in terms]
+        tables = swap_tables(self._party.peer, None if self._receives else self._share.tables)
+        levels = [(len(term.shares),) for term in self._terms]
         if [each.shape[:-1] for each in tables] != levels or sum(e.shape[1] for e in tables) != self._is_senders.sum():
             raise ProtocolError("The partner's share isn't of the same model. Use the folders of one run.")
-        return secret_grid(self._party, terms, tables, self._weights[self._is_senders])
+        return secret_grid(self._party, self._terms, tables, self._weights[self._is_senders])
 
     def scores(self, people: np.ndarray, grid: Grid | None) -> Floats | None:
-        """The receiver's scores. With a `grid`, the sender's part is replaced by its band's value first."""
-        party = self._party
-        if grid is None:
-            return party.open_to(1 - self._sender, self._whole_scores(people))
-        apart = self._weights[:, None] * np.column_stack([self._is_senders, ~self._is_senders])
-        parts = shared_scores(party, self._rows[people], self._share.widths, apart, 0)
-        scores = parts[:, 1] + (self._share.offset + grid.values[0])
-        if grid.edges:
-            rises = to_ring(np.diff(grid.values), FRACTION_BITS)
-            some = [parts[at : at + _PEOPLE_AT_ONCE, 0] for at in range(0, len(people), _PEOPLE_AT_ONCE)]
-            scores += scores.holding(np.concatenate([dot(rises, _reached(party, e, grid.edges).words) for e in some]))
-        return party.open_to(1 - self._sender, party.truncate(scores, STEP_BITS))
+        """The receiver's scores."""
+        scores = self._sums(people, grid)
+        return self._party.open_to(1 - self._sender, self._party.truncate(scores, STEP_BITS) if grid else scores)
 
-    def addends(self, people: np.ndarray, cut: float) -> tuple[np.ndarray, int]:
+    def addends(self, people: np.ndarray, grid: Grid | None, cut: float) -> tuple[np.ndarray, int]:
         """This party's shares of each score less `cut`, and the bits that their sum needs."""
-        return (self._whole_scores(people) - np.clip(cut, -PRODUCT_LIMIT, PRODUCT_LIMIT)).words, _WIDTH
+        return (self._sums(people, grid) - np.clip(cut, -PRODUCT_LIMIT, PRODUCT_LIMIT)).words, _WIDTH
 
-    def _whole_scores(self, people: np.ndarray) -> Shared:
-        return shared_scores(self._party, self._rows[people], self._share.widths, self._weights, self._share.offset)
+    def _sums(self, people: np.ndarray, grid: Grid | None) -> Shared:
+        """Each person's score. With a `grid`, the sender's part is replaced by its band's value first."""
+        party, share = self._party, self._share
+        if grid is None:
+            return shared_scores(party, self._rows[people], share.widths, self._weights, share.offset)
+        apart = self._weights[:, None] * np.column_stack([self._is_senders, ~self._is_senders])
+        parts = shared_scores(party, self._rows[people], share.widths, apart, 0)
+        scores = parts[:, 1] + (share.offset + grid.values[0])
+        if not grid.edges:
+            return scores
+        rises = to_ring(np.diff(grid.values), FRACTION_BITS)
+        words = []
+        for start in range(0, len(people), _PEOPLE_AT_ONCE):
+            reached = _reached(party, parts[start : start + _PEOPLE_AT_ONCE, 0], grid.edges)
+            if not start:  # The people come in random order, so the first are a fair sample.
+                self._check_bands(people[:_PEOPLE_TRIED], reached[:, :_PEOPLE_TRIED])
+            words.append(dot(rises, reached.words))
+        return scores + scores.holding(np.concatenate(words))
+
+    def _check_bands(self, people: np.ndarray, reached: Shared) -> None:
+        """Refuses if a band of these people gives a cell away. Only that bit is opened."""
+        party, count = self._party, len(people)
+        if sureness(np.array(count), np.array(0)) < 0:
+            return
+        width = sum(guess_counts(self._terms))
+        is_wrong = np.zeros((count, 0)) if self._receives else wrong_guesses(self._terms, self._places[people])
+        everyone = party.constant(np.ones((1, count)), 0)
+        members = concatenate([everyone, reached]) - concatenate([reached, everyone * 0])
+        widths = (0, width) if self._sender else (width, 0)
+        times = multiplier_by(party, is_wrong.astype(float), widths, math.sqrt(width) + 1, transposed=True)
+        wrong = times(members.holding(members.words.T))
+        sizes = Shared(members.sum(1).words[None] << np.uint64(FRACTION_BITS), party.number)
+        faults = at_least(party, party.truncate(sureness(sizes, wrong), 0), bound=32 * _PEOPLE_TRIED)
+        if party.open(at_least(party, faults.sum()[None], 1, bound=faults.words.size))[0]:
+            raise gives_away("a column of the side without --out", "No score was opened.")
 
 
 class FeatureTables(Message):

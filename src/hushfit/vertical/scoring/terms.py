@@ -69,20 +69,24 @@ def agree(channel: Channel, own: ScoreOffer, schema: Schema) -> None:
         raise InputError(f"Neither side has the column {absent[0]!r}, which the model needs. No ID was sent.")
 
 
-def agree_on_grid(channel: Channel, grid: Grid, decides: bool) -> None:
-    """Refuses a grid that the partner didn't find too, or that leaves too little.
-
-    A decision isn't rounded, but where not even two bands are safe, its one bit gives a cell away.
-    """
+def agree_on_grid(channel: Channel, grid: Grid) -> None:
+    """Refuses a grid that the partner didn't find too, or that leaves too little."""
     if not grid.matches(swap(channel, grid)):
         raise ProtocolError("The two sides found different grids. Check that both run the same Hushfit.")
-    if grid.kept >= _LEAST_KEPT or (decides and grid.edges):
-        return
-    decide = "open only a yes or no with --above P, " if grid.edges else ""
-    raise PolicyError(
-        f"With this model, {'even a yes or no' if decides else 'any useful score'} would give away a value of the side "
-        f"without --out: it has too few columns, or one of them outweighs the rest. You can {decide}let the other side "
-        "receive, or train with more of its columns. If its values may be seen, both give --exact. No ID was sent."
+    if grid.kept < _LEAST_KEPT:
+        raise PolicyError(
+            "With this model, any useful score or decision would give away a value of the side without --out: it has "
+            "too few columns, or one of them outweighs the rest. Let the other side receive, or train with more of its "
+            "columns. If its values may be seen, both give --exact, and with --above only a yes or no is opened. "
+            "No ID was sent."
+        )
+
+
+def gives_away(what: str, outcome: str) -> PolicyError:
+    return PolicyError(
+        f"Even a rounded score would give away {what}: nearly everyone in one band has the same value, because other "
+        "columns go with it. Train without the columns that repeat it, or let the other side receive. If the values "
+        f"may be seen, both give --exact. {outcome}"
     )
 
 
