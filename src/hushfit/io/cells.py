@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from hushfit.io.dates import read_dates, read_numeric_dates
-from hushfit.io.numbers import canonical_numbers, read_numbers, write_numbers
+from hushfit.io.numbers import canonical_numbers, read_numbers, without_accounting, write_numbers
 from hushfit.io.text import amended, is_mostly_different, per_distinct, plain, trimmed
 
 Kind = Literal["number", "date", "category", "identifier", "empty"]
@@ -260,7 +260,12 @@ def parse_numbers(cells: pl.Series, decimal: DecimalMark) -> np.ndarray:
 
 
 def _numbers(cells: pl.Series, decimal: DecimalMark) -> pl.Series:
-    return read_numbers(plain(cells))["point" if decimal == "." else "comma"]
+    text = plain(cells)
+    reading = "point" if decimal == "." else "comma"
+    values = read_numbers(text)[reading]
+    if values.null_count() == text.null_count():
+        return values
+    return values.fill_null(read_numbers(without_accounting(text.set(values.is_not_null(), None)))[reading])
 
 
 def parse_dates(cells: pl.Series, order: DateOrder, *, numeric: bool = False) -> np.ndarray:

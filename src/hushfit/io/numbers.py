@@ -55,6 +55,16 @@ def read_numbers(text: pl.Series) -> pl.DataFrame:
     return pl.DataFrame([column.scatter(others, dressed[column.name]) for column in found])
 
 
+def without_accounting(text: pl.Series) -> pl.Series:
+    """Plain cells, with a spreadsheet's Accounting format undone: `$ (5.00)` is `(5.00)`, and `$ -` is 0.
+
+    `read_numbers` can't do this itself, since ledgers know tables by what it gives.
+    """
+    beside = rf"^{_CURRENCY} ?(?P<left>\(.*\))$|^(?P<right>\(.*\)) ?{_CURRENCY}$"
+    zero = rf"^{_CURRENCY} ?[{_DASHES}-]$|^[{_DASHES}-] ?{_CURRENCY}$"
+    return text.str.replace(beside, "${left}${right}").str.replace(zero, "0")
+
+
 def _is_ambiguous(text: pl.Series) -> pl.Series:
     short = text.set(text.str.len_bytes() > len("-123.456"), None)
     return short.str.contains(rf"^-?{AMBIGUOUS}$").fill_null(False)
