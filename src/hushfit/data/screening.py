@@ -115,7 +115,7 @@ def screen(
 
 
 def erased_by(
-    parts: Parts, budget: str | None, recognition: Callable[[], Fingerprint]
+    parts: Parts, budget: str | None, recognition: Callable[[], Fingerprint | None]
 ) -> tuple[list[ErasureHashes], Callable[[Part], NDArray[np.intp]]]:
     """The requests that bind a table, oldest first, and a function for its parts that may go to a worker.
 

@@ -11,6 +11,7 @@ from hushfit.data.reading import read_declared
 from hushfit.data.source import check_source
 from hushfit.errors import InputError
 from hushfit.io.table import ReadOptions, Table
+from hushfit.multiparty.erased_ids import check_erased_spellings
 from hushfit.multiparty.psi import MOST_IDS, IdRules, keys_of
 from hushfit.multiparty.psi.rounding import check_rounding
 from hushfit.system.terminal import say
@@ -42,6 +43,7 @@ class OwnIds:
         table = read_declared(data, Schema(columns=tuple(Column(name=name) for name in dict.fromkeys(names))), reading)
         check_source(table, names[0])  # A person is an ID here, however many rows they have.
         rows = Dataset.of(replace(table, source=None), replace(scope, unit=ROW), people=keys_in)
+        check_erased_spellings(table, names, rules, scope)
         id_cells = id_cells_of(rows.table)
         keys = keys_in(rows.table)
 

@@ -14,6 +14,7 @@ from hushfit.io.layout import FOOTERS, ROW_LABELS
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.text import names_of
 from hushfit.ledger.validation import check_terms
+from hushfit.multiparty.erased_ids import check_erased_spellings
 from hushfit.multiparty.own_ids import check_spellings
 from hushfit.multiparty.psi import IdRules, check_cap, keys_of
 from hushfit.options import IdRuleOptions, JointRunOptions, LinkOptions
@@ -76,6 +77,7 @@ def people_of(table: Table, options: IdOptions, target: str | None = None) -> Da
         )
     check_source(table, name)
     rows = Dataset.without_erased(table, Scope.of(options, unit=name))
+    check_erased_spellings(table, [name], options.rules, rows.scope)
     table = rows.table
     # The ledger and the intersection each have their own idea of equal IDs, and a person must be one by both.
     keys = keys_of([table.cells[name]], options.rules)

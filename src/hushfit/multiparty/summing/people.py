@@ -17,6 +17,7 @@ from hushfit.errors import InputError
 from hushfit.io.cells import category_keys, count_shapes, guess_format, parse_numbers
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.text import fold_name
+from hushfit.multiparty.erased_ids import check_erased_spellings
 from hushfit.multiparty.own_ids import check_spellings
 from hushfit.multiparty.psi import IdRules, keys_of
 from hushfit.multiparty.summing.protocol import MOST_PEOPLE
@@ -95,6 +96,7 @@ def _dataset(
     unit = scope.unit or (names[0] if len(names) == 1 else None)
     check_source(table, unit)
     rows = Dataset.without_erased(table, replace(scope, unit=unit))
+    check_erased_spellings(table, names, rules, scope)
     if unit is not None and fold_name(unit) in map(fold_name, names):
         is_named = category_keys(rows.table.cells[table.column(unit)]).is_not_null()
         if not is_named.any():
@@ -113,7 +115,8 @@ def _dataset(
         if pairs.drop_nulls().unique()["unit"].is_duplicated().any():
             raise InputError(
                 f"One value of {unit_column!r} has several IDs, so one person could be counted several times. Give "
-                "each person one ID, or leave out --match-case. Nothing was charged."
+                "each person one ID. The ledger takes 007 and 7, A1. and A1, or ab and AB for one person, so both "
+                "sides may need --ignore-zeros, --ignore-punctuation, or no --match-case. Nothing was charged."
             )
         return pairs.select(pl.coalesce(pl.col("key").max().over("unit"), "unit " + pl.col("unit"))).to_series()
 
