@@ -39,7 +39,7 @@ def answer_of(count: int, levels: int, column: str, grid: Grid, plan: Plan) -> A
             "the mean. Next time, narrow --bounds, or use a larger --epsilon."
         )
         total = _ABSENT
-    elif ends[0] > -STEPS or ends[1] < STEPS:
+    else:
         mean = rounded_figure(*np.interp([levels / count, *ends], (-STEPS, STEPS), grid.ends))
 
     bounds = (grid.low, grid.high)
