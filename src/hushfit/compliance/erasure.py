@@ -164,7 +164,7 @@ def erase(
     if (home_path() / "scoring").is_dir():
         from hushfit.vertical.scoring.repeats import forget  # Slow to import, and few homes have scored anyone.
 
-        notes += forget(theirs, id_column)
+        notes += forget(theirs.table.cells, id_column)
     notes += _standing_approvals(account for account, _ in filed)
     if any(account.register.enrolments for account, _ in filed):
         notes.append("A keyed hash of each ID stays in its cohort's register, as in this request, until a wipe.")
