@@ -12,6 +12,7 @@ from hushfit.multiparty import ot
 from hushfit.multiparty.ot import base, extension, trees
 from hushfit.net.channel import pair
 
+from support.independence import are_unrelated, bits_of
 from support.intersections import meet
 
 ORDER_8 = bytes.fromhex("26e8958fc2b227b045c3f489f2ef98f0d5dfac05d3c63339b13802886d53fc05")
@@ -27,10 +28,6 @@ def together(one, other):
 
 def ends(k=4):
     return together(lambda channel: ot.Sender.over(channel, k), lambda channel: ot.Receiver.over(channel, k))
-
-
-def bits_of(words):
-    return np.unpackbits(np.ascontiguousarray(words).view(np.uint8), axis=-1, bitorder="little")
 
 
 def test_transposition_agrees_with_numpy():
@@ -134,6 +131,11 @@ def test_the_receiver_sees_nothing_of_delta():
     answers = [base.choose(b"", offer, [choice] * 200)[0] for choice in (0, 1)]
     points = [answer[start : start + 32] for answer in answers for start in range(0, len(answer), 32)]
     assert len({*points, offer}) == 401 and all(map(sodium.crypto_core_ed25519_is_valid_point, points))
+
+
+def test_every_session_has_secrets_of_its_own():
+    assert are_unrelated(bits_of([ot.Sender(None, 4).delta for _ in range(200)])[:, 1:])
+    assert base.BaseSender(b"").offer != base.BaseSender(b"").offer
 
 
 def set_up(channel, is_first, end):

@@ -13,6 +13,7 @@ from hushfit.errors import HushfitError, PeerError, ProtocolError
 from hushfit.multiparty.psi import MOST_IDS, cuckoo, intersect, kkrt, oprf, protocol
 from hushfit.multiparty.psi.messages import TAG
 
+from support.independence import are_unrelated
 from support.intersections import meet, named
 
 PLANTED = 2 * protocol.CANARIES
@@ -78,6 +79,17 @@ def test_the_sender_sees_uniform_rows_whatever_the_ids(monkeypatch):
     bits = bits_of(b"".join(meet(MANY, FEW, reveal="second")[2][ROWS : ROWS + 3]), oprf.CODE_BITS)
     assert np.abs(bits.mean(axis=0) - 0.5).max() < 0.07
     assert np.abs(bits.mean(axis=1) - 0.5).max() < 0.17
+    assert are_unrelated(bits) and len(np.unique(bits, axis=0)) == len(bits)
+
+
+def test_every_bit_of_a_codeword_hides_behind_a_fresh_secret_bit():
+    def side(channel, is_first, _):
+        if is_first:
+            return bits_of(oprf.OprfSender(channel, b"")._secret.tobytes(), oprf.CODE_BITS)
+        return oprf.OprfReceiver(channel, b"")
+
+    one, other = (meet(None, None, job=side)[0] for _ in range(2))
+    assert all(abs(bits.mean() - 0.5) < 0.15 for bits in (one, other, one ^ other))
 
 
 def test_a_sender_that_is_not_to_learn_gets_nothing_after_the_rows():

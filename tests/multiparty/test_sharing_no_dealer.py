@@ -12,8 +12,10 @@ from scipy.stats import chisquare
 from hushfit.errors import HushfitError, InputError, PeerError, ProtocolError
 from hushfit.multiparty import ot
 from hushfit.multiparty.sharing import (
+    PRODUCT_LIMIT,
     MaskedMatrix,
     Party,
+    Shared,
     at_least,
     clamp,
     oblivious,
@@ -25,6 +27,8 @@ from hushfit.multiparty.sharing.comparison import rough_sigmoid
 from hushfit.multiparty.sharing.correlations import JOB_BYTES
 from hushfit.multiparty.sharing.link import Link
 from hushfit.net import channel
+
+from support.independence import are_unrelated, bits_of
 
 COUNT = 4096
 
@@ -116,7 +120,7 @@ def test_the_entry_that_a_party_can_read_is_uniform(monkeypatch):
     assert is_uniform() == [False, False]
 
 
-def test_every_other_entry_of_a_table_stays_hidden():
+def test_no_mix_of_the_other_entries_of_a_table_can_be_read(monkeypatch):
     layout = -(np.arange(64) >> np.arange(6)[:, None] & 1).astype(np.uint16)
 
     def program(party):
@@ -124,12 +128,39 @@ def test_every_other_entry_of_a_table_stays_hidden():
             return party.source._transfers.send_tables("test", np.zeros((COUNT, 64), np.uint16), layout)
         return party.source._transfers.receive_tables("test", np.full(COUNT, 37, np.uint8), layout)
 
-    tables = alone(program)[1]
-    assert not tables[:, 37].any()
-    others = np.delete(tables, 37, axis=1)
-    # Pads shared between entries would cancel in the XOR of two, or of the four corners of a square.
-    mixes = [others, others[:, 1:] ^ others[:, :-1], np.bitwise_xor.reduce(tables.reshape(-1, 16, 4), axis=2)]
-    assert not leaks(mixes)
+    def is_hidden():
+        tables = alone(program)[1]
+        assert not tables[:, 37].any()
+        return are_unrelated(bits_of(np.delete(tables, 37, axis=1)))
+
+    assert is_hidden()
+    # Each pad then repeats after eight entries. All bytes still look uniform, but four entries' pads can cancel.
+    monkeypatch.setattr(ot.Hash, "tweaks", lambda self, count: np.zeros((count, 2), np.uint64))
+    assert not is_hidden()
+
+
+def test_all_the_bits_of_a_digits_tables_are_unrelated(monkeypatch):
+    """The values are all alike, so any XOR of bits that tells of party 0's digit is the same for each."""
+    received, receive = [], transfers.Transfers.receive_tables
+    monkeypatch.setattr(
+        transfers.Transfers, "receive_tables", lambda *given: received.append(receive(*given)) or received[-1]
+    )
+    alone(lambda party: sigmoid(party, party.input(0, np.full(COUNT, 0.7), (COUNT,)), 8))
+    by_digit = received[0].reshape(-1, COUNT, received[0].shape[1])
+    assert are_unrelated(bits_of(np.hstack(by_digit)))
+
+
+def test_a_partys_triples_tell_nothing_of_the_others_masks():
+    def program(party):
+        (masks,), (products,) = party.source._transfers.triples([(COUNT,)])
+        return np.unpackbits(np.concatenate([masks, products]), axis=1)
+
+    one, other = alone(program)
+    whole = one ^ other
+    np.testing.assert_array_equal(whole[3:], whole[0] & whole[1:3])
+    for own, theirs in (one, other), (other, one):
+        cells = np.packbits(np.concatenate([own, theirs[:3]]), axis=0)[0]
+        assert chisquare(np.bincount(cells, minlength=256)).pvalue > 1e-9
 
 
 def test_work_in_many_parts_gives_the_same_results(monkeypatch):
@@ -198,3 +229,32 @@ def test_a_party_with_no_dealer_refuses_one_that_has_a_dealer():
 def test_a_masked_matrix_asks_for_a_dealer():
     with pytest.raises(InputError, match="needs a dealer"):
         alone(lambda party: MaskedMatrix.mask(party, [[1]], 1, (1, 1)))
+
+
+def awkward_shares(values):
+    """Each value, split in every way that puts a share at the edge of a step, of the sign or of the word."""
+    edges = [edge + step for edge in (0, 1 << 20, 1 << 38, 1 << 62, 1 << 63, 3 << 62) for step in (-1, 0, 1)]
+    splits = [(edge % 2**64, (value - edge) % 2**64)[::way] for value in values for edge in edges for way in (1, -1)]
+    return np.repeat(np.array(values, object), 2 * len(edges)), np.array(splits, np.uint64).T
+
+
+def test_results_are_exact_for_the_most_awkward_shares(monkeypatch):
+    monkeypatch.setattr(oblivious.Oblivious, "_reshared", lambda self, words: words)
+    sizes = [0, 1 << 20, 1 << 38, 31 << 38, 8 << 40, 1 << 61]
+    inside = [sign * size + step for size in sizes for sign in (1, -1) for step in (-1, 0, 1)] + [-(2**62), 2**62 - 1]
+    values, shares = awkward_shares([*inside, 2**62, 2**63 - 1, -(2**63)])
+    is_inside = np.isin(values, inside)
+
+    def program(party):
+        x = Shared(shares[party.number], party.number, 40)
+        cut = party.truncate(x)
+        results = cut, clamp(party, cut, -2, 2, 8 * PRODUCT_LIMIT), rough_sigmoid(party, x, PRODUCT_LIMIT / 2 + 1)
+        return [party.open(each) for each in (*results, rough_sigmoid(party, x, 1))]
+
+    cut, clamped, chances, past_the_bound = alone(program)[0]
+    steps = (cut * 2**20).astype(np.int64)
+    assert ((steps == values >> 20) | (steps == -(-values >> 20)))[is_inside].all()
+    np.testing.assert_array_equal(clamped, np.clip(cut, -2, 2))
+    scores = (values / 2**40).astype(float)
+    assert np.abs(chances - expit(scores))[np.abs(scores) <= PRODUCT_LIMIT / 2].max() < 0.07
+    assert all(((each >= 0) & (each <= 1)).all() for each in (chances, past_the_bound))

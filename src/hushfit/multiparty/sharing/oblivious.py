@@ -1,7 +1,8 @@
 """Products, truncation, comparison and table look-ups between two parties alone, by oblivious transfer.
 
 The comparison, the selection and the look-up were read against `MillionaireProtocol` and `AuxProtocols` in EzPC's SCI
-library, which implements CrypTFlow2 and SiRnn. Products are Gilboa's, with one transfer for each bit of a factor.
+library, which implements CrypTFlow2 and SiRnn. Products are Gilboa's, with one transfer for each bit of a factor, and
+were read against MP-SPDZ's `OTCorrelator` and ABY's `ArithSharing`.
 """
 
 import hashlib

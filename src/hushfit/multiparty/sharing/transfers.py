@@ -82,8 +82,10 @@ class Transfers:
     def send_tables(self, step: object, tables: np.ndarray, layout: np.ndarray) -> None:
         """Lets the peer read one entry in each row of `tables`, and doesn't learn which. It takes two rounds.
 
-        Row j of `layout` has ones over the entries whose index has bit j. As in Naor and Pinkas's 1-of-N OT, an entry
-        is hidden by one pad for each bit of its index, so every entry but the chosen one has a pad that the peer lacks.
+        Row j of `layout` has ones over the entries whose index has bit j. This is Naor and Pinkas's 1-of-N OT, read
+        against `SendChosenMsgChosenChoice` in SPU's Cheetah. An entry is hidden by one pad for each bit of its index,
+        so every entry but the chosen one has a pad that the peer lacks. A pad is as long as the table, and each entry
+        takes its own part: parts that entries shared would cancel in an XOR of them.
         """
         count, size = tables.shape
         bits = len(layout)
