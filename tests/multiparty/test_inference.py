@@ -11,7 +11,7 @@ from hushfit.multiparty.shared_inference import Net, Rows
 from hushfit.multiparty.sharing import deal, inference
 from hushfit.net.channel import pair
 
-from support.operators import exchange_keys, jointly
+from support.operators import exchange_keys, jointly, run_as
 
 ROWS = np.random.default_rng(0).uniform(-3, 3, (41, 2, 3))
 
@@ -145,3 +145,9 @@ def test_three_processes(model, tmp_path):
     assert [done.status for done in jointly(tmp_path, f"{infer} --rows rows.csv --out answers.csv", owners)] == [0] * 3
     answers = np.loadtxt(tmp_path / "answers.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(answers, plaintext(model), atol=2e-5)
+
+
+@pytest.mark.parametrize("half", ["", "--dealer 127.0.0.1:1", "--dealer-key b.pem"])
+def test_the_command_says_that_it_needs_a_dealer(tmp_path, half):
+    done = run_as(tmp_path, "a", f"vertical infer --low 0 --high 1 --rows r.csv --out a.csv --peer-key b.pem {half}")
+    assert done.status == 2 and "needs a dealer: an independent third party" in " ".join(done.err.split())

@@ -127,11 +127,11 @@ def dealer(
 
 @app.command()
 def infer(
-    dealer_address: Annotated[str, _DEALER],
-    dealer_key: Annotated[Path, _DEALER_KEY],
     low: Annotated[float, option("--low", "X", "No input is below this. The partner is told.")],
     high: Annotated[float, option("--high", "X", "No input is above this. The partner is told.")],
     *,
+    dealer_address: Annotated[str | None, _DEALER] = None,
+    dealer_key: Annotated[Path | None, _DEALER_KEY] = None,
     model: Annotated[Path | None, option("--model", "FILE", "Safetensors of numbered Linear layers.")] = None,
     activation: Annotated[
         str | None, option("--activation", "relu", "With --model: what lies between its layers. The file doesn't say.")
@@ -144,7 +144,15 @@ def infer(
     partnering: PartnerOptions,
     reading: ReadingOptions,
 ) -> None:
-    """Run one side's ReLU net on the other side's rows. Only the owner of the rows sees them, or the answers."""
+    """Run one side's ReLU net on the other side's rows. Only the owner of the rows sees them, or the answers.
+
+    This job needs a dealer: an independent third party that runs `hushfit vertical dealer`.
+    """
+    if dealer_address is None or dealer_key is None:
+        raise InputError(
+            "Unlike training and scoring, `vertical infer` needs a dealer: an independent third party that runs "
+            "`hushfit vertical dealer`. Both sides give its address as --dealer, and its key as --dealer-key."
+        )
     from hushfit.io.table import ReadOptions
     from hushfit.io.writing import form_of
     from hushfit.multiparty.partner import dealer_channel, partner_channel, result_file

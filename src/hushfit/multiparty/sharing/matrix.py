@@ -136,5 +136,5 @@ class MaskedMatrix:
 
 def _dealt(party: Party) -> Dealt:
     if not isinstance(party.source, Dealt):
-        raise InputError("A MaskedMatrix needs a dealer. Give the Party one, or use Party.matmul.")
+        raise InputError("A net on shares, like any MaskedMatrix, needs a dealer. Party.matmul works without one.")
     return party.source
