@@ -14,7 +14,7 @@ from typing import Self
 from hushfit.errors import InputError, VerificationError
 from hushfit.system.files import rename, rescue, sync
 from hushfit.system.locks import locked
-from hushfit.system.run_layout import FAILED, INTERNAL, LABEL, RELEASE, RESULT, STATEMENT, WEIGHT_FILES
+from hushfit.system.run_layout import FAILED, INTERNAL, LABEL, RELEASE, RESULT, SHARE_FILE, STATEMENT, WEIGHT_FILES
 from hushfit.system.terminal import say
 
 RESERVED_BYTES = 2**21  # More than a table's run usually takes.
@@ -151,6 +151,8 @@ def find_release(path: str | os.PathLike[str]) -> Path:
     for candidate in (folder, folder / RELEASE):
         if any(os.path.lexists(candidate / name) for name in (LABEL, *WEIGHT_FILES, STATEMENT)):
             return candidate
+    if os.path.lexists(folder / SHARE_FILE):
+        raise InputError(f"{folder} holds one side's share of a model, which only `hushfit vertical score` can use.")
     raise InputError(
         f"{folder} is not a run: it has no {RELEASE}/{LABEL}. Give the folder that --out named, or unseal it first."
     )

@@ -12,6 +12,7 @@ CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 BASE_CONFIG = "base_config.json"  # Transformers would take a folder with a config.json for a whole model.
 STATEMENT = "statement.dsse.json"
+SHARE_FILE = "share.cbor"
 
 
 FAILED = "FAILED.txt"  # In the internal folder of a run whose audit contradicts its label.

@@ -25,7 +25,6 @@ from hushfit.vertical.protocol import VerticalOutcome
 from hushfit.vertical.regression.descent import LEAD
 from hushfit.vertical.regression.features import Features
 
-SHARE_FILE = "share.cbor"
 _PUBLIC = (
     "The table's column names, separator and encoding.",
     "The options of the run, and whatever either party's schema declares.",

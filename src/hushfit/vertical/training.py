@@ -24,12 +24,13 @@ from hushfit.runs.log import RunLog, now
 from hushfit.runs.receipt import Receipt
 from hushfit.runs.run import Run, load_table_run
 from hushfit.system.option_groups import filled, takes_options
+from hushfit.system.run_layout import SHARE_FILE
 from hushfit.system.signing import PublicKey, own_key
 from hushfit.system.terminal import say
 from hushfit.vertical.job import VerticalJob, VerticalOptions
 from hushfit.vertical.protocol import Meeting, VerticalOutcome, fit, meet
 from hushfit.vertical.regression.features import MOST_ENTRIES
-from hushfit.vertical.release import SHARE_FILE, ModelShare, vertical_run
+from hushfit.vertical.release import ModelShare, vertical_run
 from hushfit.vertical.terms import VerticalOffer, agree
 
 Where = str | os.PathLike[str]

@@ -17,10 +17,11 @@ from hushfit.options import LinkOptions, PartnerOptions, ScoreTermsOptions, Vert
 from hushfit.runs.predict import predictions_frame
 from hushfit.runs.run import load_table_run
 from hushfit.system.option_groups import filled, takes_options
+from hushfit.system.run_layout import SHARE_FILE
 from hushfit.system.terminal import say
 from hushfit.table_model.schema import Schema
 from hushfit.vertical.job import IdOptions, keys_in, people_of
-from hushfit.vertical.release import SHARE_FILE, ModelShare
+from hushfit.vertical.release import ModelShare
 from hushfit.vertical.scoring import decisions, repeats
 from hushfit.vertical.scoring.grid import Grid
 from hushfit.vertical.scoring.opened_model import OpenedScorer
