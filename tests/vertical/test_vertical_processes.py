@@ -1,10 +1,12 @@
 """Two parties and a dealer, each a process with its own home."""
 
+import contextlib
 import errno
 import json
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import hushfit
+from hushfit.multiparty.partner import dealer_channel
+from hushfit.multiparty.sharing import Party
+from hushfit.net.channel import pair
 from hushfit.runs.folder import Destination
 from hushfit.vertical import protocol
 from hushfit.vertical.release import ModelShare
@@ -72,6 +77,7 @@ def test_a_model_that_stays_shared_scores_new_people_and_damage_to_it_shows(fold
     succeed(folder, f"{TRAIN_A} --keep-shared", f"{TRAIN_B} --keep-shared")
     for run in ("ra", "rb"):
         assert [(file.name, file.stat().st_mode & 0o77) for file in (folder / run).iterdir()] == [("share.cbor", 0)]
+    assert "only `hushfit vertical score`" in run_as(folder, "a", "verify ra").err
     succeed(folder, "score ra new-a.csv --id id --out scores.csv", "score rb new-b.csv --id id")
     scores = pl.read_csv(folder / "scores.csv").join(table(500, seed=1), on="id")
     assert scores.height == 300
@@ -117,6 +123,24 @@ def test_a_killed_side_repeats_its_command_while_the_partner_and_the_dealer_wait
     assert books(folder, "a") == books(folder, "b") == [(1, 0, 3)]
     assert len({(folder / run / "release/model.safetensors").read_bytes() for run in ("ra", "rb")}) == 1
     assert not list(folder.glob("home-*/journals/*"))
+
+
+def test_a_dealer_takes_a_party_that_comes_again_before_the_other(folder):
+    (port,) = free_ports(1)
+    dealing = start_as(folder, "d", f"vertical dealer --listen {port} --party-key a.pem --party-key b.pem", process=1)
+
+    def play(number, dealer, peer):
+        with Party(number, peer, dealer) as party:
+            return party.open(party.multiply(*[party.constant(np.array([3.0]))] * 2))
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(2) as threads:
+        dealers = []
+        for name in "aab":
+            with as_operator(folder, name):
+                dealers.append(stack.enter_context(dealer_channel(f"127.0.0.1:{port}", folder / "d.pem", 90)))
+        peers = map(stack.enter_context, pair(90))
+        assert np.allclose(list(threads.map(play, (0, 1), dealers[1:], peers)), 9, atol=1e-3)
+    assert dealing.result(90).status == 0
 
 
 def test_a_share_is_no_success_if_the_other_was_not_saved(folder, monkeypatch):

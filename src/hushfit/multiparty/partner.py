@@ -144,12 +144,16 @@ def serve_dealer(listen: str, key_files: Sequence[Path], patience: float = PATIE
         raise InputError(_SEPARATE)
     address = Address.to_listen_on(listen)
     while True:
+        parties: dict[PublicKey | None, Channel] = {}
         with contextlib.ExitStack() as stack:
-            with listening(address, keys, "a party", patience) as arrivals:
-                one, other = (stack.enter_context(next(arrivals)) for _ in keys)
-            if one.key == other.key:
-                raise VerificationError("The same party connected twice. Start the dealer and both parties again.")
             try:
+                with listening(address, keys, "a party", patience) as arrivals:
+                    while len(parties) < 2:
+                        channel = stack.enter_context(next(arrivals))
+                        parties[channel.key] = channel  # A party that was restarted takes its own place.
+                one, other = parties.values()
                 return deal(one, other), one.traffic.sent + other.traffic.sent
             except PeerError:
+                if not parties:
+                    raise
                 say("A party broke off or stalled. Waiting for both again, in case they resume.")
