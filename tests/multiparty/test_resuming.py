@@ -86,6 +86,17 @@ def broken(pair, no_reconnecting):
     return pair
 
 
+@pytest.fixture
+def unconfirmed(pair, no_reconnecting):
+    """Both sides have their results, but b didn't hear that."""
+    pair.cut("b", MESSAGES - 1, "unanswered")
+    pair.both(pair.play)
+    pair.check_whole()
+    assert pair.journals() == pair.journals("b") != []
+    pair.saved.clear()
+    return pair
+
+
 def test_a_run_that_ends_leaves_no_journal(pair):
     pair.both(pair.play)
     pair.check_whole()
@@ -93,11 +104,42 @@ def test_a_run_that_ends_leaves_no_journal(pair):
 
 
 @pytest.mark.parametrize("fault", ["lost", "unanswered"])
-@pytest.mark.parametrize("number", range(1, MESSAGES))
+@pytest.mark.parametrize("number", range(1, MESSAGES - 1))
 def test_the_sides_reconnect_after_a_cut_at_any_message(pair, number, fault):
     pair.cut("b", number, fault)
     assert [type(each) for each in pair.both(pair.play)] == [set, set]
     pair.check_whole()
+
+
+def test_the_sides_reconnect_if_neither_heard_the_last_message(pair):
+    pair.fault = lambda side, number: "lost" if number == MESSAGES - 1 else None
+    pair.both(pair.play)
+    pair.check_whole()
+    assert not pair.journals()
+
+
+def test_a_journal_left_by_a_lost_last_message_gives_way_to_a_new_run(unconfirmed):
+    (path,) = unconfirmed.journals()
+    old = path.read_bytes()
+    first, second = unconfirmed.both(lambda side: unconfirmed.play(side, contents=b"next month"))
+    assert first == second and [books[0][0] for books in unconfirmed.books()] == [2, 2]
+    path.parent.mkdir()
+    path.write_bytes(old)
+    with pytest.raises(PolicyError, match="already ended"):
+        unconfirmed.by("b", unconfirmed.play, "b")
+
+
+def test_repeating_a_finished_run_clears_its_journal_and_charges_nothing(unconfirmed):
+    assert "has now ended" in str(unconfirmed.both(unconfirmed.play)[1])
+    assert not unconfirmed.journals() and unconfirmed.books() == ONE_CHARGE
+
+
+def test_a_new_run_does_not_replace_a_journal_that_the_partner_needs(broken):
+    errors = broken.both(lambda side: broken.play(side, option=2 if side == "b" else 1))
+    broken.saved.clear()
+    assert "isn't resuming" in str(errors[0])
+    broken.both(broken.play)
+    broken.check_whole()
 
 
 @pytest.mark.parametrize("number", range(MESSAGES - 1))
@@ -226,8 +268,8 @@ def test_a_journal_is_no_use_with_another_ledger(broken, monkeypatch):
 
 def test_both_sides_must_abandon_a_run_and_then_pay_for_a_new_one(broken):
     broken.saved.clear()
-    first, second = broken.both(lambda side: broken.play(side, abandon=side == "a"))
-    assert "partner is resuming" in str(first) and "isn't resuming" in str(second)
+    first, second = broken.both(lambda side: broken.play(side, abandon=side == "b"))
+    assert "partner is resuming" in str(second) and "isn't resuming" in str(first)
     assert broken.books() == ONE_CHARGE
     first, second = broken.both(lambda side: broken.play(side, abandon=True))
     assert first == second and [books[0][0] for books in broken.books()] == [2, 2]

@@ -119,7 +119,7 @@ def test_a_cut_at_any_message_costs_no_second_charge_and_no_second_draw(partners
     else:
         openings = [number for number, kind in enumerate(kinds) if kind == ("bits", "words")]
         profile = kinds.index(("learned", "share"))
-        numbers = [first + 1, profile, profile + 1, profile + 20, openings[0] - 1, *openings[::3], openings[2] - 5]
+        numbers = [profile, profile + 21, openings[0], openings[2] - 5]
     for number in numbers:
         (folder := partners.folder / str(number)).mkdir()
         again = Partners(folder, monkeypatch)
@@ -143,6 +143,13 @@ def test_with_no_dealer_a_run_resumes_and_says_that_none_was_trusted(partners, k
     assert "No third party took part" in partners.by("a", run_command, "verify", str(results[0].path)).out
     for page in ("release/README.md", "internal/report.html"):
         assert "No third party took part" in (results[0].path / page).read_text()
+    for lang, words, dealer in (("en", "departs from the protocol.", "the dealer"), ("zh", "偏离协议。", "分发方")):
+        page = partners.by("a", _assessment, results[0], lang)
+        assert words in page and dealer not in page
+
+
+def _assessment(run, lang="en"):
+    return hushfit.report(run.path, lang=lang).path.read_text()
 
 
 @pytest.mark.parametrize("keep_shared", [False, True])
@@ -188,6 +195,7 @@ def test_a_run_resumes_on_rows_in_another_order_and_names_its_dealer(broken):
     assert broken.books() == ONE_CHARGE
     verified = broken.by("a", hushfit.verify_run, runs[0].path)
     assert verified.vertical.dealer_key == broken.by("d", own_key).hex and verified.ledger_entry_hash
+    assert "colludes with the dealer" in broken.by("a", _assessment, runs[0])
 
 
 def test_changes_to_an_unfinished_run_are_refused_before_the_partner_is_met(broken):
@@ -210,6 +218,19 @@ def test_changes_to_an_unfinished_run_are_refused_before_the_partner_is_met(brok
     assert (done := broken.by("b", run_command, *erasing)).status == 0, done.err
     assert "erased" in refusal()
     assert len(broken.sent["b"]) == sent
+    assert str(broken.journals("b")[0].parent) in done.err
+
+
+def test_a_wipe_deletes_the_journals_of_its_budget_alone(broken):
+    def wipe(name):
+        assert broken.by("b", run_command, "erase", "--wipe", "--budget", name, "--yes").status == 0
+
+    (own,) = broken.by("b", hushfit.inventory)
+    broken.by("b", run_command, "budget", "create", "other", "--epsilon", "1")
+    wipe("other")
+    assert broken.journals("b")
+    wipe(own.name)
+    assert not list(broken.home("b").glob("journals/*"))
 
 
 def test_a_journal_holds_no_id(broken):

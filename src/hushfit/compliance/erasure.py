@@ -169,6 +169,10 @@ def erase(
     if any(account.register.enrolments for account, _ in filed):
         notes.append("A keyed hash of each ID stays in its cohort's register, as in this request, until a wipe.")
     charges = [charge for _, runs in filed for charge in runs.values()]
+    if (home_path() / "journals").is_dir():
+        from hushfit.multiparty.resuming import erasure_notes  # Likewise.
+
+        notes += erasure_notes({each.run_id for each in charges})
     if shared := dict.fromkeys(each.run_id for each in charges if "site" in each.details and _made_a_model(each)):
         notes.append(
             f"A federation trained these runs, so its coordinator and its other sites may hold them: "

@@ -111,7 +111,7 @@ def set_inventory(
 
 
 def wipe(budget: str, *, sketches: bool = False) -> Wiped:
-    """Deletes a data set's hold-out keys, step counts, erasure hashes, cohort register and inventory facts.
+    """Deletes a data set's hold-out keys, step counts, journals, erasure hashes, cohort register and inventory facts.
 
     It can't be undone. The budget's spend and its log stay.
 
@@ -132,6 +132,10 @@ def wipe(budget: str, *, sketches: bool = False) -> Wiped:
     """
     with Ledger.open() as ledger:
         runs = wipe_budget(ledger, budget, sketches, _delete_split_key)
+        if (home() / "journals").is_dir():
+            from hushfit.multiparty.resuming import delete_journals  # Slow to import, and few homes have one.
+
+            delete_journals(runs)
         return Wiped(ledger.status(budget).name, tuple(runs), sketches_kept=not sketches)
 
 

@@ -69,6 +69,8 @@ class Journal:
         self._contents = contents
         self._stored: StoredJournal | None = None
         self._channel: Channel | None = None
+        self._replaced: StoredJournal | None = None
+        self._has_result_in_hand = False
         self.is_confirmed = False
         if path.exists():
             self._take_up(StoredJournal.read(path))
@@ -128,20 +130,25 @@ class Journal:
         With `discloses`, the partner learns something exact before the charge, so a break by then is logged as a look.
         """
         results = [] if saved is None else [saved]
+        self._has_result_in_hand = bool(results)
+        had_result = self._stored is not None and self._stored.has_result
 
         def confirmed(channel: Channel, is_first: bool) -> None:
             results.append(attempt(channel, is_first))
+            self._has_result_in_hand = True
+            self._write(has_result=True)
             swap(channel, Saved())
 
         try:
             until_done(partner, confirmed, lambda: self._stored is not None)
         except BaseException as error:
             if not (results and isinstance(error, HushfitError)):
-                self._account_for_a_break(discloses)
+                if not had_result:
+                    self._account_for_a_break(discloses)
                 raise
             say(
                 f"{error}\nThis side has its result, but the partner didn't confirm that it has its own. If it hasn't, "
-                "both repeat their commands, at no cost. If it has, add --abandon next time."
+                f"both repeat their commands, at no cost. If it has, you may delete {self._path.parent}."
             )
         else:
             self.is_confirmed = True
@@ -152,6 +159,12 @@ class Journal:
         """Starts an attempt. What `make` finds out before the charge, such as who is shared, is found out only once."""
         stored = self._stored
         is_held, mark, is_fixed_there = self._compare(channel, "run", stored.session if stored else None, self.has_paid)
+        if not is_held and stored is not None and stored.has_result and not self._has_result_in_hand:
+            self.end()
+            raise PolicyError(
+                f"Run {stored.run} gave this side its result, and the partner is done with it, so it has now ended. "
+                "Nothing more was charged. If both sides repeat their commands, they start and pay for a new run."
+            )
         if not is_held and self.has_paid:
             raise PolicyError(
                 f"Run {self.guarantee.run} is unfinished here, but the partner isn't resuming it. The partner must "
@@ -160,7 +173,7 @@ class Journal:
         if not is_held and is_fixed_there:
             raise PolicyError(
                 "The partner is resuming a run that it has paid for, and this side isn't. Repeat this side's first "
-                "command, with the same home folder, or have the partner add --abandon. Nothing was charged."
+                "command, with the same home folder, or ask the partner what its message says. Nothing was charged."
             )
         if not is_held and self._channel is not None:
             # Or a partner could match new guesses each time that it cut the link.
@@ -180,6 +193,8 @@ class Journal:
                 erasures=tuple(self._spend.rows.erasures_seen),
                 meeting=make(),
             )
+            if self._replaced is not None:
+                _end_in_ledger(self._replaced)
             self._stored = stored.write(self._path)
             self._confirm(mark)
         return stored.meeting
@@ -247,7 +262,14 @@ class Journal:
                 f"This ledger didn't charge run {stored.run}, or has wiped it. Resume with the HUSHFIT_LEDGER that it "
                 f"began with, or {GIVE_UP}."
             )
-        self._check_unchanged(stored)
+        try:
+            self._check_unchanged(stored)
+        except PolicyError:
+            if not stored.has_result:
+                raise
+            # This is a new run. The old journal stays until the partner has shown that it isn't resuming that one.
+            self._replaced = stored
+            return
         self._spend.rename(stored.run)
         if record is not None:
             check_not_revoked(stored.run)
