@@ -201,6 +201,11 @@ def test_a_person_has_one_total_however_their_id_is_spelt():
     assert totals["7"] == 1.5 and np.isnan(totals["x7"])
 
 
+def test_accounting_amounts_are_summed_and_filtered_alike():
+    table = with_rows(("f", " $(5.00)", "yes"), ("g", " $ -  ", "yes"), ("h", "$9.00", "yes"))
+    assert totals_of(table, where="spent < 2") == dict.fromkeys("abcde", 1) | {"f": -5, "g": 0}
+
+
 def test_erased_and_unwilling_people_are_left_out():
     table = with_rows(("07", "1", "yes"), ("7", "1", "no"), ("gone-9", "1", "yes"))
     hushfit.erase(table, "code", ["gone-9"], budget="people")

@@ -254,16 +254,19 @@ def _kind(seen: np.ndarray) -> Kind:
     return "date" if dates >= _MOSTLY * filled else "category"
 
 
-def parse_numbers(cells: pl.Series, decimal: DecimalMark) -> np.ndarray:
-    """Each cell's finite value, or NaN. Only a cell like 1.234 or 1,234 is read by `decimal`."""
-    return per_distinct(cells, lambda distinct: _numbers(distinct, decimal)).to_numpy(writable=True)
+def parse_numbers(cells: pl.Series, decimal: DecimalMark, *, accounting: bool = False) -> np.ndarray:
+    """Each cell's finite value, or NaN. Only a cell like 1.234 or 1,234 is read by `decimal`.
+
+    `accounting` also reads `$(5.00)` and `$ -`. Stored models learned those as missing, so a schema's columns don't.
+    """
+    return per_distinct(cells, lambda distinct: _numbers(distinct, decimal, accounting)).to_numpy(writable=True)
 
 
-def _numbers(cells: pl.Series, decimal: DecimalMark) -> pl.Series:
+def _numbers(cells: pl.Series, decimal: DecimalMark, accounting: bool) -> pl.Series:
     text = plain(cells)
     reading = "point" if decimal == "." else "comma"
     values = read_numbers(text)[reading]
-    if values.null_count() == text.null_count():
+    if not accounting or values.null_count() == text.null_count():
         return values
     return values.fill_null(read_numbers(without_accounting(text.set(values.is_not_null(), None)))[reading])
 
