@@ -506,7 +506,7 @@ class ScoreTermsOptions(TypedDict, total=False):
     ]
     exact: Annotated[bool, _switch("Round and refuse nothing, which can give away the sender's rows. Both give it.")]
     most_scores: Annotated[
-        int | None, Option("N", "On the side without --out: how often one person may be scored. Default: 3.")
+        int | None, Option("N", "On the side without --out: how often a year one person may be scored. Default: 3.")
     ]
 
 

@@ -166,9 +166,20 @@ def test_columns_that_go_together_are_refused_before_anyone_is_met(folder):
     assert done.status == 3 and "give away this table's 'kind" in " ".join(done.err.split())
 
 
-def test_columns_that_go_together_are_refused_in_shares_too(folder, shares):
+@pytest.mark.parametrize("dealt", [True, False])
+def test_in_shares_they_are_refused_too_however_few_the_receiver_asks_for(folder, shares, dealt):
     two_kinds_of_people(folder)
-    refused(folder, "No score was opened", "", *shares, dealt=True)
+    NEW.select("id", "age")[:50].write_csv(folder / "bank.csv")
+    refused(folder, "nearly everyone in one band", "", *shares, dealt=dealt)
+    assert not (folder / "home-b/scoring").exists()
+
+
+def test_the_receivers_choice_of_people_cannot_decide_the_refusal(folder, shares):
+    two_kinds_of_people(folder)
+    alike = pl.read_csv(folder / "shop.csv")[:200]
+    others = customers(3800, seed=2).select(*SHOP, id=pl.format("other{}", pl.int_range(pl.len())))
+    pl.concat([alike, others], how="vertical_relaxed").write_csv(folder / "shop.csv")
+    assert result(folder, "", *shares, dealt=True)["p_yes"].count() == 200
 
 
 def test_a_regression_is_rounded_too(folder, runs):

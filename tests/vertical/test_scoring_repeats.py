@@ -44,8 +44,8 @@ def test_another_id_column_does_not_start_the_count_again():
     assert admitted("17", "18", "19", most=1) == [False, False, True]
 
 
-def test_a_count_lapses_a_year_after_the_last_score(monkeypatch):
-    for day, expected in ((0, True), (300, True), (665, False), (666, True)):
+def test_a_count_lapses_a_year_after_the_first_score_so_regular_scoring_goes_on(monkeypatch):
+    for day, expected in ((0, True), (182, True), (364, False), (365, True), (547, True), (729, False), (730, True)):
         monkeypatch.setattr(repeats, "_today", lambda day=day: 20_000 + day)
         assert admitted("ann") == [expected]
 

@@ -134,6 +134,12 @@ def guess_counts(terms: Sequence[Term]) -> list[int]:
     return [len(_guesses(term)) for term in terms]
 
 
+def evenly_spread(count: int, most: int) -> np.ndarray:
+    """The rows on which bands are tried. They never vary, so that repeating a command can't pass a table."""
+    tried = min(count, most)
+    return np.arange(tried) * count // max(tried, 1)
+
+
 def wrong_guesses(terms: Sequence[Term], places: Places) -> np.ndarray:
     """For each real person and each guess, whether it is wrong.
 

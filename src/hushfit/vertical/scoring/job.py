@@ -67,7 +67,8 @@ def score(
         No ε covers the people who are scored, and nothing is charged. Both sides learn who is in both tables. If both
         follow the protocol, the receiver also learns in which of at most 20 bands the sender's part of each score
         lies, or with `above` one bit about that band. With `exact` the part isn't rounded, and a score then usually
-        gives away the row. The bands of a model in shares show both sides a summary of the sender's weights.
+        gives away the row. The bands of a model in shares show both sides a summary of the sender's weights,
+        and whether the sender's table passed its check.
 
     Example:
         >>> scores = hushfit.vertical.score(
@@ -112,6 +113,8 @@ def score(
             opened = _opened(own, grid)
             role = "receiver" if receive else "sender"
             record_meeting(rows, channel, "vertical score", role=role, model=own.model, opened=opened)
+            if grid and isinstance(scorer, SharedScorer):
+                scorer.check_senders_rows(grid)
             if not receive:
                 say(f"For each shared person, the partner will learn {opened}. No ε covers that.")
             elif grid and grid.edges:

@@ -23,6 +23,7 @@ from hushfit.vertical.opening import swap_numbers
 from hushfit.vertical.scoring.grid import (
     STEP_BITS,
     Grid,
+    evenly_spread,
     guess_counts,
     public_grid,
     sureness,
@@ -74,7 +75,7 @@ class OpenedScorer:
         if not self._grid.edges:
             return
         terms = [term for term, _ in self._terms if term.column.name in self.columns]
-        some = slice(None, None, -(-len(self._parts) // _PEOPLE_TRIED))
+        some = evenly_spread(len(self._parts), _PEOPLE_TRIED)
         is_wrong, bands = wrong_guesses(terms, self._places[some]), self._grid.bands_of(self._parts[some])
         wrong = np.array([is_wrong[bands == band].sum(axis=0) for band in range(bands.max() + 1)])
         is_sure = (sureness(np.bincount(bands)[:, None], wrong) >= 0).any(axis=0)

@@ -36,7 +36,7 @@ class IdReading(Message):
 
 
 class ScoreCounts(Message):
-    """One partner's counts. `entries` has three rows: keyed hashes of IDs, their counts, and the day of the last score.
+    """One partner's counts. `entries` has three rows: keyed hashes of IDs, their counts, and the day each count began.
 
     `seal` is a keyed hash of the rest, so it fails if that is damaged or the home's key has changed.
     """
@@ -64,7 +64,7 @@ class ScoreCounts(Message):
             raise stored.damaged()
         if found.seal != cls.of(found.readings, entries, key).seal:
             raise stored.damaged()
-        return cls.of(found.readings, entries[:, entries[2] + _DAYS_KEPT >= _today()], key)
+        return cls.of(found.readings, entries[:, entries[2] + _DAYS_KEPT > _today()], key)
 
 
 def limit_of(most: int | None, receives: bool) -> int:
@@ -79,9 +79,10 @@ def limit_of(most: int | None, receives: bool) -> int:
 
 
 def admit(cells: pl.DataFrame, column: str, rules: IdRules, partner: str, most: int) -> np.ndarray:
-    """Which of these people have been scored fewer than `most` times. Their counts have risen on disk when it returns.
+    """Which of these people have been scored fewer than `most` times in their current year.
 
-    Who is admitted depends only on IDs, and on earlier meetings with this partner.
+    Their counts have risen on disk when it returns. Who is admitted depends only on IDs, and on earlier meetings with
+    this partner.
     """
     with writing_in_home("scoring") as folder, locked(folder):
         path = folder / f"{hashlib.sha256(partner.encode()).hexdigest()[:32]}.cbor"
@@ -98,9 +99,11 @@ def admit(cells: pl.DataFrame, column: str, rules: IdRules, partner: str, most: 
         places = places[known:].reshape(own.shape)
         so_far = entries[1, places].max(axis=0)
         admitted = so_far < most
+        # The year runs from the first score. From the last, someone who is scored regularly would never start anew.
+        since = np.where(so_far > 0, entries[2, places].max(axis=0), _today())
         for row in places[:, admitted]:
             np.maximum.at(entries[1], row, so_far[admitted] + 1)
-            entries[2, row] = _today()
+            np.maximum.at(entries[2], row, since[admitted])
         replace_file(path, encode(ScoreCounts.of(readings, entries[:, entries[1] > 0], key)))
     return np.asarray(admitted)
 

@@ -4,9 +4,10 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field
 from scipy.special import ndtri
 
 from hushfit.errors import ProtocolError
@@ -30,6 +31,7 @@ from hushfit.vertical.scoring.grid import (
     Grid,
     MadeUpPeople,
     best_grid,
+    evenly_spread,
     guess_counts,
     sureness,
     wide_bands,
@@ -109,16 +111,26 @@ class SharedScorer:
         words = []
         for start in range(0, len(people), _PEOPLE_AT_ONCE):
             reached = _reached(party, parts[start : start + _PEOPLE_AT_ONCE, 0], grid.edges)
-            if not start:  # The people come in random order, so the first are a fair sample.
-                self._check_bands(people[:_PEOPLE_TRIED], reached[:, :_PEOPLE_TRIED])
             words.append(dot(rises, reached.words))
         return scores + scores.holding(np.concatenate(words))
 
-    def _check_bands(self, people: np.ndarray, reached: Shared) -> None:
-        """Refuses if a band of these people gives a cell away. Only that bit is opened."""
-        party, count = self._party, len(people)
+    def check_senders_rows(self, grid: Grid) -> None:
+        """Refuses a sender's table in which a band gives a cell away. Only that bit is opened.
+
+        The sender's table alone decides who is tried. A receiver that chose them could aim the bit at one person.
+        """
+        if not grid.edges:
+            return
+        party = self._party
+        people = np.zeros(0, np.intp) if self._receives else evenly_spread(len(self._places), _PEOPLE_TRIED)
+        theirs = swap(party.peer, PeopleTried(count=len(people))).count
+        count = theirs if self._receives else len(people)
         if sureness(np.array(count), np.array(0)) < 0:
             return
+        blank = OwnRows(np.zeros((count, self._rows.features.shape[1])), 0, None)
+        own = blank if self._receives else self._rows[people]
+        parts = shared_scores(party, own, self._share.widths, self._weights * self._is_senders, 0)
+        reached = _reached(party, parts, grid.edges)
         width = sum(guess_counts(self._terms))
         is_wrong = np.zeros((count, 0)) if self._receives else wrong_guesses(self._terms, self._places[people])
         everyone = party.constant(np.ones((1, count)), 0)
@@ -129,7 +141,13 @@ class SharedScorer:
         sizes = Shared(members.sum(1).words[None] << np.uint64(FRACTION_BITS), party.number)
         faults = at_least(party, party.truncate(sureness(sizes, wrong), 0), bound=32 * _PEOPLE_TRIED)
         if party.open(at_least(party, faults.sum()[None], 1, bound=faults.words.size))[0]:
-            raise gives_away("a column of the side without --out", "No score was opened.")
+            raise gives_away("a column of the side without --out", "No ID was sent.")
+
+
+class PeopleTried(Message):
+    """How many of its rows the sender tries the bands on, or 0 from the receiver."""
+
+    count: Annotated[int, Field(ge=0, le=_PEOPLE_TRIED)]
 
 
 class FeatureTables(Message):
