@@ -121,8 +121,9 @@ class Condition:
             ]
         else:
             limit = float(self.values[0])
-            marks = [mark for mark in (".", ",") if declared.decimal in (mark, None)]
-            readings = [parse_numbers(cells, mark, accounting=True) for mark in marks]
+            readings = [
+                parse_numbers(cells, mark, accounting=True) for mark in (".", ",") if declared.decimal in (mark, None)
+            ]
         first, last = (_ORDERS[self.operator](readings[index], limit) for index in (0, -1))
         return first, ~np.isnan(readings[0]), first != last
 
