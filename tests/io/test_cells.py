@@ -12,6 +12,7 @@ from hushfit.io.cells import (
     ColumnFormat,
     Shape,
     category_keys,
+    count_shapes,
     guess_format,
     identity_format,
     parse_dates,
@@ -30,7 +31,7 @@ def counts(**by_shape):
 
 
 def identity_keys(cells):
-    readings = CellReadings.of(cells)
+    readings = CellReadings.for_ledger(cells)
     return readings.identities(identity_format(readings.identity_counts()))
 
 
@@ -49,11 +50,11 @@ def test_a_number_that_shows_its_format_is_read_by_it(decimal):
     assert dict(zip(expected, parse_numbers(column(*expected), decimal), strict=True)) == pytest.approx(expected)
 
 
-def test_a_spreadsheets_accounting_format_is_read_on_request_and_stored_readings_stay():
+def test_a_spreadsheets_accounting_format_is_read_and_the_ledgers_keys_stay():
     cells = column(" $(1,200.50)", " $ (5.00) ", "(2,5) €", " $-   ", "- €", " $5.00 ")
-    assert parse_numbers(cells, ".", accounting=True).tolist() == [-1200.5, -5, -2.5, 0, 0, 5]
-    assert np.isnan(parse_numbers(cells[:-1], ".")).all()
-    assert np.isnan(parse_numbers(column("$(-5)", "$()", "$(5", "$--", "-"), ".", accounting=True)).all()
+    assert parse_numbers(cells, ".").tolist() == [-1200.5, -5, -2.5, 0, 0, 5]
+    assert guess_format(count_shapes(cells)).kind == "number"
+    assert np.isnan(parse_numbers(column("$(-5)", "$()", "$(5", "$--", "-"), ".")).all()
     assert identity_keys(column("$(5.00)")).to_list() == ["$(5.00)"]
 
 

@@ -121,9 +121,7 @@ class Condition:
             ]
         else:
             limit = float(self.values[0])
-            readings = [
-                parse_numbers(cells, mark, accounting=True) for mark in (".", ",") if declared.decimal in (mark, None)
-            ]
+            readings = [parse_numbers(cells, mark) for mark in (".", ",") if declared.decimal in (mark, None)]
         first, last = (_ORDERS[self.operator](readings[index], limit) for index in (0, -1))
         return first, ~np.isnan(readings[0]), first != last
 

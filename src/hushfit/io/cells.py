@@ -122,7 +122,15 @@ class CellReadings:
 
     @classmethod
     def of(cls, cells: pl.Series) -> "CellReadings":
-        text = plain(cells)
+        return cls._of_plain(without_accounting(plain(cells)))
+
+    @classmethod
+    def for_ledger(cls, cells: pl.Series) -> "CellReadings":
+        """The readings that ledgers know tables by, which can't change. In them `$(5.00)` and `$ -` are text."""
+        return cls._of_plain(plain(cells))
+
+    @classmethod
+    def _of_plain(cls, text: pl.Series) -> "CellReadings":
         other = text.set(text.str.contains(_ONLY_A_NUMBER), None)
         return cls(text, read_numbers(text), other, *read_dates(other))
 
@@ -254,21 +262,13 @@ def _kind(seen: np.ndarray) -> Kind:
     return "date" if dates >= _MOSTLY * filled else "category"
 
 
-def parse_numbers(cells: pl.Series, decimal: DecimalMark, *, accounting: bool = False) -> np.ndarray:
-    """Each cell's finite value, or NaN. Only a cell like 1.234 or 1,234 is read by `decimal`.
-
-    `accounting` also reads `$(5.00)` and `$ -`. Stored models learned those as missing, so a schema's columns don't.
-    """
-    return per_distinct(cells, lambda distinct: _numbers(distinct, decimal, accounting)).to_numpy(writable=True)
+def parse_numbers(cells: pl.Series, decimal: DecimalMark) -> np.ndarray:
+    """Each cell's finite value, or NaN. Only a cell like 1.234 or 1,234 is read by `decimal`."""
+    return per_distinct(cells, lambda distinct: _numbers(distinct, decimal)).to_numpy(writable=True)
 
 
-def _numbers(cells: pl.Series, decimal: DecimalMark, accounting: bool) -> pl.Series:
-    text = plain(cells)
-    reading = "point" if decimal == "." else "comma"
-    values = read_numbers(text)[reading]
-    if not accounting or values.null_count() == text.null_count():
-        return values
-    return values.fill_null(read_numbers(without_accounting(text.set(values.is_not_null(), None)))[reading])
+def _numbers(cells: pl.Series, decimal: DecimalMark) -> pl.Series:
+    return read_numbers(without_accounting(plain(cells)))["point" if decimal == "." else "comma"]
 
 
 def parse_dates(cells: pl.Series, order: DateOrder, *, numeric: bool = False) -> np.ndarray:

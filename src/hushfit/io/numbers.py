@@ -62,7 +62,8 @@ def without_accounting(text: pl.Series) -> pl.Series:
     """
     beside = rf"^{_CURRENCY} ?(?P<left>\(.*\))$|^(?P<right>\(.*\)) ?{_CURRENCY}$"
     zero = rf"^{_CURRENCY} ?[{_DASHES}-]$|^[{_DASHES}-] ?{_CURRENCY}$"
-    return text.str.replace(beside, "${left}${right}").str.replace(zero, "0")
+    is_amount = text.str.contains(f"{beside}|{zero}")
+    return amended(text, is_amount, lambda each: each.str.replace(beside, "${left}${right}").str.replace(zero, "0"))
 
 
 def _is_ambiguous(text: pl.Series) -> pl.Series:

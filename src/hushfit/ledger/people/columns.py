@@ -92,7 +92,7 @@ class HashedCells:
         sample = next(pieces)
         for piece in pieces:
             sample = pl.concat([sample, piece], rechunk=True).unique("hash")
-        return density(CellReadings.of(sample["cell"]).identities(column.form), share)
+        return density(CellReadings.for_ledger(sample["cell"]).identities(column.form), share)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,7 @@ def _hashed(parts: Parts, forms: Mapping[str, ColumnFormat | None]) -> tuple[Par
 
 def _hash_cells(cells: pl.Series, form: ColumnFormat | None, hasher: Hasher, rows: int) -> tuple[Hashes, _Seen]:
     spellings, codes = (cells, np.arange(len(cells))) if is_mostly_different(cells) else factorise(cells)
-    readings = CellReadings.of(spellings)
+    readings = CellReadings.for_ledger(spellings)
     shapes = readings.identity_counts(np.bincount(codes, minlength=len(spellings)))
     form = form or identity_format(shapes)
     keys = readings.identities(form)

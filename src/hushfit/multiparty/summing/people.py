@@ -126,9 +126,9 @@ def _dataset(
 def _numbers(table: Table, name: str, decimal: Literal[".", ","] | None) -> NDArray[np.float64]:
     """Each cell's number, or NaN, by that cell alone. What the rest of the column suggests can only refuse it."""
     cells = table.cells[name]
-    values = parse_numbers(cells, decimal or ".", accounting=True)
+    values = parse_numbers(cells, decimal or ".")
     is_doubtful = decimal is None and guess_format(count_shapes(cells), separator=table.separator).decimal == ","
-    if is_doubtful and not np.array_equal(values, parse_numbers(cells, ",", accounting=True), equal_nan=True):
+    if is_doubtful and not np.array_equal(values, parse_numbers(cells, ","), equal_nan=True):
         raise InputError(
             f"{name!r} seems to have a decimal comma, and cells like 1.234 or 1,234 can be read in two ways. Give "
             "its mark, ',' or '.', as --decimal. Nothing was charged."
