@@ -299,3 +299,17 @@ def test_prose_with_punctuation_still_streams_by_the_word():
 def test_json_between_a_prompts_tags_stays_json():
     masked = Redactor(names=False).redact('<context>\n\n{"passport": 548201937}\n</context>').text
     assert masked == '<context>\n\n{"passport": "[PASSPORT]"}\n</context>'
+
+
+@pytest.mark.parametrize("above", ["<context>\n\n", "<p>Hello\n\n", "<name>\n\n<b>x</b>\n", "<password> is needed\n\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,dob,ssn\nAnn Lee,14MAR81,482019377\nBob Ray,1/2/81,482019378\n",
+        "name,note,ssn\nAnn Lee,a<br>b,482019377\nBob Ray,ok,482019378\n",
+        '{"password": "ab<c>d9", "ssn": 482019377}\n',
+        "10:01 <annlee> hello\n",
+    ],
+)
+def test_a_tag_that_never_closes_changes_nothing_after_a_blank_line(above, text):
+    assert PLAIN.redact(above + text).text.endswith(PLAIN.redact(text).text)

@@ -27,6 +27,7 @@ _CONTROLS = _LAYOUT | {
     *("select", "button", "form", "meta", "param", "parameter", "property", "field", "column", "element", "attribute"),
     *("entry", "setting", "add", "string", "item", "option", "iframe", "testcase", "testsuite", "target", "bean"),
 }
+_CAPTIONS = _LAYOUT | NAMING | {"th", "dt"}
 _DESCRIBING = NAMING | {"autocomplete", "aria-label", "placeholder", "class", "itemprop"}
 _MACHINERY = _DESCRIBING - {"title", "label", "aria-label", "placeholder", "name"} | {"style", "for", "rel", "xmlns"}
 _DEEPEST = 256
@@ -35,7 +36,8 @@ _DEEPEST = 256
 class Markup:
     """Reads from a tag until its element closes.
 
-    Prose may mention a tag that never closes, so a blank line ends one that began inside a line.
+    Prose may mention a tag that never closes, so a blank line ends one that began inside a line. A tag that began a
+    line reaches past a blank one for as long as what follows is markup.
     """
 
     def __init__(self, reader: Host) -> None:
@@ -51,9 +53,21 @@ class Markup:
         self._has_data_cells = False
         self._is_new = True
         self._begins_line = False
+        self._doubtful = 0  # How many of the elements were open at the last blank line.
 
     def continues(self, text: str) -> bool:
-        return bool(self._section_end or text.strip() or (self._begins_line and self._elements))
+        if self._section_end:
+            return True
+        if not (text := text.strip()):
+            self._doubtful = len(self._elements)
+            return self._begins_line and bool(self._elements)
+        if not self._doubtful or self._doubtful < len(self._elements) or self._tag is not None or _TAG.match(text):
+            return True
+        name, label = self._elements[-1]
+        if label and self._inner is None and name not in _CAPTIONS:  # The element still waits for its value.
+            self._doubtful -= 1
+            return True
+        return text.lower().endswith(tuple(f"</{element}>" for element, _ in self._elements))
 
     def read(self, line: Source, position: int) -> int:
         text = line.text
@@ -147,6 +161,7 @@ class Markup:
         for index in reversed(range(len(self._elements))):
             if self._elements[index][0] == name:
                 del self._elements[index:]
+                self._doubtful = min(self._doubtful, index)
                 return
 
     def _read_attributes(self, line: Source, position: int, tag: str) -> int:
@@ -205,8 +220,7 @@ class Markup:
         if not text.text.strip(" \t\r\n:"):
             reader.view.add(text)
             return
-        is_caption = name in _LAYOUT or name in NAMING or name in ("th", "dt")
-        if is_caption and label != "SECRET" and (named := label_if_key(text.text)):
+        if name in _CAPTIONS and label != "SECRET" and (named := label_if_key(text.text)):
             self._beside = named
             if self._row:
                 self._row[-1] = named
