@@ -149,10 +149,10 @@ def test_a_refused_charge_leaves_no_noise_and_no_release(job, attempt, monkeypat
     open_budget(cap=1.2 * EPSILON)
     charge = Ledger.charge
 
-    def overtaken(ledger, request, planned):
+    def overtaken(ledger, request, planned, journal):
         if not charges():
             charge(ledger, dataclasses.replace(request, run_id="colleague"), planned)
-        return charge(ledger, request, planned)
+        return charge(ledger, request, planned, journal)
 
     monkeypatch.setattr(Ledger, "charge", overtaken)
     assert attempt(job, TABLE, may_refuse=True).error
@@ -199,8 +199,8 @@ def callers(*endings):
 def test_the_table_has_every_paid_job():
     """If this fails for a new job, add it to `JOBS`."""
     of_transactions = {caller for caller, called in _calls() if called == "connection.commit"}
-    # Its parties need a process each. It shares its `Job` and its `fit` with the simulation.
-    elsewhere = {"vertical.training.train"}
+    # `vertical train` and `psi --sum` pay here. Their parties need a home each, so they have tests of their own.
+    elsewhere = {"multiparty.resuming.journal.Journal.pay"}
     assert callers(".commit") - of_transactions == {name for job in JOBS for name in job.commits} | elsewhere
 
 
@@ -213,6 +213,7 @@ def test_receipts_are_made_only_where_somebody_has_paid_or_looked():
     makers = callers(".Receipt", ".Receipt.of", ".Receipt.remote", ".Receipt.for_look")
     assert makers == {
         *("runs.spend.Spend.commit", "runs.spend.Spend.look", "tabular.privacy_curve.curve"),
+        "runs.spend.Spend.resume",  # From a charge that the ledger holds.
         *("pytorch.job.SharedSpend.commit", "pytorch.terms.TrainingTerms.receipt"),  # Copies, for ranks and resuming.
         *("federated.session.Session.start", "enclave.jobs.uploads.joint_receipt", "vertical.simulation.run_both"),
     }
