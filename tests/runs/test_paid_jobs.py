@@ -213,7 +213,7 @@ def test_receipts_are_made_only_where_somebody_has_paid_or_looked():
     makers = callers(".Receipt", ".Receipt.of", ".Receipt.remote", ".Receipt.for_look")
     assert makers == {
         *("runs.spend.Spend.commit", "runs.spend.Spend.look", "tabular.privacy_curve.curve"),
-        "runs.spend.Spend.resume",  # From a charge that the ledger holds.
+        *("runs.spend.Spend.resume", "multiparty.resuming.journal.Journal.pay"),  # From a charge that the ledger holds.
         *("pytorch.job.SharedSpend.commit", "pytorch.terms.TrainingTerms.receipt"),  # Copies, for ranks and resuming.
         *("federated.session.Session.start", "enclave.jobs.uploads.joint_receipt", "vertical.simulation.run_both"),
     }
