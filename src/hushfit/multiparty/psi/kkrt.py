@@ -15,7 +15,7 @@ from hushfit.errors import ProtocolError
 from hushfit.multiparty.ot import Blocks, random_blocks
 from hushfit.multiparty.psi import cuckoo
 from hushfit.multiparty.psi.cuckoo import TABLES
-from hushfit.multiparty.psi.messages import TAG, Matches, secret_order, whole
+from hushfit.multiparty.psi.messages import TAG, Matches, receive_whole, secret_order
 from hushfit.multiparty.psi.oprf import OprfReceiver, OprfSender, digests, keyed
 from hushfit.net.channel import Channel
 
@@ -34,7 +34,7 @@ def receive(channel: Channel, texts: Sequence[str], partner_count: int, domain: 
     for start in range(0, partner_count, CHUNK):
         part = found[start : start + CHUNK]
         due = len(part) * TABLES * TAG.itemsize
-        tags = np.frombuffer(whole(channel.receive(due), due), np.uint64).reshape(-1, TABLES, 2)
+        tags = np.frombuffer(receive_whole(channel, due), np.uint64).reshape(-1, TABLES, 2)
         for table, lookup in enumerate(lookups):
             np.maximum(part, lookup.find(tags[:, table]), out=part)
     if np.bincount(found + 1)[1:].max(initial=0) > 1:
@@ -65,7 +65,7 @@ def send(channel: Channel, texts: Sequence[str], partner_count: int, domain: byt
     if not learns:
         return None
     length = -(-len(order) // 8)
-    is_shared = np.unpackbits(np.frombuffer(whole(channel.receive(length), length), np.uint8), count=len(order))
+    is_shared = np.unpackbits(np.frombuffer(receive_whole(channel, length), np.uint8), count=len(order))
     return _in_common_order(items, order[is_shared.view(bool)])
 
 

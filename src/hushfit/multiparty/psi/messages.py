@@ -31,14 +31,18 @@ def secret_order(count: int) -> NDArray[np.intp]:
             return order
 
 
-def whole(message: bytes, due: int) -> bytes:
+def _whole(message: bytes, due: int) -> bytes:
     if len(message) < due:
         raise ProtocolError("A message from the partner is too short. Check that both sides run the same Hushfit.")
     return message
 
 
+def receive_whole(channel: Channel, due: int) -> bytes:
+    return _whole(channel.receive(due), due)
+
+
 def swap(channel: Channel, content: bytes, due: int) -> bytes:
-    return whole(channel.exchange(content, due), due)
+    return _whole(channel.exchange(content, due), due)
 
 
 def confirm(channel: Channel, common: bytes) -> None:

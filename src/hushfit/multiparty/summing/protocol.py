@@ -22,7 +22,7 @@ from pydantic import Field
 from hushfit.errors import ProtocolError
 from hushfit.multiparty.openings import Openings
 from hushfit.multiparty.psi.diffie_hellman import CHUNK, tag_theirs
-from hushfit.multiparty.psi.messages import TAG, secret_order, whole
+from hushfit.multiparty.psi.messages import TAG, receive_whole, secret_order
 from hushfit.multiparty.summing.elgamal import CIPHERTEXT, POINT, EncryptedSum, SecretKey
 from hushfit.multiparty.summing.plan import Plan
 from hushfit.net.channel import Channel
@@ -117,14 +117,14 @@ def count(side: Side) -> Opened:
     def add_up() -> bytes:
         count_noise, total_noise = plan.draw_count_noise(), plan.draw_total_noise()
         theirs, advance = _compare(side, [texts[place] for place in secret_order(len(texts))], is_holder=False)
-        own = np.frombuffer(_receive(channel, len(texts) * TAG.itemsize), TAG)
+        own = np.frombuffer(receive_whole(channel, len(texts) * TAG.itemsize), TAG)
         if not (own[:-1] < own[1:]).all():
             raise ProtocolError(_WRONG)
         matches = (own[np.searchsorted(own, theirs).clip(max=len(own) - 1)] == theirs).astype(np.uint8)
-        total = EncryptedSum(_receive(channel, POINT))
+        total = EncryptedSum(receive_whole(channel, POINT))
         for start in range(0, len(theirs), CHUNK):
             chosen = matches[start : start + CHUNK].tolist()
-            total.add(_receive(channel, len(chosen) * CIPHERTEXT), chosen)
+            total.add(receive_whole(channel, len(chosen) * CIPHERTEXT), chosen)
             advance()
         return encode(Reply(count=int(matches.sum()) - plan.mean_matches + count_noise, total=total.plus(total_noise)))
 
@@ -170,7 +170,3 @@ def _compare(side: Side, texts: list[str], is_holder: bool) -> tuple[np.ndarray,
 
     domain = hashlib.sha256(b"hushfit psi sum" + holders.salt + counters.salt).digest()
     return tag_theirs(side.channel, texts, theirs.entries, domain, advance), advance
-
-
-def _receive(channel: Channel, length: int) -> bytes:
-    return whole(channel.receive(length), length)
