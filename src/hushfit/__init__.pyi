@@ -1,3 +1,4 @@
+from . import device as device
 from . import enclaves as enclaves
 from . import encrypted as encrypted
 from . import federate as federate

@@ -28,7 +28,7 @@ from hushfit.cli.governance import (
 )
 from hushfit.cli.loading import only_command
 from hushfit.cli.parameters import App
-from hushfit.cli.partners import attest, enclave, encrypted, federate, psi, vertical
+from hushfit.cli.partners import attest, device, enclave, encrypted, federate, psi, vertical
 from hushfit.cli.redaction import mask, redact
 from hushfit.cli.redaction.filter import filter_text, index
 from hushfit.cli.tables import (
@@ -57,6 +57,7 @@ SECTIONS = {
     "Life cycle": ("recipient", "revoke", "erase", "inventory"),
     "Personal details": ("redact", "mask", "index", "filter"),
     "With other organisations": ("federate", "psi", "vertical", "encrypted", "enclave", "attest"),
+    "On people's own phones": ("device",),
 }
 
 
@@ -129,6 +130,7 @@ app.add_typer(api_key.app, name="api-key")
 app.add_typer(attest.app, name="attest")
 budget.app.add_typer(budget_team.app)
 app.add_typer(budget.app, name="budget")
+app.add_typer(device.app, name="device")
 app.add_typer(enclave.app, name="enclave")
 app.add_typer(encrypted.app, name="encrypted")
 app.add_typer(federate.app, name="federate")
