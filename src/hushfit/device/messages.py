@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from hushfit.errors import InputError, ProtocolError
 
 LEADER, HELPER = 0, 1
-# RFC 9180's base mode with DHKEM(P-256, HKDF-SHA256), HKDF-SHA256 and AES-128-GCM, and no associated data.
-HPKE_SUITE = (0x0010, 0x0001, 0x0001)
-SEALING_BYTES = 65 + 16  # The encapsulated key comes first, and the tag last.
+# Letters are sealed in RFC 9180's base mode, with DHKEM(X25519, HKDF-SHA256), HKDF-SHA256 and AES-128-GCM, and no
+# associated data. The encapsulated key comes first, and the tag last.
+SEALING_BYTES = 32 + 16
 ID_BYTES = NONCE_BYTES = 16
 KEY_BYTES = 32
 SIGNATURE_BYTES = 64
-MOST_WIDTH = 1 << 17
+MOST_WIDTH = 1 << 16
 MOST_PUBLISHED_BYTES = 1 << 23  # Of an announcement or a model.
 
 # A device gets the first two, and posts to the others.
