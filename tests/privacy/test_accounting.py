@@ -8,7 +8,15 @@ from opacus.accountants import PRVAccountant
 
 from hushfit.errors import InputError
 from hushfit.privacy.filter import PrivacyFilter
-from hushfit.privacy.gdp import PrivacyCost, check_epsilon, cost_under_cap, epsilon_for, gaussian_delta, mu_for
+from hushfit.privacy.gdp import (
+    PrivacyCost,
+    check_epsilon,
+    cost_under_cap,
+    epsilon_for,
+    gaussian_delta,
+    log_normal_cdf,
+    mu_for,
+)
 from hushfit.privacy.plan import DpSgdPlan, PrivacyCurve
 
 
@@ -100,3 +108,10 @@ def test_a_purse_never_hands_out_more_than_it_holds():
     assert sum(part.slack for part in parts) <= privacy_filter.whole.slack
     with pytest.raises(RuntimeError):
         privacy_filter.take_rest("again")
+
+
+@pytest.mark.parametrize("x", [-1e6, -1000, -38.5, -37.001, -36.999, -20, -5, -1.001, -0.999, 0, 1, 8, 20, 37])
+def test_the_normal_curve_keeps_its_accuracy_in_both_tails(x):
+    with mpmath.workdps(60):
+        exact = mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x))
+    assert log_normal_cdf(x) == pytest.approx(float(exact), rel=1e-15 if x < 0 else 1e-12, abs=0)

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
+from hushfit.privacy.clipping import clipped_total
 from hushfit.privacy.gdp import PrivacyCost, gaussian_delta
-from hushfit.privacy.mechanisms import clipped_total, noisy_common_keys, noisy_counts, noisy_total
+from hushfit.privacy.mechanisms import noisy_common_keys, noisy_counts, noisy_total
 from hushfit.privacy.randomness import is_drawn, keyed_words, pick_below, poisson_sample
 from hushfit.privacy.scales import count_scale, key_threshold
 

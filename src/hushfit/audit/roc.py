@@ -16,7 +16,8 @@ from scipy.special import betaincinv
 from hushfit.audit.findings import Claim
 from hushfit.audit.intervals import Estimate, share_of_pairs
 from hushfit.audit.signals import Floats
-from hushfit.privacy.gdp import DEFAULT_DELTA, best_detection_rate
+from hushfit.privacy.detection import best_detection_rate
+from hushfit.privacy.gdp import DEFAULT_DELTA
 
 FALSE_POSITIVE_RATES = (0.01, 0.001)
 _RISK = 0.05

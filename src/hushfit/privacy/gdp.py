@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import log_ndtr, ndtr, ndtri
 
 from hushfit.errors import InputError
 
@@ -21,6 +20,7 @@ MIN_EPSILON = 0.01
 MAX_EPSILON = 100.0
 MIN_DELTA = 1e-10
 MAX_DELTA = 1e-2
+_FAR_TAIL = -37.0  # A little further out, erfc underflows.
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,35 @@ def check_delta(delta: float) -> None:
         raise InputError(f"δ must lie between {MIN_DELTA:g} and {MAX_DELTA:g}, not {delta:g}. A usual δ is 1e-6.")
 
 
-def gaussian_delta(mu: float, epsilon: ArrayLike) -> NDArray[np.float64]:
-    """δ_μ(ε), the privacy curve of μ-GDP. Worked in logarithms, so that e^ε can't overflow."""
-    epsilon = np.asarray(epsilon, dtype=np.float64)
-    first = log_ndtr(mu / 2 - epsilon / mu)
-    second = epsilon + log_ndtr(-mu / 2 - epsilon / mu)
+def log_normal_cdf(x: float) -> float:
+    """The logarithm of the chance that a standard normal value is under `x`, accurate in both tails."""
+    if x > -1:
+        return math.log1p(-math.erfc(x / math.sqrt(2)) / 2)
+    if x > _FAR_TAIL:
+        return math.log(math.erfc(-x / math.sqrt(2)) / 2)
+    # The asymptotic series of Mills' ratio. Here its ninth term is under 1e-19.
+    series = 1.0
+    for odd in range(15, 0, -2):
+        series = 1 - odd * series / (x * x)
+    return -x * x / 2 - math.log(-x * math.sqrt(2 * math.pi)) + math.log(series)
+
+
+def _log_cdfs(x: NDArray[np.float64]) -> NDArray[np.float64]:
+    if not x.ndim:
+        return np.float64(log_normal_cdf(float(x)))  # type: ignore[return-value]
+    return np.reshape([log_normal_cdf(each) for each in x.ravel().tolist()], x.shape)
+
+
+def gaussian_delta(
+    mu: float, epsilon: ArrayLike, log_cdf: Callable[[NDArray[np.float64]], NDArray[np.float64]] = _log_cdfs
+) -> NDArray[np.float64]:
+    """δ_μ(ε), the privacy curve of μ-GDP. Worked in logarithms, so that e^ε can't overflow.
+
+    For a long array, SciPy's `log_ndtr` is a quicker `log_cdf`. A phone has no SciPy.
+    """
+    epsilon = np.asarray(epsilon, dtype=np.float64)[()]
+    first = log_cdf(mu / 2 - epsilon / mu)
+    second = epsilon + log_cdf(-mu / 2 - epsilon / mu)
     return np.exp(first) * -np.expm1(np.minimum(second - first, 0))
 
 
@@ -79,11 +103,6 @@ def epsilon_for(mu: float, delta: float) -> float:
 def cost_under_cap(mu_squared: float, cap_mu_squared: float, delta: float) -> PrivacyCost:
     """The cost of a charge of μ², with the part of the budget's slack that it owns."""
     return PrivacyCost(mu_squared, SLACK_SHARE * delta * min(1.0, mu_squared / cap_mu_squared))
-
-
-def best_detection_rate(mu: float, false_alarm_rate: ArrayLike) -> NDArray[np.float64]:
-    """The highest true-positive rate of any test for one unit's presence, slack aside."""
-    return ndtr(ndtri(false_alarm_rate) + mu)
 
 
 def _boundary(is_past: Callable[[float], bool | np.bool_ | NDArray[np.bool_]]) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """Noisy counts and sums, through OpenDP's exact samplers. Each function spends exactly the cost that it's given."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -43,16 +42,6 @@ def noisy_total(total: NDArray[np.float64], bound: float, cost: PrivacyCost) -> 
     """Gaussian noise on a sum that is already made. Owed by the caller: a unit moves it by at most `bound`."""
     deviation = bound / cost.mu
     return Noisy(_sample(total, deviation, "f64"), deviation)
-
-
-def clipped_total(contributions: NDArray[np.floating], bound: float) -> NDArray[np.float64]:
-    """The sum of one row a unit, each clipped to L2 norm `bound`. A non-finite row counts as zero."""
-    if not 0 < bound < math.inf:
-        raise ValueError("The bound must be positive and finite.")
-    rows = np.asarray(contributions, dtype=np.float64)
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    usable = np.isfinite(norms)
-    return (bound / np.maximum(norms[usable], bound)) @ rows[usable]
 
 
 def _sample(values: NDArray[np.int64] | NDArray[np.float64], scale: float, atom: str) -> NDArray[np.float64]:

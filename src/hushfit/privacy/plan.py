@@ -174,7 +174,7 @@ class PrivacyCurve:
         left = self.epsilons[:-1]
         right = self.epsilons[1:]
         middle = (left + right) / 2
-        height = gaussian_delta(mu, middle)
+        height = gaussian_delta(mu, middle, log_ndtr)
         steepness = np.exp(middle + log_ndtr(-mu / 2 - middle / mu))
         return bool(
             np.all(self.deltas[:-1] <= slack + (1 - slack) * (height - steepness * np.expm1(left - middle)))

@@ -1,6 +1,7 @@
 """Secret randomness: AES-256 in counter mode, keyed by the operating system.
 
 Every draw takes a fresh key and keeps nothing, so there is no state to seed, to share across `fork` or to save.
+Where there is no `cryptography`, as in a browser, every byte comes from the operating system itself, which is slower.
 """
 
 import math
@@ -8,8 +9,14 @@ import os
 import platform
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
+
+try:
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+except ModuleNotFoundError:
+    _HAS_CIPHER = False
+else:
+    _HAS_CIPHER = True
 
 _ZEROS = memoryview(bytes(1 << 16))  # The cipher refuses to work in place.
 # GCM's ciphertext is counter mode's, from block 2 on. On x86, OpenSSL's code for it can be twice as fast, which
@@ -28,8 +35,10 @@ class Keystream:
     """
 
     def __init__(self, expected: int = 0) -> None:
-        mode = modes.GCM(bytes(12)) if int(expected) in _GCM_LENGTHS else modes.CTR(bytes(16))
-        self._cipher = Cipher(algorithms.AES256(fresh_key()), mode).encryptor()
+        self._cipher = None
+        if _HAS_CIPHER:
+            mode = modes.GCM(bytes(12)) if int(expected) in _GCM_LENGTHS else modes.CTR(bytes(16))
+            self._cipher = Cipher(algorithms.AES256(fresh_key()), mode).encryptor()
 
     def words(self, count: int) -> NDArray[np.uint64]:
         words = np.empty(count, dtype=np.uint64)
@@ -41,7 +50,10 @@ class Keystream:
         buffer = array.view(np.uint8).data
         for start in range(0, len(buffer), len(_ZEROS)):
             part = buffer[start : start + len(_ZEROS)]
-            self._cipher.update_into(_ZEROS[: len(part)], part)
+            if self._cipher is None:
+                part[:] = os.urandom(len(part))
+            else:
+                self._cipher.update_into(_ZEROS[: len(part)], part)
 
 
 def poisson_sample(population: int, rate: float) -> NDArray[np.intp]:

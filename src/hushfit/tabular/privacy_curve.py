@@ -20,7 +20,8 @@ from hushfit.audit.tables.twin import train_twin
 from hushfit.errors import InputError
 from hushfit.io.text import fold_name
 from hushfit.options import CurveOptions
-from hushfit.privacy.gdp import best_detection_rate, check_epsilon
+from hushfit.privacy.detection import best_detection_rate
+from hushfit.privacy.gdp import check_epsilon
 from hushfit.runs.findings import encoded
 from hushfit.runs.internal import SavedRun
 from hushfit.runs.log import RunLog

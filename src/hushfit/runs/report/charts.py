@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hushfit.privacy.gdp import best_detection_rate
+from hushfit.privacy.detection import best_detection_rate
 from hushfit.runs.accounting import AccountingPoint
 from hushfit.runs.report.plot import ACCENT, ALERT, FAINT, Axis, Plot, Translate
 from hushfit.table_model.estimates import NoisyFigure

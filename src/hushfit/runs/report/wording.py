@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scipy.special import ndtr
 
 from hushfit.io.text import names_of
-from hushfit.privacy.gdp import best_detection_rate
+from hushfit.privacy.detection import best_detection_rate
 from hushfit.runs.label import Label, ScopeRecord
 from hushfit.runs.report.trust_wording import real_federation
 from hushfit.system.plurals import plural

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from hushfit.privacy.mechanisms import clipped_total
+from hushfit.privacy.clipping import clipped_total
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.queries.definitions import Cuts, Size
 from hushfit.table_model.queries.rows import Scored

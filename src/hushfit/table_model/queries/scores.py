@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hushfit.privacy.mechanisms import clipped_total
+from hushfit.privacy.clipping import clipped_total
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.model import TableModel
 from hushfit.table_model.queries.definitions import CompleteSchema, Query, Tensors
