@@ -23,7 +23,8 @@ from vertical import TARGET, split
 import hushfit
 from hushfit.io.table import ReadOptions, read_table
 from hushfit.net.channel import pair
-from hushfit.table_model.encoding import encode, look_up
+from hushfit.table_model.cells import encode
+from hushfit.table_model.encoding import look_up
 from hushfit.vertical.scoring import decisions
 from hushfit.vertical.scoring.grid import STEP_BITS, public_grid
 from hushfit.vertical.scoring.opened_model import OpenedScorer

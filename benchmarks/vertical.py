@@ -26,7 +26,7 @@ from slow_link import slow_link
 import hushfit
 from hushfit.io.table import ReadOptions, read_table
 from hushfit.runs.log import RunLog
-from hushfit.table_model.encoding import encode
+from hushfit.table_model.cells import encode
 from hushfit.vertical.job import VerticalOptions
 from hushfit.vertical.simulation import checked_gap, read_both, run_both
 

@@ -21,8 +21,7 @@ from hushfit.ledger import Ledger
 from hushfit.runs.label import ScopeRecord
 from hushfit.runs.run import Run
 from hushfit.system.run_layout import RESULT
-from hushfit.table_model.encoding import encode
-from hushfit.table_model.outcomes import outcomes_of
+from hushfit.table_model.cells import encode, outcomes_of
 from hushfit.table_model.queries.rows import PrivateRows
 from hushfit.tabular.evaluation.exact import exact_figures
 

@@ -8,8 +8,8 @@ from hushfit import InputError
 from hushfit.io.table import ReadOptions, read_table
 from hushfit.runs.predict import predict_table
 from hushfit.serving.predictor import BatchPredictor
+from hushfit.table_model.cells import places_of
 from hushfit.table_model.declaration import declare
-from hushfit.table_model.encoding import places_of
 from hushfit.table_model.prefixes import keys_of, parse_prefixes
 from hushfit.table_model.schema import Column, Schema, read_schema
 from hushfit.tabular.fake import draw_rows

@@ -7,8 +7,7 @@ from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
 from hushfit.audit.tables.twin import train_twin
-from hushfit.table_model.encoding import encode
-from hushfit.table_model.outcomes import outcomes_of
+from hushfit.table_model.cells import encode, outcomes_of
 from hushfit.table_model.queries.gradient import Gradient
 
 from support.brief_training import few_steps

@@ -8,12 +8,12 @@ from pydantic import ValidationError
 from hushfit.errors import InputError
 from hushfit.privacy.filter import PrivacyFilter
 from hushfit.privacy.gdp import PrivacyCost
+from hushfit.table_model.cells import encode, outcomes_of
 from hushfit.table_model.checks import check_target, guess_task
-from hushfit.table_model.encoding import encode
 from hushfit.table_model.fit.calibration import calibrate
 from hushfit.table_model.fit.learner import blank_model
 from hushfit.table_model.model import TableModel
-from hushfit.table_model.outcomes import cumulative_hazard, outcomes_of
+from hushfit.table_model.outcomes import cumulative_hazard
 from hushfit.table_model.profile.preparation import LARGEST_SHARE, prepare
 from hushfit.table_model.queries.backend import SplitView
 from hushfit.table_model.queries.calibration import ErrorSizes

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushfit.table_model.encoding import encode, typical_places
+from hushfit.table_model.cells import encode
+from hushfit.table_model.encoding import typical_places
 from hushfit.table_model.explanation_noise import TermNoise, directions_of
 from hushfit.table_model.warm.merge import MOST_GRIDS, MOST_SQUARES, centred, with_interactions_of
 from hushfit.table_model.warm.record import StartRecord

@@ -11,8 +11,8 @@ from hushfit.io.table import ReadOptions
 from hushfit.runs.predict import predict_table
 from hushfit.serving.predictor import BatchPredictor
 from hushfit.serving.refusals import Refusal
-from hushfit.table_model.encoding import places_of
-from hushfit.table_model.outcomes import values_of as outcomes_in
+from hushfit.table_model.cells import places_of
+from hushfit.table_model.cells import values_of as outcomes_in
 from hushfit.table_model.schema import Schema, Task
 
 from support.clinic import train

@@ -15,10 +15,10 @@ import pytest
 
 import hushfit
 from hushfit import InputError, VerificationError
+from hushfit.io.keys import MISSING
 from hushfit.io.table import ReadOptions
-from hushfit.io.text import MISSING
 from hushfit.runs.predict import predict_table
-from hushfit.table_model.encoding import places_of
+from hushfit.table_model.cells import places_of
 from hushfit.table_model.model import TableModel
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.schema import Schema, Task

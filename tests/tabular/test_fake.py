@@ -7,7 +7,8 @@ import pytest
 
 import hushfit
 from hushfit.io.table import ReadOptions, read_table
-from hushfit.table_model.encoding import level_weights, places_of
+from hushfit.table_model.cells import places_of
+from hushfit.table_model.encoding import level_weights
 from hushfit.table_model.schema import Column, read_schema
 
 from support.clinic import clinic, train

@@ -16,7 +16,7 @@ import hushfit
 from hushfit.errors import ProtocolError
 from hushfit.io.table import ReadOptions, read_table
 from hushfit.ledger import Ledger
-from hushfit.table_model.encoding import encode
+from hushfit.table_model.cells import encode
 from hushfit.vertical.opening import swap_numbers
 from hushfit.vertical.scoring.opened_model import OpenedScorer
 

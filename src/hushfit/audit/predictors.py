@@ -13,7 +13,7 @@ from hushfit.audit.samples import as_array, codes_of, is_from, keys_of
 from hushfit.audit.signals import Floats, log_likelihoods
 from hushfit.errors import HushfitError, InputError
 from hushfit.io.typed import objects_text
-from hushfit.table_model.outcomes import values_of
+from hushfit.table_model.cells import values_of
 from hushfit.table_model.schema import Schema
 
 _BATCH = 256

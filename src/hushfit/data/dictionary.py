@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from hushfit.data.headers import loose_name
 from hushfit.errors import InputError
-from hushfit.io.text import PADDING
+from hushfit.io.keys import PADDING
 from hushfit.system.versioned import StoredFile
 from hushfit.table_model.schema import Column, Schema
 

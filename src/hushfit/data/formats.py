@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from hushfit.table_model.encoding import numbers_of
+from hushfit.table_model.cells import numbers_of
 from hushfit.table_model.formats import schema_as_written
 from hushfit.table_model.schema import Column, Schema
 

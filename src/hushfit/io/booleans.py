@@ -3,26 +3,16 @@
 Ledgers hold hashes of `category_keys`, which must therefore keep the two apart. Everything here reads each cell alone.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import polars as pl
 
 from hushfit.io.cells import category_keys
-
-BOOLEAN_WORDS = {"0": "false", "1": "true"}
-_OTHER_SPELLING = BOOLEAN_WORDS | {word: digit for digit, word in BOOLEAN_WORDS.items()}
-
-
-def with_both_spellings(places: Mapping[str, int]) -> dict[str, int]:
-    """The place of each key, which a boolean's other spelling shares unless it has one of its own."""
-    return {other: places[key] for key, other in _OTHER_SPELLING.items() if key in places} | dict(places)
+from hushfit.io.keys import BOOLEAN_WORDS, with_other_spellings
 
 
 def keys_meaning(*values: str) -> list[str]:
     """The category keys of the cells that say one of these values."""
-    keys = category_keys(pl.Series(values, dtype=pl.String)).to_list()
-    return [*keys, *(_OTHER_SPELLING[key] for key in keys if key in _OTHER_SPELLING)]
+    return with_other_spellings(category_keys(pl.Series(values, dtype=pl.String)).to_list())
 
 
 def says(cells: pl.Series, value: str) -> pl.Series:

@@ -15,6 +15,7 @@ import polars as pl
 from hushfit.errors import InputError
 from hushfit.io import limits
 from hushfit.io.grid import Grid, ragged
+from hushfit.io.keys import PADDING
 from hushfit.io.separators import (
     CUT,
     NEWLINE,
@@ -26,7 +27,7 @@ from hushfit.io.separators import (
     whole_lines,
     without_lines,
 )
-from hushfit.io.text import PADDING, empty_as_null, trimmed
+from hushfit.io.text import empty_as_null, trimmed
 
 _BLOCK_CELLS = 100_000
 _QUOTED = r'^=?"(?:[^"]|"")*"$'  # ="007" is how exports keep Excel from dropping zeros

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
-from hushfit.io.text import PADDING, fold_name
+from hushfit.io.keys import PADDING
+from hushfit.io.text import fold_name
 
 NEWLINE = ord("\n")
 QUOTE = ord('"')

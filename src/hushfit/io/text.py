@@ -8,15 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-# White space, and the invisible marks that exports leave around a value: NUL, BOM, zero widths, directions.
-PADDING = " \t\n\r\v\f\0\x1a\x85\xa0\u1680\u2028\u2029\u202f\u205f\u2060\u3000\ufeff" + "".join(
-    map(chr, range(0x2000, 0x2010))
-)
-# `none` and `unknown` are answers that people give, so they stay.
-MISSING = [
-    *("", "?", ".", "..", "...", "--", "—", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", "\\n"),
-    *("#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!"),
-]
+from hushfit.io.keys import MISSING, PADDING
+
 _TIDY = "^[!-~]+(?: [!-~]+)*$"  # Printable ASCII with single spaces, which needs only its letter case changed.
 # With a larger share of different values, finding the repeats takes longer than reading them again.
 _MOSTLY_DIFFERENT = 0.8

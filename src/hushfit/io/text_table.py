@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from hushfit.errors import InputError
 from hushfit.io import limits
 from hushfit.io.grid import NoRowsError
+from hushfit.io.keys import PADDING
 from hushfit.io.layout import ROW_LABELS
 from hushfit.io.sql_source import SqlSource
-from hushfit.io.text import PADDING, fold_name
+from hushfit.io.text import fold_name
 from hushfit.options import ReadingOptions
 from hushfit.system.option_groups import filled
 

@@ -22,10 +22,11 @@ from hushfit.io.table import ReadOptions, Table, read_table
 from hushfit.io.writing import without_formulas
 from hushfit.parts.threads import in_threads
 from hushfit.system.terminal import say
-from hushfit.table_model.encoding import Floats, Places, encode
+from hushfit.table_model.cells import encode, exposures_of
+from hushfit.table_model.encoding import Floats, Places
 from hushfit.table_model.formats import check_columns, check_date_order, schema_as_written
 from hushfit.table_model.model import TableModel, predictions_of
-from hushfit.table_model.outcomes import exposures_of, number_columns
+from hushfit.table_model.outcomes import number_columns
 from hushfit.table_model.schema import Schema, Task
 from hushfit.table_model.thresholds import check_share, positive_class
 

@@ -18,10 +18,10 @@ from hushfit.io.text import fold_name, plain
 from hushfit.io.typed import objects_text
 from hushfit.runs.predict import input_schema
 from hushfit.serving.refusals import Refusal, invalid
-from hushfit.table_model.encoding import Floats, Places, encode, numbers_of, places_between, terms_of
+from hushfit.table_model.cells import encode, exposures_of, numbers_of
+from hushfit.table_model.encoding import Floats, Places, places_between, terms_of
 from hushfit.table_model.formats import schema_as_written
 from hushfit.table_model.model import TableModel
-from hushfit.table_model.outcomes import exposures_of
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.schema import Column, Schema
 

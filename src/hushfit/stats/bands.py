@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from hushfit.stats.numbers import Bins, round_grid
+from hushfit.table_model.description import DAYS
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.profile.quantiles import Distribution
-from hushfit.table_model.schema import DAYS
 
 # Each period as a number of NumPy's units of time, shortest first.
 _PERIODS = {"day": (1, "D"), "month": (1, "M"), "quarter": (3, "M"), "year": (1, "Y")}

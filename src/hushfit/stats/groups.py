@@ -20,12 +20,13 @@ from hushfit.stats.figures import OTHER_NAME, Group, group_of
 from hushfit.stats.learning import Learner, in_order
 from hushfit.stats.request import PERIODS
 from hushfit.stats.spec import Grouping, StatisticSpec
+from hushfit.table_model.description import DAYS
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.profile.limits import NothingFound
 from hushfit.table_model.profile.quantiles import learn_distribution
 from hushfit.table_model.queries.definitions import Ranges
 from hushfit.table_model.queries.statistics import MISSING_NAME, ByBin, ByCategory, Crossed
-from hushfit.table_model.schema import DAYS, Column
+from hushfit.table_model.schema import Column
 
 MOST_LEARNED_VALUES = 100
 MOST_BANDS = 8

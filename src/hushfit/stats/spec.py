@@ -15,8 +15,9 @@ from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
 from hushfit.io.text import fold_name
 from hushfit.stats.request import PERIODS, STATISTICS, By, Request, read_by
+from hushfit.table_model.description import MOST_LEVELS
 from hushfit.table_model.identifiers import hint_for
-from hushfit.table_model.schema import MOST_LEVELS, Column, Schema
+from hushfit.table_model.schema import Column, Schema
 from hushfit.table_model.vocabulary import answers_of
 
 OF_NUMBERS = ("sum", "mean", "ratio", "quantile")

@@ -17,6 +17,7 @@ from hushfit.option_names import quoted
 from hushfit.privacy.gdp import DEFAULT_DELTA, MAX_EPSILON, PrivacyCost, epsilon_for
 from hushfit.privacy.scales import Noisy, count_scale, key_threshold
 from hushfit.privacy.units import Units
+from hushfit.table_model.answers import YES_WORDS
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.profile.outcome import MOST_CLASSES, PUBLIC_CELLS, RARE_VALUES_SHARE, RECOUNT_SHARE
 from hushfit.table_model.profile.preparation import label_cost, open_weight
@@ -36,7 +37,7 @@ from hushfit.table_model.profile.task_choice import (
 )
 from hushfit.table_model.queries.definitions import tally
 from hushfit.table_model.schema import Column, Schema
-from hushfit.table_model.vocabulary import PAIRS, WORDS, YES_WORDS, events_of, names_no_event
+from hushfit.table_model.vocabulary import PAIRS, WORDS, events_of, names_no_event
 
 _ROUND_EPSILONS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 1.5, 2, 3, 5, 8, 10, 20, 50, MAX_EPSILON)
 

@@ -1,42 +1,39 @@
-"""From cells to places on levels, and from places to a weighted sum. A cell's place depends on that cell alone."""
+"""From values to places on levels, and from places to a weighted sum. A value's place depends on it alone."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from hushfit.io.booleans import parse_booleans
-from hushfit.io.cells import parse_dates, parse_numbers
-from hushfit.io.text import factorise
-from hushfit.table_model.prefixes import keys_of
-from hushfit.table_model.schema import DAYS, Column, Schema
+from hushfit.table_model.description import Described, DescribedColumn
 
 Floats = NDArray[np.float64]
 
 
-def numbers_of(cells: pl.Series, column: Column) -> Floats:
-    """A number's value or a date's day, and NaN where the cell doesn't parse."""
-    if column.kind == "date":
-        days = parse_dates(cells, "mdy" if column.date_order == "mdy" else "dmy", numeric=True)
-        return np.clip(np.floor(days), *DAYS)
-    values = parse_numbers(cells, column.decimal or ".")
-    if column.may_be_boolean and len(unread := np.flatnonzero(np.isnan(values))) > cells.null_count():
-        values[unread] = parse_booleans(cells.gather(unread))
-    return values
+class Values(Protocol):
+    """Some rows' typed values, a column at a time: a table's parsed cells, or the records on a phone."""
+
+    def __len__(self) -> int: ...
+
+    def numbers(self, column: Any) -> Floats:
+        """A number's value or a date's day, and NaN where there is none."""
+
+    def levels(self, column: Any) -> Floats:
+        """A category's level. The two after the known ones are for other values and for missing ones."""
+
+    def says(self, name: str, value: str) -> Floats:
+        """1 where a column says `value`, 0 where it says another, and NaN where it is missing."""
+
+    def events(self, name: str) -> Floats:
+        """1 where a column's word says that an event was seen, 0 that it wasn't, and NaN for any other."""
 
 
-def places_of(cells: pl.Series, column: Column) -> Floats:
-    """Each cell's level. A number between two bins lies between their levels, and past the ends at the ends."""
-    if column.kind != "category":
-        return places_between(numbers_of(cells, column), np.array(column.bins))
-    spellings, codes = factorise(cells)
-    keys = keys_of(spellings, column.prefix)
-    known = column.level_of_key
-    other = len(column.keys)
-    places = keys.replace_strict(list(known), list(known.values()), default=other, return_dtype=pl.Int64)
-    return np.where(keys.is_null().to_numpy(), other + 1.0, places.to_numpy()).take(codes)
+def column_places(values: Values, column: DescribedColumn) -> Floats:
+    """Each row's level. A number between two bins lies between their levels, and past the ends at the ends."""
+    if column.kind == "category":
+        return values.levels(column)
+    return places_between(values.numbers(column), np.array(column.bins))
 
 
 def places_between(values: Floats, bins: Floats) -> Floats:
@@ -45,7 +42,7 @@ def places_between(values: Floats, bins: Floats) -> Floats:
 
 def level_weights(places: Floats, levels: int) -> Floats:
     """How much of `places` falls on each level."""
-    below = places.astype(np.int64)
+    below = places.astype(np.intp)
     above = places - below
     weights = np.bincount(below, 1 - above, levels + 1) + np.bincount(below + 1, above, levels + 1)
     return weights[:levels].astype(np.float64)
@@ -59,7 +56,7 @@ _CYCLES = {"weekday": 7, "month": 12}
 class Term:
     """One input of the model: a column's value, or the weekday or month of a date."""
 
-    column: Column
+    column: DescribedColumn
     part: Literal["value", "weekday", "month"] = "value"
 
     @property
@@ -75,7 +72,7 @@ class Term:
         return np.append(np.full(_CYCLES[self.part], (1 - shares[-1]) / _CYCLES[self.part]), shares[-1])
 
 
-def terms_of(schema: Schema) -> list[Term]:
+def terms_of(schema: Described) -> list[Term]:
     terms = []
     for column in schema.features:
         terms.append(Term(column))
@@ -84,13 +81,13 @@ def terms_of(schema: Schema) -> list[Term]:
     return terms
 
 
-def encode(cells: pl.DataFrame, schema: Schema) -> Places:
-    """A row of places for each row of cells, which depends on that row and the schema alone."""
-    places = np.empty((cells.height, len(terms_of(schema))), dtype=np.float32)
+def places_from(values: Values, schema: Described) -> Places:
+    """A row of places for each row of values, which depends on that row and the schema alone."""
+    places = np.empty((len(values), len(terms_of(schema))), dtype=np.float32)
     filled = 0
     for column in schema.features:
         if column.kind == "date":
-            days = numbers_of(cells[column.name], column)
+            days = values.numbers(column)
             months = np.nan_to_num(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
             missing = np.isnan(days)
             parts = [
@@ -99,7 +96,7 @@ def encode(cells: pl.DataFrame, schema: Schema) -> Places:
                 np.where(missing, 12, months % 12),
             ]
         else:
-            parts = [places_of(cells[column.name], column)]
+            parts = [column_places(values, column)]
         for part in parts:
             places[:, filled] = part
             filled += 1

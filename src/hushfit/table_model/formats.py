@@ -9,7 +9,8 @@ from scipy.special import bdtrc
 from hushfit.errors import InputError
 from hushfit.io.cells import DecimalMark, Shape, parse_numbers, shapes
 from hushfit.system.terminal import say
-from hushfit.table_model.encoding import Floats, numbers_of
+from hushfit.table_model.cells import numbers_of
+from hushfit.table_model.encoding import Floats
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.schema import Column, Schema
 

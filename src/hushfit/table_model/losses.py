@@ -5,12 +5,11 @@ which is Poisson's loss with the cumulative hazard as exposure. Each is a sum ov
 """
 
 import numpy as np
-from scipy.special import expit, softmax
 
+from hushfit.table_model.description import TaskKind
 from hushfit.table_model.encoding import Floats
-from hushfit.table_model.model import LARGEST_LOG
+from hushfit.table_model.model import LARGEST_LOG, probabilities
 from hushfit.table_model.outcomes import Outcomes
-from hushfit.table_model.schema import TaskKind
 
 _TWEEDIE_POWER = {"count": 1.0, "survival": 1.0, "amount": 1.5}
 _LARGEST = 1e6
@@ -28,7 +27,7 @@ def derivatives(kind: TaskKind, scores: Floats, outcomes: Outcomes) -> tuple[Flo
         curvatures = expected
         weights = weights * np.exp((1 - _TWEEDIE_POWER[kind]) * logs)
     else:
-        expected = expit(scores) if kind == "binary" else softmax(scores, axis=1)
+        expected = probabilities(scores)
         curvatures = expected * (1 - expected)
     residuals = weights * (expected - outcomes.targets)
     curvatures = np.fmax(weights * curvatures, 0)

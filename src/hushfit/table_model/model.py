@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, softmax
 
+from hushfit.table_model.description import Described
 from hushfit.table_model.encoding import Floats, Places, Term, look_up, terms_of
 from hushfit.table_model.interactions import Interaction
-from hushfit.table_model.schema import Schema, Task
+
+if TYPE_CHECKING:
+    from hushfit.table_model.schema import Schema, Task
 
 Weights = NDArray[np.float32]
 _ROWS_AT_ONCE = 1 << 15
@@ -27,9 +30,11 @@ class TableModel:
 
     A classifier's scores are logits. A regression's score is the distance from the task's `centre`, in units of its
     `spread`. With a log link, it is the logarithm of the rate or the hazard, relative to the task's baseline.
+
+    On a phone the schema is a `PlainSchema`, which has all that is used here.
     """
 
-    schema: Schema
+    schema: "Schema"
     bias: Weights
     effects: Weights
     factor_bias: Weights
@@ -38,18 +43,18 @@ class TableModel:
     interactions: tuple[Interaction, ...] = ()
 
     @classmethod
-    def of(cls, schema: Schema, tensors: Mapping[str, Weights]) -> "TableModel":
+    def of(cls, schema: Described, tensors: Mapping[str, Weights]) -> "TableModel":
         """The model that has these `tensors`. Raises ValueError if they don't fit the schema."""
         if not tensors.keys() >= set(_DENSE):
             raise ValueError("A tensor is missing.")
         grids = (Interaction.named(name, tensors[name]) for name in sorted(tensors.keys() - _DENSE))
-        model = cls(schema, **{name: tensors[name] for name in _DENSE}, interactions=tuple(grids))
+        model = cls(cast("Schema", schema), **{name: tensors[name] for name in _DENSE}, interactions=tuple(grids))
         if not model.fits_schema():
             raise ValueError("The weights don't fit the schema.")
         return model
 
     @property
-    def task(self) -> Task:
+    def task(self) -> "Task":
         assert self.schema.task is not None
         return self.schema.task
 
@@ -112,7 +117,7 @@ def moderate(weights: np.ndarray) -> Weights:
     return weights
 
 
-def expectations_of(scores: Floats, schema: Schema) -> Floats:
+def expectations_of(scores: Floats, schema: Described) -> Floats:
     """What the scores predict, on the scale of `Outcomes.targets`, for a row whose baseline is 1."""
     task = schema.task
     assert task is not None
@@ -121,10 +126,19 @@ def expectations_of(scores: Floats, schema: Schema) -> Floats:
     if task.kind == "regression":
         low, high = schema.column(task.target).bounds or (-np.inf, np.inf)
         return np.clip(scores, (low - task.centre) / task.spread, (high - task.centre) / task.spread)
-    return expit(scores) if task.kind == "binary" else softmax(scores, axis=1)
+    return probabilities(scores)
 
 
-def predictions_of(scores: Floats, schema: Schema) -> Floats:
+@np.errstate(over="ignore")
+def probabilities(logits: Floats) -> Floats:
+    """The logistic function of a single column, or the softmax of several."""
+    if logits.shape[1] == 1:
+        return 1 / (1 + np.exp(-logits))
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def predictions_of(scores: Floats, schema: Described) -> Floats:
     """A probability for each class, or one column: a number, a rate for an exposure of 1, or a relative hazard."""
     assert schema.task is not None
     expected = expectations_of(scores, schema)
@@ -135,7 +149,7 @@ def predictions_of(scores: Floats, schema: Schema) -> Floats:
     return np.hstack([1 - expected, expected]) if schema.task.kind == "binary" else expected
 
 
-def class_shares(schema: Schema) -> Floats:
+def class_shares(schema: Described) -> Floats:
     """The noisy share of units in each of the task's classes."""
     assert schema.task is not None
     column = schema.column(schema.task.target)

@@ -7,14 +7,9 @@ import polars as pl
 
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
+from hushfit.io.keys import ETC, LONGEST_PREFIX, WHOLE_DIGITS
 from hushfit.io.text import fold_name, per_distinct, plain
 from hushfit.option_names import either
-
-LONGEST_PREFIX = 20
-# Ends a group's name. It folds to points, which don't count, so the name is itself a code of its group.
-ETC = "…"
-# ICD-9 has three digits before the point, and a spreadsheet turns 038.9 into 38.9.
-WHOLE_DIGITS = 3
 
 
 def keys_of(cells: pl.Series, prefix: int | None) -> pl.Series:

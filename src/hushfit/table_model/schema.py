@@ -1,13 +1,10 @@
 """What is known about a table without looking at it: declared by the user, or learned with noise by a run."""
 
-import datetime
 import functools
-import itertools
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import numpy as np
 import polars as pl
 from pydantic import (
     BaseModel,
@@ -21,26 +18,32 @@ from pydantic import (
 )
 
 from hushfit.errors import InputError
-from hushfit.io.booleans import with_both_spellings
+from hushfit.io.keys import ETC, LONGEST_PREFIX
 from hushfit.io.text import fold_name
 from hushfit.io.toml_file import read_toml
 from hushfit.privacy.cohorts import Cohorts
 from hushfit.system.versioned import refuse_newer
-from hushfit.table_model.prefixes import ETC, LONGEST_PREFIX, keys_of
+from hushfit.table_model.description import (
+    FORMAT,
+    MENTIONED,
+    MOST_LEVELS,
+    Described,
+    DescribedColumn,
+    DescribedMasking,
+    DescribedTask,
+    as_days,
+    with_written_dates,
+)
+from hushfit.table_model.prefixes import keys_of
 
-FORMAT = 2
 _FIRST_TASK_FIELDS = {"target", "classes", "positive", "centre", "spread"}  # All that format 1 knew.
-MOST_LEVELS = 1000
-DAYS = (-354_285, 376_199)  # The years 1000 to 2999.
-_MOST_PERIODS = 32
-_LARGEST_NUMBER = 2.0**65
-_EPOCH = datetime.date(1970, 1, 1)
-
 Share = Annotated[float, Field(ge=0, le=1)]
 # Left out when unset, so that what is stored or sent without one keeps its bytes.
 Prefix = Annotated[
     Annotated[int, Field(ge=1, le=LONGEST_PREFIX, strict=True)] | None, Field(exclude_if=lambda prefix: prefix is None)
 ]
+# Left out when unset, like a prefix.
+_Optional = Field(exclude_if=lambda value: not value)
 
 
 class _Strict(BaseModel):
@@ -52,12 +55,12 @@ def _keys_of_categories(categories: tuple[str, ...], prefix: int | None) -> tupl
     return tuple(keys_of(pl.Series(categories, dtype=pl.String), prefix))
 
 
-class Column(_Strict):
+class Column(_Strict, DescribedColumn):
     """What is known about one column. A field left as None is still to be learned.
 
     Dates are held as days since 1970. `shares` has one entry for each bin and then one for missing cells, or one for
     each category and then two, for other values and for missing cells. With a `prefix`, the categories are groups of
-    codes.
+    codes. With a `mention`, which is a text column and a word, it says whether that text has the word.
     """
 
     name: str
@@ -71,6 +74,7 @@ class Column(_Strict):
     prefix: Prefix = None
     categories: Annotated[tuple[str, ...], Field(max_length=MOST_LEVELS)] | None = None
     shares: tuple[Share, ...] | None = None
+    mention: Annotated[tuple[str, str] | None, _Optional] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -90,7 +94,7 @@ class Column(_Strict):
             ]
         for key in ("bounds", "bins"):
             if fields.get("kind") == "date" and isinstance(fields.get(key), list | tuple):
-                fields[key] = [_days(value) for value in fields[key]]
+                fields[key] = [as_days(value) for value in fields[key]]
         return fields
 
     @field_validator("categories")
@@ -106,58 +110,13 @@ class Column(_Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.kind in ("number", "date") and self.prefix:
-            raise ValueError(f"a {self.kind} has no prefix")
-        if self.kind == "category" and (self.bounds or self.bins):
-            raise ValueError("a category has no bounds or bins")
-        if self.kind in ("number", "date") and self.categories is not None:
-            raise ValueError(f"a {self.kind} has no categories")
-        for values in (self.bounds, self.bins):
-            if values and any(low >= high for low, high in itertools.pairwise(values)):
-                raise ValueError("bounds and bins must rise")
-            least = DAYS[0] if self.kind == "date" else -_LARGEST_NUMBER
-            most = DAYS[1] + 1 if self.kind == "date" else _LARGEST_NUMBER
-            if values and not least <= values[0] <= values[-1] <= most:
-                raise ValueError("bounds and bins must be under 1e19 in size, and dates be written as 2024-01-31")
-        if self.categories and (None in self.keys or len(set(self.keys)) < len(self.keys)):
-            raise ValueError("categories must differ by more than letter case, and none may spell a missing value")
-        if self.shares is not None and (len(self.shares) != self.levels or not 0.9 < sum(self.shares) < 1.1):
-            raise ValueError("shares must match the bins or categories and add up to 1; remove them to relearn them")
+        self.check_levels()
         return self
 
     @property
     def keys(self) -> list[str]:
         """The categories in the form that cells are compared in."""
         return list(_keys_of_categories(tuple(self.categories or ()), self.prefix))
-
-    @property
-    def level_of_key(self) -> dict[str, int]:
-        """The level of each key that a cell of a known category may have."""
-        levels = {key: level for level, key in enumerate(self.keys)}
-        return levels if self.prefix else with_both_spellings(levels)
-
-    @property
-    def may_be_boolean(self) -> bool:
-        """Whether this number may be a boolean's 0 and 1. Among other numbers, FALSE is a formula's way to say none."""
-        if self.kind == "date":
-            return False
-        if span := self.bins or self.bounds:
-            # Noise may double learned bounds, and on a small table it carries the last bin further still.
-            return max(map(abs, span)) <= (7 if self.bins else 2)
-        return bool(self.whole_numbers)
-
-    @property
-    def levels(self) -> int:
-        return len(self.categories) + 2 if self.categories is not None else len(self.bins or ()) + 1
-
-    @property
-    def mean(self) -> float:
-        """Roughly the mean of a complete number's values, with negative ones taken for 0."""
-        return float(np.average(np.maximum(self.bins or (), 0), weights=np.array(self.shares)[:-1] + 1e-6))
-
-    @property
-    def has_levels(self) -> bool:
-        return {"category": self.categories, "number": self.bins, "date": self.bins}.get(str(self.kind)) is not None
 
     def knowing(self, **fields: Any) -> "Column":
         """A validated copy with these fields set."""
@@ -194,12 +153,7 @@ class SchemaOrigin(_Strict):
     precision: Precision | None = Field(default=None, exclude_if=lambda precision: precision is None)
 
 
-TaskKind = Literal["binary", "multiclass", "regression", "count", "amount", "survival"]
-# Left out when unset, like a prefix.
-_Optional = Field(exclude_if=lambda value: not value)
-
-
-class Task(_Strict):
+class Task(_Strict, DescribedTask):
     """What a run predicts. With `positive`, the classes are everything else and then that class.
 
     `centre` and `spread` are roughly the mean and the standard deviation of a regression's target. For a count or an
@@ -225,34 +179,34 @@ class Task(_Strict):
     increasing: Annotated[tuple[str, ...], _Optional] = ()
     decreasing: Annotated[tuple[str, ...], _Optional] = ()
 
-    @property
-    def kind(self) -> TaskKind:
-        if self.classes is not None:
-            return "binary" if len(self.classes) == 2 else "multiclass"
-        return "survival" if self.event is not None else self.family or "regression"
 
-    @property
-    def has_log_link(self) -> bool:
-        return self.kind in ("count", "amount", "survival")
+class Masking(_Strict, DescribedMasking):
+    """How text columns are masked before their words are looked for. The fields are those of `Redactor`."""
 
-    @property
-    def outputs(self) -> int:
-        return len(self.classes) if self.classes and len(self.classes) > 2 else 1
+    labels: tuple[str, ...] | None = None
+    patterns: dict[str, str] = {}
+    allow: tuple[str, ...] = ()
 
-    @property
-    def roles(self) -> tuple[str, ...]:
-        """The columns that make up an outcome, and so are no inputs."""
-        return tuple(name for name in (self.target, self.exposure, self.weight, self.event) if name is not None)
+    def __hash__(self) -> int:
+        return hash((self.labels, self.allow))
 
 
-class Schema(_Strict):
+class Schema(_Strict, Described):
     format: int = FORMAT
     reading: Reading | None = None
     count: Annotated[float, Field(ge=1)] | None = None
     rows_per_unit: Annotated[int, Field(ge=1)] | None = None
     task: Task | None = None
     columns: tuple[Column, ...] = ()
+    masking: Annotated[Masking | None, _Optional] = None
     learned_by: tuple[SchemaOrigin, ...] = ()
+
+    if TYPE_CHECKING:
+
+        def column(self, name: str) -> Column: ...
+
+        @property
+        def features(self) -> list[Column]: ...
 
     @field_validator("format")
     @classmethod
@@ -263,17 +217,20 @@ class Schema(_Strict):
 
     @field_serializer("format")
     def _oldest_format(self, _: int) -> int:
-        """A schema that format 1 can hold keeps its bytes, by whose digest partners and clients know it."""
-        return FORMAT if self.task and self.task.model_dump().keys() - _FIRST_TASK_FIELDS else 1
+        """A schema that an older format can hold keeps its bytes, by whose digest partners and clients know it."""
+        if self.words or self.masking:
+            return FORMAT
+        return 2 if self.task and self.task.model_dump().keys() - _FIRST_TASK_FIELDS else 1
 
     @field_validator("columns", mode="before")
     @classmethod
     def _accept_mapping(cls, columns: Any) -> Any:
-        if not isinstance(columns, dict):
-            return columns
-        return [
-            {"name": name, **(said if isinstance(said, dict) else {"kind": said})} for name, said in columns.items()
-        ]
+        return _listed(columns)
+
+    @model_validator(mode="after")
+    def _check_words(self) -> Self:
+        self.check_words()
+        return self
 
     @field_validator("columns")
     @classmethod
@@ -282,50 +239,8 @@ class Schema(_Strict):
             raise ValueError("a column is listed twice")
         return columns
 
-    def column(self, name: str) -> Column:
-        return next(column for column in self.columns if column.name == name)
-
-    @property
-    def features(self) -> list[Column]:
-        roles = self.task.roles if self.task else ()
-        return [column for column in self.columns if column.kind != "dropped" and column.name not in roles]
-
-    @property
-    def is_complete(self) -> bool:
-        """Whether a model can be built on it."""
-        used = [column for column in self.columns if column.kind != "dropped"]
-        return (
-            self.task is not None
-            and set(self.task.roles) <= {column.name for column in used}
-            and all(column.has_levels and column.shares is not None for column in used)
-            and self.column(self.task.target).prefix is None
-            and self._has_sound_outcome
-        )
-
-    @property
-    def _has_sound_outcome(self) -> bool:
-        """Whether each row's baseline and weight are defined, whatever its cells hold."""
-        task = self.task
-        assert task is not None
-        measures = [self.column(name) for name in (task.exposure, task.weight) if name is not None]
-        periods = len(task.times) + 1 if task.event is not None else 0
-        return (
-            len(set(task.roles)) == len(task.roles)
-            and all(column.kind == "number" and column.bounds and column.bounds[1] > 0 for column in measures)
-            and (task.classes is None or (task.family is None and task.event is None))
-            and (task.exposure is None or task.kind in ("count", "amount"))
-            and (task.kind not in ("count", "amount") or task.centre > 0)
-            and len(task.hazards) == periods <= _MOST_PERIODS
-            and all(hazard > 0 for hazard in task.hazards)
-            and all(early < late for early, late in itertools.pairwise((0, *task.times)))
-        )
-
     def to_json(self) -> str:
-        document = self.model_dump(mode="json", exclude_none=True)
-        for column in document["columns"]:
-            for key in ("bounds", "bins"):
-                if column.get("kind") == "date" and key in column:
-                    column[key] = [(_EPOCH + datetime.timedelta(days)).isoformat() for days in column[key]]
+        document = with_written_dates(self.model_dump(mode="json", exclude_none=True))
         return json.dumps(document, indent=1, ensure_ascii=False) + "\n"
 
 
@@ -362,16 +277,39 @@ def read_schema(source: str | Path | dict[str, Any] | Schema) -> Schema:
         ) from None
 
 
-def _days(value: Any) -> Any:
-    if isinstance(value, str | datetime.date):
-        return (datetime.date.fromisoformat(str(value)) - _EPOCH).days
-    return value
+def _listed(columns: Any) -> Any:
+    """A document's columns as a list, with a column for each word in place of a text column."""
+    if isinstance(columns, dict):
+        columns = [
+            {"name": name, **(said if isinstance(said, dict) else {"kind": said})} for name, said in columns.items()
+        ]
+    if not isinstance(columns, list | tuple):
+        return columns
+    return [each for column in columns for each in (_word_columns(column) if _is_text(column) else [column])]
+
+
+def _is_text(column: Any) -> bool:
+    return isinstance(column, dict) and ("words" in column or column.get("kind") == "text")
+
+
+def _word_columns(text: dict[str, Any]) -> list[dict[str, Any]]:
+    name, words = text.get("name"), text.get("words")
+    if text.keys() - {"name", "kind", "words"} or text.get("kind", "text") != "text" or not isinstance(name, str):
+        raise ValueError(f"the text column {name!r} has a name and words, and nothing else")
+    is_list = isinstance(words, list | tuple) and all(isinstance(word, str) and word.strip() for word in words)
+    if not (is_list and words and len(words) <= MOST_LEVELS):
+        raise ValueError(f'the text column {name!r} needs 1 to {MOST_LEVELS} words, as in words = ["fever", "cough"]')
+    if len({fold_name(word) for word in words}) < len(words):
+        raise ValueError(f"the words of {name!r} must differ by more than letter case")
+    return [
+        {"name": f"{name}: {word}", "categories": MENTIONED, "mention": (name, word)} for word in map(str.strip, words)
+    ]
 
 
 def _locate(document: Any, path: tuple[int | str, ...]) -> str:
     """Where a problem is, naming a column rather than numbering it."""
     parts = [str(part) for part in path]
     if len(path) > 1 and path[0] == "columns" and isinstance(path[1], int):
-        entry = list(document["columns"])[path[1]]
+        entry = _listed(document["columns"])[path[1]]
         parts[:2] = [f"column {entry.get('name', path[1] + 1) if isinstance(entry, dict) else entry!r}"]
     return ", ".join(parts) or "top level"

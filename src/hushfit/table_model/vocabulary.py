@@ -9,34 +9,21 @@ from numpy.typing import NDArray
 
 from hushfit.io.booleans import says
 from hushfit.io.cells import category_keys, spellings
-from hushfit.table_model.prefixes import ETC, keys_of
+from hushfit.io.keys import ETC
+from hushfit.table_model.answers import ANSWERS, EVENT_PAIRS, EVENTS
+from hushfit.table_model.prefixes import keys_of
 
-# In each pair, the first word says that an event wasn't seen and the second that it was.
-_ANSWER_PAIRS = "no/yes n/y false/true f/t nein/ja nee/ja nej/ja non/oui no/si no/sí não/sim nie/tak нет/да 否/是 无/有"
-_EVENT_PAIRS = f"""
-    {_ANSWER_PAIRS}
-    alive/dead alive/died alive/death alive/deceased living/deceased survived/died 存活/死亡
-    censored/event censored/observed censored/uncensored censored/dead censored/died censored/death censored/failed
-    active/churned retained/churned stayed/left
-"""
 _OTHER_PAIRS = """
     female/male f/m woman/man women/men 女/男 negative/positive neg/pos 阴性/阳性 bad/good fail/pass failed/passed
     failure/success benign/malignant b/m absent/present absence/presence normal/abnormal control/case low/high
     rejected/approved denied/approved rejected/accepted inactive/active ham/spam legitimate/fraud lost/won off/on
     healthy/sick unpaid/paid default/paid
 """
-PAIRS = tuple(tuple(pair.split("/")) for pair in (_EVENT_PAIRS + _OTHER_PAIRS).split())
+PAIRS = tuple(tuple(pair.split("/")) for pair in (EVENT_PAIRS + _OTHER_PAIRS).split())
 WORDS = tuple(dict.fromkeys(word for pair in PAIRS for word in pair))
 SPELLINGS = tuple(dict.fromkeys(form for word in WORDS for form in (word, word.capitalize(), word.upper())))
 KEYS = (*WORDS, *map(str, range(21)))
 INITIALS = tuple(character + ETC for character in string.ascii_lowercase + string.digits + "<>-+([$≤≥")
-_EVENTS = {"0": 0.0, "1": 1.0} | {
-    word: float(seen) for pair in _EVENT_PAIRS.split() for seen, word in enumerate(pair.split("/"))
-}
-_ANSWERS = {"0": 0.0, "1": 1.0} | {
-    word: float(is_yes) for pair in _ANSWER_PAIRS.split() for is_yes, word in enumerate(pair.split("/"))
-}
-YES_WORDS = ("1", *(pair.split("/")[1] for pair in _ANSWER_PAIRS.split()))
 _NO_EVENT = re.compile(
     r"(?<!un|li)cens(?!us)|cnsr|alive|living|survived|survivor|(?<!in)active|retained|stayed|存活|删失"
 )
@@ -72,7 +59,7 @@ def beginning_places(cells: pl.Series) -> NDArray[np.int64]:
 
 def answers_of(cells: pl.Series, positive: str | None = None) -> NDArray[np.float64]:
     """1 where a cell says yes, 0 where it says no, and NaN elsewhere. With `positive`, that value alone is a yes."""
-    return _ones_and_zeros(cells, positive, _ANSWERS)
+    return _ones_and_zeros(cells, positive, ANSWERS)
 
 
 def events_of(cells: pl.Series, positive: str | None) -> NDArray[np.float64]:
@@ -80,7 +67,7 @@ def events_of(cells: pl.Series, positive: str | None) -> NDArray[np.float64]:
 
     With `positive`, that value alone means the event.
     """
-    return _ones_and_zeros(cells, positive, _EVENTS)
+    return _ones_and_zeros(cells, positive, EVENTS)
 
 
 def _ones_and_zeros(cells: pl.Series, positive: str | None, words: dict[str, float]) -> NDArray[np.float64]:

@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 
 from hushfit.errors import InputError
+from hushfit.io.keys import ETC
 from hushfit.io.numbers import write_numbers
 from hushfit.io.writing import form_of, table_bytes
 from hushfit.runs.run import Run, load_table_run
 from hushfit.system.files import check_new_file, create_file
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.model import class_shares
-from hushfit.table_model.prefixes import ETC, keys_of
+from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.schema import Column, Schema, read_schema
 
 _MOST_CELLS = 50_000_000

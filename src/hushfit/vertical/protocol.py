@@ -16,11 +16,11 @@ from hushfit.privacy.randomness import poisson_sample
 from hushfit.runs.log import RunLog
 from hushfit.system.wire import Array, Message, decode
 from hushfit.system.wire import encode as to_bytes
-from hushfit.table_model.encoding import Floats, encode, terms_of
+from hushfit.table_model.cells import encode, outcomes_of
+from hushfit.table_model.encoding import Floats, terms_of
 from hushfit.table_model.estimates import NoisyFigure
 from hushfit.table_model.fit.metrics import measure
 from hushfit.table_model.model import TableModel, class_shares
-from hushfit.table_model.outcomes import outcomes_of
 from hushfit.table_model.quality import Metrics
 from hushfit.table_model.queries.backend import SplitView
 from hushfit.table_model.queries.split import Split

@@ -85,7 +85,8 @@ def erase(
 def _read_ids(path: Path, column: str) -> list[str]:
     """One a line. A column saved from a spreadsheet may have its header and quotes."""
     from hushfit.io.decoding import decode
-    from hushfit.io.text import PADDING, fold_name
+    from hushfit.io.keys import PADDING
+    from hushfit.io.text import fold_name
 
     try:
         text, _ = decode(path.expanduser().read_bytes(), None)

@@ -8,7 +8,8 @@ import polars as pl
 
 from hushfit.data.dictionary import Entry
 from hushfit.data.mapping.tally import LEAST_TO_QUOTE, Mask, Tally
-from hushfit.table_model.encoding import Floats, numbers_of
+from hushfit.table_model.cells import numbers_of
+from hushfit.table_model.encoding import Floats
 
 _OUTSIDE_BOUNDS = 0.25
 _OUTSIDE_BINS = 0.6

@@ -17,9 +17,11 @@ from hushfit.io.dates import CENTURY_PIVOT, read_dates
 from hushfit.io.numbers import read_numbers, without_accounting, write_numbers
 from hushfit.io.table import Table
 from hushfit.io.text import factorise, plain
-from hushfit.table_model.encoding import Floats, numbers_of
+from hushfit.table_model.cells import numbers_of
+from hushfit.table_model.description import DAYS
+from hushfit.table_model.encoding import Floats
 from hushfit.table_model.prefixes import keys_of
-from hushfit.table_model.schema import DAYS, Column
+from hushfit.table_model.schema import Column
 
 # What a cell becomes that its rule can't read. As it was written, it could pass for a value in the wrong unit or order.
 UNREADABLE = "(unreadable)"

@@ -9,7 +9,7 @@ from hushfit.data.dictionary import DataDictionary
 from hushfit.errors import InputError
 from hushfit.io.booleans import keys_meaning
 from hushfit.io.text import fold_name
-from hushfit.table_model.encoding import numbers_of
+from hushfit.table_model.cells import numbers_of
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.schema import Column, Task
 

@@ -32,11 +32,10 @@ from hushfit.system.keys import has_secret, secret
 from hushfit.system.option_groups import filled, takes_options
 from hushfit.system.plurals import plural
 from hushfit.system.terminal import aligned, say
-from hushfit.table_model.encoding import encode
+from hushfit.table_model.cells import encode, outcomes_of
 from hushfit.table_model.estimates import NoisyFigure
 from hushfit.table_model.formats import without_formats
 from hushfit.table_model.model import TableModel
-from hushfit.table_model.outcomes import outcomes_of
 from hushfit.table_model.queries.rows import PrivateRows
 from hushfit.table_model.queries.split import Everyone, Split
 from hushfit.table_model.schema import Schema

@@ -18,9 +18,10 @@ from hushfit.federated.jobs.stating import MODEL_OPTIONS, canonical, class_name,
 from hushfit.federated.protocol.roster import MOST_SITES
 from hushfit.federated.protocol.terms import AGGREGATIONS
 from hushfit.io.text import fold_name, names_of
+from hushfit.table_model.answers import YES_WORDS
 from hushfit.table_model.queries.rows import without_rows
 from hushfit.table_model.schema import Column
-from hushfit.table_model.vocabulary import YES_WORDS, events_of, names_no_event
+from hushfit.table_model.vocabulary import events_of, names_no_event
 from hushfit.tabular.training.spec import TableOptions, task_spec_for
 
 _OR_THE_COLUMN = "or correct that column in [columns]."

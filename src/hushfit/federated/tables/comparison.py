@@ -14,8 +14,8 @@ from hushfit.data.mapping.tally import LEAST_TO_QUOTE, Tally
 from hushfit.federated.tables.classes import two_spellings
 from hushfit.federated.tables.site_table import SiteTable
 from hushfit.federated.tables.yes_no import class_keys, merged, respelt
-from hushfit.io.booleans import BOOLEAN_WORDS
 from hushfit.io.cells import category_keys, guess_format
+from hushfit.io.keys import BOOLEAN_WORDS
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.profile.task_choice import MOST_NUMERIC_CLASSES
 from hushfit.table_model.schema import Column, Schema, Task

@@ -11,8 +11,8 @@ import polars as pl
 
 from hushfit.io.cells import category_keys
 from hushfit.privacy.scales import Noisy
-from hushfit.table_model.encoding import Floats, encode, places_of
-from hushfit.table_model.outcomes import outcomes_of
+from hushfit.table_model.cells import encode, outcomes_of, places_of
+from hushfit.table_model.encoding import Floats
 from hushfit.table_model.profile.task_choice import KnownWords
 from hushfit.table_model.queries.rows import Encoded, PrivateRows
 from hushfit.table_model.schema import Column, Schema

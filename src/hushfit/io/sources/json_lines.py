@@ -12,12 +12,13 @@ import polars as pl
 
 from hushfit.errors import InputError
 from hushfit.io import limits
+from hushfit.io.keys import PADDING
 from hushfit.io.separators import whole_lines
 from hushfit.io.sources.batches import Batch, Request, TableStream, batch_rows
 from hushfit.io.sources.file import File
 from hushfit.io.sources.formats import Format
 from hushfit.io.sources.lines import Text
-from hushfit.io.text import PADDING, fold_name
+from hushfit.io.text import fold_name
 from hushfit.io.text_table import Table, named, no_rows
 from hushfit.io.typed import objects_text
 from hushfit.system.plurals import plural

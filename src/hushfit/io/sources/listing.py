@@ -11,8 +11,8 @@ from typing import Self
 from urllib.parse import unquote
 
 from hushfit.errors import InputError
+from hushfit.io.keys import PADDING
 from hushfit.io.sql_address import is_database
-from hushfit.io.text import PADDING
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?]|\[.+\]")

@@ -10,6 +10,7 @@ import polars as pl
 from hushfit.privacy.filter import PrivacyFilter
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.privacy.scales import Noisy, count_scale, key_threshold
+from hushfit.table_model.description import DAYS
 from hushfit.table_model.encoding import Floats, level_weights, places_between
 from hushfit.table_model.identifiers import Hint, hint_for
 from hushfit.table_model.prefixes import keys_of
@@ -18,7 +19,7 @@ from hushfit.table_model.profile.formats import format_is_open, learn_format, me
 from hushfit.table_model.profile.quantiles import Distribution, learn_distribution
 from hushfit.table_model.queries.backend import QueryBackend
 from hushfit.table_model.queries.definitions import MISSING, Beginnings, DistinctValues, KeyCounts, Levels, Ranges
-from hushfit.table_model.schema import DAYS, Column
+from hushfit.table_model.schema import Column
 
 _MOST_BINS = 24
 _MOST_BINS_WITH_SIGNAL = 48

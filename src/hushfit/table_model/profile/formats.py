@@ -6,8 +6,8 @@ from typing import Literal
 
 import polars as pl
 
-from hushfit.io.booleans import BOOLEAN_WORDS
 from hushfit.io.cells import INTEGERS, Shape, category_keys, guess_format
+from hushfit.io.keys import BOOLEAN_WORDS
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.privacy.scales import Noisy
 from hushfit.table_model.queries.backend import ProfileBackend

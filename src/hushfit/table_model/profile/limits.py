@@ -12,10 +12,11 @@ import numpy as np
 
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.privacy.scales import Noisy
+from hushfit.table_model.description import DAYS
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.queries.backend import Answerer
 from hushfit.table_model.queries.definitions import ExtremeRanges, UnitSizes
-from hushfit.table_model.schema import DAYS, Column
+from hushfit.table_model.schema import Column
 
 # Shares of the charge that `learn_range` takes.
 BOUNDS_SHARE = 0.22

@@ -14,11 +14,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from hushfit.io.cells import category_keys, count_shapes, spellings
 from hushfit.system.wire import Array, Message
+from hushfit.table_model.description import MOST_LEVELS
 from hushfit.table_model.encoding import Floats, level_weights
 from hushfit.table_model.model import moderate
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.queries.rows import PrivateRows, Rows
-from hushfit.table_model.schema import MOST_LEVELS, Column, Prefix, Schema
+from hushfit.table_model.schema import Column, Prefix, Schema
 from hushfit.table_model.vocabulary import INITIALS, KEYS, SPELLINGS, beginning_places, events_of, spelling_places
 
 MISSING = ""
@@ -33,18 +34,7 @@ def _schema_from(text: str) -> Schema:
 def _complete(schema: Schema) -> Schema:
     if not schema.is_complete:
         raise ValueError("the schema leaves something open")
-    assert schema.task is not None
-    classes = schema.task.classes
-    positive = schema.task.positive
-    target = schema.column(schema.task.target)
-    # Otherwise a model's shapes could clash only once it meets a row, and the failure would tell of the rows.
-    if classes is None:
-        fits = target.kind == "number" and (positive is None or schema.task.event is not None)
-    elif positive is None:
-        fits = len(classes) > 1 and classes == target.categories
-    else:
-        fits = len(classes) == 2 and target.kind == "category"
-    if not fits:
+    if not schema.task_fits_target:
         raise ValueError("the task doesn't fit its target's column")
     return schema
 

@@ -17,6 +17,7 @@ from pydantic import AfterValidator, Field
 from hushfit.parts.threads import free_cores, in_threads
 from hushfit.privacy.units import Units
 from hushfit.system.wire import Array
+from hushfit.table_model.description import TaskKind
 from hushfit.table_model.design import Design
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.losses import derivatives
@@ -25,7 +26,6 @@ from hushfit.table_model.queries.definitions import Size, moderate
 from hushfit.table_model.queries.features import Features, RowLevels
 from hushfit.table_model.queries.rows import PrivateRows
 from hushfit.table_model.queries.scores import ScoreQuery
-from hushfit.table_model.schema import TaskKind
 
 # What each of a gradient's two gauges takes of the bound, and what that leaves for the gradient.
 GAUGE = 0.1

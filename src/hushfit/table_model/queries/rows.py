@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from hushfit.io.table import Table
 from hushfit.privacy.randomness import fresh_key, is_drawn, keyed_words
 from hushfit.privacy.units import Indices, Units
-from hushfit.table_model.encoding import Floats, Places, encode, numbers_of, places_between, places_of
+from hushfit.table_model.cells import encode, numbers_of, outcomes_of, places_of
+from hushfit.table_model.encoding import Floats, Places, places_between
 from hushfit.table_model.model import TableModel
-from hushfit.table_model.outcomes import Outcomes, outcomes_of
+from hushfit.table_model.outcomes import Outcomes
 from hushfit.table_model.queries.split import Everyone, Split, place_of
 from hushfit.table_model.schema import Column, Schema
 

@@ -13,8 +13,8 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, model_validator
 
-from hushfit.io.booleans import with_both_spellings
 from hushfit.io.cells import category_keys
+from hushfit.io.keys import with_both_spellings
 from hushfit.io.text import per_distinct
 from hushfit.privacy.units import Indices
 from hushfit.system.wire import Array, Message

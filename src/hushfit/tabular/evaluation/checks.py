@@ -7,7 +7,7 @@ import numpy as np
 
 from hushfit.errors import InputError
 from hushfit.privacy.gdp import PrivacyCost
-from hushfit.table_model.outcomes import outcomes_of
+from hushfit.table_model.cells import outcomes_of
 from hushfit.table_model.queries.rows import PrivateRows, Rows
 from hushfit.table_model.schema import Schema
 

@@ -13,7 +13,8 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from hushfit.io.text import MISSING, PADDING, folded
+from hushfit.io.keys import MISSING, PADDING
+from hushfit.io.text import folded
 from hushfit.tabular.onnx.spellings import (
     JOINING,
     NO_NUMBER,

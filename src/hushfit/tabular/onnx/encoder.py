@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hushfit.table_model.description import DAYS
 from hushfit.table_model.encoding import Floats
-from hushfit.table_model.schema import DAYS, Column
+from hushfit.table_model.schema import Column
 from hushfit.tabular.onnx.doubts import doubtful_categories, doubtful_codes, unnormalised
 from hushfit.tabular.onnx.graph import DOUBLE, FLOAT, INT64, STRING, OnnxGraph
 from hushfit.tabular.onnx.spellings import category_spellings, group_spellings, missing_spellings, whole_cell_patterns

@@ -13,8 +13,8 @@ from decimal import Decimal
 
 import polars as pl
 
-from hushfit.io.text import MISSING, PADDING, folded, trimmed
-from hushfit.table_model.prefixes import ETC, WHOLE_DIGITS
+from hushfit.io.keys import ETC, MISSING, PADDING, WHOLE_DIGITS
+from hushfit.io.text import folded, trimmed
 
 _LONGEST_PATTERN = 10_000  # Well within the memory that RE2 allows a pattern.
 _SCIENTIFIC_DIGITS = 30  # After the point. `canonical_numbers` reads no more.
