@@ -1,0 +1,34 @@
+// The form for a new record.
+
+import { element } from "./elements.js";
+import { Draft, field, form } from "./fields.js";
+import { words } from "./language.js";
+import { button, intro } from "./parts.js";
+
+export function entry(app) {
+  const columns = app.device.about.form;
+  const fields = (isOutcome) =>
+    columns.map((column, index) => column.outcome === isOutcome && field(`field-${index}`, column, app.drafts.record));
+  const save = async (values) => {
+    const record = await app.device.addRecord(values);
+    app.drafts.record = new Draft();
+    await app.show("record", record.id);
+    app.announce(words.saved);
+  };
+  return () => [
+    intro(words.entryTitle, words.entryLead),
+    form(
+      app,
+      app.drafts.record,
+      save,
+      element("div.card.fields", {}, fields(false)),
+      element(
+        "div.card",
+        {},
+        element("div.intro", {}, element("h2", {}, words.outcomeTitle), element("p.small", {}, words.outcomeLead)),
+        fields(true),
+      ),
+      button("save", "primary", words.save),
+    ),
+  ];
+}

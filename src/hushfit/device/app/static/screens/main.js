@@ -1,0 +1,83 @@
+// Starts the app, and keeps its screens in step with the device, the network and other tabs.
+
+import { open, takeToken } from "../hushfit.js";
+import { App } from "./app.js";
+import { drawProgress } from "./frame.js";
+import { browsersLanguage, language, otherLanguage, speak, words } from "./language.js";
+
+const app = new App();
+let hasChosenLanguage = false;
+
+function takeInvitation() {
+  const token = takeToken();
+  if (token) {
+    app.drafts.token.values.set("token", token);
+    app.isInvited = true;
+  }
+  return token;
+}
+
+/** Someone who agreed without an invitation may follow one's link later. */
+async function useInvitation(token) {
+  if (!token || !app.device.consented || (await app.device.status()).enrolled) return;
+  await app.device.setToken(token).catch(() => (app.lastTry = "bad_token"));
+}
+
+function switchLanguage() {
+  speak(otherLanguage());
+  hasChosenLanguage = true;
+  app.redraw();
+  // Before consent, not even this is stored. If it can't be stored, it holds for this visit.
+  if (app.device?.consented) app.device.setLanguage(language).catch(() => {});
+}
+
+function showProgress(device) {
+  let share = 0;
+  const draw = () => drawProgress(share);
+  device.addEventListener("progress", ({ detail }) => {
+    if (share !== undefined) share = detail;
+    draw();
+  });
+  addEventListener("submit", () => share !== undefined && (draw(), app.announce(words.starting)));
+  device.ready.then(() => drawProgress((share = undefined)), () => {});
+}
+
+function follow(device) {
+  const refreshLists = () => ["data", "log"].includes(app.name) && app.refresh();
+  device.addEventListener("tookpart", ({ detail }) => {
+    const isNews = detail.status !== app.lastTry || detail.status === "uploaded" || detail.model_updated;
+    app.lastTry = detail.status;
+    if (isNews) refreshLists();
+  });
+  device.addEventListener("change", async () => {
+    // Another tab's erasure must clear this one's screen. A record that is still there needs no second prediction.
+    if (app.name === "record" && device.consented && (await app.hasRecord())) return;
+    app.refresh();
+  });
+  addEventListener("popstate", ({ state }) => state && app.show(state, undefined, { isStep: false }));
+  addEventListener("hashchange", () => {
+    useInvitation(takeInvitation());
+    if (app.name === "consent") app.redraw();
+  });
+  for (const event of ["online", "offline"]) addEventListener(event, () => app.redraw());
+}
+
+async function start() {
+  const token = takeInvitation();
+  const device = (app.device = await open());
+  showProgress(device);
+  follow(device);
+  await app.show("entry");
+  await device.ready;
+  const status = await device.status();
+  const hasPast = !status.consented && (status.records > 0 || (await device.log()).length > 0);
+  const isInOtherLanguage = status.consented && !hasChosenLanguage && status.language !== language;
+  if (isInOtherLanguage) speak(status.language);
+  app.hasPast ||= hasPast || status.consented;
+  if (isInOtherLanguage || hasPast) app.redraw();
+  await useInvitation(token);
+}
+
+speak(browsersLanguage());
+document.getElementById("language").addEventListener("click", switchLanguage);
+start().catch((error) => app.fail(error));
