@@ -15,7 +15,8 @@ from hushfit.table_model.design import Design, Product
 from hushfit.table_model.fit.learner import learn
 from hushfit.table_model.outcomes import Outcomes
 from hushfit.table_model.queries.backend import SplitView
-from hushfit.table_model.queries.gradient import CLIP, Gradient
+from hushfit.table_model.queries.gains import CLIP
+from hushfit.table_model.queries.gradient import Gradient
 from hushfit.table_model.queries.rows import Encoded, EncodedRows
 from hushfit.table_model.queries.split import Everyone
 from hushfit.table_model.schema import Task

@@ -14,7 +14,8 @@ from hushfit.table_model.design import Design
 from hushfit.table_model.encoding import Floats, Places
 from hushfit.table_model.losses import derivatives
 from hushfit.table_model.outcomes import Outcomes
-from hushfit.table_model.queries.gradient import CLIP, Covariance, DesignQuery, Gradient
+from hushfit.table_model.queries.gains import CLIP
+from hushfit.table_model.queries.gradient import Covariance, DesignQuery, Gradient
 from hushfit.table_model.queries.local import LocalBackend
 
 _UNITS = 5

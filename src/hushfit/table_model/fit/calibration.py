@@ -18,16 +18,8 @@ from hushfit.table_model.encoding import Floats, typical_places
 from hushfit.table_model.model import TableModel, class_shares
 from hushfit.table_model.outcomes import hazard_by_period, mean_weight
 from hushfit.table_model.queries.backend import SplitView
-from hushfit.table_model.queries.calibration import (
-    ERROR_LIMITS,
-    LEVER,
-    AdjustedSum,
-    ErrorSizes,
-    ShiftErrors,
-    SlopeErrors,
-    curvature_of,
-    levers_of,
-)
+from hushfit.table_model.queries.calibration import AdjustedSum, ErrorSizes, ShiftErrors, SlopeErrors
+from hushfit.table_model.queries.calibration_sums import ERROR_LIMITS, LEVER, curvature_of, levers_of
 from hushfit.table_model.schema import Schema
 
 PURPOSE = "calibration"

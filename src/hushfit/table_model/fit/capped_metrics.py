@@ -16,7 +16,7 @@ from hushfit.table_model.fit import ranking
 from hushfit.table_model.fit.gauge import Means, Sums
 from hushfit.table_model.fit.survey import Surveyed, cuts_at
 from hushfit.table_model.quality import CAPPED, NAMES, Caps
-from hushfit.table_model.queries.metrics import EXPOSURE_SCALE
+from hushfit.table_model.queries.quality_sums import EXPOSURE_SCALE
 from hushfit.table_model.schema import Schema, Task
 
 # The rows that may lie past a cap, as a share of the doubt in a count of rows.

@@ -13,7 +13,8 @@ from hushfit.table_model.fit.groups import Turns
 from hushfit.table_model.model import TableModel, class_shares
 from hushfit.table_model.outcomes import mean_weight
 from hushfit.table_model.queries.backend import SplitView
-from hushfit.table_model.queries.gradient import GAUGE, Gradient
+from hushfit.table_model.queries.gains import GAUGE
+from hushfit.table_model.queries.gradient import Gradient
 
 _MOMENTUM = 0.8
 _DECAY = 0.5

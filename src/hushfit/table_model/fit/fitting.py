@@ -9,12 +9,12 @@ from hushfit.privacy.plan import DpSgdPlan
 from hushfit.table_model.estimates import NoisyFigure
 from hushfit.table_model.fit.calibration import PURPOSE, calibrate, calibration_share
 from hushfit.table_model.fit.groups import groups_for
-from hushfit.table_model.fit.learner import learn
+from hushfit.table_model.fit.learner import Ration, learn
 from hushfit.table_model.fit.metrics import measure
 from hushfit.table_model.fit.noise import replayed_noise
 from hushfit.table_model.model import TableModel
 from hushfit.table_model.quality import Metrics
-from hushfit.table_model.queries.backend import QueryBackend, SplitView
+from hushfit.table_model.queries.backend import SplitView, TrainingBackend
 from hushfit.table_model.queries.split import Split
 from hushfit.table_model.schema import Schema
 from hushfit.table_model.score_histogram import ScoreHistogram
@@ -42,11 +42,12 @@ class Fit:
 
 def fit(
     schema: Schema,
-    backend: QueryBackend,
+    backend: TrainingBackend,
     share: float,
     cost: PrivacyCost,
     on_step: Callable[[int], None],
     earlier: Earlier | None = None,
+    ration: Ration | None = None,
 ) -> Fit:
     """Trains the model on one split of the units, calibrates it, and measures it on the other.
 
@@ -67,7 +68,9 @@ def fit(
     signal = training.count / groups * cost.mu / backend.spread
     for_calibration = training_filter.take(calibration_share(schema, signal), PURPOSE)
     start = earlier.on(schema) if earlier else None
-    learned = learn(schema, training, training_filter, on_step, start, groups=groups, spread=backend.spread)
+    learned = learn(
+        schema, training, training_filter, on_step, start, groups=groups, spread=backend.spread, ration=ration
+    )
     trained = learned.model
     noises = replayed_noise(trained, learned.stages, learned.units)
     evidence = evidence_of(learned.units, training.count * learned.plan.cost.mu / learned.turns.dilution)

@@ -12,7 +12,8 @@ from hushfit.table_model.encoding import Floats
 from hushfit.table_model.estimates import DRAWS, lost_draws, ratio, sampled
 from hushfit.table_model.model import TableModel
 from hushfit.table_model.queries.backend import SplitView
-from hushfit.table_model.queries.metrics import FIGURES, LOST_SCALE, Figures, OutcomesByScore, QualitySum
+from hushfit.table_model.queries.metrics import Figures, OutcomesByScore, QualitySum
+from hushfit.table_model.queries.quality_sums import FIGURES, LOST_SCALE
 
 # The usual limit on what a unit counts for, as a multiple of the mean unit's rows or weight.
 _MOST_ROWS = 2.5

@@ -20,7 +20,7 @@ from hushfit.table_model.fit.descent import Descent, Noise, Pace, Stage
 from hushfit.table_model.fit.groups import Turns, one_group
 from hushfit.table_model.fit.monotone import directions, made_monotone
 from hushfit.table_model.fit.screening import Candidate, allot, candidates, screen
-from hushfit.table_model.fit.whitening import MainFeatures
+from hushfit.table_model.fit.whitening import MOST_MIXED, MainFeatures
 from hushfit.table_model.model import TableModel, class_shares
 from hushfit.table_model.queries.backend import SplitView
 from hushfit.table_model.schema import Schema
@@ -35,6 +35,10 @@ _SCREENING = 0.04
 _FIRST_STAGE = 0.25
 _THIRD_STAGE = 0.45
 
+# The fewest rationed queries of which one can be spared.
+_COVARIANCE_WITHIN = 4
+_SCREENING_WITHIN = 7
+
 _PASSES = 46
 _LAST_PASSES = 0.25
 _COLUMNS = 8  # How many of the strongest terms are paired, when the signal is weak.
@@ -48,6 +52,22 @@ _PRODUCT_REACH = 1.8
 # How much the features' overlap is taken to raise their curvature.
 _MAIN_OVERLAP = 1.5
 _PRODUCT_OVERLAP = 2.5
+
+
+@dataclass(frozen=True)
+class Ration:
+    """A limit on training where queries are dear: so many of equal cost, whose answers have about `width` entries.
+
+    The main features alone may need more entries than that.
+    """
+
+    queries: int
+    width: int
+
+    @property
+    def most_mixed(self) -> int:
+        """The most features whose covariance fits in one answer."""
+        return (math.isqrt(8 * self.width + 1) - 1) // 2
 
 
 @dataclass(frozen=True)
@@ -77,6 +97,7 @@ def learn(
     passes: int | None = None,
     groups: int = 1,
     spread: float = 1,
+    ration: Ration | None = None,
 ) -> Learned:
     """Trains a model with all that is left in `privacy_filter`. `on_pass` is called with the number of passes in all.
 
@@ -90,18 +111,28 @@ def learn(
     model = start or blank_model(schema)
     left = privacy_filter.left
     signal = training.count * privacy_filter.whole.mu * math.sqrt(left / groups) / spread
-    steps = passes or passes_for(signal)
-    groups = min(groups, steps)
-    screenings = []
+    has_covariance = signal > _PAIRS_FROM and len(model.terms) > 1
+    screens = 0
     if signal > _PAIRS_FROM and np.count_nonzero(directions(model) == 0) > 1:
-        screenings = [privacy_filter.take(_SCREENING * left, "screening") for _ in range(1 + (signal > _TRIPLES_FROM))]
-    main = MainFeatures(model, _usual_size(model))
-    if signal > _PAIRS_FROM and len(model.terms) > 1:
-        main.measure(model, one_group(training, groups), privacy_filter.take(_COVARIANCE * left, "covariance"))
+        screens = 1 + (signal > _TRIPLES_FROM)
+    steps = passes or passes_for(signal)
+    shares = _SCREENING, _COVARIANCE
+    room = math.inf
+    if ration:
+        has_covariance &= ration.queries >= _COVARIANCE_WITHIN
+        room = ration.width / model.task.outputs - 2 * (len(model.effects) + 1)
+        screens = min(screens, int(ration.queries >= _SCREENING_WITHIN and room > 0))
+        steps = ration.queries - has_covariance - screens
+        shares = (1 / ration.queries,) * 2
+    groups = min(groups, steps)
+    screenings = [privacy_filter.take(shares[0] * left, "screening") for _ in range(screens)]
+    main = MainFeatures(model, _usual_size(model), ration.most_mixed if ration else MOST_MIXED)
+    if has_covariance:
+        main.measure(model, one_group(training, groups), privacy_filter.take(shares[1] * left, "covariance"))
     turns = Turns(training, groups, steps, privacy_filter.take_rest("training"), spread)
 
     descent = Descent(turns, model, _richness(signal), lambda: on_pass(steps + len(screenings)))
-    learner = _Learner(model, main, descent, turns, signal)
+    learner = _Learner(model, main, descent, turns, signal, room)
     first = math.ceil(_FIRST_STAGE * steps)
     third = int(_THIRD_STAGE * steps) if len(screenings) == 2 else 0
     for length, screening in zip((first, steps - first - third, third), (None, *screenings, None, None), strict=False):
@@ -142,7 +173,10 @@ def _richness(signal_to_noise: float) -> float:
 class _Learner:
     """The model so far. Each stage's design follows from it, and from the interactions that the stage before chose."""
 
-    def __init__(self, model: TableModel, main: MainFeatures, descent: Descent, turns: Turns, signal: float) -> None:
+    def __init__(
+        self, model: TableModel, main: MainFeatures, descent: Descent, turns: Turns, signal: float, room: float
+    ) -> None:
+        self._room = room  # for the interactions' features
         self.model = model
         self._main = main
         self._descent = descent
@@ -190,6 +224,8 @@ class _Learner:
         effects = np.array([(term.shares @ table**2).mean() for term, table in pairs])
         size = float(np.clip(math.sqrt(effects.sum()), _usual_size(self.model) / 4, 3 * _usual_size(self.model)))
         offered = candidates(self.model.terms, self._groups(effects))
+        ends = np.cumsum([len(each.variances) for each in offered])
+        offered = offered[: np.count_nonzero(ends <= self._room)]
         return screen(self._descent, self.model, offered, size, cost) if offered else []
 
     def _centred_effects(self) -> list[Floats]:

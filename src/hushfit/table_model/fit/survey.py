@@ -11,7 +11,8 @@ from hushfit.table_model.encoding import Floats, typical_places
 from hushfit.table_model.estimates import histogram_draws
 from hushfit.table_model.fit.gauge import Gauge, Sums
 from hushfit.table_model.profile.quantiles import to_total
-from hushfit.table_model.queries.metrics import OCTAVES, SIZES, Survey
+from hushfit.table_model.queries.metrics import Survey
+from hushfit.table_model.queries.quality_sums import OCTAVES, SIZES
 
 # In deviations of the noise: a cell that surely holds rows, and one that likely does, if the cell below it does.
 _SURE = 4.2

@@ -20,7 +20,7 @@ from hushfit.table_model.queries.backend import SplitView
 from hushfit.table_model.queries.gradient import Covariance
 
 _CONSTANT = 0.3  # The feature that carries the bias, beside others whose norm is about 1.
-_MOST_MIXED = 128
+MOST_MIXED = 128
 _USUAL = 0.4  # The terms' usual variances together, as a share of the guess at the scores'.
 _DOUBT = 0.1  # The share of an effect's variance that is always taken as still to learn, since the loss isn't normal.
 _CUTOFFS = 4.0 ** np.arange(-6, 1)
@@ -53,7 +53,7 @@ class MainFeatures:
     scores.
     """
 
-    def __init__(self, model: TableModel, size: float) -> None:
+    def __init__(self, model: TableModel, size: float, most_mixed: int) -> None:
         self._shares = [term.shares for term in model.terms]
         standard = [standard_basis(term) for term in model.terms]
         self._bases = [basis for basis, _ in standard]
@@ -61,7 +61,7 @@ class MainFeatures:
         self._breadths = np.concatenate([[], *breadths])
         self._terms = np.repeat(np.arange(len(breadths)), [len(each) for each in breadths])
         self._mixed = np.zeros(len(self._terms), dtype=bool)
-        self._mixed[np.argsort(-self._breadths)[:_MOST_MIXED]] = True
+        self._mixed[np.argsort(-self._breadths)[:most_mixed]] = True
         self._covariance = np.eye(self._mixed.sum())
         self._spread = np.zeros((len(model.effects), len(self._covariance)))
         for index, (rows, basis) in enumerate(zip(model.by_term(self._spread), self._bases, strict=True)):

@@ -156,12 +156,7 @@ class Profiler:
         )
 
     def with_shares(self, column: Column, cost: PrivacyCost) -> Column:
-        noisy = self.backend.ask(Levels(column=column), cost)
-        counts = noisy.values
-        named = len(column.categories or column.bins or ())
-        counts[:named] = np.maximum(counts[:named], noisy.deviation / 4)
-        counts[named:] = np.where(counts[named:] > 4 * noisy.deviation, counts[named:], 0)
-        return column.knowing(shares=shares_of(counts))
+        return with_noisy_shares(column, self.backend.ask(Levels(column=column), cost))
 
     def with_categories(self, column: Column, common: dict[str, float], most: int, cost: PrivacyCost) -> Column:
         common = merge_booleans(common)
@@ -188,6 +183,15 @@ class Profiler:
         low, high = np.interp([0.25, 0.75], np.cumsum(shares) - shares / 2, column.bins)
         room = 2 * float(high - low) / self.units
         return 0.5 < room < 2 and self._distinct_share(column) > 0.9
+
+
+def with_noisy_shares(column: Column, noisy: Noisy) -> Column:
+    """The column with the shares that a noisy histogram of its levels shows."""
+    counts = noisy.values.copy()
+    named = len(column.categories or column.bins or ())
+    counts[:named] = np.maximum(counts[:named], noisy.deviation / 4)
+    counts[named:] = np.where(counts[named:] > 4 * noisy.deviation, counts[named:], 0)
+    return column.knowing(shares=shares_of(counts))
 
 
 def _is_one_of_a_few(column: Column) -> bool:

@@ -49,7 +49,11 @@ class Range:
 
 def usual_rows(backend: Answerer, cost: PrivacyCost, default: int | None = None) -> int:
     """A power of two that few units have more rows than. If none stands out, `default` or else the likeliest."""
-    noisy = backend.ask(UnitSizes(), cost)
+    return usual_rows_in(backend.ask(UnitSizes(), cost), default)
+
+
+def usual_rows_in(noisy: Noisy, default: int | None = None) -> int:
+    """The same, from a noisy histogram of `UnitSizes`."""
     clear = np.flatnonzero(noisy.values > 4 * noisy.deviation)
     if len(clear):
         return 2 ** int(clear[-1])

@@ -102,9 +102,9 @@ class OutcomeProfiler:
         target, choice = self._number(target) if target.kind == "number" else (self._classes(target), None)
         family = choice.kind if choice else task.family or ("amount" if task.exposure else None)
         if target.kind == "number" and family in ("count", "amount"):
-            task = _with_rate(task.model_copy(update={"family": family}), target, measures.get(task.exposure or ""))
+            task = with_rate(task.model_copy(update={"family": family}), target, measures.get(task.exposure or ""))
         else:
-            task = _plain_task(task.model_copy(update={"family": None}), target)
+            task = plain_task(task.model_copy(update={"family": None}), target)
         return Outcome(task, (target, *measures.values()), choice)
 
     def _measure(self, name: str) -> Column:
@@ -248,7 +248,7 @@ def _as_classes(column: Column, counts: dict[str, float], others: float, missing
     return Column(name=column.name, kind="category", categories=tuple(names), shares=shares)
 
 
-def _with_rate(task: Task, target: Column, exposure: Column | None) -> Task:
+def with_rate(task: Task, target: Column, exposure: Column | None) -> Task:
     """A count's or an amount's task, with its mean for an exposure of 1 and the usual size of a positive value."""
     bins = np.array(target.bins)
     if bins[-1] <= 0:
@@ -258,7 +258,7 @@ def _with_rate(task: Task, target: Column, exposure: Column | None) -> Task:
     return task.model_copy(update={"centre": target.mean / (exposure.mean if exposure else 1), "spread": spread})
 
 
-def _plain_task(task: Task, target: Column) -> Task:
+def plain_task(task: Task, target: Column) -> Task:
     """A classification's task with its classes, or a regression's with its scale."""
     if task.positive is not None:
         key = category_keys(pl.Series([task.positive]))[0]

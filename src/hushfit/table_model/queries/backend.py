@@ -38,15 +38,20 @@ class ProfileBackend(Answerer, Protocol):
         """The noisy counts of the keys that stand out, commonest first."""
 
 
-class QueryBackend(ProfileBackend, Protocol):
-    """A backend that can profile columns and train the table model."""
+class TrainingBackend(Answerer, Protocol):
+    """A backend that can train the table model on a complete schema."""
 
-    overhead: float
-    """How many times the usual cost it takes to learn a column's format, or its categories."""
     has_groups: bool
     """Whether a query may read one `Group` of the training units."""
     spread: float
     """The most that an answer's noise can be, as a multiple of the least that its cost calls for."""
+
+
+class QueryBackend(ProfileBackend, TrainingBackend, Protocol):
+    """A backend that can profile columns and train the table model."""
+
+    overhead: float
+    """How many times the usual cost it takes to learn a column's format, or its categories."""
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`function` of each item. No call may need another's result, so that their queries can travel together."""

@@ -4,7 +4,6 @@ Each reads every unit of its split, and has the privacy claim of `definitions`.
 """
 
 import hashlib
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -24,12 +23,9 @@ from hushfit.table_model.losses import derivatives
 from hushfit.table_model.outcomes import Outcomes
 from hushfit.table_model.queries.definitions import Size, moderate
 from hushfit.table_model.queries.features import Features, RowLevels
+from hushfit.table_model.queries.gains import GAUGE, Gains
 from hushfit.table_model.queries.rows import PrivateRows
 from hushfit.table_model.queries.scores import ScoreQuery
-
-# What each of a gradient's two gauges takes of the bound, and what that leaves for the gradient.
-GAUGE = 0.1
-CLIP = math.sqrt(1 - 2 * GAUGE**2)
 
 _ROWS_AT_ONCE = (1 << 13, 1 << 16)
 
@@ -135,7 +131,7 @@ class Covariance(DesignQuery):
         return (total * np.sqrt(2 - np.eye(width)))[np.triu_indices(width)]
 
 
-class Gradient(DesignQuery):
+class Gradient(Gains, DesignQuery):
     """The sum of the units' gradients, each clipped to `CLIP`, where the model has the design's `step` added to it.
 
     A row's loss is multiplied by `gain`, and divided by its features' norm where that is over `usual_norm`. Two gauges
@@ -165,11 +161,6 @@ class Gradient(DesignQuery):
 
     def _sums(self, batch: Batch, kind: TaskKind, cells: tuple[Floats, Floats]) -> tuple[Floats, Floats, Floats]:
         features = batch.features
-        units = features.units
-        residuals, curvatures = derivatives(kind, batch.scores + features.scores(*cells), batch.outcomes)
-        gains = self.gain / np.maximum(np.sqrt(features.squared_norms) / self.usual_norm, 1)
-        norms = features.gradient_norms(residuals * gains[:, None]) / CLIP
-        gains /= units.to_rows(np.maximum(norms, 1))
-        load = np.square(np.minimum(norms, 1)).sum()
-        curvature = np.minimum(units.totals(curvatures * gains) / self.most_curvature, 1).sum()
-        return *features.sums(residuals * gains[:, None]), np.array([load, curvature])
+        found = derivatives(kind, batch.scores + features.scores(*cells), batch.outcomes)
+        residuals, loads, curvatures = self.clip(found, features.squared_norms, features.gradient_norms, features.units)
+        return *features.sums(residuals), np.array([loads.sum(), curvatures.sum()])

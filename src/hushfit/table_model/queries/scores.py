@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hushfit.privacy.clipping import clipped_total
-from hushfit.table_model.encoding import Floats
 from hushfit.table_model.model import TableModel
 from hushfit.table_model.queries.definitions import CompleteSchema, Query, Tensors
 from hushfit.table_model.queries.rows import PrivateRows, Scored
 from hushfit.table_model.queries.split import Split
+from hushfit.table_model.queries.unit_sums import UnitSum
 
 _ROWS_AT_ONCE = 1 << 13  # A row can have thousands of values.
 
 
-class ScoreQuery(Query):
+class ScoreQuery(UnitSum, Query):
     """A query about a model's scores on the units of one split. Only those units pay for it."""
 
     described: CompleteSchema
@@ -32,10 +32,6 @@ class ScoreQuery(Query):
     def model(self) -> TableModel:
         return TableModel.of(self.described, self.weights)
 
-    @property
-    def rows_per_unit(self) -> int:
-        return self.described.rows_per_unit or 1
-
     def exact(self, rows: PrivateRows) -> np.ndarray:
         # NumPy would warn of an overflow, which depends on the data.
         with np.errstate(all="ignore"):
@@ -48,13 +44,9 @@ class ScoreQuery(Query):
 
 
 class ScoreSum(ScoreQuery):
-    """The sum of `values` over the rows that have a target. Each unit's own sum is clipped to `bound`."""
+    """The query of a `UnitSum`. Each unit's own sum is clipped to `bound`."""
 
     is_tally: ClassVar[bool] = False
 
     def of(self, scored: Scored) -> np.ndarray:
-        values = np.where(np.isnan(scored.targets[:, :1]), 0, self.values(scored))
-        return clipped_total(scored.units.totals(values), self.bound)
-
-    def values(self, scored: Scored) -> Floats:
-        raise NotImplementedError
+        return clipped_total(self.by_unit(scored), self.bound)

@@ -9,7 +9,8 @@ from hushfit.multiparty.sharing import Party, Shared, at_least, clamp, concatena
 from hushfit.multiparty.sharing.comparison import at_least_each
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.table_model.queries.definitions import Query
-from hushfit.table_model.queries.metrics import OCTAVES, Figures, OutcomesByScore, Survey
+from hushfit.table_model.queries.metrics import Figures, OutcomesByScore, Survey
+from hushfit.table_model.queries.quality_sums import OCTAVES
 from hushfit.vertical.regression.noise import with_noise
 
 _BOTH_NOISES = math.sqrt(2)
