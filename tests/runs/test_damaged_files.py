@@ -9,7 +9,8 @@ from hushfit import HushfitError, VerificationError
 from hushfit.compliance.assessment.answers import read_answers
 from hushfit.redact import Redactor, files
 from hushfit.redact.masking import Policy
-from hushfit.redact.rules import pattern_detector, read_rules
+from hushfit.redact.rules import pattern_detector
+from hushfit.redact.rules_file import read_rules
 from hushfit.runs.archive import open_sealed, seal_files
 from hushfit.runs.statement.facts import ReleaseFacts, open_signed
 

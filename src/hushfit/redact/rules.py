@@ -1,18 +1,14 @@
-"""A user's own patterns, choice of labels and allow-list, and the file that holds them."""
+"""A user's own patterns, choice of labels and allow-list."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 from hushfit.errors import InputError
-from hushfit.io.toml_file import read_toml
 from hushfit.redact.cues import cued_spans
 from hushfit.redact.cues.prose import names_document
 from hushfit.redact.normalise import normalise
 from hushfit.redact.spans import KEEP, Detector, Span
-from hushfit.system.versioned import refuse_newer
 
-_FORMAT = 1
 _WORDS = re.compile(r"\w(?:[^\0]*\w)?")
 _WORDY = ("ADDRESS", "PERSON", "PLACE", "ORGANISATION")
 _SEPARATOR = r"(?:[\t|]|[,;](?=[!-~]))"
@@ -82,9 +78,13 @@ class Selection:
                 kept.append(span)
         return kept
 
+    def without_placeholders(self, text: str) -> str:
+        """The text with a NUL for each character of an earlier pass's placeholders."""
+        return self._placeholder.sub(lambda match: "\0" * len(match[0]), text) if "[" in text else text
+
     def outside_placeholders(self, text: str, spans: Iterable[Span]) -> Iterator[Span]:
         """The spans without the placeholders of an earlier pass, which would be taken for names or passwords."""
-        blanked = self._placeholder.sub(lambda match: "\0" * len(match[0]), text) if "[" in text else text
+        blanked = self.without_placeholders(text)
         for span in spans:
             if "\0" in blanked[span.start : span.end]:
                 yield from (Span(*part.span(), span.label) for part in _WORDS.finditer(blanked, span.start, span.end))
@@ -99,17 +99,3 @@ class Selection:
         """The spans to mask in the value of a field that announces `label`."""
         spans = [Span(0, len(value), str(label))] if certain else cued_spans(label, value)
         return [span for span in self.outside_placeholders(value, spans) if self.hides(value, span)]
-
-
-def read_rules(path: str | Path) -> tuple[dict[str, str], list[str]]:
-    """The patterns and the allow-list of a TOML file."""
-    rules, _ = read_toml(Path(path), "rules file", "Put regular expressions in straight 'single quotes'.")
-    refuse_newer(path, rules.get("format"), _FORMAT)
-    if rules.pop("format", _FORMAT) != _FORMAT:
-        raise InputError(f"{path} isn't in rules format {_FORMAT}. Correct `format`.")
-    patterns = rules.pop("patterns", {})
-    allow = rules.pop("allow", [])
-    shaped = not rules and isinstance(patterns, dict) and isinstance(allow, list)
-    if not shaped or not all(isinstance(text, str) for text in [*patterns.values(), *allow]):
-        raise InputError(f"{path} may hold only `format`, a list of texts `allow`, and then a [patterns] table.")
-    return patterns, allow

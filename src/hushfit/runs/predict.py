@@ -1,7 +1,5 @@
 """Predictions of a released table model. They are post-processing, so they cost no budget."""
 
-import math
-import numbers
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -26,7 +24,7 @@ from hushfit.table_model.cells import encode, exposures_of
 from hushfit.table_model.encoding import Floats, Places
 from hushfit.table_model.formats import check_columns, check_date_order, schema_as_written
 from hushfit.table_model.model import TableModel, predictions_of
-from hushfit.table_model.outcomes import number_columns
+from hushfit.table_model.outcomes import check_horizon, number_columns
 from hushfit.table_model.schema import Schema, Task
 from hushfit.table_model.thresholds import check_share, positive_class
 
@@ -113,15 +111,6 @@ def _check_options(model: TableModel, date_order: str | None, threshold: float |
     times = model.schema.column(model.task.target).bins
     if horizon is not None and times and horizon > times[-1]:
         say(f"Few people were followed past {times[-1]:g}. Beyond that, `p_event` assumes that the hazard stays level.")
-
-
-def check_horizon(task: Task, horizon: float | None) -> None:
-    if horizon is None:
-        return
-    if task.kind != "survival":
-        raise InputError("Only a model that was trained with --event predicts for a time. Leave out --horizon.")
-    if not isinstance(horizon, numbers.Real) or not 0 < horizon < math.inf:
-        raise InputError(f"--horizon is a positive time, in the units of {task.target!r}, and not {horizon!r}.")
 
 
 def _in_blocks(batches: Iterable[Inputs]) -> Iterator[Inputs]:

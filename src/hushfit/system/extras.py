@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from importlib.metadata import requires
 from importlib.util import find_spec
 from typing import Any
 
@@ -61,6 +60,8 @@ def install_command(*extras: str) -> str:
 
     It names the extras' own packages, so that no index is ever asked for a project called hushfit.
     """
+    from importlib.metadata import requires  # It is slow to import.
+
     markers = {f'extra == "{extra}"' for extra in extras}
     listed = (requirement.partition(";") for requirement in requires("hushfit") or ())
     packages = dict.fromkeys(package.strip() for package, _, marker in listed if marker.strip() in markers)

@@ -1,10 +1,13 @@
 """What happened to each row, on the scale that the model works in. A row's outcome depends on that row alone."""
 
+import math
+import numbers
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfit.errors import InputError
 from hushfit.table_model.description import Described, DescribedColumn, DescribedTask
 from hushfit.table_model.encoding import Floats, Values, column_places
 
@@ -115,6 +118,15 @@ def hazard_by_period(task: DescribedTask, times: Floats) -> Floats:
 def cumulative_hazard(task: DescribedTask, times: Floats) -> Floats:
     """The events that a score of 0 predicts by each time."""
     return hazard_by_period(task, times).sum(axis=1)
+
+
+def check_horizon(task: DescribedTask, horizon: float | None) -> None:
+    if horizon is None:
+        return
+    if task.kind != "survival":
+        raise InputError("Only a model that was trained with --event predicts for a time. Leave out --horizon.")
+    if not isinstance(horizon, numbers.Real) or not 0 < horizon < math.inf:
+        raise InputError(f"--horizon is a positive time, in the units of {task.target!r}, and not {horizon!r}.")
 
 
 def number_columns(

@@ -15,17 +15,13 @@ from hushfit.runs.predict import Inputs, input_batches, predictions_frame, to_na
 from hushfit.runs.run import Run, load_table_run
 from hushfit.system.files import create_file
 from hushfit.system.option_groups import takes_options
-from hushfit.table_model.encoding import Floats, Places
 from hushfit.table_model.explanation import Explainer
 from hushfit.table_model.explanation_noise import noise_bands
 from hushfit.table_model.formats import check_date_order
 from hushfit.table_model.model import TableModel
-from hushfit.table_model.schema import Task
+from hushfit.table_model.reasons import REASON, REASONS, VERBS, reasons_for, subject_of
 from hushfit.tabular import explanation
 from hushfit.tabular.term_records import term_records
-
-_REASONS = 3
-_ROWS_AT_ONCE = 4096
 
 
 @takes_options()
@@ -99,46 +95,31 @@ def row_reasons(
     caveats = pl.Series([" (could be noise)" if name in doubtful else "" for name in names], dtype=pl.String)
     explainer = Explainer(run.model)
     for cells, inputs in input_batches(run.schema, data, options, date_order, mapping):
-        yield _reasons(run.model, explainer, cells, inputs, caveats, top or _REASONS)
+        yield _reasons(run.model, explainer, cells, inputs, caveats, top or REASONS)
 
 
 def _reasons(
     model: TableModel, explainer: Explainer, cells: pl.DataFrame, inputs: Inputs, caveats: pl.Series, top: int
 ) -> pl.DataFrame:
     """One batch's predictions and reasons. `typical_score`, the effects and `other_effects` add up to `score`."""
-    places = inputs.places
-    scores = model.scores(places)
-    task = model.task
-    typical, values = _contributions(explainer, task, places, scores.argmax(axis=1))
+    scores = model.scores(inputs.places)
+    reasons = reasons_for(model.task, explainer, inputs.places, scores, top)
     frame = predictions_frame(scores, model.schema, exposures=inputs.exposures)
-    frame = frame.with_columns(score=typical + values.sum(axis=1), typical_score=typical)
+    frame = frame.with_columns(score=reasons.scores, typical_score=reasons.typical)
     facts = [
         f"{column.name} is " + cells[column.name].str.strip_chars().replace("", None).fill_null("missing")
         for column in model.schema.features
     ]
-    subject = pl.lit(task.target if task.event is None else f"the risk of {task.event}")
-    if task.classes:
-        subject = "the chance of " + (pl.lit(task.classes[1]) if task.kind == "binary" else pl.col("prediction"))
-
-    rows = np.arange(len(places))
-    order = np.argsort(-np.abs(values), axis=1, kind="stable")
-    for rank, chosen in enumerate(order.T[:top], 1):
-        effects = pl.Series(values[rows, chosen])
+    subject = pl.Series([subject_of(model.task, output) for output in range(model.task.outputs)]).gather(
+        reasons.outputs
+    )
+    rows = np.arange(len(scores))
+    for rank, (chosen, effects) in enumerate(zip(reasons.columns.T, reasons.effects.T, strict=True), 1):
         fact = pl.concat(facts).gather(chosen * len(rows) + rows)
-        verb = pl.when(effects > 0).then(pl.lit("raises")).when(effects < 0).then(pl.lit("lowers"))
-        reason = pl.format(
-            "{}, which {} {}{}", fact, verb.otherwise(pl.lit("doesn't move")), subject, caveats.gather(chosen)
-        )
-        frame = frame.with_columns(reason.alias(f"reason_{rank}"), effects.alias(f"effect_{rank}"))
-    return frame.with_columns(other_effects=np.take_along_axis(values, order[:, top:], 1).sum(axis=1))
-
-
-def _contributions(explainer: Explainer, task: Task, places: Places, outputs: np.ndarray) -> tuple[Floats, Floats]:
-    """The typical score and each column's part, for one output of each row, in the units that users are shown."""
-    parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, max(len(places), 1), _ROWS_AT_ONCE)]
-    values = [np.take_along_axis(explainer.contributions(places[part]), outputs[part, None, None], 2) for part in parts]
-    origin, unit = explanation.score_units(task)
-    return origin + unit * explainer.typical[outputs], unit * np.concatenate(values)[..., 0]
+        verb = pl.Series(VERBS).gather(np.sign(effects).astype(int) + 1)
+        reason = pl.format(REASON + "{}", fact, verb, subject, caveats.gather(chosen))
+        frame = frame.with_columns(reason.alias(f"reason_{rank}"), pl.Series(f"effect_{rank}", effects))
+    return frame.with_columns(other_effects=reasons.other_effects)
 
 
 def _check_top(top: int | None) -> None:

@@ -11,6 +11,7 @@ from hushfit.runs.report.pages import render
 from hushfit.table_model.encoding import Term
 from hushfit.table_model.explanation import ColumnEffect, Explainer, JointEffect
 from hushfit.table_model.explanation_noise import NoiseBand
+from hushfit.table_model.reasons import score_units
 from hushfit.table_model.schema import Task
 from hushfit.tabular.heat_map import heat_map
 
@@ -33,13 +34,6 @@ _SCALES = {
     "survival": "the logarithm of the hazard",
 }
 _RATIOS = {"count": "rate ratio", "amount": "ratio of expected amounts", "survival": "hazard ratio"}
-
-
-def score_units(task: Task) -> tuple[float, float]:
-    """The origin and the unit that turn a model's score into the one that users are shown."""
-    if task.kind == "regression":
-        return task.centre, task.spread
-    return math.log(task.centre) if task.kind in ("count", "amount") else 0, 1
 
 
 def document(task: Task, explainer: Explainer, effects: list[ColumnEffect], bands: list[NoiseBand]) -> dict[str, Any]:

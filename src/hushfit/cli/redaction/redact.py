@@ -40,7 +40,7 @@ def redact(
     """Mask personal details in English and Chinese text. Best effort; spends no budget."""
     from hushfit.redact import files
     from hushfit.redact.redactor import Redactor
-    from hushfit.redact.rules import read_rules
+    from hushfit.redact.rules_file import read_rules
 
     patterns, allowed = read_rules(rules) if rules else ({}, [])
     for entry in pattern or []:

@@ -19,10 +19,11 @@ from hushfit.encrypted.tables.blocks import Block, InputBlocks
 from hushfit.errors import InputError, ProtocolError
 from hushfit.io.table import ReadOptions
 from hushfit.options import ReadingOptions
-from hushfit.runs.predict import Inputs, check_horizon, predictions_frame, read_inputs, to_native
+from hushfit.runs.predict import Inputs, predictions_frame, read_inputs, to_native
 from hushfit.system import wire
 from hushfit.system.option_groups import takes_options
 from hushfit.table_model.encoding import Floats, terms_of
+from hushfit.table_model.outcomes import check_horizon
 from hushfit.table_model.schema import Schema, read_schema
 
 

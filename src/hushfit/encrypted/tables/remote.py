@@ -18,8 +18,8 @@ from hushfit.encrypted.tables.messages import MOST_OFFER_BYTES, TableReply
 from hushfit.errors import HushfitError, InputError, PeerError, PolicyError, ProtocolError
 from hushfit.io.table import ReadOptions
 from hushfit.net.address import Address
-from hushfit.runs.predict import check_horizon
 from hushfit.system.terminal import say
+from hushfit.table_model.outcomes import check_horizon
 
 _TRIES = 5
 _SECONDS_TO_ANSWER = 300

@@ -1,6 +1,5 @@
-"""Names of people, places and organisations, found by models."""
+"""Names of people, places and organisations, found by models. They load on first use, since a phone has none."""
 
-from hushfit.redact.names.chinese import ChineseNames
-from hushfit.redact.names.english import EnglishNames
+import lazy_loader
 
-__all__ = ["ChineseNames", "EnglishNames"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

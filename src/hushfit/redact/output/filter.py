@@ -1,15 +1,18 @@
 """The output filter."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from hushfit.errors import InputError
-from hushfit.redact.output.index import RecordIndex
 from hushfit.redact.output.meaning import THRESHOLD, MeaningWatch
 from hushfit.redact.output.stream import FilterStream, Watch
 from hushfit.redact.output.unescaped import Unescaped
 from hushfit.redact.output.verbatim import VERBATIM, VerbatimWatch
 from hushfit.redact.redactor import Redacted, Redactor
 from hushfit.redact.spans import Span
+
+if TYPE_CHECKING:
+    from hushfit.redact.output.index import RecordIndex
 
 
 class OutputFilter:
@@ -37,11 +40,11 @@ class OutputFilter:
     """
 
     def __init__(
-        self, index: RecordIndex | None = None, *, redactor: Redactor | None = None, threshold: float = THRESHOLD
+        self, index: "RecordIndex | None" = None, *, redactor: Redactor | None = None, threshold: float = THRESHOLD
     ) -> None:
         if not 0 < threshold < 1:
             raise InputError("The threshold is a cosine similarity, above 0 and below 1. Lower blocks more.")
-        if not isinstance(index, RecordIndex | None):
+        if index is not None and not _is_index(index):
             raise InputError("Give the filter a RecordIndex, from RecordIndex.build(texts) or RecordIndex.load(path).")
         self._index = index
         self._threshold = threshold
@@ -91,6 +94,12 @@ class OutputFilter:
         yield from filter(None, map(stream.feed, tokens))
         if rest := stream.close():
             yield rest
+
+
+def _is_index(index: object) -> bool:
+    from hushfit.redact.output.index import RecordIndex  # A phone has no index, nor the packages that read one.
+
+    return isinstance(index, RecordIndex)
 
 
 def _joined(windows: Iterable[Span]) -> list[Span]:

@@ -3,8 +3,6 @@
 from bisect import bisect_left
 from collections import deque
 
-from pydivsufsort import divsufsort
-
 from hushfit.redact.output.letters import letters_of
 from hushfit.redact.spans import Span
 
@@ -30,6 +28,8 @@ class Passages:
     def __init__(self, joined: bytes, least: int) -> None:
         self.joined = joined
         self.least = least
+        from pydivsufsort import divsufsort  # Only an index needs it, and a phone has neither.
+
         suffixes = divsufsort(joined)
         self._suffixes = memoryview(suffixes).cast("B").cast(suffixes.dtype.char)  # Plain ints are quicker.
         self._short = frozenset(record for record in joined.split(RECORD_END) if SHORTEST_RECORD <= len(record) < least)

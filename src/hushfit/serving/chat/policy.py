@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hushfit.errors import InputError
 from hushfit.redact.redactor import LABELS
-from hushfit.redact.rules import read_rules
+from hushfit.redact.rules_file import read_rules
 from hushfit.serving.settings import Settings
 
 # Most questions name a place or a firm, and can't be answered without it. A street address has its own label.

@@ -1,0 +1,2 @@
+from .chinese import ChineseNames as ChineseNames
+from .english import EnglishNames as EnglishNames

@@ -1,0 +1,68 @@
+"""People's names in Latin script, found by their capitals and the words beside them, with no model."""
+
+import re
+from collections.abc import Iterator
+
+from hushfit.redact.names.clinical import is_english_term
+from hushfit.redact.names.context import expects_person, expects_thing, is_introduced
+from hushfit.redact.names.lexicon import LETTER, NEVER_NAMES, PARTICLES, SOFTWARE, is_drug, listed
+from hushfit.redact.spans import Span
+
+_WORD = re.compile(rf"(?<![\w\[]){LETTER}+(?:(?:-|['’](?![sSmdt]\b|ll\b|re\b|ve\b)){LETTER}+)*(?!\w)")
+_NOT_NAMES = (
+    NEVER_NAMES
+    | SOFTWARE
+    | listed("common_openings", "before_people", "before_to_people", "openers", "chat", "calendar")
+)
+_NAMING = re.compile(r"(?i:\b(?:name is|name['’]s|mr\.?|mrs\.?|dr\.?) )$")
+_COMPANY = re.compile(r"(?i:\bwith) $")
+_SENTENCE_START = re.compile(r"(?:\A|[.!?:\n])[\s\"“'‘(*-]{0,4}\Z")
+
+
+def cued_names(text: str) -> list[Span]:
+    """Capitalised words where a person is expected, several of them in a row, and any word that is given as a name."""
+    spans = []
+    for start, end, count in _runs(text):
+        span = Span(start, end, "PERSON")
+        if is_introduced(text, start) or (_may_be_person(text, start, end, count) and not is_english_term(text, span)):
+            spans.append(span)
+    return spans
+
+
+def _may_be_person(text: str, start: int, end: int, count: int) -> bool:
+    if expects_person(text, start, end):
+        return True
+    if expects_thing(text, start) or text[start:end].isupper():
+        return False
+    if count > 1 or _COMPANY.search(text, max(0, start - 6), start):
+        return True
+    return text.startswith(("'s ", "’s "), end) and not _SENTENCE_START.search(text, max(0, start - 6), start)
+
+
+def _runs(text: str) -> Iterator[tuple[int, int, int]]:
+    """Each stretch of words that could make up one name, and how many they are."""
+    start = end = reach = count = 0
+    for match in _WORD.finditer(text):
+        word = match[0]
+        # Only an initial has a full stop after it.
+        joins = count > 0 and text[reach : match.start()] in ((" ", ". ", ".") if _is_initial(text, end) else (" ",))
+        if joins and word in PARTICLES:
+            reach = match.end()
+        elif _is_candidate(text, match):
+            if count and not joins:
+                yield start, end, count
+            start, count = (start, count + 1) if joins else (match.start(), 1)
+            end = reach = match.end()
+    if count:
+        yield start, end, count
+
+
+def _is_initial(text: str, end: int) -> bool:
+    return end < 2 or not text[end - 2].isalpha()
+
+
+def _is_candidate(text: str, match: re.Match[str]) -> bool:
+    word = match[0]
+    if word.lower() in _NOT_NAMES or is_drug(word):
+        return False
+    return word[0].isupper() or bool(_NAMING.search(text, max(0, match.start() - 9), match.start()))

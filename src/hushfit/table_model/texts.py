@@ -1,0 +1,67 @@
+"""Text columns: masking a text by the schema's policy, and finding the schema's words in what is left.
+
+A phone and a table's reader both use this, so they agree. A text's results depend on that text alone.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushfit.table_model.description import Described, DescribedMasking
+
+if TYPE_CHECKING:
+    from hushfit.redact.redactor import Redactor
+
+# Chinese, Japanese and Thai put no spaces between words.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+_LETTER = rf"[^\W_{_UNSPACED}]"
+
+
+@lru_cache(maxsize=8)
+def redactor_for(masking: DescribedMasking | None, *, names: bool = True) -> "Redactor":
+    """The redactor of a schema's policy. Raises `InputError` for an unknown label or a bad pattern."""
+    from hushfit.redact.portable import portable_redactor  # Its patterns are slow to compile.
+
+    if masking is None:
+        return portable_redactor(names)
+    return portable_redactor(names, masking.labels, masking.patterns, masking.allow)
+
+
+def masked(texts: Sequence[str], name: str, schema: Described) -> list[str]:
+    """A text column's values, masked. Its name cues them, as `email` or `full_name` would."""
+    distinct = [text for text in dict.fromkeys(texts) if text]
+    results = redactor_for(schema.masking).redact_many(distinct, name) if distinct else []
+    done = {text: result.text for text, result in zip(distinct, results, strict=True)}
+    return [done.get(text, text) for text in texts]
+
+
+def mentions(texts: Sequence[str], name: str, schema: Described) -> dict[str, NDArray[np.bool_]]:
+    """For each word of a text column, whether each stored text has it, once it is masked again."""
+    from hushfit.redact.redactor import LABELS
+    from hushfit.redact.rules import Selection
+
+    policy = Selection(None, (), (*LABELS, *(schema.masking.patterns if schema.masking else ())))
+    folded = [_folded(policy.without_placeholders(text)) for text in masked(texts, name, schema)]
+    found = {}
+    for word in schema.words[name]:
+        plain, whole = _finder(word)
+        found[word] = np.array([plain in text and bool(whole.search(text)) for text in folded], dtype=bool)
+    return found
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
+
+
+@lru_cache(maxsize=4096)
+def _finder(word: str) -> tuple[str, re.Pattern[str]]:
+    """A word as folded texts spell it, and a pattern that finds it only where no letter or digit continues it."""
+    plain = _folded(word)
+    before = f"(?<!{_LETTER})" if re.match(_LETTER, plain[:1]) else ""
+    after = f"(?!{_LETTER})" if re.match(_LETTER, plain[-1:]) else ""
+    return plain, re.compile(before + re.escape(plain) + after)
