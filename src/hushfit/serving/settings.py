@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hushfit.errors import InputError
+from hushfit.net.listening import Listening
 from hushfit.options import BudgetOptions, ConsentOptions, Place, ReadingOptions, UnitOptions
 from hushfit.system.option_groups import fields_of, members_of
 
@@ -63,6 +64,9 @@ class Settings(_TableFields):
     restore_from: list[str] | None = None
     restore_in_tool: list[str] | None = None
 
+    def listening(self) -> Listening:
+        return Listening(self.host, self.port, self.tls_cert, self.tls_key, self.behind_tls_proxy)
+
     def __post_init__(self) -> None:
         if not self.scopes:
             raise InputError("There is nothing to serve. Give a RUN, --data FILE or --chat-upstream URL.")
@@ -83,10 +87,7 @@ class Settings(_TableFields):
             raise InputError("--rate-limit, --max-rows and --max-body-bytes must each be at least 1.")
         if not 0 <= self.log_days < math.inf:
             raise InputError("--log-days is a number of days, or 0 to keep no log.")
-        if not 0 <= self.port <= 65535:
-            raise InputError("--port lies between 1 and 65535, or is 0 for any free one.")
-        if (self.tls_cert is None) != (self.tls_key is None):
-            raise InputError("--tls-cert and --tls-key go together. Give both.")
+        self.listening()
         if self.data is None and (self.budget or self.unit or self.delta or self.schema or self.distinct):
             raise InputError("--budget, --unit, --delta, --schema and --distinct are for statistics. Add --data FILE.")
         if self.data is None and any(getattr(self, name) is not None for name in members_of(ReadingOptions)):

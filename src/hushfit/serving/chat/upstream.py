@@ -1,6 +1,5 @@
 """The one outside address that the server talks to."""
 
-import ipaddress
 import os
 import ssl
 from collections.abc import AsyncIterator
@@ -8,18 +7,12 @@ from collections.abc import AsyncIterator
 import httpx
 
 from hushfit.errors import InputError
+from hushfit.net.listening import is_loopback
 from hushfit.serving.refusals import Refusal
 
 KEY_VARIABLE = "HUSHFIT_CHAT_KEY"
 _ROUTE = "/chat/completions"
 _MOST_REPLY_BYTES = 64 << 20
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def upstream_failure() -> Refusal:
