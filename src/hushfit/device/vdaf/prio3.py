@@ -35,8 +35,9 @@ class BoundedSum:
     """The sum of integer vectors that neither aggregator sees, each proved to have a norm of at most `NORM`.
 
     Privacy: an aggregator's input share, the public share and the other's verifier share tell it nothing of a valid
-    vector. This assumes that the other answers for an input share under one verify key only, since the answers at two
-    query points give the vector away. Soundness assumes that both aggregators are honest, and keep that key secret.
+    vector. This assumes that the other answers for an input share under one verify key only, and with the nonce and
+    public share that the device sealed to it. A second query point, or other joint randomness, leaks the vector.
+    Soundness assumes that both aggregators are honest, and keep the verify key from the devices.
     """
 
     NORM = NORM
