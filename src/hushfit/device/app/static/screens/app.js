@@ -39,15 +39,15 @@ export class App {
   lastTry;
   drafts = { record: new Draft(), token: new Draft() };
   name;
-  #recordId;
+  recordId;
   #draw = waiting;
   #turn = 0;
 
   /** Opens a screen, and moves the focus to its heading. */
-  async show(name, recordId = this.#recordId, { isStep = this.name !== undefined } = {}) {
+  async show(name, recordId = this.recordId, { isStep = this.name !== undefined } = {}) {
     const before = this.name;
     this.name = this.#allowed(name);
-    this.#recordId = recordId;
+    this.recordId = recordId;
     // The browser writes its history to disk, so that holds only the screen's name.
     history[isStep && this.name !== before ? "pushState" : "replaceState"](this.name, "");
     const arrive = () => {
@@ -110,7 +110,7 @@ export class App {
       whenSlow();
     }, UNNOTICED_WAIT);
     try {
-      const draw = await SCREENS[this.name](this, this.#recordId);
+      const draw = await SCREENS[this.name](this, this.recordId);
       if (turn !== this.#turn) return false;
       // The record that the screen was to show has been deleted.
       if (!draw) return void (await this.show("data", null, { isStep: false }));

@@ -2,7 +2,7 @@
 
 import { element, icon } from "./elements.js";
 import { written } from "./fields.js";
-import { moment, number, said, words } from "./language.js";
+import { moment, number, words } from "./language.js";
 import { badge, bar, button, intro, pagedList, state } from "./parts.js";
 import { takingPart } from "./taking-part.js";
 
@@ -11,7 +11,7 @@ export async function data(app) {
   return () => [
     intro(words.dataTitle, words.dataLead),
     element("h2", { id: "records", tabindex: -1 }, words.records(records.length)),
-    records.length ? pagedList([...records].reverse(), (record) => row(app, record)) : noRecords(app),
+    records.length ? pagedList([...records].reverse(), 5, (record) => row(app, record)) : noRecords(app),
     element("h2", {}, words.budgetTitle),
     budgetCard(budget),
     element("h2", { id: "taking-part", tabindex: -1 }, words.takingPartTitle),
@@ -26,14 +26,16 @@ function noRecords(app) {
 
 function row(app, { id, time, values }) {
   const given = app.device.about.form.filter((column) => (values[column.name] ?? null) !== null);
-  const pair = (column) => said(column.label) + words.colon + written(column, values[column.name]);
+  const value = (column) => written(column, values[column.name]);
   const outcome = given.find((column) => column.outcome);
   const open = element(
     "button.open",
     { id: `open-${id}`, type: "button", click: () => app.show("record", id) },
     element("b", {}, moment(time)),
-    element("span.small.summary", {}, given.filter((column) => !column.outcome).map(pair).join(" · ")),
-    outcome ? element("span.tag", {}, pair(outcome)) : element("span.tag.warning", {}, words.noOutcome),
+    element("span.small.summary", {}, given.filter((column) => !column.outcome).map(value).join(" · ")),
+    outcome
+      ? element("span.tag", {}, words.outcomeIs(value(outcome)))
+      : element("span.tag.warning", {}, words.noOutcome),
   );
   const ask = () => {
     item.replaceChildren(question);

@@ -26,7 +26,10 @@ export function drawFrame(app, currentTab) {
   nav.ariaLabel = words.screens;
   nav.replaceChildren(element("ul", {}, Object.entries(TABS).map(tab)));
   nav.hidden = !app.device?.consented && !app.hasPast;
+  drawNetwork();
+}
 
+export function drawNetwork() {
   const offline = navigator.onLine ? "" : words.offline;
   // A live region that is redrawn is read out again.
   if (byId("notices").textContent !== offline) {

@@ -15,7 +15,7 @@ export async function log(app) {
       app.announce(words.exported);
     }, "export");
   return () => {
-    const list = entries.length ? pagedList(entries, item) : undefined;
+    const list = entries.length ? pagedList(entries, 20, item) : undefined;
     list?.[0].classList.add("points");
     return [
       intro(words.logTitle, words.logLead),

@@ -2,7 +2,7 @@
 
 import { open, takeToken } from "../hushfit.js";
 import { App } from "./app.js";
-import { drawProgress } from "./frame.js";
+import { drawNetwork, drawProgress } from "./frame.js";
 import { browsersLanguage, language, otherLanguage, speak, words } from "./language.js";
 
 const app = new App();
@@ -51,15 +51,15 @@ function follow(device) {
   });
   device.addEventListener("change", async () => {
     // Another tab's erasure must clear this one's screen. A record that is still there needs no second prediction.
-    if (app.name === "record" && device.consented && (await app.hasRecord())) return;
-    app.refresh();
+    const isKept = async () => (await device.records()).some(({ id }) => id === app.recordId);
+    if (app.name !== "record" || !device.consented || !(await isKept())) app.refresh();
   });
   addEventListener("popstate", ({ state }) => state && app.show(state, undefined, { isStep: false }));
   addEventListener("hashchange", () => {
     useInvitation(takeInvitation());
     if (app.name === "consent") app.redraw();
   });
-  for (const event of ["online", "offline"]) addEventListener(event, () => app.redraw());
+  for (const event of ["online", "offline"]) addEventListener(event, drawNetwork);
 }
 
 async function start() {

@@ -3,7 +3,8 @@
 import { element, icon, present } from "./elements.js";
 import { words } from "./language.js";
 
-const PAGE = 30;
+// The ids of the buttons at work. A redraw replaces a button, and the new one mustn't start the same work again.
+const busy = new Set();
 
 /** A screen's heading, which takes the focus when the screen opens. */
 export const heading = (text) => element("h1", { tabindex: -1 }, text);
@@ -35,7 +36,10 @@ export function reasonFor(error) {
 
 /** Runs `action` unless `control` is still at it, and shows a failure beside the control. */
 export async function attempt(control, action) {
-  if (control.ariaDisabled) return;
+  const { id } = control;
+  const current = () => document.getElementById(id);
+  if (busy.has(id)) return;
+  busy.add(id);
   // Unlike `disabled`, this keeps the keyboard's focus where it is.
   control.ariaDisabled = "true";
   for (const stale of document.querySelectorAll("main [role=alert]")) stale.remove();
@@ -44,25 +48,26 @@ export async function attempt(control, action) {
   } catch (error) {
     const failure = notice("alert", reasonFor(error), "problem");
     failure.role = "alert";
-    (control.closest(".buttons") ?? control).before(failure);
+    (current()?.closest(".buttons") ?? current() ?? document.querySelector("main").lastChild).before(failure);
     if (!error.kind) reportError(error);
   } finally {
-    control.ariaDisabled = null;
+    busy.delete(id);
+    for (const each of [control, current()]) each?.removeAttribute("aria-disabled");
   }
 }
 
 /** Without an `action`, the button submits its form. Its `id` lets it keep the focus when the screen is redrawn. */
 export function button(id, look, label, action, picture) {
   const click = action && ((event) => attempt(event.currentTarget, action));
-  const attributes = { id, type: action ? "button" : "submit", click };
+  const attributes = { id, type: action ? "button" : "submit", "aria-disabled": busy.has(id) && "true", click };
   return element(look ? `button.button.${look}` : "button.button", attributes, picture && icon(picture), label);
 }
 
 /** A list that grows a page at a time, so that a long one opens as fast as a short one. */
-export function pagedList(items, drawItem) {
+export function pagedList(items, page, drawItem) {
   const list = element("ul.card.entries", { role: "list" });
   const grow = () => {
-    const added = items.slice(list.children.length, list.children.length + PAGE).map(drawItem);
+    const added = items.slice(list.children.length, list.children.length + page).map(drawItem);
     list.append(...present(added));
     more.hidden = list.children.length === items.length;
     return added[0];

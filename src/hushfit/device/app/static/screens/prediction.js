@@ -35,9 +35,9 @@ function answer(target, { kind, prediction, probabilities }) {
   );
 }
 
-function reasons(columns, target, record, { kind, prediction, probabilities, reasons: all }) {
-  // With two classes the score is the second's, whichever was predicted.
-  const isReversed = kind === "binary" && prediction === Object.keys(probabilities).find(isFirst(target));
+function reasons(columns, target, record, { kind, prediction, probabilities, score, reasons: all }) {
+  // With two classes the effects are on the positive one's score, whichever was predicted.
+  const isReversed = kind === "binary" && score <= 0;
   const given = all.filter((reason) => reason.effect);
   const largest = Math.max(...given.map((reason) => Math.abs(reason.effect)));
   const item = ({ column: name, word, value, effect }) => {
@@ -48,13 +48,8 @@ function reasons(columns, target, record, { kind, prediction, probabilities, rea
     return element(
       raises ? "li" : "li.lowers",
       {},
-      element(
-        "div.pair",
-        {},
-        element("span", {}, element("b", {}, said(column.label)), words.colon, cause),
-        " ",
-        element("span.effect", {}, icon(raises ? "up" : "down"), direction),
-      ),
+      element("p.small", {}, said(column.label)),
+      element("div.pair", {}, element("b", {}, cause), element("p.effect", {}, icon(raises ? "up" : "down"), direction)),
       bar(Math.abs(effect) / largest),
     );
   };
