@@ -11,7 +11,7 @@ import polars as pl
 
 from hushfit.data.headers import column_in, found_in
 from hushfit.data.mapping import TableMapping
-from hushfit.data.mapping.new_rows import as_modelled, as_stated, check_one_order, header_hints
+from hushfit.data.mapping.new_rows import as_modelled, as_stated, check_one_order, header_hints, with_words
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys
 from hushfit.io.sources.batches import Batch
@@ -162,6 +162,7 @@ def input_schema(schema: Schema) -> Schema:
 
 
 def _input_cells(table: Table, schema: Schema, mapping: TableMapping = _AS_IT_IS) -> pl.DataFrame:
+    table = with_words(table, schema, mapping)
     if not mapping.is_empty:
         table = as_modelled(table, mapping, input_schema(schema).columns)
     cells = _features(table, schema)

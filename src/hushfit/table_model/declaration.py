@@ -41,6 +41,13 @@ def declare(
     With `has_partner`, the target or all the features may be in somebody else's table.
     """
     present = {fold_name(name) for name in table.cells.columns}
+    for column in schema.columns:
+        if column.mention is not None and fold_name(column.name) not in present:
+            raise InputError(
+                f"The schema looks for words in {column.mention[0]!r}, and only `hushfit device` trains on text. "
+                f"Drop that column from the schema, or give the table a yes-or-no column such as {column.name!r} for "
+                "each word. Nothing was charged."
+            )
     said = {
         table.column(column.name): column
         for column in schema.columns

@@ -1,8 +1,10 @@
 """Reading new rows for a model through a mapping, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from hushfit.data.mapping.file import TableMapping, code_keys
 from hushfit.data.mapping.formats import contradiction, format_key
@@ -10,17 +12,43 @@ from hushfit.data.mapping.recoding import mapped
 from hushfit.errors import InputError
 from hushfit.io.cells import Shape, count_shapes
 from hushfit.io.table import Table
-from hushfit.table_model.schema import Column
+from hushfit.table_model.description import MENTIONED
+from hushfit.table_model.schema import Column, Schema
+from hushfit.table_model.texts import masked, mentions
 
 
 def header_hints(mapping: TableMapping, columns: Iterable[Column]) -> list[str]:
     """The names by which a table's header is known among its first lines."""
-    return [*own_names(mapping, columns), *(rule.source or name for name, rule in mapping.columns.items())]
+    columns = list(columns)
+    texts = dict.fromkeys(column.mention[0] for column in columns if column.mention)
+    return [*own_names(mapping, columns), *texts, *(rule.source or name for name, rule in mapping.columns.items())]
 
 
 def own_names(mapping: TableMapping, columns: Iterable[Column]) -> list[str]:
     """What a table calls these columns."""
     return [mapping.own_rule(column.name).source or column.name for column in columns]
+
+
+def with_words(table: Table, schema: Schema, mapping: TableMapping) -> Table:
+    """The table with a yes-or-no column for each word of the schema's text columns, as a phone would find them.
+
+    A table may instead have those columns already. A row's answers depend on its own text alone.
+    """
+    cells = table.cells
+    sources = mapping.sources(table, list(schema.words))
+    for name in schema.words:
+        columns = {each.mention[1]: each.name for each in schema.columns if each.mention and each.mention[0] == name}
+        if name not in sources and not mapping.is_absent(name):
+            if len(mapping.sources(table, list(columns.values()))) == len(columns):
+                continue
+            raise InputError(f"The table lacks the text column {name!r}. Add it, with empty cells where there is none.")
+        texts = table.cells[sources[name]].fill_null("").to_list() if name in sources else [""] * cells.height
+        # A phone masks a text before storing it, and again before reading it.
+        found = mentions(masked(texts, name, schema), name, schema)
+        cells = cells.with_columns(
+            pl.Series(columns[word], MENTIONED).gather(has_word.astype(np.uint32)) for word, has_word in found.items()
+        )
+    return table if cells is table.cells else replace(table, cells=cells)
 
 
 def as_modelled(table: Table, mapping: TableMapping, columns: Sequence[Column]) -> Table:

@@ -15,7 +15,7 @@ from hushfit.data.dataset import SAMPLE_ROWS
 from hushfit.data.formats import FORMAT_FIELDS, first_misread
 from hushfit.data.mapping import TableMapping
 from hushfit.data.mapping.filters import check_not_recoded, own_formats
-from hushfit.data.mapping.new_rows import as_modelled, as_stated, check_one_order, header_hints
+from hushfit.data.mapping.new_rows import as_modelled, as_stated, check_one_order, header_hints, with_words
 from hushfit.data.reading import read_declared_parts
 from hushfit.errors import InputError
 from hushfit.io.table import ReadOptions, Table
@@ -81,13 +81,15 @@ class EvaluationJob:
         names = [column.name for column in columns]
         dataset, notes = _dataset(run, whole, options, mapping, sources)
         (sample,) = as_stated([dataset.all_parts.sample(SAMPLE_ROWS)], mapping, columns)
+        sample = with_words(sample, schema, mapping)
         formats = _formats(matched_columns(as_modelled(sample, mapping, columns), names), columns, options)
         if fold_name(dataset.unit) != fold_name(sources.get(run.label.unit, run.label.unit)):
             notes.append(f"The run's unit was {run.label.unit!r}. Counting other units can look like drift.")
 
-        rows = dataset.queried(
-            reshape=lambda table: as_the_run_had(as_modelled(table, mapping, columns), schema, labelled)
-        )
+        def reshaped(table: Table) -> Table:
+            return as_the_run_had(as_modelled(with_words(table, schema, mapping), mapping, columns), schema, labelled)
+
+        rows = dataset.queried(reshape=reshaped)
         rows.formats = formats
         return cls(run, options, dataset, rows, labelled, columns, notes)
 
