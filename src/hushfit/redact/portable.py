@@ -16,7 +16,7 @@ def portable_redactor(
     patterns: Mapping[str, str] | None = None,
     allow: Iterable[str] = (),
 ) -> Redactor:
-    """A `Redactor` that finds people by the words beside them, with no model. It misses names that stand alone."""
+    """A `Redactor` that finds people without the English model and rjieba, and no places or organisations."""
     english, chinese = (cued_names, _chinese_names) if names else (None, None)
     return Redactor(names, english=english, chinese=chinese, labels=labels, patterns=patterns, allow=allow)
 
@@ -24,6 +24,6 @@ def portable_redactor(
 def _chinese_names(text: str) -> list[Span]:
     if not _HAN.search(text):
         return []
-    from hushfit.redact.names.cued_chinese import cued_chinese_names  # Its patterns are slow to compile.
+    from hushfit.redact.names.chinese import people_without_rjieba  # It is slow to load.
 
-    return cued_chinese_names(text)
+    return people_without_rjieba(text)

@@ -51,6 +51,13 @@ class CharacterTagger:
         state = self._characters.take(rows, 0)
         state += self._listed.take(listed, 0)
         state += self._guessed.take(guessed, 0)
+        return self._through_layers(state)
+
+    def scores_without_words(self, rows: np.ndarray) -> np.ndarray:
+        """Rougher `scores`, which need no rjieba. Double precision keeps a platform's rounding out of the verdicts."""
+        return self._through_layers(self._characters.take(rows, 0).astype(np.float64))
+
+    def _through_layers(self, state: np.ndarray) -> np.ndarray:
         for layer in range(len(DILATIONS) - 1):
             change = self._convolve(layer, state)
             state += np.maximum(change, 0, out=change)

@@ -20,6 +20,9 @@ _NAME = re.compile("[㐀-鿿](?: [㐀-鿿](?![㐀-鿿])|[㐀-鿿\uffff·]*[㐀-�
 _USUAL_SURNAMES = letters("plain_surnames", "common_surnames")
 _SURNAMES = _USUAL_SURNAMES + letters("rare_surnames")
 _PHONETIC_RUN = re.compile(f"[{letters('phonetic')}那力买提木合]{{3,}}")
+_PHONETIC = frozenset(letters("phonetic") + "·")
+_BEGINNINGS = (*_SURNAMES, *LISTS["compound_surnames"], *"小老阿")
+_ORDINARY = frozenset(LISTS["ordinary"] + LISTS["descriptions"])
 _POINTERS = tuple("这那哪每几两")
 _COURTESIES = ("先生", "女士", "同志", "小姐")
 _GIVEN_NAME = re.compile("(?:(?![的和与及等是老大小姓某位])[一-鿿])+")
@@ -38,12 +41,35 @@ class ChineseNames:
             return []
         tagger = character_tagger()
         text, rows = tagger.alphabet.read(text)
-        spans = _spans(text, tagger.scores(text, rows))
-        if spans:
-            foreign = (match.span() for match in _PHONETIC_RUN.finditer(text) if _is_foreign(match[0]))
-            for start, end in chinese_terms(text, foreign):
-                spans = [span for span in spans if not (start <= span.start and span.end <= end)]
-        return announced_names(text) + spans
+        return _all_names(
+            text, [span for span in _spans(text, tagger.scores(text, rows)) if _is_plausible(text, *span)]
+        )
+
+
+def people_without_rjieba(text: str) -> list[Span]:
+    """People alone, for a phone. The tagger is less sure without words, so a find must also look like a name."""
+    if not _HAN.search(text):
+        return []
+    tagger = character_tagger()
+    text, rows = tagger.alphabet.read(text)
+    found = _spans(text, tagger.scores_without_words(rows))
+    return _all_names(text, [span for span in found if span.label == "PERSON" and _looks_like_name(text, *span)])
+
+
+def _all_names(text: str, tagged: list[Span]) -> list[Span]:
+    if tagged:
+        foreign = (match.span() for match in _PHONETIC_RUN.finditer(text) if _is_foreign(match[0]))
+        for start, end in chinese_terms(text, foreign):
+            tagged = [span for span in tagged if not (start <= span.start and span.end <= end)]
+    return announced_names(text) + tagged
+
+
+def _looks_like_name(text: str, start: int, end: int, label: str) -> bool:
+    if end - start == 1:
+        return text[start] in _SURNAMES and text[end : end + 2] in _TITLES
+    name = text[start:end]
+    is_shaped = name.startswith(_BEGINNINGS) or 2 * sum(each in _PHONETIC for each in name) >= len(name)
+    return is_shaped and name not in _ORDINARY and _is_plausible(text, start, end, label)
 
 
 def _spans(text: str, scores: np.ndarray) -> list[Span]:
@@ -56,8 +82,7 @@ def _spans(text: str, scores: np.ndarray) -> list[Span]:
             label = CLASSES[max((1, 2, 3), key=classes[start:end].count)]
             if label == "PERSON":
                 end = _before_title(text, start, end)
-            if _is_plausible(text, start, end, label):
-                spans.append(Span(start, end, label))
+            spans.append(Span(start, end, label))
     return spans
 
 

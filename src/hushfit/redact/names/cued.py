@@ -1,7 +1,10 @@
-"""People's names in Latin script, found by their capitals and the words beside them, with no model."""
+"""People's names in Latin script, found by a list, their capitals and the words beside them, with no model."""
 
+import math
 import re
+import tomllib
 from collections.abc import Iterator
+from importlib.resources import files
 
 from hushfit.redact.names.clinical import is_english_term
 from hushfit.redact.names.context import expects_person, expects_thing, is_introduced
@@ -9,10 +12,13 @@ from hushfit.redact.names.lexicon import LETTER, NEVER_NAMES, PARTICLES, SOFTWAR
 from hushfit.redact.spans import Span
 
 _WORD = re.compile(rf"(?<![\w\[]){LETTER}+(?:(?:-|['’](?![sSmdt]\b|ll\b|re\b|ve\b)){LETTER}+)*(?!\w)")
+_LISTS = tomllib.loads(files(__package__).joinpath("cued.toml").read_text(encoding="utf-8"))
+_GIVEN_NAMES = frozenset(_LISTS["given_names"].split())
 _NOT_NAMES = (
     NEVER_NAMES
     | SOFTWARE
-    | listed("common_openings", "before_people", "before_to_people", "openers", "chat", "calendar")
+    | listed("common_openings", "before_people", "before_to_people", "openers", "chat", "about_medicine")
+    | {*_LISTS["everyday"].split(), *_LISTS["calendar"].split()}
 )
 _NAMING = re.compile(r"(?i:\b(?:name is|name['’]s|mr\.?|mrs\.?|dr\.?) )$")
 _COMPANY = re.compile(r"(?i:\bwith) $")
@@ -20,21 +26,25 @@ _SENTENCE_START = re.compile(r"(?:\A|[.!?:\n])[\s\"“'‘(*-]{0,4}\Z")
 
 
 def cued_names(text: str) -> list[Span]:
-    """Capitalised words where a person is expected, several of them in a row, and any word that is given as a name."""
-    spans = []
+    """Common given names, and capitalised words that stand where a person is expected or in a row."""
+    spans: list[Span] = []
     for start, end, count in _runs(text):
         span = Span(start, end, "PERSON")
-        if is_introduced(text, start) or (_may_be_person(text, start, end, count) and not is_english_term(text, span)):
+        may_be = _may_be_person(text, start, end, count, spans[-1].end if spans else -math.inf)
+        if is_introduced(text, start) or (may_be and not is_english_term(text, span)):
             spans.append(span)
     return spans
 
 
-def _may_be_person(text: str, start: int, end: int, count: int) -> bool:
-    if expects_person(text, start, end):
+def _may_be_person(text: str, start: int, end: int, count: int, last: float) -> bool:
+    """Whether `count` words are a name, where the last name that was found ended at `last`."""
+    if expects_person(text, start, end) or not _GIVEN_NAMES.isdisjoint(re.split("[ -]", text[start:end].lower())):
         return True
     if expects_thing(text, start) or text[start:end].isupper():
         return False
     if count > 1 or _COMPANY.search(text, max(0, start - 6), start):
+        return True
+    if start - last == len(" and ") and text.endswith(" and ", 0, start):
         return True
     return text.startswith(("'s ", "’s "), end) and not _SENTENCE_START.search(text, max(0, start - 6), start)
 
@@ -63,6 +73,8 @@ def _is_initial(text: str, end: int) -> bool:
 
 def _is_candidate(text: str, match: re.Match[str]) -> bool:
     word = match[0]
+    if word.lower() in _GIVEN_NAMES:
+        return True
     if word.lower() in _NOT_NAMES or is_drug(word):
         return False
     return word[0].isupper() or bool(_NAMING.search(text, max(0, match.start() - 9), match.start()))
