@@ -4,12 +4,13 @@ from hushfit.device.task import Aggregator, Round, Task
 from hushfit.privacy.gdp import mu_for
 
 SCHEMA = {
-    "format": 1,
+    "format": 3,
     "task": {"target": "tired", "classes": ["no", "yes"]},
     "columns": [
         {"name": "sleep", "kind": "number", "bounds": [0, 14], "bins": [4, 6, 8, 10]},
         {"name": "job", "kind": "category", "categories": ["desk", "shifts", "outdoors"]},
-        {"name": "note", "kind": "text", "words": ["coffee", "headache"]},
+        *(
+{"name": f"note: {word}", "kind": "category", "categories": ["no", "yes"], "mention": ["note", word]} for word in ("coffee", "headache")),
         {"name": "tired", "kind": "category", "categories": ["no", "yes"]},
     ],
 }
@@ -24,7 +25,6 @@ def make_task(**changes) -> Task:
         "purpose": {"en": "To predict a tired day."},
         "schema": SCHEMA,
         "labels": {"sleep": {"label": {"en": "Hours of sleep", "zh": "睡眠时长"}}},
-        "patterns": {},
         "epsilon": 1,
         "delta": 1e-6,
         "noise": "aggregators",
@@ -35,8 +35,8 @@ def make_task(**changes) -> Task:
             Round("test", "held_out", half),
         ),
         "aggregators": (
-            Aggregator("Leader", "http://127.0.0.1:8701", "11" * 32),
-            Aggregator("Helper", "http://127.0.0.1:8702", "22" * 32),
+            Aggregator("Leader", "http://127.0.0.1:8701", "11" * 32, "44" * 32),
+            Aggregator("Helper", "http://127.0.0.1:8702", "22" * 32, "55" * 32),
         ),
         "trainer_key": "33" * 32,
     }

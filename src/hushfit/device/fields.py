@@ -2,9 +2,12 @@
 
 import unicodedata
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
+
+import numpy as np
 
 from hushfit.errors import InputError
+from hushfit.table_model.plain import PlainColumn, PlainSchema
 
 LANGUAGES = ("en", "zh")
 MOST_FIELDS = 200
@@ -14,43 +17,56 @@ Words = dict[str, str]
 
 @dataclass(frozen=True)
 class Field:
-    """One column of a record. A date's bounds are ISO dates."""
+    """One column of a record: a number, a date, a category or text. A date's bounds are ISO dates."""
 
     name: str
-    kind: Literal["number", "date", "category", "text"]
+    kind: str
     label: Words
     categories: dict[str, Words]
+    words: tuple[str, ...]
     bounds: tuple[Any, Any] | None
     whole: bool
     outcome: bool
 
 
-def fields_of(schema: dict[str, Any], labels: dict[str, Any]) -> tuple[Field, ...]:
-    """The schema's columns that aren't dropped, with their labels in every language."""
-    columns = [column for column in schema["columns"] if column.get("kind") != "dropped"]
-    if len(columns) > MOST_FIELDS or len({column["name"] for column in columns}) < len(columns):
-        raise InputError(f"A task has at most {MOST_FIELDS} columns, each named once. Drop some from the schema.")
-    return tuple(_field(column, labels.get(column["name"], {}), schema["task"]["target"]) for column in columns)
+def fields_of(schema: PlainSchema, labels: dict[str, Any]) -> tuple[Field, ...]:
+    """What a record holds, with the labels in every language."""
+    assert schema.task is not None
+    if len(schema.fields) > MOST_FIELDS:
+        raise InputError(f"A task has at most {MOST_FIELDS} columns. Drop some from the schema.")
+    outcomes = schema.task.target, schema.task.event
+    return tuple(_field(each, labels.get(each.name, {}), each.name in outcomes) for each in schema.fields)
 
 
-def _field(column: dict[str, Any], labels: dict[str, Any], target: str) -> Field:
-    name, kind = column["name"], column["kind"]
-    if kind not in ("number", "date", "category", "text"):
-        raise InputError(f"The task's column {name!r} is of no known kind. Write the task again.")
-    bounds = None
-    if kind in ("number", "date") and column.get("bounds"):
-        low, high = map(float if kind == "number" else str, column["bounds"])
-        bounds = low, high
+def _field(column: PlainColumn, labels: dict[str, Any], is_outcome: bool) -> Field:
+    if not (column.words or column.has_levels):
+        raise InputError(f"The task declares no levels for {column.name!r}. Write the task again.")
     named = labels.get("categories", {})
-    categories = (
-        {each: _label(each, named.get(each, {})) for each in column["categories"]} if kind == "category" else {}
+    return Field(
+        name=column.name,
+        kind=str(column.kind),
+        label=_label(column.name, labels.get("label", {})),
+        categories={each: _label(each, named.get(each, {})) for each in column.categories or ()},
+        words=column.words or (),
+        bounds=_bounds(column),
+        whole=bool(column.whole_numbers),
+        outcome=is_outcome,
     )
-    label = _label(name, labels.get("label", {}))
-    return Field(name, kind, label, categories, bounds, bool(column.get("whole_numbers")), name == target)
+
+
+def _bounds(column: PlainColumn) -> tuple[Any, Any] | None:
+    if column.kind == "date" and column.bounds:
+        low, high = (str(np.datetime64(int(day), "D")) for day in column.bounds)
+        return low, high
+    if column.kind == "number" and column.bounds is None:
+        # A number's field needs some limit, or it would store a phone number that is typed into it.
+        reach = 100 * max(1.0, *map(abs, column.bins or ()))
+        return -reach, reach
+    return column.bounds
 
 
 def _label(name: str, given: Words) -> Words:
-    return in_every_language(check_words({"en": name} | given, f"The label of {name!r}", 300))
+    return in_every_language(check_words({"en": " ".join(name.split())} | given, f"The label of {name!r}", 300))
 
 
 def in_every_language(words: Words) -> Words:

@@ -18,8 +18,9 @@ from typing import Any, Literal, get_args
 
 from hushfit.device.fields import Field, Words, check_words, fields_of
 from hushfit.errors import InputError
-from hushfit.privacy.gdp import check_delta, check_epsilon, mu_for
+from hushfit.privacy.gdp import SLACK_SHARE, check_delta, check_epsilon, mu_for
 from hushfit.system.versioned import StoredFile
+from hushfit.table_model.plain import PlainSchema
 
 FORMAT = "hushfit-device-task-1"
 MOST_ROUNDS = 1000
@@ -50,11 +51,12 @@ class Round:
 
 @dataclass(frozen=True)
 class Aggregator:
-    """Who runs an aggregator, its address, and the X25519 key to which its shares are sealed."""
+    """Who runs an aggregator, its address, the X25519 key of its shares and the Ed25519 key of its receipts."""
 
     name: str
     url: str
     key: str
+    signing_key: str
 
     def __post_init__(self) -> None:
         check_words({"en": self.name}, "An aggregator's name", 200)
@@ -65,7 +67,7 @@ class Aggregator:
             )
         if parts[1] == "http" and not _is_loopback(parts[2]):
             raise InputError(f"{self.url} is plain HTTP, which is only for trials on this machine. Use https://.")
-        if not _KEY.fullmatch(self.key):
+        if not (_KEY.fullmatch(self.key) and _KEY.fullmatch(self.signing_key)):
             raise InputError(f"The key of the aggregator {self.name!r} isn't 64 hexadecimal digits. Ask for it again.")
 
     @property
@@ -83,9 +85,8 @@ class Task:
         title: The app's name, by language.
         maker: Who asks for the data, and trains the model.
         purpose: What the model is for, by language.
-        schema: The schema as JSON, with every column's bins, categories or words, and the target.
+        schema: The schema as JSON, with every column's bins, categories or words, the target and the masking policy.
         labels: For each column, what the form calls it and its categories.
-        patterns: The masking policy: regular expressions that are masked on top of the built-in rules, by label.
         epsilon: The most that one device spends on this task.
         delta: The δ of that guarantee.
         noise: Who adds the noise: each of the "aggregators", or the device itself ("local").
@@ -104,7 +105,6 @@ class Task:
     purpose: Words
     schema: dict[str, Any]
     labels: dict[str, Any]
-    patterns: dict[str, str]
     epsilon: float
     delta: float
     noise: Noise
@@ -125,15 +125,14 @@ class Task:
             raise InputError("The task's ID, trainer's key or held-out share is invalid. Write the task again.")
         self._check_aggregators()
         self._check_rounds()
-        self._check_patterns()
-        if not any(field.outcome for field in self.fields):
+        if self.plain.task is None or not any(field.name == self.target for field in self.fields):
             raise InputError("The task's schema lacks its target. Write the task again.")
 
     def _check_aggregators(self) -> None:
         if len(self.aggregators) != 2:
             raise InputError("A task needs exactly two aggregators. Give --aggregator twice, the leader first.")
         leader, helper = self.aggregators
-        if leader.point == helper.point or leader.url == helper.url:
+        if any(getattr(leader, same) == getattr(helper, same) for same in ("point", "signing_key", "url")):
             raise InputError(
                 "Both aggregators have the same key or address, so one operator could read every upload. "
                 "Ask two independent operators for theirs."
@@ -147,15 +146,6 @@ class Task:
             if cost > self.mu_squared * (1 + _ROUNDING):
                 raise InputError(f"The task's rounds cost more than its ε of {self.epsilon:g}. Write the task again.")
 
-    def _check_patterns(self) -> None:
-        for label, pattern in self.patterns.items():
-            if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,39}", label):
-                raise InputError(f"A masking pattern's label is in capitals, such as MEMBER_ID, and not {label!r}.")
-            try:
-                re.compile(pattern + "")
-            except re.error as error:
-                raise InputError(f"The masking pattern for {label} is no regular expression: {error}.") from None
-
     @functools.cached_property
     def digest(self) -> bytes:
         """The SHA-256 of the task's content, whatever the file's spacing."""
@@ -168,20 +158,30 @@ class Task:
         return mu_for(self.epsilon, self.delta) ** 2
 
     @property
+    def slack(self) -> float:
+        """The part of δ that the ledger sets aside."""
+        return SLACK_SHARE * self.delta
+
+    @functools.cached_property
+    def plain(self) -> PlainSchema:
+        """The schema, as code on a device reads it."""
+        return PlainSchema.of(self.schema)
+
+    @property
     def target(self) -> str:
         return self.schema["task"]["target"]
 
     @functools.cached_property
     def fields(self) -> tuple[Field, ...]:
         """The columns that a device keeps."""
-        return fields_of(self.schema, self.labels)
+        return fields_of(self.plain, self.labels)
 
     def rounds_of(self, side: str) -> list[int]:
         """The numbers of the rounds in which a device of this side uploads."""
         return [number for number, each in enumerate(self.rounds) if each.side in ("everybody", side)]
 
     def to_json(self) -> bytes:
-        return json.dumps(self._document(), indent=1, ensure_ascii=False).encode() + b"\n"
+        return json.dumps(self._document(), indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
     @classmethod
     def from_json(cls, content: bytes | str, name: str = "The task") -> "Task":
@@ -195,7 +195,7 @@ class Task:
             document["rounds"] = tuple(Round(**each) for each in document["rounds"])
             document["aggregators"] = tuple(Aggregator(**each) for each in document["aggregators"])
             task = cls(**document)
-            assert task.digest and task.to_json()  # NaN and half a surrogate pair fail here, as damage.
+            task.to_json()  # NaN and half a surrogate pair fail here, as damage.
             return task
 
     @classmethod

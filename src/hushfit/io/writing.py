@@ -14,6 +14,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from hushfit.errors import InputError
+from hushfit.io.formulas import FORMULA, SIGNED_NUMBER
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 _FORMS = (*_SEPARATORS, ".parquet", ".xlsx")
@@ -24,8 +25,8 @@ _GZIP_LEVEL = 4
 
 def without_formulas(cells: pl.Series) -> pl.Series:
     """Cells with a leading apostrophe where a spreadsheet would run them. Signed numbers stay numbers."""
-    places = cells.str.contains(r"^[=+\-@\t\r＝＋－＠]").arg_true()
-    places = places.filter(~cells.gather(places).str.contains(r"^[+-][0-9.,]*(?:[0-9][eE][+-]?[0-9]+)?%?$"))
+    places = cells.str.contains(FORMULA).arg_true()
+    places = places.filter(~cells.gather(places).str.contains(SIGNED_NUMBER))
     return cells.clone().scatter(places, "'" + cells.gather(places)) if len(places) else cells
 
 

@@ -1,0 +1,64 @@
+"""The files that a device keeps for one task. Each is named after the task's digest, so another task has none."""
+
+from typing import Any, NamedTuple
+
+from hushfit.device.client import log
+from hushfit.device.client.host import Storage, load, save
+from hushfit.device.messages import PublishedModel
+from hushfit.device.task import Task
+from hushfit.errors import ProtocolError
+from hushfit.table_model.model import TableModel
+from hushfit.table_model.plain import model_from_bytes
+
+
+class Model(NamedTuple):
+    serial: int
+    table_model: TableModel
+
+
+class State:
+    """Consent, enrolment, the unsent upload and the model. The caller holds the lock. A damaged file is absent."""
+
+    def __init__(self, storage: Storage, task: Task) -> None:
+        self.storage = storage
+        self.task = task
+
+    def name(self, what: str) -> str:
+        return f"{what}-{self.task.digest.hex()}"
+
+    def consent(self) -> dict[str, Any] | None:
+        """Its `epoch` is drawn anew by each consent and each erasure."""
+        return self.consent_in(self.storage, self.name("consent"))
+
+    @staticmethod
+    def consent_in(storage: Storage, name: str) -> dict[str, Any] | None:
+        return load(storage, name, language=str, epoch=str)
+
+    def enrolment(self) -> dict[str, Any] | None:
+        """`contacted` lists the aggregators that may know the device, and `enrolled` those that said that they do."""
+        return load(self.storage, self.name("enrolment"), token=str, secret=str, enrolled=list, contacted=list)
+
+    def unsent(self) -> dict[str, Any] | None:
+        """`bodies` has the sealed upload for each aggregator, in hexadecimal, or None once it has arrived."""
+        return load(self.storage, self.name("unsent"), round=int, epoch=str, bodies=list)
+
+    def model(self) -> Model | None:
+        stored = self.storage.read(self.name("model"))
+        return self.model_in(stored) if stored else None
+
+    def model_in(self, message: bytes) -> Model | None:
+        """The model in a message, unless that is malformed or reads other columns than the task's."""
+        try:
+            published = PublishedModel.decode(message)
+            return Model(published.serial, model_from_bytes(published.content, self.task.plain))
+        except (ValueError, ProtocolError):
+            return None
+
+    def save(self, what: str, **content: Any) -> None:
+        save(self.storage, self.name(what), **content)
+
+    def remove(self, what: str) -> None:
+        self.storage.remove(self.name(what))
+
+    def log(self, kind: str, **facts: Any) -> None:
+        log.append(self.storage, kind, task=self.task.title["en"], **facts)
