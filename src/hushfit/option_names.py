@@ -22,6 +22,7 @@ _TAKE_A_VALUE = """
     decreasing event exposure horizon increasing weight query table scheduler
     job mapping proxy purpose runs sites
     above activation most_scores
+    maker
 """
 _SWITCHES = """
     abandon allow_simulated distinct drift_only ignore_consent ignore_punctuation ignore_zeros keep_shared match_case
@@ -38,6 +39,7 @@ def _flag(name: str) -> str:
 PYTHON_NAMES: dict[str, tuple[str, ...]] = {
     **{_flag(name): (f"{name}=",) for name in _TAKE_A_VALUE.split()},
     **{_flag(name): (f"{name}=True",) for name in _SWITCHES.split()},
+    "--aggregator": ("aggregators=",),
     "--attacker": ("attackers=",),
     "--epsilon": ("epsilon=", "epsilons="),
     "--explore": ("hushfit.explore()",),

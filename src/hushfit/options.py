@@ -542,3 +542,28 @@ class StatsPolicyOptions(StatisticOptions, OwnStatisticOptions, PoolOptions, tot
     """The options of `hushfit.enclaves.stats_policy`."""
 
     epsilon: Required[Annotated[float, Option("E", "What every owner spends on the answer.")]]
+
+
+# Learning on devices.
+
+
+class DeviceTaskOptions(_Epsilon, OutcomeOptions, total=False):
+    """The options of `hushfit.device.init`."""
+
+    maker: Annotated[str | None, Option("NAME", "Who is asking, as the consent text names them.")]
+    purpose: Annotated[Any, Option("TEXT", "What the model is for, in a sentence.", typed=str)]
+    title: Annotated[Any, Option("TEXT", "The app's name. Default: the target's.", typed=str)]
+    labels: Annotated[Any, Option("FILE", "Those three and the form's labels, in English and Chinese.", typed=Path)]
+    delta: Annotated[float, Option("D", "The δ of each device's guarantee.", 1e-6)]
+    noise: Annotated[
+        Literal["aggregators", "local"],
+        Option("WHO", "aggregators, or local to trust neither, which needs far more devices.", "aggregators", str),
+    ]
+    rounds: Annotated[int | None, Option("N", "How many rounds the task has. Default: 16.")]
+    devices: Annotated[int | None, Option("N", "How many devices you expect. It tunes how ε is shared out.")]
+    positive: Annotated[Any, Option("CLASS", "Predict this class against all others.", typed=str)]
+    task: Annotated[
+        Literal["classification", "regression", "count", "amount"] | None,
+        Option("KIND", "classification, regression, count or amount. Default: by the target's kind.", typed=str),
+    ]
+    drop: Annotated[Sequence[str], _list("COL", "Leave a column out. May be repeated.")]

@@ -10,7 +10,9 @@ SCHEMA = {
         {"name": "sleep", "kind": "number", "bounds": [0, 14], "bins": [4, 6, 8, 10]},
         {"name": "job", "kind": "category", "categories": ["desk", "shifts", "outdoors"]},
         *(
-{"name": f"note: {word}", "kind": "category", "categories": ["no", "yes"], "mention": ["note", word]} for word in ("coffee", "headache")),
+            {"name": f"note: {word}", "kind": "category", "categories": ["no", "yes"], "mention": ["note", word]}
+            for word in ("coffee", "headache")
+        ),
         {"name": "tired", "kind": "category", "categories": ["no", "yes"]},
     ],
 }

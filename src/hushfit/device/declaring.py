@@ -35,7 +35,7 @@ _STAND_INS = tuple(
 )
 
 
-@takes_options
+@takes_options()
 def init(
     schema: Place | dict[str, Any] | Schema,
     target: str,
@@ -70,7 +70,9 @@ def init(
     cards = [aggregators] if isinstance(aggregators, str | os.PathLike) else list(aggregators)
     lacking = _lacking(labels, cards)
     try:
-        declared = _declared(read_schema(os.fspath(schema) if isinstance(schema, os.PathLike) else schema), target, options)
+        declared = _declared(
+            read_schema(os.fspath(schema) if isinstance(schema, os.PathLike) else schema), target, options
+        )
     except InputError as error:
         raise InputError("\n".join([error.as_written, *lacking])) from None
     if lacking:
@@ -157,7 +159,11 @@ def _declared(schema: Schema, target: str, options: Mapping[str, Any]) -> Schema
         drop=options.get("drop", ()),
         keep=(),
         categorical=(),
-        **{name: options[name] for name in ("exposure", "weight", "event", "increasing", "decreasing") if name in options},
+        **{
+            name: options[name]
+            for name in ("exposure", "weight", "event", "increasing", "decreasing")
+            if name in options
+        },
     )
     used = tuple(column for column in declared.columns if column.kind != "dropped")
     return declared_for_devices(declared.model_copy(update={"columns": used}))

@@ -59,7 +59,11 @@ def read_labels(source: str | os.PathLike[str] | Mapping[str, Any] | None) -> La
     said = dict(source) if isinstance(source, Mapping) else read_toml(Path(source), "labels file", _REMEDY)[0]
     refuse_newer("The labels file", said.get("format"), _FORMAT)
     columns = said.pop("columns", {})
-    if said.pop("format", _FORMAT) != _FORMAT or set(said) - {"title", "maker", "purpose"} or not isinstance(columns, dict):
+    if (
+        said.pop("format", _FORMAT) != _FORMAT
+        or set(said) - {"title", "maker", "purpose"}
+        or not isinstance(columns, dict)
+    ):
         raise InputError(f"A labels file holds only `title`, `maker`, `purpose` and [columns]. {_REMEDY}")
     return Labels(columns=columns).overridden(said)
 

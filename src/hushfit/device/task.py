@@ -152,6 +152,11 @@ class Task:
         content = json.dumps(self._document(), sort_keys=True, separators=(",", ":"), allow_nan=False)
         return hashlib.sha256(content.encode()).digest()
 
+    @property
+    def family(self) -> str:
+        """What the versions of a task have in common: the trainer and the target."""
+        return hashlib.sha256(f"{self.trainer_key} {self.target}".encode()).hexdigest()[:16]
+
     @functools.cached_property
     def mu_squared(self) -> float:
         """The most that a device pays for all its rounds, in the ledger's currency."""

@@ -116,7 +116,9 @@ class Device:
         with self._storage.lock():
             if (consent := self._state.consent()) is None:
                 self._state.log("consent")
-            self._state.save("consent", language=language, epoch=consent["epoch"] if consent else secrets.token_hex(8))
+                self._state.end_consents()
+                consent = {"family": self.task.family, "epoch": secrets.token_hex(8)}
+            self._state.save("consent", **consent | {"language": language})
             if parsed:
                 self._keep_token(parsed)
 
@@ -147,11 +149,8 @@ class Device:
             Whether both aggregators were "told". If not, `take_part` tells them later, and sends nothing else.
         """
         with self._storage.lock():
-            had_consent = self._state.consent() is not None
             # Removals come first, since they work on a full disk.
-            self._state.remove("consent")
-            self._state.remove("unsent")
-            if had_consent:
+            if self._state.end_consents():
                 self._state.log("withdrawal")
         return {"told": await self._visit().tell_of_withdrawal()}
 
@@ -293,7 +292,11 @@ class Device:
     def erase(self) -> None:
         """Erases all records, the log and anything unsent, of every task in this storage. The spend stays."""
         with self._storage.lock():
-            _erase(self._storage)
+            for name in [*named(self._storage, "unsent-"), *named(self._storage, records.PREFIX, log.PREFIX)]:
+                self._storage.remove(name)
+            # A new epoch stops an upload that is being made from the erased records just now.
+            for name, consent in self._state.consents().items():
+                save(self._storage, name, **consent | {"epoch": secrets.token_hex(8)})
 
     def budget(self) -> dict[str, Any]:
         """Tells what the device has spent.
@@ -343,28 +346,6 @@ class Device:
 
             self._transport = HttpTransport()
         return Visit(self._state, self._transport, self._records, self._budget)
-
-
-def forget(storage: Storage | str | PathLike[str]) -> None:
-    """Erases all that `Device.erase` does, and every consent and model, without a task. The spend stays.
-
-    Args:
-        storage: The device's folder, or its `Storage`.
-    """
-    storage = _storage(storage)
-    with storage.lock():
-        for name in named(storage, "consent-", "model-"):
-            storage.remove(name)
-        _erase(storage)
-
-
-def _erase(storage: Storage) -> None:
-    for name in [*named(storage, "unsent-"), *named(storage, records.PREFIX, log.PREFIX)]:
-        storage.remove(name)
-    # A new epoch stops an upload that is being made from the erased records just now.
-    for name in named(storage, "consent-"):
-        if consent := State.consent_in(storage, name):
-            save(storage, name, **consent | {"epoch": secrets.token_hex(8)})
 
 
 def _token(text: str) -> Token:

@@ -1,6 +1,5 @@
 """A device's records, one file each, so that adding or deleting one never rewrites the others."""
 
-import hashlib
 import secrets
 from typing import Any
 
@@ -14,13 +13,12 @@ PREFIX = "record-"
 
 
 class Records:
-    """The records of one task, and of its later versions: those with the same trainer and target."""
+    """The records of one task, which its other versions share."""
 
     def __init__(self, storage: Storage, task: Task) -> None:
         self._storage = storage
         self._task = task
-        family = hashlib.sha256(f"{task.trainer_key} {task.target}".encode()).hexdigest()[:16]
-        self._prefix = f"{PREFIX}{family}-"
+        self._prefix = f"{PREFIX}{task.family}-"
 
     def ids(self) -> list[str]:
         """Oldest first."""
@@ -32,7 +30,9 @@ class Records:
             raise InputError(f"A device keeps at most {MOST_RECORDS:,} records. Delete some to add more.")
         number = int(ids[-1].partition("-")[0]) + 1 if ids else 1
         # The random end keeps a deleted record's ID, which the log may hold, from naming a later one.
-        return self.put({"id": f"{number:07}-{secrets.token_hex(3)}", "time": now(), "values": values, "masked": masked})
+        return self.put(
+            {"id": f"{number:07}-{secrets.token_hex(3)}", "time": now(), "values": values, "masked": masked}
+        )
 
     def put(self, record: dict[str, Any]) -> dict[str, Any]:
         save(self._storage, self._prefix + record["id"], **record)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from hushfit.device.client import log
-from hushfit.device.client.host import Storage, load, save
+from hushfit.device.client.host import Storage, load, named, save
 from hushfit.device.messages import PublishedModel
 from hushfit.device.task import Task
 from hushfit.errors import ProtocolError
@@ -28,11 +28,22 @@ class State:
 
     def consent(self) -> dict[str, Any] | None:
         """Its `epoch` is drawn anew by each consent and each erasure."""
-        return self.consent_in(self.storage, self.name("consent"))
+        return self._consent(self.name("consent"))
 
-    @staticmethod
-    def consent_in(storage: Storage, name: str) -> dict[str, Any] | None:
-        return load(storage, name, language=str, epoch=str)
+    def consents(self) -> dict[str, dict[str, Any]]:
+        """The consents to all tasks in the storage, by their files' names."""
+        return {name: consent for name in named(self.storage, "consent-") if (consent := self._consent(name))}
+
+    def _consent(self, name: str) -> dict[str, Any] | None:
+        return load(self.storage, name, language=str, epoch=str, family=str)
+
+    def end_consents(self) -> bool:
+        """Ends the consent to every version of the task, so that serving an old one can't revive it."""
+        ended = [name for name, consent in self.consents().items() if consent["family"] == self.task.family]
+        for name in {*ended, self.name("consent")}:
+            self.storage.remove(name)
+            self.storage.remove(name.replace("consent", "unsent"))
+        return bool(ended)
 
     def enrolment(self) -> dict[str, Any] | None:
         """`contacted` lists the aggregators that may know the device, and `enrolled` those that said that they do."""

@@ -36,8 +36,7 @@ _CONSENT = {
     ),
     "allowed": ("These are never masked: {allowed}.", "以下内容不会被遮盖：{allowed}。"),
     "words": (
-        "Masking can miss details, above all names. "
-        "The model learns only whether your text has these words: {words}.",
+        "Masking can miss details, above all names. The model learns only whether your text has these words: {words}.",
         "遮盖可能有遗漏，尤其是人名。模型只学习您的文字中是否出现这些词：{words}。",
     ),
     "leaves": (
