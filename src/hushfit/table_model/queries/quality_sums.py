@@ -55,7 +55,7 @@ class QualitySum(UnitSum):
 
     @property
     def can_lose(self) -> bool:
-        return self.described.rows_per_unit is not None or self.task.weight is not None
+        return self.usual_rows is not None or self.task.weight is not None
 
     @property
     def bound(self) -> float:

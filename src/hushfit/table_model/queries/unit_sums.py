@@ -47,8 +47,13 @@ class UnitSum:
         described: Schema
 
     @property
+    def usual_rows(self) -> int | None:
+        """A number of rows that few units pass, or None where each has one."""
+        return self.described.rows_per_unit
+
+    @property
     def rows_per_unit(self) -> int:
-        return self.described.rows_per_unit or 1
+        return self.usual_rows or 1
 
     @property
     def bound(self) -> float:
