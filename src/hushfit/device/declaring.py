@@ -37,7 +37,7 @@ _STAND_INS = tuple(
 
 @takes_options()
 def init(
-    schema: Place | dict[str, Any] | Schema,
+    schema: str | Path | dict[str, Any] | Schema,
     target: str,
     *,
     aggregators: Sequence[Place | Aggregator] = (),
@@ -70,9 +70,7 @@ def init(
     cards = [aggregators] if isinstance(aggregators, str | os.PathLike) else list(aggregators)
     lacking = _lacking(labels, cards)
     try:
-        declared = _declared(
-            read_schema(os.fspath(schema) if isinstance(schema, os.PathLike) else schema), target, options
-        )
+        declared = _declared(read_schema(schema), target, options)
     except InputError as error:
         raise InputError("\n".join([error.as_written, *lacking])) from None
     if lacking:
