@@ -201,6 +201,7 @@ def test_the_table_has_every_paid_job():
     of_transactions = {caller for caller, called in _calls() if called == "connection.commit"}
     # `vertical train` and `psi --sum` pay here. Their parties need a home each, so they have tests of their own.
     elsewhere = {"multiparty.resuming.journal.Journal.pay"}
+    elsewhere.add("device.aggregator.account.Account.pay")  # It reads no table: tests/device/aggregator has its tests.
     assert callers(".commit") - of_transactions == {name for job in JOBS for name in job.commits} | elsewhere
 
 

@@ -3,17 +3,34 @@
 import secrets
 from collections.abc import Iterator
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from hushfit.device import messages, sealing
 from hushfit.device.messages import Token
-from hushfit.system.signing import private_key
+from hushfit.device.task import Task
+from hushfit.errors import InputError
+from hushfit.system.signing import own_key, private_key
+
+MOST_AT_ONCE = 10_000_000
 
 
-def issue(task: bytes, count: int) -> Iterator[str]:
-    """New tokens for the task with this digest, signed with this home's key. None of them is kept."""
-    key = private_key()
-    for _ in range(count):
-        seed = secrets.token_bytes(messages.SEED_BYTES)
-        yield Token(seed, key.sign(messages.token_to_sign(task, Token(seed, b"").device))).text
+def makers_key(task: Task) -> Ed25519PrivateKey:
+    """This home's signing key, if it is the one that the task pins."""
+    if own_key().hex != task.trainer_key:
+        raise InputError(
+            "Only the task's maker can do this, and the task pins another key than yours. "
+            "Use the HUSHFIT_HOME in which `hushfit device init` wrote it."
+        )
+    return private_key()
+
+
+def issue(task: Task, count: int) -> Iterator[str]:
+    """New tokens, each for one device. None of them is kept."""
+    if not 0 < count <= MOST_AT_ONCE:
+        raise InputError(f"Make between 1 and {MOST_AT_ONCE:,} tokens at a time.")
+    key = makers_key(task)
+    seeds = (secrets.token_bytes(messages.SEED_BYTES) for _ in range(count))
+    return (Token(seed, key.sign(messages.token_to_sign(task.digest, Token(seed, b"").device))).text for seed in seeds)
 
 
 def admits(shown: bytes, device: bytes, *, task: bytes, aggregator: int, maker: bytes) -> bool:
