@@ -21,12 +21,12 @@ const UNNOTICED_WAIT = 200; // Milliseconds.
 
 const waiting = () => state(element("span.badge", {}, element("span.spinner")), heading(words.starting));
 
-const failure = (error) => () =>
+const failure = (error, reload) => () =>
   state(
     badge("alert", "problem"),
     heading(words.failureTitle),
     reasonFor(error),
-    error.kind !== "unsupported" && button("reload", "primary", words.tryAgain, () => location.reload()),
+    error.kind !== "unsupported" && button("reload", "primary", words.tryAgain, reload),
   );
 
 export class App {
@@ -35,6 +35,8 @@ export class App {
   isInvited = false;
   /** Whether a device without consent still holds records or a log, which its owner must be able to reach. */
   hasPast = false;
+  /** Whether consent was given to an earlier version of the task only. */
+  hasTaskChanged = false;
   /** How the last try at taking part ended. */
   lastTry;
   drafts = { record: new Draft(), token: new Draft() };
@@ -77,8 +79,9 @@ export class App {
 
   fail(error) {
     this.#turn++;
-    this.#draw = failure(error);
+    this.#draw = failure(error, () => this.#reload());
     this.redraw();
+    document.querySelector("h1").focus();
     if (!error.kind) reportError(error);
   }
 
@@ -94,6 +97,13 @@ export class App {
     this.isInvited = false;
     this.lastTry = undefined;
     this.hasPast = true;
+  }
+
+  #reload() {
+    // The link's token was taken out of the address, and would be lost.
+    const token = this.isInvited && this.drafts.token.values.get("token");
+    if (token) history.replaceState(null, "", `#${new URLSearchParams({ token })}`);
+    location.reload();
   }
 
   #allowed(name) {

@@ -3,33 +3,34 @@
 import { element } from "./elements.js";
 import { form } from "./fields.js";
 import { language, words } from "./language.js";
-import { badge, button, heading, notice, point, state } from "./parts.js";
+import { badge, button, heading, intro, notice, state } from "./parts.js";
 import { tokenField, withToken } from "./token.js";
 
-const PICTURES = ["chart", "phone", "send", "shield", "undo", "globe"];
+const PICTURES = ["person", "phone", "send", "eye", "shield", "undo"];
 
 export function consent(app) {
   const agree = async ({ token }) => {
     await withToken(token, (found) => app.device.consent(found, language));
     app.forgetDrafts();
+    app.hasTaskChanged = false;
     await app.show("entry");
   };
   return () => {
     const { title, sections } = app.device.about.consent[language];
     const draft = app.drafts.token;
-    const isInvited = app.isInvited && !draft.errors.size;
-    if (!isInvited) app.isInvited = false;
-    const points = sections.map((section, index) =>
-      point(badge(PICTURES[index] ?? "check"), element("h2", {}, section.heading), section.text),
+    if (draft.errors.size) app.isInvited = false;
+    const points = sections.map(({ heading, text }, index) =>
+      element("section", {}, element("h2", {}, badge(PICTURES[index] ?? "check"), heading), element("p", {}, text)),
     );
     return [
-      element("div.intro", {}, heading(title), element("p.quiet", {}, words.consentLead)),
-      element("ul.card.points", { role: "list" }, points),
+      intro(title, words.consentLead),
+      app.hasTaskChanged && notice("alert", words.taskChanged, "warning"),
+      element("div.card.terms", {}, points),
       form(
         app,
         draft,
         agree,
-        isInvited ? notice("check", words.invited) : element("div.card", {}, tokenField(draft)),
+        app.isInvited ? notice("check", words.invited) : element("div.card", {}, tokenField(draft)),
         // The two answers look alike, so that neither is the easy one.
         element(
           "div.buttons",

@@ -27,14 +27,14 @@ function noRecords(app) {
 function row(app, { id, time, values }) {
   const given = app.device.about.form.filter((column) => (values[column.name] ?? null) !== null);
   const value = (column) => written(column, values[column.name]);
-  const outcome = given.find((column) => column.outcome);
+  const outcomes = given.filter((column) => column.outcome);
   const open = element(
     "button.open",
     { id: `open-${id}`, type: "button", click: () => app.show("record", id) },
     element("b", {}, moment(time)),
     element("span.small.summary", {}, given.filter((column) => !column.outcome).map(value).join(" · ")),
-    outcome
-      ? element("span.tag", {}, words.outcomeIs(value(outcome)))
+    outcomes.length
+      ? element("span.tag", {}, words.outcomeIs(outcomes.map(value).join(" · ")))
       : element("span.tag.warning", {}, words.noOutcome),
   );
   const ask = () => {

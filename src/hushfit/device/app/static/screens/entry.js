@@ -10,7 +10,11 @@ export function entry(app) {
   const fields = (isOutcome) =>
     columns.map((column, index) => column.outcome === isOutcome && field(`field-${index}`, column, app.drafts.record));
   const save = async (values) => {
-    const record = await app.device.addRecord(values);
+    const record = await app.device.addRecord(values).catch((error) => {
+      // With no field at fault, what the device refused is one record too many.
+      if (error.kind === "input" && !Object.keys(error.fields ?? {}).length) error.kind = "full";
+      throw error;
+    });
     app.drafts.record = new Draft();
     await app.show("record", record.id);
     app.announce(words.saved);

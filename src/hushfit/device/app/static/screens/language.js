@@ -37,5 +37,6 @@ export function percent(share) {
 }
 
 export const day = (iso) => new Date(iso).toLocaleDateString(locale(), { dateStyle: "medium", timeZone: "UTC" });
-export const moment = (iso) => new Date(iso).toLocaleString(locale(), { dateStyle: "medium", timeStyle: "short" });
+export const moment = (iso) =>
+  iso ? new Date(iso).toLocaleString(locale(), { dateStyle: "medium", timeStyle: "short" }) : words.unknownTime;
 export const listed = (items) => new Intl.ListFormat(locale()).format(items);

@@ -4,7 +4,14 @@ import { element } from "./elements.js";
 import { moment, said, words } from "./language.js";
 import { badge, button, intro, pagedList, state } from "./parts.js";
 
-const PICTURES = { consent: "check", withdrawal: "undo", prediction: "chart", upload: "send", model: "export" };
+const PICTURES = {
+  consent: "person",
+  withdrawal: "undo",
+  prediction: "chart",
+  upload: "send",
+  delivery: "check",
+  model: "export",
+};
 const TYPES = { csv: "text/csv", json: "application/json" };
 
 export async function log(app) {

@@ -20,7 +20,8 @@ function takeInvitation() {
 /** Someone who agreed without an invitation may follow one's link later. */
 async function useInvitation(token) {
   if (!token || !app.device.consented || (await app.device.status()).enrolled) return;
-  await app.device.setToken(token).catch(() => (app.lastTry = "bad_token"));
+  app.lastTry = await app.device.setToken(token).then(() => undefined, () => "bad_token");
+  if (app.name === "data") app.refresh();
 }
 
 function switchLanguage() {
@@ -49,6 +50,7 @@ function follow(device) {
     app.lastTry = detail.status;
     if (isNews) refreshLists();
   });
+  device.addEventListener("failed", () => (app.lastTry = "failed"));
   device.addEventListener("change", async () => {
     // Another tab's erasure must clear this one's screen. A record that is still there needs no second prediction.
     const isKept = async () => (await device.records()).some(({ id }) => id === app.recordId);
@@ -70,9 +72,10 @@ async function start() {
   await app.show("entry");
   await device.ready;
   const status = await device.status();
-  const hasPast = !status.consented && (status.records > 0 || (await device.log()).length > 0);
+  const hasPast = !status.consented && (status.changed || status.records > 0 || (await device.log()).length > 0);
   const isInOtherLanguage = status.consented && !hasChosenLanguage && status.language !== language;
   if (isInOtherLanguage) speak(status.language);
+  app.hasTaskChanged = status.changed;
   app.hasPast ||= hasPast || status.consented;
   if (isInOtherLanguage || hasPast) app.redraw();
   await useInvitation(token);

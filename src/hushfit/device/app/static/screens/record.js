@@ -14,11 +14,11 @@ export async function record(app, id) {
   // Each prediction is logged, so it is made once, and not at each redraw.
   const prediction = device.consented ? await device.predict(id) : undefined;
   const columns = device.about.form;
-  const outcome = columns.find((column) => column.outcome);
+  const outcomes = columns.filter((column) => column.outcome);
   const draft = new Draft();
-  draft.values.set(outcome.name, String(stored.values[outcome.name] ?? ""));
+  for (const { name } of outcomes) draft.values.set(name, String(stored.values[name] ?? ""));
   const saveOutcome = async (values) => {
-    await device.setOutcome(id, values[outcome.name]);
+    await device.setOutcome(id, values);
     stored = await find();
     app.redraw();
     app.announce(words.outcomeSaved);
@@ -36,8 +36,8 @@ export async function record(app, id) {
         element(
           "div.card",
           {},
-          element("h2", {}, words.realOutcome),
-          field("outcome", outcome, draft, words.realOutcomeHint),
+          element("div.intro", {}, element("h2", {}, words.realOutcome), element("p.small", {}, words.realOutcomeHint)),
+          outcomes.map((column, index) => field(`outcome-${index}`, column, draft)),
           button("save-outcome", "tonal", words.saveOutcome),
         ),
       ),

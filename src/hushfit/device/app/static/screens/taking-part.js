@@ -29,7 +29,8 @@ export function takingPart(app, status) {
     app.drafts.token.values.clear();
     await now();
   };
-  const { lastTry, drafts } = app;
+  const { drafts } = app;
+  const lastTry = status.has_token ? app.lastTry : "no_token";
   const picture = GOOD_NEWS[lastTry];
   return [
     element(
