@@ -29,9 +29,12 @@ EXTRA_OF = {
 LazyNames = tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]
 
 
-def require(purpose: str, *modules: str, otherwise: str = "") -> None:
-    """Raises `InputError` unless these modules are installed. It imports none of them."""
-    if extras := list(dict.fromkeys(EXTRA_OF[module] for module in modules if find_spec(module) is None)):
+def require(purpose: str, *modules: str, otherwise: str = "", extra: str = "") -> None:
+    """Raises `InputError` unless these modules are installed. It imports none of them.
+
+    `extra` is the one to name, where several have the modules.
+    """
+    if extras := list(dict.fromkeys(extra or EXTRA_OF[module] for module in modules if find_spec(module) is None)):
         names = " and ".join(f"hushfit[{extra}]" for extra in extras)
         raise InputError(
             f"{purpose} needs {names}. To add that, run:\n  {install_command(*extras)}\n{otherwise}".strip()

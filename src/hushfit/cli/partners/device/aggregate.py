@@ -61,7 +61,7 @@ def aggregate(
     ca_cert: Annotated[Path | None, option("--ca-cert", "FILE", "Trust this issuer for the helper's TLS.")] = None,
 ) -> None:
     """Serve as one of a task's two aggregators. The first start charges its ε to your ledger."""
-    require("An aggregator", "httpx", "uvicorn")
+    require("An aggregator", "httpx", "uvicorn", extra="device")
 
     from hushfit.device.aggregator import server
 
