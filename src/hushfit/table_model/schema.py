@@ -35,6 +35,7 @@ from hushfit.table_model.description import (
     with_written_dates,
 )
 from hushfit.table_model.prefixes import keys_of
+from hushfit.table_model.texts import redactor_for
 
 _FIRST_TASK_FIELDS = {"target", "classes", "positive", "centre", "spread"}  # All that format 1 knew.
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -189,6 +190,14 @@ class Masking(_Strict, DescribedMasking):
 
     def __hash__(self) -> int:
         return hash((self.labels, self.allow))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            redactor_for(self)
+        except InputError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        return self
 
 
 class Schema(_Strict, Described):
