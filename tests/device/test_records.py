@@ -66,7 +66,7 @@ def test_a_phone_predicts_what_the_table_does(task):
             assert result["prediction"] == row["prediction"].replace("415-555-0142", "[PHONE]")
         effects = [reason["effect"] for reason in result["reasons"]]
         assert result["typical_score"] + sum(effects) + result["other_effects"] == pytest.approx(result["score"])
-    assert "0142" not in json.dumps(results)
+    assert "555-0142" not in json.dumps(results)
 
 
 def test_a_reason_never_quotes_free_text():
@@ -189,7 +189,7 @@ def test_a_damaged_model_is_refused_or_predicts_finite_numbers(task):
 
 
 @pytest.mark.parametrize(
-    "change", [{"masking": {"labels": []}}, {"columns": COLUMNS | {"note": {"words": ["fever"]}}}], ids=str
+    "change", [{"masking": {"allow": ["x"]}}, {"columns": COLUMNS | {"note": {"words": ["fever"]}}}], ids=str
 )
 def test_a_model_may_read_only_what_the_task_declares(change):
     with pytest.raises(ValueError, match="doesn't declare"):

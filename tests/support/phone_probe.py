@@ -20,7 +20,7 @@ def probe(content, records):
     residuals, _ = derivatives(model.task.kind, model.scores(places), outcomes_of_records(records, schema))
     predictions = Predictor(model).predict_many(records)
     noise = hardened_noise(np.zeros(200_000), 3.0)
-    RandomisedResponse(["a", "b"], 1).randomise("a")
+    RandomisedResponse(["a", "b"], 1).report("a")
     return {
         "masked": [mask_text(record["note"] or "", "note", schema).text for record in records],
         "places": places.tolist(),

@@ -223,6 +223,7 @@ def _read_record(kind: Any, document: dict[str, Any], where: str) -> Any:
         if said.get("kind") == "date" and isinstance(said.get(name), list):
             said[name] = list(map(as_days, said[name]))
     hints = _hints(kind)
-    if not said.keys() <= hints.keys() or dataclasses.fields(kind)[0].name not in said:
-        raise ValueError(f"`{where}` has an unknown field, or lacks one")
-    return kind(**{name: _read(hints[name], value, name) for name, value in said.items()})
+    try:
+        return kind(**{name: _read(hints[name], value, name) for name, value in said.items()})
+    except (KeyError, TypeError):
+        raise ValueError(f"`{where}` has an unknown field, or lacks one") from None
