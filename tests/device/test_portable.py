@@ -1,6 +1,7 @@
 """What a phone runs needs only NumPy and pure Python, and gives the same results as with every package."""
 
 import json
+import pkgutil
 import subprocess
 import sys
 import tomllib
@@ -44,7 +45,9 @@ def test_other_packages_are_really_blocked():
 
 
 def test_every_portable_module_imports():
-    done = on_a_phone("import hushfit\nfor name in json.load(sys.stdin): importlib.import_module(name)", PORTABLE)
+    folders = {name: [ROOT.joinpath("src", *name.split("."))] for name in PORTABLE}
+    inside = [module.name for name, folder in folders.items() for module in pkgutil.iter_modules(folder, f"{name}.")]
+    done = on_a_phone("for name in json.load(sys.stdin): importlib.import_module(name)", PORTABLE + inside)
     assert (done.returncode, done.stderr) == (0, "")
 
 
