@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -194,6 +195,12 @@ def test_a_damaged_model_is_refused_or_predicts_finite_numbers(task):
 def test_a_model_may_read_only_what_the_task_declares(change):
     with pytest.raises(ValueError, match="doesn't declare"):
         model_from_bytes(model_to_bytes(model_for("binary")), like=read_schema({"columns": COLUMNS} | change))
+
+
+def test_the_first_stored_model_and_schema_with_text_still_open():
+    folder = Path(__file__).parents[1] / "stored" / "phone-model-1"
+    model = model_from_bytes((folder / "model.json").read_bytes(), like=read_schema(folder / "schema.json"))
+    assert Predictor(model).predict({"age": 33, "note": "a fever"})["score"] == pytest.approx(-0.24677113)
 
 
 def test_rows_are_clipped_as_in_a_total():
