@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
+from hushfit.device import sealing
 from hushfit.device.aggregator.keys import read_card
 from hushfit.device.client.budget import LIFETIME_EPSILON
 from hushfit.device.labels import Labels, read_labels
@@ -16,6 +17,7 @@ from hushfit.device.schedule import declared_for_devices, schedule_for
 from hushfit.device.task import Aggregator, Noise, Task
 from hushfit.errors import InputError
 from hushfit.io.table import Table
+from hushfit.io.text import fold_name
 from hushfit.options import DeviceTaskOptions
 from hushfit.privacy.gdp import DEFAULT_DELTA, check_delta, check_epsilon, mu_for
 from hushfit.system.files import check_new_file, create_file
@@ -82,7 +84,7 @@ def init(
         noise=options.get("noise", "aggregators"),
         rounds=options.get("rounds"),
         expected=options.get("devices"),
-        aggregators=[each if isinstance(each, Aggregator) else read_card(each) for each in cards],
+        aggregators=list(map(_aggregator, cards)),
         trainer_key=own_key().hex,
         labels=labels,
     )
@@ -129,6 +131,15 @@ def task_for(
     )
 
 
+def _aggregator(card: Place | Aggregator) -> Aggregator:
+    aggregator = card if isinstance(card, Aggregator) else read_card(card)
+    try:
+        sealing.seal(bytes.fromhex(aggregator.key), b"", b"")
+    except ValueError:
+        raise InputError(f"The key of {aggregator.name!r} is no real key. Ask for its card again.") from None
+    return aggregator
+
+
 def _lacking(labels: Labels, cards: Sequence[object]) -> list[str]:
     wants = {
         "The consent text must say who is asking. Give --maker.": labels.maker,
@@ -143,6 +154,9 @@ def _declared(schema: Schema, target: str, options: Mapping[str, Any]) -> Schema
     """The schema with its task. With no table, the schema's own columns stand for a header."""
     if not schema.columns:
         raise InputError("The schema lists no column. Declare each one under [columns].")
+    texts = [name for column in schema.columns if column.mention for name in (column.name, column.mention[0])]
+    if fold_name(target) in map(fold_name, texts):
+        raise InputError(f"The target {target!r} is text, which can't be predicted. Choose a number or a category.")
     if schema.words:
         redactor_for(schema.masking)  # A bad pattern would otherwise fail on people's phones.
     header = Table(pl.DataFrame(schema=dict.fromkeys((column.name for column in schema.columns), pl.String)))

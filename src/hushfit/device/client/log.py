@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import itertools
 from typing import Any
 
 from hushfit.device.client.host import Storage, load, named, save
@@ -20,12 +21,13 @@ def now() -> str:
 
 
 def append(storage: Storage, kind: str, **facts: Any) -> None:
-    """Adds an entry. A refusal that repeats the last entry is left out, since a device asks again and again."""
+    """Adds an entry. A row of refusals has each only once, since a device asks again and again."""
     pages = named(storage, PREFIX)
     number = int(pages[-1].removeprefix(PREFIX)) if pages else 0
     page = _page(storage, pages[-1]) if pages else []
     entry = {"time": now(), "kind": kind, **facts}
-    if kind == "refusal" and page and page[-1] | {"time": entry["time"]} == entry:
+    refusals = itertools.takewhile(lambda each: each.get("kind") == "refusal", reversed(page))
+    if any(each | {"time": entry["time"]} == entry for each in refusals):
         return
     if not 0 < len(page) < _PAGE:
         number, page = number + 1, []

@@ -1,10 +1,12 @@
 """The files that a device keeps for one task. Each is named after the task's digest, so another task has none."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 from hushfit.device.client import log
 from hushfit.device.client.host import Storage, load, named, save
-from hushfit.device.messages import PublishedModel
+from hushfit.device.fields import LANGUAGES
+from hushfit.device.messages import PublishedModel, Token
 from hushfit.device.task import Task
 from hushfit.errors import ProtocolError
 from hushfit.table_model.model import TableModel
@@ -35,7 +37,8 @@ class State:
         return {name: consent for name in named(self.storage, "consent-") if (consent := self._consent(name))}
 
     def _consent(self, name: str) -> dict[str, Any] | None:
-        return load(self.storage, name, language=str, epoch=str, family=str)
+        stored = load(self.storage, name, language=str, epoch=str, family=str)
+        return stored if stored and stored["language"] in LANGUAGES else None
 
     def end_consents(self) -> bool:
         """Ends the consent to every version of the task, so that serving an old one can't revive it."""
@@ -47,7 +50,11 @@ class State:
 
     def enrolment(self) -> dict[str, Any] | None:
         """`contacted` lists the aggregators that may know the device, and `enrolled` those that said that they do."""
-        return load(self.storage, self.name("enrolment"), token=str, secret=str, enrolled=list, contacted=list)
+        stored = load(self.storage, self.name("enrolment"), token=str, secret=str, enrolled=list, contacted=list)
+        with contextlib.suppress(ValueError):
+            if stored and Token.parse(stored["token"]) and bytes.fromhex(stored["secret"]):
+                return stored
+        return None
 
     def unsent(self) -> dict[str, Any] | None:
         """`bodies` has the sealed upload for each aggregator, in hexadecimal, or None once it has arrived."""

@@ -48,14 +48,15 @@ class HttpTransport:
         try:
             connection.connect()
             # A socket's own timeout starts again with every byte.
-            deadline = threading.Timer(self._timeout, _cut, [connection.sock])
+            is_late = threading.Event()
+            deadline = threading.Timer(self._timeout, _cut, [connection.sock, is_late])
             deadline.daemon = True
             deadline.start()
             try:
                 connection.request(method, address.path, body)
                 with connection.getresponse() as reply:
                     content = reply.read(limit + 1)
-                    if len(content) > limit or reply.length:
+                    if len(content) > limit or reply.length or is_late.is_set():
                         raise PeerError(f"The reply from {address.netloc} is too long, or was cut short.")
                     return reply.status, content
             finally:
@@ -72,6 +73,7 @@ class HttpTransport:
         return http.client.HTTPSConnection(host, timeout=self._timeout, context=self._tls)
 
 
-def _cut(connection: socket.socket) -> None:
+def _cut(connection: socket.socket, is_late: threading.Event) -> None:
+    is_late.set()
     with contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
