@@ -84,10 +84,15 @@ def server():
         yield started
 
 
+@pytest.fixture(scope="session")
+def chromium():
+    if not (path := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)("chromium isn't on the path")
+    return path
+
+
 @pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium isn't on the path")
+def browser(chromium):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
