@@ -14,7 +14,7 @@ from hushfit.device.collector import HttpCollector
 from hushfit.system.signing import own_key
 
 from support.devices import make_task
-from support.ports import free_port
+from support.ports import free_ports
 
 BUDGET = "app-users"
 PLAIN = ("-m", "hushfit")
@@ -28,9 +28,9 @@ def operator_home(folder, role):
 def pinned_task(folder, make=make_task, scheme="http", **changes):
     """A task of this home's, which pins two new operators under `folder`."""
     cards = []
-    for role, name in enumerate(("Leader", "Helper")):
+    for role, (name, port) in enumerate(zip(("Leader", "Helper"), free_ports(2), strict=True)):
         with operator_home(folder, role):
-            cards.append(own_card(name, f"{scheme}://127.0.0.1:{free_port()}"))
+            cards.append(own_card(name, f"{scheme}://127.0.0.1:{port}"))
     return make(aggregators=tuple(cards), trainer_key=own_key().hex, **changes)
 
 
