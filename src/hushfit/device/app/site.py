@@ -112,14 +112,15 @@ def build_site(task: Task, bundle: Bundle, poll_seconds: float = POLL_SECONDS) -
         "aggregators": [aggregator.url for aggregator in task.aggregators],
         "consentName": consent_name(task),
         "methods": METHODS,
-        "pollSeconds": poll_seconds,
+        "pollSeconds": float(poll_seconds),
         "packed": packed,
-        "code": _version(bundle.packed),
+        "bytecode": (bytecode := f"python/bytecode-{_version(bundle.packed)}"),
     }
     version = _version(files | {"app.json": json.dumps([about, headers]).encode()})
     files["app.json"] = json.dumps(about | {"version": version}, ensure_ascii=False).encode()
     script = files.pop(_SERVICE_WORKER)
-    listed = {"version": version, "headers": headers, "files": {name: _entry(name, files[name]) for name in files}}
+    entries = {name: _entry(name, content) for name, content in files.items()}
+    listed = {"version": version, "headers": headers, "files": entries, "bytecode": bytecode}
     files[_SERVICE_WORKER] = f"const SITE = {json.dumps(listed)};\n".encode() + script
     return Site(files, headers)
 

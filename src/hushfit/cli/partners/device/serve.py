@@ -41,7 +41,7 @@ def serve(
     task = Task.read(task_file)
     check_servable(task, poll_seconds)
     if out:
-        if any(options.values()):
+        if any(value is not None and value is not False for value in options.values()):
             raise InputError("--out writes files and serves nothing. Leave out --host, --port and the TLS options.")
         check_new_file(out)
         build_site(task, build_bundle(runtime), poll_seconds).write(out)

@@ -1,5 +1,5 @@
 // Makes the app work offline. It is registered only after consent, and caches only the files that SITE lists.
-// Requests to the aggregators pass it by. `device serve` puts SITE = {version, files, headers} before this line.
+// Requests to the aggregators pass it by. `device serve` puts SITE = {version, headers, files, bytecode} first.
 
 const SCOPE = registration.scope;
 const PREFIX = `hushfit ${SCOPE} `;
@@ -22,6 +22,9 @@ async function install() {
     await cache.put(url, new Response(await response.arrayBuffer(), { headers }));
   };
   await Promise.all(Object.entries(SITE.files).map(add));
+  const bytecode = new URL(SITE.bytecode, SCOPE);
+  const compiled = await caches.match(bytecode);
+  if (compiled) await cache.put(bytecode, compiled);
 }
 
 async function activate() {

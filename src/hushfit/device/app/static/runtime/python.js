@@ -42,7 +42,7 @@ function* filesUnder(FS, folder) {
 }
 
 /** Gives the interpreter, `rememberBytecode` to call once the imports are done, and `keep`. */
-export async function startPython(site, { packed, code }, onProgress) {
+export async function startPython(site, { packed, bytecode: bytecodePath }, onProgress) {
   const toKeep = new Map();
   const total = Object.values(packed).reduce((sum, { size }) => sum + size, 0);
   let received = 0;
@@ -62,7 +62,7 @@ export async function startPython(site, { packed, code }, onProgress) {
     return bytesOf(new Response(inflated(bytes)));
   }
 
-  const bytecodeUrl = new URL(`python/bytecode-${code}`, site).href;
+  const bytecodeUrl = new URL(bytecodePath, site).href;
   const [interpreter, library, device, bytecode] = await Promise.all([
     ...[packed.interpreter, packed.library, packed.device].map(obtain),
     cached(bytecodeUrl),
