@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 from support.devices import make_task
-from support.phone_app import plain_host, site_for
+from support.phone_app import OPEN, plain_host, site_for
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "phone-app.md"
-OPEN = "async () => { self.device = await (await import('./hushfit.js')).open({ automatic: false }); }"
 STORED = """async () => ({
   files: await Array.fromAsync((await navigator.storage.getDirectory()).keys()),
   caches: await caches.keys(),

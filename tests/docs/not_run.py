@@ -7,6 +7,8 @@ NOT_RUN = [
     (".*", r"pip install ", "It needs the network. `make venv` installs every extra."),
     ("README", r"make (demo|test|site)\b", "It builds .venv, and takes minutes."),
     (".*", r"python (benchmarks|examples)/(?!invent_)", "It takes minutes, and most need the public data sets."),
+    (".*", r"make phone\b", "It runs until it is stopped. tests/device/test_phone_demo.py runs it."),
+    ("phone-app", r"<!doctype|import \{", "It needs a browser. tests/device/test_app_runtime.py runs it."),
     ("enclaves", r"hushfit attest verify ", "It needs current evidence that a vendor's hardware signed."),
     ("run-folder", r"score = ", "It is a formula."),
 ]

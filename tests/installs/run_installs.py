@@ -19,7 +19,10 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from hushfit.device.app.modules import files_needed_by
+
 from support.clinic import clinic
+from support.devices import make_task
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -38,6 +41,7 @@ NEEDS = {
         "Error",
     ),
     "dask": ("evaluate run rows.csv --scheduler tls://127.0.0.1:8786", "needs certificates"),
+    "device": ("device serve no-such-task", "no-such-task"),
     "encrypted": ("encrypted publish run --out offer", "offer"),
     "federated": ("federate hub no-such-folder", "no-such-folder"),
     "formats": ("inspect rows.dta", "readmitted"),
@@ -121,6 +125,15 @@ def test_the_base_install_of_a_wheel_does_the_main_job(base):
     assert json.loads(base.hushfit("budget list --json").stdout)[0]["spent_epsilon"] >= 1
     for line in ("verify run", "report run", "explain run", "evaluate run rows.csv", "mask --help", "advise --help"):
         base.hushfit(line)
+
+
+def test_the_wheel_writes_the_same_phone_app_as_the_checkout(base):
+    (base.work / "task.json").write_bytes(make_task().to_json())
+    base.hushfit("device serve task.json --out site")
+    static = ROOT / "src" / "hushfit" / "device" / "app" / "static"
+    assert all((base.work / "site" / path.relative_to(static)).exists() for path in static.rglob("*"))
+    listing = "import hushfit.device.app.modules as m; print(*m.files_needed_by('hushfit.device.app.bridge'))"
+    assert base.run(base.python, "-c", listing).stdout.split() == list(files_needed_by("hushfit.device.app.bridge"))
 
 
 def test_an_install_from_a_git_url_does_the_main_job(base, tmp_path):

@@ -12,6 +12,7 @@ from hushfit.device.app.site import build_site
 from hushfit.device.task import Task
 from hushfit.net.listening import Listening
 
+OPEN = "async () => { self.device = await (await import('./hushfit.js')).open({ automatic: false }); }"
 bundle = functools.cache(build_bundle)
 
 
