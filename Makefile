@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv demo test docs site installs lint
+.PHONY: venv demo phone test docs site installs lint
 
 venv: .venv/installed
 
@@ -22,6 +22,14 @@ venv: .venv/installed
 
 demo: .venv/base-installed
 	$(BIN)/python examples/demo.py
+
+.venv/device-installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[device]"
+	touch $@
+
+phone: .venv/device-installed
+	$(BIN)/python examples/phone/demo.py
 
 test: venv
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
