@@ -547,7 +547,18 @@ class StatsPolicyOptions(StatisticOptions, OwnStatisticOptions, PoolOptions, tot
 # Learning on devices.
 
 
-class DeviceTaskOptions(_Epsilon, OutcomeOptions, total=False):
+class DevicePlanOptions(TypedDict, total=False):
+    """Who adds a task's noise, and how its ε is shared among rounds."""
+
+    noise: Annotated[
+        Literal["aggregators", "local"],
+        Option("WHO", "aggregators, or local to trust neither, which needs far more devices.", "aggregators", str),
+    ]
+    rounds: Annotated[int | None, Option("N", "How many rounds the task has. Default: 16.")]
+    devices: Annotated[int | None, Option("N", "How many devices you expect. It tunes how ε is shared out.")]
+
+
+class DeviceTaskOptions(_Epsilon, DevicePlanOptions, OutcomeOptions, total=False):
     """The options of `hushfit.device.init`."""
 
     maker: Annotated[str | None, Option("NAME", "Who is asking, as the consent text names them.")]
@@ -555,15 +566,30 @@ class DeviceTaskOptions(_Epsilon, OutcomeOptions, total=False):
     title: Annotated[Any, Option("TEXT", "The app's name. Default: the target's.", typed=str)]
     labels: Annotated[Any, Option("FILE", "Those three and the form's labels, in English and Chinese.", typed=Path)]
     delta: Annotated[float, Option("D", "The δ of each device's guarantee.", 1e-6)]
-    noise: Annotated[
-        Literal["aggregators", "local"],
-        Option("WHO", "aggregators, or local to trust neither, which needs far more devices.", "aggregators", str),
-    ]
-    rounds: Annotated[int | None, Option("N", "How many rounds the task has. Default: 16.")]
-    devices: Annotated[int | None, Option("N", "How many devices you expect. It tunes how ε is shared out.")]
     positive: Annotated[Any, Option("CLASS", "Predict this class against all others.", typed=str)]
     task: Annotated[
         Literal["classification", "regression", "count", "amount"] | None,
         Option("KIND", "classification, regression, count or amount. Default: by the target's kind.", typed=str),
     ]
     drop: Annotated[Sequence[str], _list("COL", "Leave a column out. May be repeated.")]
+
+
+class DeviceRoundOptions(TypedDict, total=False):
+    """The options of `hushfit.device.train`."""
+
+    round_seconds: Annotated[
+        float | None, Option("SECONDS", "Close a round after so long. Default: a day, unless --round-uploads is given.")
+    ]
+    round_uploads: Annotated[
+        int | None, Option("N", "Close a round once its side's part of so many devices has uploaded.")
+    ]
+    ca_cert: Annotated[
+        Place | None, Option("FILE", "The authority of the aggregators' certificates.", typed=Path, rare=True)
+    ]
+
+
+class DeviceSimulationOptions(DevicePlanOptions, TableRunOptions, total=False):
+    """The options of `hushfit.device.simulate`."""
+
+    dropout: Annotated[float, Option("SHARE", "The chance that a device misses a round. Default: 0.", 0.0)]
+    all_proofs: Annotated[bool, _switch("Make and check every device's shares and proof, not a few. It is slow.")]

@@ -9,7 +9,7 @@ from hushfit.enclave.attestation.claims import Expected
 from hushfit.enclave.verification import VerifiedEnclave, verify_enclave
 from hushfit.errors import VerificationError
 from hushfit.runs.folder import check_not_failed, failed_audit, find_release, internal_beside, walk
-from hushfit.runs.label import FederationRecord, VerticalRecord
+from hushfit.runs.label import DeviceRecord, FederationRecord, VerticalRecord
 from hushfit.runs.revocation import notice, revocation_status
 from hushfit.runs.statement.epsilon import recompute_epsilon
 from hushfit.runs.statement.facts import InternalFacts, Participant
@@ -28,7 +28,7 @@ class Verified:
 
     `epsilon` is recomputed. `internal_signer` and `ledger_entry_hash` are None, and `audited` is false, unless
     `internal_checked`. `unsigned` names the internal files that no statement covers. `revocation_checked` is true
-    if a ledger that paid for the run could be read. `federation` and `vertical` are from the label.
+    if a ledger that paid for the run could be read. `federation`, `vertical` and `devices` are from the label.
     """
 
     run: str
@@ -51,6 +51,7 @@ class Verified:
     revocation_checked: bool = False
     federation: FederationRecord | None = None
     vertical: VerticalRecord | None = None
+    devices: DeviceRecord | None = None
 
 
 def verify_run(
@@ -106,6 +107,10 @@ def verify_run(
     if (facts.run, facts.plan) != (label.run, label.plan):
         raise VerificationError(f"{folder / LABEL} and {STATEMENT} differ on the run or its plan. Don't rely on it.")
     epsilon = recompute_epsilon(label)
+    if label.devices is not None:
+        from hushfit.device.training.verification import verify_devices  # Other runs needn't wait for it to load.
+
+        verify_devices(release)
     enclave = verify_enclave(release, expected, policy)
     internal, signed, unsigned = _internal(release, [*given, *own])
     status = revocation_status(facts.run) if check_revocation else None
@@ -134,6 +139,7 @@ def verify_run(
         revocation_checked=status is not None,
         federation=label.federation,
         vertical=label.vertical,
+        devices=label.devices,
     )
 
 

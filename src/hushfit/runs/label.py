@@ -177,6 +177,64 @@ class EnclaveRecord(_Record):
     owners: tuple[str, ...]
 
 
+class AggregatorRecord(_Record):
+    """One of the two aggregators, with the key that signed its receipts."""
+
+    name: str
+    url: str
+    signing_key: str
+
+
+class RoundRecord(_Record):
+    """One upload from each device of a side, and its cost."""
+
+    name: str
+    side: Literal["everybody", "training", "held_out"]
+    mu_squared: float = Field(gt=0)
+
+
+class DeviceRecord(_Record):
+    """How people's devices trained a run: who added the `noise`, the task's `rounds`, and which were `opened`.
+
+    `devices` is the first round's noisy count. A simulation has no task's digest and no aggregators to name.
+    """
+
+    simulated: bool
+    noise: Literal["aggregators", "local"]
+    task_digest: str | None = Field(pattern="^[0-9a-f]{64}$")
+    aggregators: tuple[AggregatorRecord, ...]
+    rounds: tuple[RoundRecord, ...]
+    opened: tuple[int, ...]
+    devices: int
+    neighbours: str = (
+        "Against the aggregators, who see who uploads: two crowds that differ by replacing one person's data, "
+        "at twice the sensitivity, which the noise covers"
+    )
+
+    @property
+    def is_for_replacing_only(self) -> bool:
+        """Whether the release itself has no guarantee for adding or removing a device."""
+        return self.noise == "local" and not self.simulated
+
+    @property
+    def trust(self) -> str:
+        """Who is trusted, as a sentence."""
+        if self.noise == "local":
+            return "Neither aggregator is trusted for privacy, even together with the other and the trainer."
+        return "One aggregator must be honest. The guarantee then holds against the other and the trainer together."
+
+    def in_words(self) -> list[tuple[str, str]]:
+        """A heading and a text for the rounds, the aggregators and the trust."""
+        crowd = f"about {round(self.devices, -1):,} {'simulated ' * self.simulated}devices"
+        lines = {
+            "Rounds": f"{len(self.opened)}, with {crowd}",
+            "Task": self.task_digest and self.task_digest[:16],
+            "Aggregators": ", ".join(f"{each.name!r} (key {each.signing_key[:16]})" for each in self.aggregators),
+            "Trust": "One operator played every party." if self.simulated else self.trust,
+        }
+        return [(heading, text) for heading, text in lines.items() if text]
+
+
 class ScopeRecord(_Record):
     """The options that chose the rows. The cohorts that were read are with the charge."""
 
@@ -248,6 +306,7 @@ class Label(_Record):
     federation: FederationRecord | None = None
     vertical: VerticalRecord | None = None
     enclave: EnclaveRecord | None = None
+    devices: DeviceRecord | None = Field(default=None, exclude_if=lambda record: record is None)
     composition: str = "μ² adds up over stages and runs; steps are calibrated by their privacy-loss distribution"
     randomness: str = (
         "AES-256 keyed by the operating system, and OpenDP's exact samplers. "

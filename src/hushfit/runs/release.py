@@ -94,9 +94,9 @@ def make_label(
 
 @dataclass
 class UnsavedRun:
-    """A finished run that isn't on disk yet. Only the label, the schema and the weights go into `release/`.
+    """A finished run that isn't on disk yet. Only the label, the schema, the weights and `evidence` are released.
 
-    `weights` is a table model's one file, or a PyTorch model's files by name.
+    `weights` is a table model's one file, or a PyTorch model's files by name. `evidence` is public, for `verify`.
     """
 
     label: Label
@@ -109,6 +109,7 @@ class UnsavedRun:
     data_digest: str | None = None
     audit: Audit | None = None
     left_out: Sequence[str] = ()
+    evidence: Mapping[str, bytes] = field(default_factory=dict)
     charge: Charge | None = field(init=False)
 
     def __post_init__(self, receipt: Receipt) -> None:
@@ -125,7 +126,7 @@ class UnsavedRun:
         texts = {LABEL: self.label.to_json(), "README.md": pages.model_card(self.label, self.schema, self.model_files)}
         if self.schema is not None:
             texts["schema.json"] = self.schema.to_json()
-        return with_runs(self.model_files, self.label) | _encoded(texts)
+        return with_runs(self.model_files, self.label) | _encoded(texts) | dict(self.evidence)
 
     @uninterrupted()
     def publish(self, destination: Destination) -> None:

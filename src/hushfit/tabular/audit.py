@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from hushfit.audit.tables.rows import AuditRows
 from hushfit.data.conditions import meets
 from hushfit.data.dataset import Dataset, Scope
+from hushfit.data.mapping.file import TableMapping
+from hushfit.data.mapping.new_rows import with_words
 from hushfit.data.reading import read_declared_parts
 from hushfit.data.screening import erased_by
 from hushfit.data.units import identified
 from hushfit.errors import InputError
-from hushfit.io.table import ReadOptions
+from hushfit.io.table import ReadOptions, Table
 from hushfit.io.text import names_of
 from hushfit.ledger import fingerprint
 from hushfit.ledger.erasure.hashed_rows import bare_header
@@ -84,12 +86,13 @@ def audit_run(
         raise InputError("A vertical run can't be audited afterwards: nobody keeps who was held out of its training.")
     if label.federation is not None and not label.federation.simulated:
         raise InputError("This run's rows and their hold-out split stayed at its sites, so no table here can audit it.")
+    if label.devices is not None and not label.devices.simulated:
+        raise InputError("This run's records stayed on people's devices, so no table here can audit it.")
     if not has_secret(split_key_name(label.run)):
         raise InputError(
             "The key of this run's hold-out split isn't here, so it's unknown who was trained on. "
             "Audit with the HUSHFIT_HOME that trained it."
         )
-    names = [column.name for column in model.schema.columns]
     key = secret(split_key_name(label.run))
     with Workspace(options.get("scheduler")) as workspace:
         parts = read_declared_parts(data, model.schema, ReadOptions.of(options), workspace)
@@ -100,12 +103,17 @@ def audit_run(
         dataset = _as_chosen(_trained_on(parts, label.budget, key, saved.record.data_digest), label, model.schema)
 
         record_audit_of(label)
-        matched = dataset.queried(key, lambda table: replace(table, cells=matched_columns(table, names)))
+        matched = dataset.queried(key, lambda table: _as_modelled(table, model.schema))
         rows = AuditRows.drawn(matched, model.schema, label.held_out_share or earlier_held_out_share(model.schema))
     findings = audit_table(
         model, label, rows, [used[name] for name in chosen], Depth(references, canaries), RunLog(progress)
     )
     return conclude(findings, saved, label.mu)
+
+
+def _as_modelled(table: Table, schema: Schema) -> Table:
+    worded = with_words(table, schema, TableMapping())
+    return replace(table, cells=matched_columns(worded, [column.name for column in schema.columns]))
 
 
 def _as_chosen(parts: Parts, label: Label, schema: Schema) -> Dataset:

@@ -47,6 +47,7 @@ def verify(
             "internal_signer": verified.internal_signer and _described(verified.internal_signer),
             "federation": verified.federation and verified.federation.model_dump(mode="json"),
             "vertical": verified.vertical and verified.vertical.model_dump(mode="json"),
+            "devices": verified.devices and verified.devices.model_dump(mode="json"),
         }
         print_json({"verified": True, **asdict(verified), **people})
     else:
@@ -105,6 +106,12 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
         lines += [f"{heading + ':':<10} {text}" for heading, text in verified.federation.in_words()]
     if verified.vertical is not None:
         lines.append(f"Trust:     {verified.vertical.trust}")
+    if verified.devices is not None:
+        lines += [f"{heading + ':':<10} {text}" for heading, text in verified.devices.in_words()]
+        if not verified.devices.simulated:
+            lines.append(
+                "Receipts:  both keys signed for every round. Ask the aggregators whether the keys are theirs."
+            )
     if others := verified.participants[1:]:
         lines.append(f"Also named by the signer: {', '.join(map(str, others))}")
     if not verified.internal_checked:

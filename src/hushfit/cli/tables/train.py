@@ -67,7 +67,10 @@ def show_run(run: "Run", as_json: bool) -> None:
         show(f"Sites:  {', '.join(site.name for site in label.federation.sites)}")
         for heading, text in label.federation.in_words():
             show(f"{heading + ':':<7} {text}")
-    if label.federation is None or label.federation.simulated:
+    if label.devices is not None:
+        for heading, text in label.devices.in_words():
+            show(f"{heading + ':':<7} {text}")
+    if all(record is None or record.simulated for record in (label.federation, label.devices)):
         show(f"Budget: {label.budget} (see `hushfit budget show {label.budget}`)")
     show(f"Model:  {run.path}/release")
     show(f"Report: {run.path}/internal/report.html")

@@ -11,7 +11,7 @@ from hushfit.device.task import Task
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.table_model.fit.fitting import Fit, fit
 from hushfit.table_model.fit.learner import Ration
-from hushfit.table_model.schema import read_schema
+from hushfit.table_model.schema import Precision, read_schema
 
 # A proof's cost grows with the entries of an upload, and more of them than this hardly improve a model.
 _USUAL_WIDTH = 1280
@@ -24,6 +24,7 @@ class Learned:
     fit: Fit
     rounds: tuple[int, ...]
     devices: float
+    precision: Precision
 
 
 def learn(task: Task, collector: Collector) -> Learned:
@@ -36,7 +37,7 @@ def learn(task: Task, collector: Collector) -> Learned:
     declared = read_schema(task.schema)
     check_rounds(declared, task.rounds)
     first = task.rounds[0].mu_squared
-    schema, answer = profile(declared, collector, first, task.mu_squared)
+    schema, precision, answer = profile(declared, collector, first, task.mu_squared)
     backend = DeviceBackend(task, collector, max(answer.count, answer.count_deviation, 1))
     # The learner sizes its model by the cost at which one trusted curator would add this much noise.
     left = math.fsum(each.mu_squared for each in task.rounds if each.side == "training")
@@ -44,4 +45,4 @@ def learn(task: Task, collector: Collector) -> Learned:
     ration = Ration(sum(each.name == TRAINING for each in task.rounds), _USUAL_WIDTH)
     fitted = fit(schema, backend, task.held_out, as_if, lambda _: None, ration=ration)
     backend.publish(fitted.model)
-    return Learned(fitted, tuple(backend.asked), answer.count)
+    return Learned(fitted, tuple(backend.asked), answer.count, precision)

@@ -13,7 +13,7 @@ from hushfit.table_model.profile.columns import with_noisy_shares
 from hushfit.table_model.profile.limits import usual_rows_in
 from hushfit.table_model.profile.outcome import plain_task, with_rate
 from hushfit.table_model.profile.survival import baseline_hazard, time_cuts
-from hushfit.table_model.schema import Column, Schema, Task
+from hushfit.table_model.schema import Column, Precision, Schema, Task
 
 _TIME_CELLS = 6
 # The share of devices that are taken to have an outcome where noise hides it, and the doubt in that.
@@ -21,8 +21,10 @@ _USUAL_USABLE = 0.8
 _USABLE_DOUBT = 0.4
 
 
-def profile(declared: Schema, collector: Collector, mu_squared: float, whole: float) -> tuple[Schema, Collected]:
-    """The complete schema and the answer that it came from. `mu_squared` is the first round's, `whole` the task's."""
+def profile(
+    declared: Schema, collector: Collector, mu_squared: float, whole: float
+) -> tuple[Schema, Precision, Collected]:
+    """The complete schema, its noise, and the answer. `mu_squared` is the first round's, and `whole` the task's."""
     assert declared.task is not None
     task = declared.task
     cuts = time_cuts(declared.column(task.target), _TIME_CELLS).tolist() if task.event else []
@@ -52,7 +54,11 @@ def profile(declared: Schema, collector: Collector, mu_squared: float, whole: fl
         task = with_rate(task, target, schema.column(task.exposure) if task.exposure else None)
     elif task.classes is None:
         task = _with_scale(task, target)
-    return schema.model_copy(update={"task": task}), answer
+    noise, count_noise = (
+        float(f"{deviation / count:.3g}") for deviation in (max(each.deviation for each in rest), usable.deviation)
+    )
+    precision = Precision(units=count, noise=noise, count_noise=count_noise)
+    return schema.model_copy(update={"task": task}), precision, answer
 
 
 def _devices_with_outcomes(usable: Noisy, answer: Collected) -> float:

@@ -11,7 +11,7 @@ from hushfit.privacy.gdp import mu_for
 from hushfit.runs.accounting import AccountingPoint
 from hushfit.runs.figures import metrics_of
 from hushfit.runs.label import Label
-from hushfit.runs.report import audit_wording, charts, trust_wording, wording
+from hushfit.runs.report import audit_wording, charts, device_wording, trust_wording, wording
 from hushfit.system.terminal import plain
 from hushfit.table_model.schema import Schema
 from hushfit.table_model.thresholds import Thresholds
@@ -56,6 +56,7 @@ def _run_facts(label: Label, schema: Schema | None) -> dict[str, Any]:
         "metrics": wording.metric_lines(estimates, schema),
         "metric_notes": wording.metric_notes(estimates, schema),
         "federation": label.federation and " ".join(trust_wording.federation_sentences(label.federation)),
+        "devices": label.devices and " ".join(device_wording.sentences(label.devices)),
         "by_site": trust_wording.algorithm_of(label) == "site_averaging",
         "thresholds": "auc" in estimates and label.score_histogram and Thresholds(label.score_histogram),
     }

@@ -1,6 +1,6 @@
 """From a fitted table model to its run: the label, the warnings and the first audit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import safetensors.numpy
@@ -35,10 +35,11 @@ def table_run(
     data_digest: str | None,
     federation: FederationRecord | None = None,
     later: LaterRows | None = None,
+    amended: Callable[[Label], Label] = lambda label: label,
 ) -> Run:
     """The unsaved run of a fitted model, with its label and warnings."""
     model = replace(result.fit.model, schema=_with_sources(result, task_spec, receipt))
-    label = _label(result, task_spec, receipt, started, federation, later)
+    label = amended(_label(result, task_spec, receipt, started, federation, later))
     warnings = warnings_for(model.schema, result.fit.metrics)
     for warning in warnings:
         log.note(warning)
