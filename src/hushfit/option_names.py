@@ -22,7 +22,7 @@ _TAKE_A_VALUE = """
     decreasing event exposure horizon increasing weight query table scheduler
     job mapping proxy purpose runs sites
     above activation most_scores
-    maker
+    maker rounds devices dropout round_seconds round_uploads
 """
 _SWITCHES = """
     abandon allow_simulated distinct drift_only ignore_consent ignore_punctuation ignore_zeros keep_shared match_case

@@ -30,7 +30,8 @@ class HttpCollector:
     The collector stores nothing: asked again, a closed round gives its first answer, with the same noise.
 
     With `uploads`, the trainer learns when each tenth of that number has arrived, and whether all did. That tells of
-    who takes part, never of their records, and none of it is in what `collect` returns.
+    who takes part, never of their records, and none of it is in what `collect` returns. With `by_side`, a round
+    of one side closes at that side's part of `uploads`.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class HttpCollector:
         progress: bool = True,
         patience: float = math.inf,
         ca_cert: Path | None = None,
+        by_side: bool = False,
     ) -> None:
         if seconds is None and uploads is None:
             raise InputError("Say when a round closes: after some seconds, at a number of uploads, or both.")
@@ -51,6 +53,7 @@ class HttpCollector:
         self._key = makers_key(task)
         self._seconds = seconds
         self._uploads = uploads
+        self._parts = {"training": 1 - task.held_out, "held_out": task.held_out} if by_side else {}
         self._patience = patience
         self._log = RunLog(progress)  # Not the run's own, which must hold nothing about who took part.
         self._links = [Link(task, each, calls.TRAINER, self._key, ca_cert) for each in (LEADER, HELPER)]
@@ -74,7 +77,9 @@ class HttpCollector:
     def open(self, round: int, query: bytes, width: int) -> Announcement:
         """Opens a round, if it isn't open yet, and doesn't wait for it."""
         announcement = Announcement.decode(Announcement(round, width, query).encode())
-        request = Open(signed=self._signed(announcement), seconds=self._seconds, uploads=self._uploads)
+        side = self._task.rounds[round].side if round < len(self._task.rounds) else ""
+        uploads = self._uploads and math.ceil(self._uploads * self._parts.get(side, 1))
+        request = Open(signed=self._signed(announcement), seconds=self._seconds, uploads=uploads)
         for aggregator in (HELPER, LEADER):  # Devices ask the leader, so the helper must be ready by then.
             self._call(aggregator, request, Done)
         return announcement

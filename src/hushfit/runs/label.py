@@ -213,8 +213,8 @@ class DeviceRecord(_Record):
 
     @property
     def is_for_replacing_only(self) -> bool:
-        """Whether the release itself has no guarantee for adding or removing a device."""
-        return self.noise == "local" and not self.simulated
+        """Whether nothing is claimed for adding a device. A real one's arrival can move the moment a round closes."""
+        return not self.simulated
 
     @property
     def trust(self) -> str:

@@ -20,11 +20,16 @@ ACTION = "device aggregate"
 UNIT = "device"
 
 
+def run_id_of(task: Task) -> str:
+    """What the aggregators' ledgers and the model's label call the task's run."""
+    return f"task-{task.digest.hex()[:24]}"
+
+
 class Account:
     """What one aggregator pays for one task. Its record is in the ledger, so no copy of the store can rewind it."""
 
     def __init__(self, task: Task, role: int, budget: str) -> None:
-        self.run = f"task-{task.digest.hex()[:24]}"
+        self.run = run_id_of(task)
         self._task = task
         self._journal = f"aggregator {role} of {task.digest.hex()}"
         details = {"task": task.digest.hex(), "maker": task.maker, "rounds": len(task.rounds), "noise": task.noise}

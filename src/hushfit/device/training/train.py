@@ -1,7 +1,6 @@
 """`device train`: training with real devices, through the task's two aggregators."""
 
 import contextlib
-import math
 import os
 from pathlib import Path
 from typing import Unpack
@@ -11,7 +10,6 @@ from hushfit.device.collector import HttpCollector
 from hushfit.device.learning.fitting import learn
 from hushfit.device.task import Task
 from hushfit.device.training.release import device_run
-from hushfit.errors import InputError
 from hushfit.options import DeviceRoundOptions
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.runs.folder import Destination
@@ -53,23 +51,28 @@ def train(
 
     Guarantee:
         The task's (ε, δ) holds for replacing one device's records, against the trainer and one aggregator together.
-        With the aggregators' noise, the release also has it for adding or removing a device.
+        With local noise, it holds against both. Who takes part isn't hidden from them.
 
     Example:
         >>> run = hushfit.device.train("task.json", round_seconds=86400, out="runs/a")  # doctest: +SKIP
     """
     task = Task.read(task)
     uploads = options.get("round_uploads")
-    seconds = options.get("round_seconds", _DAY if uploads is None else None)
-    if uploads is not None and uploads * task.held_out < 1 and seconds is None:
-        raise InputError(f"--round-uploads must be at least {math.ceil(1 / task.held_out)} for this task.")
+    seconds = options.get("round_seconds")
+    if seconds is None and uploads is None:
+        seconds = _DAY
     ca_cert = options.get("ca_cert")
     log = RunLog(progress)
     started = now()
     with contextlib.ExitStack() as stack:
         destination = None if out is None else stack.enter_context(Destination(out))
         collector = HttpCollector(
-            task, seconds=seconds, uploads=uploads, progress=progress, ca_cert=Path(ca_cert) if ca_cert else None
+            task,
+            seconds=seconds,
+            uploads=uploads,
+            by_side=True,
+            progress=progress,
+            ca_cert=Path(ca_cert) if ca_cert else None,
         )
         learned = learn(task, stack.enter_context(collector))
         # Each aggregator has signed, for every round, that it paid for the whole task.

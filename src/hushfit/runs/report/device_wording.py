@@ -27,7 +27,7 @@ def label_fields(label: Label, record: DeviceRecord) -> dict[str, Any]:
     fields = {
         "devices": record,
         "model_type": "Local" if is_local else "Distributed",
-        "mechanisms": f"Gaussian sums over secret shares, with noise added by each {'device' if is_local else 'aggregator'}.",
+        "mechanisms": f"Gaussian sums of secret shares, with noise from each {'device' if is_local else 'aggregator'}.",
         "not_covered": (*label.not_covered, *limits, *[_SEVERAL] * (not record.simulated)),
     }
     if not record.simulated:

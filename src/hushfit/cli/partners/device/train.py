@@ -8,6 +8,7 @@ import typer
 from hushfit.cli.parameters import DataArgument, JsonOption, NoAuditOption, RunOutOption
 from hushfit.cli.tables.train import show_run
 from hushfit.options import DeviceRoundOptions, DeviceSimulationOptions, Target
+from hushfit.system.extras import require
 
 
 def train(
@@ -18,6 +19,7 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train the task's model on people's phones. If it is stopped, the same command goes on."""
+    require("Training on devices", "httpx", extra="device")
     from hushfit import device
 
     show_run(device.train(task, out=out, **options), as_json)
