@@ -17,7 +17,7 @@ from hushfit.system.terminal import say
 COMMAND_LINE_ONLY = """
     behind-tls-proxy chat-key-env chat-upstream data detail encrypted host index log-days max-body-bytes port rate-limit
     stats-epsilon threshold tls-cert tls-key accept card hub site name runs window ca-cert column ids jsonl
-    key-env owner recipient secret python json days chat-labels chat-pass restore-from
+    key-env owner recipient secret python json days chat-labels chat-pass restore-from poll-seconds runtime
 """
 
 
