@@ -76,7 +76,9 @@ export function field(id, column, draft, hint = hintFor(column)) {
   }
   const attributes = { id, ...UNREMEMBERED, "aria-describedby": described(), "aria-invalid": error && "true", input };
   const made = control(column, attributes);
-  made.value = column.kind === "date" && value === "?" ? "" : value;
+  // A new control can't show half a date, so it starts empty.
+  if (column.kind === "date" && value === "?") draft.values.delete(column.name);
+  else made.value = value;
   return element("div.field", {}, element("label", { for: id }, said(column.label)), notes[0], made, notes[1]);
 }
 

@@ -1,0 +1,88 @@
+"""Chromium as a phone, with a profile on disk that a test can search."""
+
+import base64
+import contextlib
+import time
+
+from playwright.sync_api import expect
+
+PATIENCE = 120  # Seconds. Python starts slowly in a browser on a busy machine.
+
+
+@contextlib.contextmanager
+def phone(launch, profile, proxy, width=390, **settings):
+    """A page whose every request goes through `proxy`. A script's error or a breach of the page's policy fails it."""
+    context = launch(
+        profile,
+        args=["--disable-quic", f"--proxy-server=127.0.0.1:{proxy.server_port}", "--proxy-bypass-list=<-loopback>"],
+        viewport={"width": width, "height": 780},
+        is_mobile=True,
+        has_touch=True,
+        **{"locale": "en-GB"} | settings,
+    )
+    errors = []
+    context.on("weberror", lambda raised: errors.append(raised.error))
+    context.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
+    context.set_default_timeout(1000 * PATIENCE)
+    expect.set_options(timeout=1000 * PATIENCE)
+    try:
+        yield context.pages[0]
+    finally:
+        context.close()
+    assert not errors
+
+
+def spellings(text):
+    """The ways in which a browser might store or send a text."""
+    plain = text.encode()
+    # Base 64 depends on where in a group of three bytes the text starts.
+    shifted = [base64.b64encode(plain[start:])[:-4] for start in range(3)]
+    return [plain, text.encode("utf-16-le"), text.encode("utf-16-be"), plain.hex().encode(), *shifted]
+
+
+def files_holding(folder, *texts):
+    wanted = [spelling for text in texts for spelling in spellings(text)]
+    found = []
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):  # An open browser removes files.
+            if path.is_file() and any(map(path.read_bytes().__contains__, wanted)):
+                found.append(path.relative_to(folder).as_posix())
+    return found
+
+
+def wait_until(page, condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(300)
+    return result
+
+
+def kept_by(page):
+    """The names of all that the page's origin has stored."""
+    return page.evaluate(
+        """async () => [
+            ...Object.keys(localStorage), ...Object.keys(sessionStorage), ...(await caches.keys()),
+            ...(await cookieStore.getAll()).map((each) => each.name),
+            ...(await indexedDB.databases()).map((each) => each.name),
+            ...(await navigator.serviceWorker.getRegistrations()).map((each) => each.scope),
+            ...(await Array.fromAsync((await navigator.storage.getDirectory()).keys())),
+        ]"""
+    )
+
+
+def check_usable(page):
+    """Checks the open screen's accessibility tree, the sizes of its targets, and that it fits the phone's width."""
+    session = page.context.new_cdp_session(page)
+    nodes = [node for node in session.send("Accessibility.getFullAXTree")["nodes"] if not node["ignored"]]
+    session.detach()
+    named = [(node["role"]["value"], node.get("name", {}).get("value")) for node in nodes]
+    controls = {"button", "textbox", "radio", "radiogroup", "combobox", "Date", "heading", "navigation", "image"}
+    assert [role for role, name in named if role in controls and not name] == []
+    assert {"banner", "main", "status"} <= {role for role, _ in named}
+    assert page.locator("h1").count() == 1
+    small = """(all) => all.filter((each) => each.offsetParent && Math.min(each.offsetWidth, each.offsetHeight) < 44)
+        .map((each) => each.outerHTML)"""
+    assert page.locator("button, input, select, textarea").evaluate_all(small) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    assert "undefined" not in page.locator("body").inner_text()
