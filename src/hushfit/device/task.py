@@ -71,6 +71,11 @@ class Aggregator:
             raise InputError(f"The key of the aggregator {self.name!r} isn't 64 hexadecimal digits. Ask for it again.")
 
     @property
+    def fingerprint(self) -> str:
+        """128 bits that cover the address and both keys, for the operator and the maker to compare."""
+        return hashlib.sha256(f"{self.url} {self.key} {self.signing_key}".encode()).hexdigest()[:32]
+
+    @property
     def point(self) -> int:
         """The key as X25519 reads it, by which two spellings of one key are equal."""
         return int.from_bytes(bytes.fromhex(self.key), "little") % 2**255 % (2**255 - 19)

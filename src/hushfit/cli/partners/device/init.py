@@ -38,10 +38,10 @@ def init(
         "\n\n".join([consent["title"], *(f"{each['heading']}\n{each['text']}" for each in consent["sections"])])
     )
     path = shell_word(str(out))
-    say(
-        f"\nWrote {path}, with the digest {task.digest.hex()}. People will be asked to agree to the text above.\n"
-        f"Send the file to both operators, who each run `hushfit device aggregate {path}`."
-    )
+    say(f"\nWrote {path}, with the digest {task.digest.hex()}. People will be asked to agree to the text above.")
+    for each in task.aggregators:
+        say(f"Confirm with {each.name} that their card's fingerprint is {each.fingerprint}.")
+    say(f"Send them the file. Each then runs `hushfit device aggregate {path} --budget NAME`.")
 
 
 COMMANDS = (init,)
