@@ -30,6 +30,8 @@ from support.command_line import exit_status
         (["recipient"], "pooled", "high", ["central_dp"]),
         (["recipient", "coordinator"], "sites", "medium", ["central_dp", "secure_aggregation"]),
         (["recipient", "coordinator"], "devices", "high", ["local_dp"]),
+        (["recipient", "coordinator"], "devices", "medium", ["device_aggregation"]),
+        (["recipient"], "devices", "low", ["device_aggregation"]),
         (["host", "administrator"], "pooled", "high", ["enclave"]),
         (["recipient", "host"], "sites", "medium", ["central_dp", "secure_aggregation"]),
         (["recipient", "host", "thief"], "pooled", "low", ["central_dp", "sealing"]),

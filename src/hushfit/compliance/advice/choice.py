@@ -47,8 +47,20 @@ TECHNIQUES = {
         "hushfit budget rules NAME --approval-above {epsilon:g}",
     ),
     "sealing": _technique("thief", "low", "", "hushfit seal RUN --to RECIPIENT --remove"),
+    "device_aggregation": _technique(
+        "recipient coordinator",
+        "medium",
+        "devices",
+        "hushfit device simulate DATA --target COL --schema SCHEMA --epsilon {epsilon:g} --out RUN",
+        "hushfit device init SCHEMA --target COL --epsilon {epsilon:g} --maker NAME --purpose TEXT "
+        "--aggregator LEADER.json --aggregator HELPER.json --out TASK.json",
+    ),
     "local_dp": _technique(
-        "recipient coordinator administrator", "high", "devices", 'python -c "import hushfit; help(hushfit.local)"'
+        "recipient coordinator administrator",
+        "high",
+        "devices",
+        'python -c "import hushfit; help(hushfit.local)"',
+        "hushfit device simulate DATA --target COL --schema SCHEMA --noise local --epsilon {epsilon:g} --out RUN",
     ),
     "secure_aggregation": _technique(
         "coordinator",
@@ -83,6 +95,7 @@ POINTLESS = (
     ("encrypted_prediction", "enclave"),
     ("vertical", "enclave"),
     ("central_dp", "local_dp"),
+    ("central_dp", "device_aggregation"),
 )
 
 
@@ -116,9 +129,12 @@ def stopped_by(techniques: Collection[str]) -> frozenset[str]:
 def smallest_fit(situation: Situation) -> tuple[str, ...]:
     """The fewest and cheapest techniques that stop as many of the attackers as the movement and the cost allow.
 
-    The one technique that makes the data usable where it has to stay is included whatever it costs.
+    The one technique that makes the data usable where it has to stay is included whatever it costs. Of several,
+    listed from the cheapest, that is the last whose cost can be borne, since it trusts the fewest.
     """
-    needed = [name for name, technique in TECHNIQUES.items() if situation.movement in technique.carries]
+    carriers = [name for name, technique in TECHNIQUES.items() if situation.movement in technique.carries]
+    bearable = [name for name in carriers if COSTS.index(TECHNIQUES[name].cost) <= COSTS.index(situation.cost)]
+    needed = bearable[-1:] or carriers[:1]
     optional = [
         name
         for name, technique in TECHNIQUES.items()

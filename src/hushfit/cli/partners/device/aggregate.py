@@ -20,14 +20,13 @@ def keys(
     """Make an aggregator's keys, and print the public card that a task pins."""
     from hushfit.device.aggregator.keys import card_text, own_card
     from hushfit.system.files import create_file
-    from hushfit.system.signing import own_key
 
-    text = card_text(own_card(name, url))
+    text = card_text(card := own_card(name, url))
     if out is None:
         console.out(text)
     else:
         create_file(out, f"{text}\n".encode())
-    console.say(f"Send this card to the app's maker. It holds no secret. Fingerprint: {own_key().fingerprint}")
+    console.say(f"Send this card to the app's maker. It holds no secret. Fingerprint: {card.fingerprint}")
 
 
 def tokens(
