@@ -17,7 +17,9 @@ from hushfit.errors import HushfitError, InputError, PeerError, PolicyError, Pro
 from hushfit.system.terminal import say
 from hushfit.system.wire import Message
 
-_GATHERING_SECONDS = 0.01  # Proofs cost far less in a batch, and so does waiting for the disk.
+# Proofs cost far less in a batch, and so does waiting for the disk. So letters wait for others, and longer in a crowd.
+_GATHERING_SECONDS = (0.002, 0.03)
+_CROWD = 4
 _BETWEEN_EXCHANGES = (0.05, 1.0)
 _LONG_POLL_SECONDS = 1.0
 _STORAGE_FAULTS = (sqlite3.Error, sa.exc.SQLAlchemyError, OSError)
@@ -38,12 +40,13 @@ class Service:
         self._news = asyncio.Event()
         self._answered = asyncio.Event()
         self._trouble: str | None = None
+        self._is_crowded = False
 
     async def receive(self, resource: str, body: bytes) -> Refusal | None:
         """What became of a device's letter. None means that it is on disk."""
         loop = asyncio.get_running_loop()
         if not self._letters:
-            loop.call_later(_GATHERING_SECONDS, self._take_letters)
+            loop.call_later(_GATHERING_SECONDS[self._is_crowded], self._take_letters)
         outcome: asyncio.Future[Refusal | None] = loop.create_future()
         self._letters.append((resource, body, outcome))
         return await outcome
@@ -108,6 +111,7 @@ class Service:
 
     def _take_letters(self) -> None:
         letters, self._letters = self._letters, []
+        self._is_crowded = len(letters) >= _CROWD
         outcomes: list[Refusal | None] = [Refusal.BUSY] * len(letters)
         try:
             outcomes = self._intake.receive([(resource, body) for resource, body, _ in letters])

@@ -2,7 +2,9 @@
 
 import contextlib
 import enum
+import math
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,7 @@ from hushfit.errors import InputError
 from hushfit.system.versioned import StoredFile
 
 VERSION = 1
+_CLEARING_SECONDS = 1.0
 
 
 class Stage(enum.IntEnum):
@@ -32,6 +35,7 @@ class Standing(enum.IntEnum):
 
 
 _IN_BATCH = f"IN ({Standing.PROPOSED}, {Standing.COUNTED})"
+_REPORTS = "device, header, verifier, place FROM reports JOIN shares USING (place)"
 _TABLES = f"""
 CREATE TABLE task (one INTEGER PRIMARY KEY CHECK (one = 1), has_paid, in_batch);
 INSERT INTO task VALUES (1, 0, 0);
@@ -41,10 +45,10 @@ CREATE TABLE uploads (device BLOB, round INTEGER, digest, PRIMARY KEY (device, r
 CREATE TABLE rounds (number INTEGER PRIMARY KEY, stage, opened, seconds, uploads, heard_until, mark);
 CREATE TABLE announcements (number INTEGER PRIMARY KEY, signed);
 CREATE TABLE answers (number INTEGER PRIMARY KEY, answer);
--- The next three hold the current round alone.
-CREATE TABLE reports (place INTEGER PRIMARY KEY AUTOINCREMENT, device BLOB UNIQUE, standing INTEGER, header, verifier);
+-- The next three hold the current round alone. A change rewrites a whole row, so what is large is kept apart.
+CREATE TABLE reports (place INTEGER PRIMARY KEY AUTOINCREMENT, device BLOB UNIQUE, standing INTEGER, header);
 CREATE INDEX by_standing ON reports (standing);
-CREATE TABLE shares (device BLOB PRIMARY KEY, share);
+CREATE TABLE shares (place INTEGER PRIMARY KEY, verifier, share);
 CREATE TABLE offers (device BLOB PRIMARY KEY, header, verifier);
 CREATE TRIGGER moved AFTER UPDATE OF standing ON reports BEGIN
     UPDATE task SET in_batch = in_batch + (new.standing {_IN_BATCH}) - (old.standing {_IN_BATCH});
@@ -83,7 +87,8 @@ class Store:
         stored = StoredFile(f"The aggregator's store {path}", "Its task can't go on. Ask the maker for a new one.")
         path.touch(0o600)
         self._db = sqlite3.connect(path, isolation_level=None, timeout=0)
-        self._has_deleted = True  # The last process may have been killed before it cleared the log.
+        # The write-ahead log keeps what was deleted until it is cleared, which the last process may not have done.
+        self._clear_by = -math.inf
         try:
             for pragma in (
                 "locking_mode = EXCLUSIVE",
@@ -115,9 +120,9 @@ class Store:
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
             yield
-        if self._has_deleted:  # Or the write-ahead log would keep what was deleted.
+        if time.monotonic() >= self._clear_by:
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            self._has_deleted = False
+            self._clear_by = math.inf
 
     # The task
 
@@ -199,35 +204,35 @@ class Store:
         self._db.execute("UPDATE rounds SET stage = ?, mark = ? WHERE number = ?", (Stage.ANSWERED, mark, number))
         for table in ("reports", "shares", "offers"):
             self._db.execute(f"DELETE FROM {table}")
-        self._has_deleted = True
+        self._clear_by = -math.inf
 
     # The current round's reports
 
     def add_report(self, verifier: Verifier, share: bytes) -> None:
         is_offered = self._row("SELECT 1 FROM offers WHERE device = ?", verifier.device)
-        self._add(verifier, Standing.READY if is_offered else Standing.HELD)
-        self._db.execute("INSERT INTO shares VALUES (?, ?)", (verifier.device, share))
+        self._add(verifier, share, Standing.READY if is_offered else Standing.HELD)
 
     def drop_report(self, device: bytes, *, tell_peer: bool = False) -> None:
         """Takes a report out of the round for good. With `tell_peer`, it leaves word of that in the report's place."""
-        had_share = self._db.execute("DELETE FROM shares WHERE device = ?", (device,)).rowcount
-        if had_share or not tell_peer:
-            self._db.execute("DELETE FROM reports WHERE device = ?", (device,))
-        if had_share and tell_peer:
-            self._add(Verifier(device=device, header=b"", share=b""), Standing.WITHDRAWN)
-        self._has_deleted |= bool(had_share)
+        if (place := self._value("SELECT place FROM reports WHERE device = ?", device)) is None:
+            return
+        for table in ("reports", "shares"):
+            self._db.execute(f"DELETE FROM {table} WHERE place = ?", (place,))
+        if tell_peer:
+            self._add(Verifier(device=device, header=b"", share=b""), b"", Standing.WITHDRAWN)
+        self._clear_by = min(self._clear_by, time.monotonic() + _CLEARING_SECONDS)
 
     def report_of(self, device: bytes) -> Verifier | None:
-        return self._verifier("SELECT device, header, verifier FROM reports WHERE device = ?", device)
+        return self._verifier(f"SELECT {_REPORTS} WHERE device = ?", device)
 
     def reports(self, standing: Standing, most: int) -> list[Verifier]:
         """The first reports that stand so, in their order of arrival."""
-        query = "SELECT device, header, verifier FROM reports WHERE standing = ? ORDER BY place LIMIT ?"
+        query = f"SELECT {_REPORTS} WHERE standing = ? ORDER BY place LIMIT ?"
         return [_verifier(row) for row in self._db.execute(query, (standing, most))]
 
     def reports_after(self, place: int, most: int) -> tuple[list[Verifier], int]:
         """The next reports and withdrawals, and the place of the last."""
-        query = "SELECT device, header, verifier, place FROM reports WHERE place > ? ORDER BY place LIMIT ?"
+        query = f"SELECT {_REPORTS} WHERE place > ? ORDER BY place LIMIT ?"
         rows = self._db.execute(query, (place, most)).fetchall()
         return [_verifier(row) for row in rows], rows[-1][-1] if rows else place
 
@@ -253,14 +258,14 @@ class Store:
         return (header for (header,) in rows)
 
     def counted_shares(self, at_once: int) -> Iterator[list[bytes]]:
-        query = "SELECT share FROM reports JOIN shares USING (device) WHERE standing = ?"
+        query = "SELECT share FROM reports JOIN shares USING (place) WHERE standing = ?"
         rows = self._db.execute(query, (Standing.COUNTED,))
         while some := rows.fetchmany(at_once):
             yield [share for (share,) in some]
 
-    def _add(self, verifier: Verifier, standing: Standing) -> None:
-        values = (verifier.device, standing, verifier.header, verifier.share)
-        self._db.execute("INSERT INTO reports VALUES (NULL, ?, ?, ?, ?)", values)
+    def _add(self, verifier: Verifier, share: bytes, standing: Standing) -> None:
+        self._db.execute("INSERT INTO reports VALUES (NULL, ?, ?, ?)", (verifier.device, standing, verifier.header))
+        self._db.execute("INSERT INTO shares VALUES (last_insert_rowid(), ?, ?)", (verifier.share, share))
 
     def _verifier(self, query: str, device: bytes) -> Verifier | None:
         row = self._row(query, device)
