@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from hushfit.device import calls, messages
+from hushfit.device.aggregator.bodies import Bodies
 from hushfit.device.aggregator.service import Service
 from hushfit.device.messages import ENROL, MODEL, ROUND, UPLOAD, WITHDRAW, Refusal
 
@@ -12,7 +13,7 @@ Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 
 _LETTER_BYTES = 1 << 10  # All of a letter but its shares.
-_MOST_HELD_BYTES = 1 << 26  # Of all bodies that are being read or worked on.
+_MOST_HELD_BYTES = 1 << 26
 # Any origin may call, since a caller proves itself in the body, and never by a cookie or by its address.
 _HEADERS = [
     (b"access-control-allow-origin", b"*"),
@@ -33,7 +34,7 @@ class Routes:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._folder = messages.url("", service.rounds.task.digest, "")
-        self._held_bytes = 0
+        self._bodies = Bodies(_MOST_HELD_BYTES)
         self.failure: BaseException | None = None
         self.stop: Callable[[], None] = lambda: None
 
@@ -82,29 +83,21 @@ class Routes:
         return await self._post(resource, limits[resource], receive)
 
     async def _post(self, resource: str, limit: int, receive: Receive) -> bytes | Refusal | None:
-        chunks: list[bytes] = []
-        size = 0
-        try:
-            while True:
+        with self._bodies.new() as body:
+            has_more = True
+            while has_more:
                 message = await receive()
                 if message["type"] != "http.request":
                     return Refusal.MALFORMED
-                chunks.append(message["body"])
-                size += len(chunks[-1])
-                self._held_bytes += len(chunks[-1])
-                if size > limit:
-                    return Refusal.TOO_LARGE
-                if size > _LETTER_BYTES and self._held_bytes > _MOST_HELD_BYTES:
+                has_more = message["more_body"]
+                self._bodies.add(body, message["body"], is_last=not has_more)
+                if body.is_dropped:
                     return Refusal.BUSY
-                if not message["more_body"]:
-                    break
-            body = b"".join(chunks)
-            chunks.clear()
+                if len(body.content) > limit:
+                    return Refusal.TOO_LARGE
             if resource in (calls.TRAINER, calls.LEADER):
-                return await self._service.answer(resource, body)
-            return await self._service.receive(resource, body)
-        finally:
-            self._held_bytes -= size
+                return await self._service.answer(resource, bytes(body.content))
+            return await self._service.receive(resource, bytes(body.content))
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
