@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hushfit.compliance.assessment import attack_checks, ledger_checks, run_checks, scope_checks
+from hushfit.compliance.assessment.devices import checks as device_checks
 from hushfit.compliance.assessment.federation import checks as federation_checks
 from hushfit.compliance.assessment.language import Words
 from hushfit.compliance.assessment.laws import is_cited
@@ -29,7 +30,7 @@ class Topic:
     check: Callable[[RunRecords, Words], Check] | None = None
     if_asked: str = ""
     trusts_files: bool = False
-    only_in: Literal["federation", "simulation"] | None = None
+    only_in: Literal["federation", "simulation", "devices"] | None = None
 
 
 def _from_files(
@@ -60,6 +61,15 @@ TOPICS = (
         "sites", "processing", "GDPR 26, 28(3); PIPL 20, 21", federation_checks.sites, "joint_controllers coordinator"
     ),
     Topic("simulation", "processing", "", check=federation_checks.simulation, trusts_files=True, only_in="simulation"),
+    Topic(
+        "aggregators",
+        "processing",
+        "GDPR 28(3), 35(7)(a); PIPL 21, 56(2)",
+        check=device_checks.aggregators,
+        if_asked="independent_aggregators",
+        trusts_files=True,
+        only_in="devices",
+    ),
     _from_files(
         "purpose",
         "processing",
@@ -155,7 +165,7 @@ class Item:
 
 def topics_for(label: Label) -> list[Topic]:
     kind = label.federation and ("simulation" if label.federation.simulated else "federation")
-    return [topic for topic in TOPICS if topic.only_in in (None, kind)]
+    return [topic for topic in TOPICS if topic.only_in in (None, "devices" if label.devices else kind)]
 
 
 def fill_in(records: RunRecords, words: Words) -> tuple[Item, ...]:

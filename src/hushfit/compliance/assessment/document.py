@@ -65,8 +65,10 @@ class Assessment:
 
     @property
     def viewpoint(self) -> str:
-        """Whose assessment of a federated run this is, or that the run was simulated. It is empty for any other."""
+        """Whose assessment of a federated run this is, or that it was simulated or on devices. Otherwise empty."""
         records = self.records
+        if records.label.devices:
+            return self.words("devices.viewpoint_real" if records.is_on_devices else "devices.viewpoint_simulated")
         if (federation := records.label.federation) is None:
             return ""
         count = len(federation.sites)

@@ -16,14 +16,16 @@ LANGUAGES = ("en", "zh")
 class Words:
     """The assessment's phrases in one language. Call it with a key such as "state.met" and the facts to fill in.
 
-    With `federated`, a phrase that would be false of a real federation gives way to its own.
+    With `federated` or `on_devices`, a phrase that would be false of a real federation or real devices is replaced.
     """
 
-    def __init__(self, language: str, federated: bool = False) -> None:
+    def __init__(self, language: str, federated: bool = False, on_devices: bool = False) -> None:
         if language not in LANGUAGES:
             raise InputError(f"There is no assessment in {language!r}. Choose from: {', '.join(LANGUAGES)}.")
         self.language = language
-        self._instead = wording_of(language)["instead"] if federated else {}
+        self._instead = (
+            wording_of(language)["instead" if federated else "on_devices"] if federated or on_devices else {}
+        )
 
     def __call__(self, key: str, /, **facts: Any) -> str:
         group, name = key.split(".")
@@ -48,8 +50,8 @@ class Words:
 
 @functools.cache
 def wording_of(language: str) -> dict[str, dict[str, str]]:
-    general, federated = (
-        tomllib.loads((folder / f"{language}.toml").read_text(encoding="utf-8"))
-        for folder in (files(__package__), files(__package__) / "federation")
-    )
-    return general | federated
+    wording: dict[str, dict[str, str]] = {}
+    for folder in (files(__package__), files(__package__) / "federation", files(__package__) / "devices"):
+        for group, phrases in tomllib.loads((folder / f"{language}.toml").read_text(encoding="utf-8")).items():
+            wording.setdefault(group, {}).update(phrases)
+    return wording

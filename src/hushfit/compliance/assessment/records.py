@@ -13,7 +13,7 @@ from hushfit.ledger import BudgetStatus, Entry
 from hushfit.ledger.people.recognition import MASKING
 from hushfit.ledger.revocations import RevocationStatus
 from hushfit.runs.label import FederationRecord, Label, SiteRecord
-from hushfit.runs.report.trust_wording import real_federation
+from hushfit.runs.report.trust_wording import is_on_devices, real_federation
 from hushfit.table_model.schema import Schema
 
 Document = Mapping[str, Any]
@@ -173,9 +173,13 @@ class RunRecords:
         return real_federation(self.label)
 
     @property
+    def is_on_devices(self) -> bool:
+        return is_on_devices(self.label)
+
+    @property
     def is_joint(self) -> bool:
-        """Whether each of several sites or owners paid from its own ledger."""
-        return self.label.enclave is not None or self.federation is not None
+        """Whether each of several sites, owners or aggregators paid from its own ledger."""
+        return self.label.enclave is not None or self.federation is not None or self.is_on_devices
 
     @property
     def charge(self) -> Entry | None:

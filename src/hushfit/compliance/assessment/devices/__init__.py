@@ -1,0 +1,1 @@
+"""What an assessment says of a run on people's devices."""
