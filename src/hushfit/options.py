@@ -554,7 +554,7 @@ class DevicePlanOptions(TypedDict, total=False):
         Literal["aggregators", "local"],
         Option("WHO", "aggregators, or local to trust neither, which needs far more devices.", "aggregators", str),
     ]
-    rounds: Annotated[int | None, Option("N", "How many rounds the task has. Default: 16.")]
+    rounds: Annotated[int | None, Option("N", "How many rounds the task has. Default: 14.")]
     devices: Annotated[int | None, Option("N", "How many devices you expect. It tunes how ε is shared out.")]
 
 

@@ -157,6 +157,11 @@ def federate_join_model(table, out, builds_on=None, **options):
         federate.train_model(hub, *_build(), epsilon=EPSILON, out=out, builds_on=builds_on, **_ONE_STEP)
 
 
+def device_simulate(table, out, **options):
+    options = {"schema": _DECLARED, "drop": _unused(table, options), "rounds": 9} | options
+    hushfit.device.simulate(table, TARGET, out=out, audit=False, progress=False, **TERMS, **options)
+
+
 def _by_columns(table):
     """The side without the target holds any record of consent, and the other must heed it all the same."""
     return table.select(ID, "weight", TARGET), table.drop("weight", "dose", "age", TARGET)
@@ -236,4 +241,5 @@ JOBS = (
     Job("vertical_simulate", vertical_simulate, ("vertical.simulation.simulate",), matches_ids=True),
     Job("enclave_train", enclave_train, _OWNER, _SCHEMA),
     Job("enclave_stats", enclave_stats, _OWNER, _SCHEMA),
+    Job("device_simulate", device_simulate, ("device.training.simulate.simulate",)),
 )

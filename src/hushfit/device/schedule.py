@@ -15,7 +15,7 @@ from hushfit.table_model.profile.outcome import MOST_CLASSES, plain_task
 from hushfit.table_model.schema import Column, Schema, Task
 from hushfit.table_model.vocabulary import events_of
 
-USUAL_ROUNDS = 16
+USUAL_ROUNDS = 14
 MOST_ROUNDS = 64
 PROFILE, TRAINING, CALIBRATION, METRICS = "profile", "training", "calibration", "metrics"
 

@@ -96,8 +96,9 @@ def audit_run(
     key = secret(split_key_name(label.run))
     with Workspace(options.get("scheduler")) as workspace:
         parts = read_declared_parts(data, model.schema, ReadOptions.of(options), workspace)
-        chosen = [parts.header.column(name) for name in names_of(sensitive)]
-        used = {parts.header.column(column.name): column.name for column in model.schema.features}
+        header = with_words(parts.header, model.schema, TableMapping())
+        chosen = [header.column(name) for name in names_of(sensitive)]
+        used = {header.column(column.name): column.name for column in model.schema.features}
         if unused := [name for name in chosen if name not in used]:
             raise InputError(f"The model doesn't use {unused[0]!r}. With --sensitive, name one of its inputs.")
         dataset = _as_chosen(_trained_on(parts, label.budget, key, saved.record.data_digest), label, model.schema)

@@ -14,7 +14,7 @@ from hushfit.table_model.fit.learner import Ration
 from hushfit.table_model.schema import Precision, read_schema
 
 # A proof's cost grows with the entries of an upload, and more of them than this hardly improve a model.
-_USUAL_WIDTH = 1280
+_USUAL_WIDTH = 640
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def _devices_with_outcomes(usable: Noisy, answer: Collected) -> float:
         )
     trust = 1 / (1 + (usable.deviation / (_USABLE_DOUBT * uploads)) ** 2)
     estimate = _USUAL_USABLE * uploads + trust * (seen - _USUAL_USABLE * uploads)
-    return max(min(estimate, uploads), min(usable.deviation, uploads / 4), 1)
+    return float(max(min(estimate, uploads), min(usable.deviation, uploads / 4), 1))
 
 
 def _with_shares(column: Column, noisy: Noisy, count: float) -> Column:
