@@ -12,6 +12,7 @@ import hashlib
 import hmac
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 from hushfit.errors import InputError, ProtocolError
 
@@ -263,7 +264,7 @@ def split_letter(body: bytes) -> tuple[bytes, bytes, bytes]:
     return device, body[: layout.size], body[layout.size :]
 
 
-def _head(layout: struct.Struct, data: bytes, what: str) -> tuple:  # type: ignore[type-arg]
+def _head(layout: struct.Struct, data: bytes, what: str) -> tuple[Any, ...]:
     if len(data) < layout.size:
         raise ProtocolError(f"{what} is cut short.")
     if data[0] != _VERSION:

@@ -1,5 +1,6 @@
 """Tokens, by which the app's maker decides who may enrol. They are signed, so an aggregator needs no list of them."""
 
+import re
 import secrets
 from collections.abc import Iterator
 
@@ -31,6 +32,13 @@ def issue(task: Task, count: int) -> Iterator[str]:
     key = makers_key(task)
     seeds = (secrets.token_bytes(messages.SEED_BYTES) for _ in range(count))
     return (Token(seed, key.sign(messages.token_to_sign(task.digest, Token(seed, b"").device))).text for seed in seeds)
+
+
+def link_prefix(app: str) -> str:
+    """What goes before a token in a link. It ends in a fragment, which a browser never sends to the app's server."""
+    if not re.fullmatch(r"https?://[^\s#]+", app):
+        raise InputError("--link is the app's address, such as https://app.example.org/, with no space or #.")
+    return f"{app}#token="
 
 
 def admits(shown: bytes, device: bytes, *, task: bytes, aggregator: int, maker: bytes) -> bool:

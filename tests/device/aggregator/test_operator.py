@@ -8,6 +8,7 @@ import sqlite3
 
 import pytest
 
+import hushfit
 from hushfit.device.aggregator.keys import Identity, read_card
 from hushfit.device.aggregator.store import Store
 from hushfit.device.messages import Token
@@ -15,6 +16,7 @@ from hushfit.errors import InputError, PolicyError
 from hushfit.ledger import Ledger
 
 from support.aggregators import operator_home, pinned_task
+from support.paid_jobs import ID, patients
 from support.table_sites import at_home, charges
 
 
@@ -55,7 +57,10 @@ def test_tokens_are_distinct_and_only_the_maker_can_make_them(cli, task_file, tm
     cli("device", "tokens", task_file, "--count", 50, "--out", tmp_path / "tokens.txt", check=True)
     lines = (tmp_path / "tokens.txt").read_text().split() + cli("device", "tokens", task_file).out.split()
     assert len({Token.parse(line).device for line in lines}) == 51
-    assert cli("device", "tokens", task_file, "--count", 0).status == 2
+    app, _, token = cli("device", "tokens", task_file, "--link", "https://app.example.org/").out.partition("#token=")
+    assert app == "https://app.example.org/" and Token.parse(token)
+    for options in (("--count", 0), ("--link", "app.example.org")):
+        assert cli("device", "tokens", task_file, *options).status == 2
     with operator_home(tmp_path, 0):
         assert "Only the task's maker" in cli("device", "tokens", task_file).err
 
@@ -123,3 +128,12 @@ def test_a_store_in_use_or_damaged_or_newer_is_refused(pair, tmp_path):
     (tmp_path / "other.db").write_bytes(b"no database" * 100)
     with pytest.raises(InputError, match="damaged"):
         Store(tmp_path / "other.db")
+
+
+def test_an_operators_own_tables_and_erasures_have_no_bearing_on_a_task(cli, task_file, tmp_path):
+    table = patients()
+    with operator_home(tmp_path, 0):
+        hushfit.stats.count(table, epsilon=1, budget="ward", unit=ID)
+        hushfit.erase(table, ID, list(table[ID][:3]), budget="ward")
+        assert "'users'" in cli("device", "aggregate", task_file, "--budget", "users", "--dry-run", check=True).err
+        assert cli("device", "aggregate", task_file, "--budget", "ward", "--dry-run").status == 3

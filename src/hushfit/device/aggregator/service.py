@@ -96,10 +96,11 @@ class Service:
             pause = shortest if has_letters else min(longest, 2 * pause)
 
     async def _exchange(self, helper: Link) -> bool:
-        request = agreement.next_exchange(self.rounds)
+        question, request = self.rounds.question, agreement.next_exchange(self.rounds)
+        assert question is not None
         reply = await asyncio.to_thread(helper.call, request, Exchanged)
         if agreement.take_reply(self.rounds, request, reply):
-            if not request.is_closing and len(reply.offers) < _page(self.rounds):
+            if not request.is_closing and len(reply.offers) < question.page:  # Let more gather.
                 await asyncio.sleep(_BETWEEN_EXCHANGES[0])
             return True
         if request.is_closing:
@@ -157,10 +158,6 @@ class Service:
         if trouble != self._trouble:
             say(f"{trouble} Trying again." if trouble else "That has passed.")
         self._trouble = trouble
-
-
-def _page(rounds: Rounds) -> int:
-    return rounds.question.page if rounds.question else 0
 
 
 async def _within(seconds: float, event: asyncio.Event) -> bool:

@@ -133,7 +133,7 @@ class Store:
         self._db.execute("UPDATE task SET has_paid = 1")
 
     def model(self) -> bytes | None:
-        return self._value("SELECT signed FROM models")
+        return self._bytes("SELECT signed FROM models")
 
     def keep_model(self, serial: int, signed: bytes) -> None:
         """Keeps a model unless a later one is here."""
@@ -157,7 +157,7 @@ class Store:
 
     def upload_of(self, device: bytes, number: int) -> bytes | None:
         """The digest of the device's upload in a round."""
-        return self._value("SELECT digest FROM uploads WHERE device = ? AND round = ?", device, number)
+        return self._bytes("SELECT digest FROM uploads WHERE device = ? AND round = ?", device, number)
 
     def note_upload(self, device: bytes, number: int, digest: bytes, mu_squared: float) -> None:
         self._db.execute("INSERT INTO uploads VALUES (?, ?, ?)", (device, number, digest))
@@ -178,7 +178,7 @@ class Store:
         return dict(self._db.execute("SELECT number, mark FROM rounds WHERE mark IS NOT NULL"))
 
     def announcement(self, number: int) -> bytes | None:
-        return self._value("SELECT signed FROM announcements WHERE number = ?", number)
+        return self._bytes("SELECT signed FROM announcements WHERE number = ?", number)
 
     def open_round(self, number: int, signed: bytes, now: float) -> None:
         self._db.execute("INSERT INTO rounds VALUES (?, ?, ?, NULL, NULL, 0, NULL)", (number, Stage.OPEN, now))
@@ -196,7 +196,7 @@ class Store:
         )
 
     def answer(self, number: int) -> bytes | None:
-        return self._value("SELECT answer FROM answers WHERE number = ?", number)
+        return self._bytes("SELECT answer FROM answers WHERE number = ?", number)
 
     def keep_answer(self, number: int, answer: bytes, mark: str) -> None:
         """Keeps a round's only answer, and deletes every share of it."""
@@ -270,6 +270,10 @@ class Store:
     def _verifier(self, query: str, device: bytes) -> Verifier | None:
         row = self._row(query, device)
         return _verifier(row) if row else None
+
+    def _bytes(self, query: str, *values: object) -> bytes | None:
+        found: bytes | None = self._value(query, *values)
+        return found
 
     def _row(self, query: str, *values: object) -> Any:
         return self._db.execute(query, values).fetchone()

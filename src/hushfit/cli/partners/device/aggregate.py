@@ -32,14 +32,16 @@ def keys(
 def tokens(
     task: _Task,
     count: Annotated[int, option("--count", "N", "How many. Default: 1.")] = 1,
+    link: Annotated[str | None, option("--link", "URL", "The app's address, to make each token a link to it.")] = None,
     out: Annotated[Path | None, option("--out", "FILE", "A new file for them. Default: standard output.")] = None,
 ) -> None:
     """Make tokens, one a line. Each lets one device enrol, so give each person only one."""
     from hushfit.device.task import Task
-    from hushfit.device.tokens import issue
+    from hushfit.device.tokens import issue, link_prefix
     from hushfit.system.files import create_file
 
-    made = issue(Task.read(task), count)
+    prefix = "" if link is None else link_prefix(link)
+    made = (prefix + token for token in issue(Task.read(task), count))
     if out is None:
         for token in made:
             print(token)
