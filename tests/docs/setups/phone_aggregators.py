@@ -17,5 +17,4 @@ def phone_aggregators(walk):
     for name in ("chain.pem", "key.pem"):
         Path(name).write_text(identity)
     assert "Starting charges ε = 1" in walk.run("--dry-run").said
-    walk.fill("--port 8443", f"--port {walk.ports['8443']}")
     walk.stop(walk.start("--tls-cert", ready="Aggregating at https://"))
