@@ -34,6 +34,7 @@ TYPED = {
     "place": "hotel",
     "note": f"A {WITNESS} headache after coffee <b>again</b>, 头疼. Ring {NUMBER}",
 }
+ASKING = "Take part in “Sleep diary”?"
 QUERY = write_query("profile", {"cuts": []})
 # Chromium asks its maker for updates and accounts, whatever page is open.
 CHROMIUMS_OWN = re.compile(r"([\w-]+\.)*(google|googleapis|gstatic|gvt1)\.com(:443)?")
@@ -146,22 +147,22 @@ def test_a_visit_from_consent_to_erasure_leaves_no_trace(world, tmp_path):
 
     with world.phone() as page:
         # Consent is asked without Python, and a failed download loses no invitation.
-        proxy.drops = lambda request: request.url.endswith(".bin")
-        page.add_init_script("new MutationObserver(() => (window.asked ||= !!document.getElementById('agree')))"
-                             ".observe(document, {childList: true, subtree: true})")  # fmt: skip
-        page.goto(f"{world.url}#token={token}")
+        with proxy.holding(".bin", then_drop=True):
+            page.goto(f"{world.url}#token={token}")
+            arrives(page, ASKING)
         arrives(page, "That didn't work")
-        assert page.evaluate("asked")
-        proxy.drops = lambda request: False
-        go(page, "Try again", "Sleep diary")
+        with proxy.holding(".bin"):
+            go(page, "Try again", ASKING)
+            go(page, "中文", "是否参与“睡眠日记”？")
+            go(page, "English", ASKING)
+            button(page, "I agree").tap()
+            expect(page.locator("#progress")).to_contain_text("Getting ready")
+            go(page, "No, thanks", "That's fine")  # It takes back a yes that is still waiting for Python.
+            go(page, "Read it again", ASKING)
         assert page.url == world.url
         expect(page.locator(".terms p")).to_have_text([each["text"] for each in reference.consent_text()["sections"]])
         assert MARKUP in page.locator("main").inner_text()
         assert button(page, "No, thanks").bounding_box()["width"] == button(page, "I agree").bounding_box()["width"]
-        go(page, "中文", "睡眠日记")
-        go(page, "English", "Sleep diary")
-        go(page, "No, thanks", "That's fine")
-        go(page, "Read it again", "Sleep diary")
         page.evaluate(TRY_TO_TAKE_PART)
         assert kept_by(page) == []
         assert not any(proxy.sent_to(each.url) for each in task.aggregators)
@@ -228,7 +229,10 @@ def test_a_visit_from_consent_to_erasure_leaves_no_trace(world, tmp_path):
         page.go_back()  # To where the prediction was.
         arrives(page, "My data")
         expect(page.get_by_text("There are no records on this phone.")).to_be_visible()
+        go(page, "中文", "我的数据")
         page.reload()
+        arrives(page, "新记录")
+        go(page, "English", "New record")
         go(page, "My data")
         expect(page.get_by_text(f"{budget['spent_epsilon']:.3g} used, of a limit of 1")).to_be_visible()
         go(page, "Log")
@@ -274,8 +278,10 @@ def test_a_visit_by_keyboard_alone_in_chinese_with_large_text_on_a_small_phone(w
     with world.phone(width=320, locale="zh-CN", color_scheme="dark") as page:
         page.goto(world.url)
         page.evaluate("document.documentElement.style.fontSize = '200%'")
-        arrives(page, "睡眠日记")
+        arrives(page, "是否参与“睡眠日记”？")
         expect(page.locator("html")).to_have_attribute("lang", "zh-Hans")
+        retype(page, "邀请码", token)
+        page.keyboard.press("Enter")  # That isn't consent.
         retype(page, "邀请码", token[:-9])
         press(page, "我同意")
         expect(page.get_by_label("邀请码")).to_have_accessible_description(re.compile("这不是本应用的邀请码"))

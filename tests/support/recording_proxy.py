@@ -57,6 +57,16 @@ class _Proxy(http.server.ThreadingHTTPServer):
         self.requests = []
         self.drops = lambda request: False
 
+    @contextlib.contextmanager
+    def holding(self, ending, then_drop=False):
+        """Keeps requests whose addresses end so waiting, until the block is over."""
+        over = threading.Event()
+        self.drops = lambda request: request.url.endswith(ending) and over.wait() and then_drop
+        try:
+            yield
+        finally:
+            over.set()
+
     def sent_to(self, url):
         return [request for request in self.requests if request.server == urlsplit(url).netloc]
 

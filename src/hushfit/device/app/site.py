@@ -23,6 +23,7 @@ FORMAT = "hushfit-app-1"
 PAGE = "index.html"
 POLL_SECONDS = 30.0
 _STATIC = Path(__file__).with_name("static")
+_MANIFEST = "manifest.webmanifest"
 _SERVICE_WORKER = "service-worker.js"
 _TYPES = {
     ".bin": "application/octet-stream",
@@ -96,6 +97,8 @@ def build_site(task: Task, bundle: Bundle, poll_seconds: float = POLL_SECONDS) -
     files = {path.relative_to(_STATIC).as_posix(): path.read_bytes() for path in static}
     meta = f'<head>\n<meta http-equiv="Content-Security-Policy" content="{html.escape(policy)}">'
     files[PAGE] = files[PAGE].replace(b"<head>", meta.encode(), 1)
+    manifest = json.loads(files[_MANIFEST]) | {"name": task.title["en"]}
+    files[_MANIFEST] = json.dumps(manifest, ensure_ascii=False).encode()
     files["licences.txt"] = bundle.licences
     files |= {f"python/{name}": content for name, content in bundle.scripts.items()}
     packed = {}

@@ -29,7 +29,8 @@ const failure = (error, reload) => () =>
     error.kind !== "unsupported" && button("reload", "primary", words.tryAgain, reload),
   );
 
-export class App {
+/** Its "leave" event tells a screen that another is opening. */
+export class App extends EventTarget {
   device;
   /** Whether the link carried a token. */
   isInvited = false;
@@ -44,27 +45,39 @@ export class App {
   recordId;
   #draw = waiting;
   #turn = 0;
+  #isArriving = false;
 
   /** Opens a screen, and moves the focus to its heading. */
   async show(name, recordId = this.recordId, { isStep = this.name !== undefined } = {}) {
     const before = this.name;
     this.name = this.#allowed(name);
     this.recordId = recordId;
+    if (this.name !== before) this.dispatchEvent(new Event("leave"));
     // The browser writes its history to disk, so that holds only the screen's name.
     history[isStep && this.name !== before ? "pushState" : "replaceState"](this.name, "");
-    const arrive = () => {
-      this.redraw();
-      scrollTo(0, 0);
-      // A page that has just opened is read from its top.
-      if (before) document.querySelector("h1").focus({ preventScroll: true });
-    };
-    if (await this.#load(arrive)) arrive();
+    // A page that has just opened is read from its top.
+    this.#isArriving = before !== undefined;
+    await this.refresh();
   }
 
   /** Asks the device again. The focus goes to `fallback` if what had it is gone. */
   async refresh(fallback) {
     if (this.#allowed(this.name) !== this.name) return this.show(this.name, undefined, { isStep: false });
-    if (await this.#load()) this.redraw(fallback);
+    const turn = ++this.#turn;
+    const isWanted = () => turn === this.#turn;
+    const timer = setTimeout(() => isWanted() && this.#isArriving && this.#present(waiting), UNNOTICED_WAIT);
+    try {
+      const draw = await SCREENS[this.name](this, this.recordId);
+      if (!isWanted()) return;
+      // The record that the screen was to show has been deleted.
+      if (!draw) return await this.show("data", null, { isStep: false });
+      this.#present(draw, fallback);
+      this.#isArriving = false;
+    } catch (error) {
+      if (isWanted()) this.fail(error);
+    } finally {
+      clearTimeout(timer);
+    }
   }
 
   redraw(fallback) {
@@ -79,9 +92,8 @@ export class App {
 
   fail(error) {
     this.#turn++;
-    this.#draw = failure(error, () => this.#reload());
-    this.redraw();
-    document.querySelector("h1").focus();
+    this.#isArriving = true;
+    this.#present(failure(error, () => this.#reload()));
     if (!error.kind) reportError(error);
   }
 
@@ -111,26 +123,11 @@ export class App {
     return name === "declined" || (this.hasPast && name !== "entry") ? name : "consent";
   }
 
-  /** Returns whether the screen is still the one wanted. `whenSlow` is called once a spinner is ready to draw. */
-  async #load(whenSlow) {
-    const turn = ++this.#turn;
-    const timer = setTimeout(() => {
-      if (!whenSlow || turn !== this.#turn) return;
-      this.#draw = waiting;
-      whenSlow();
-    }, UNNOTICED_WAIT);
-    try {
-      const draw = await SCREENS[this.name](this, this.recordId);
-      if (turn !== this.#turn) return false;
-      // The record that the screen was to show has been deleted.
-      if (!draw) return void (await this.show("data", null, { isStep: false }));
-      this.#draw = draw;
-      return true;
-    } catch (error) {
-      if (turn === this.#turn) this.fail(error);
-      return false;
-    } finally {
-      clearTimeout(timer);
-    }
+  #present(draw, fallback) {
+    this.#draw = draw;
+    this.redraw(fallback);
+    if (!this.#isArriving) return;
+    scrollTo(0, 0);
+    document.querySelector("h1").focus({ preventScroll: true });
   }
 }

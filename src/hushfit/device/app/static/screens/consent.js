@@ -2,15 +2,22 @@
 
 import { element } from "./elements.js";
 import { form } from "./fields.js";
-import { language, words } from "./language.js";
+import { language, rememberLanguage, words } from "./language.js";
 import { badge, button, heading, intro, notice, state } from "./parts.js";
 import { tokenField, withToken } from "./token.js";
 
 const PICTURES = ["person", "phone", "send", "eye", "shield", "undo"];
 
 export function consent(app) {
+  // Only Python can store consent. Whoever leaves this screen while it starts has taken their "I agree" back.
+  const left = new Promise((resolve) => app.addEventListener("leave", () => resolve(true), { once: true }));
+  let isStoring = false;
+  const decline = () => isStoring || app.show("declined");
   const agree = async ({ token }) => {
-    await withToken(token, (found) => app.device.consent(found, language));
+    if (await Promise.race([left, app.device.ready.then(() => false)])) return;
+    isStoring = true;
+    await withToken(token, (found) => app.device.consent(found, language)).finally(() => (isStoring = false));
+    rememberLanguage();
     app.forgetDrafts();
     app.hasTaskChanged = false;
     await app.show("entry");
@@ -23,19 +30,21 @@ export function consent(app) {
       element("section", {}, element("h2", {}, badge(PICTURES[index] ?? "check"), heading), element("p", {}, text)),
     );
     return [
-      intro(title, words.consentLead),
+      intro(words.consentTitle(title), words.consentLead),
       app.hasTaskChanged && notice("alert", words.taskChanged, "warning"),
       element("div.card.terms", {}, points),
       form(
         app,
         draft,
         agree,
+        // As the form's first button, this keeps Enter in the field from counting as consent.
+        element("button", { type: "submit", disabled: true, hidden: true }),
         app.isInvited ? notice("check", words.invited) : element("div.card", {}, tokenField(draft)),
         // The two answers look alike, so that neither is the easy one.
         element(
           "div.buttons",
           {},
-          button("decline", "primary", words.decline, () => app.show("declined")),
+          button("decline", "primary", words.decline, decline),
           button("agree", "primary", words.agree),
         ),
       ),

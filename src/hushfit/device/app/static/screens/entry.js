@@ -16,7 +16,8 @@ export function entry(app) {
       throw error;
     });
     app.drafts.record = new Draft();
-    await app.show("record", record.id);
+    // Python may have taken so long to start that the person has moved on.
+    if (app.name === "entry") await app.show("record", record.id);
     app.announce(words.saved);
   };
   return () => [

@@ -1,6 +1,6 @@
 // Forms made from the task's columns. Values go to the device as they were typed, and it alone judges them.
 
-import { element, icon } from "./elements.js";
+import { element, icon, present } from "./elements.js";
 import { day, number, said, words } from "./language.js";
 import { attempt } from "./parts.js";
 
@@ -37,7 +37,7 @@ export class Draft {
 export function form(app, draft, save, ...children) {
   const submit = (event) => {
     event.preventDefault();
-    attempt(event.submitter ?? event.target.querySelector("[type=submit]"), async () => {
+    attempt(event.target.querySelector(".button[type=submit]"), async () => {
       try {
         await save(Object.fromEntries(draft.values));
       } catch (error) {
@@ -59,22 +59,24 @@ export function field(id, column, draft, hint = hintFor(column)) {
     hint && element("p.small", { id: `${id}-hint` }, hint),
     error && element("p.error", { id: `${id}-error` }, icon("alert"), element("span", {}, said(error))),
   ];
-  const described = () => notes.filter(Boolean).map((note) => note.id).join(" ") || undefined;
+  const described = present(notes).map((note) => note.id).join(" ") || undefined;
   const input = ({ target }) => {
     // A half-typed date reads as empty, and would be dropped without a word. The device refuses "?".
-    draft.values.set(column.name, target.validity.badInput ? "?" : target.value);
+    const typed = target.validity.badInput ? "?" : target.value;
+    if (typed === (draft.values.get(column.name) ?? "")) return;
+    draft.values.set(column.name, typed);
     if (draft.errors.delete(column.name)) {
-      notes.pop().remove();
+      notes[1]?.remove();
       target.removeAttribute("aria-invalid");
     }
   };
   const value = draft.values.get(column.name) ?? "";
   if (column.kind === "category" && column.categories.length <= MOST_CHIPS) {
     const legend = element("legend", {}, said(column.label));
-    const attributes = { role: "radiogroup", "aria-describedby": described(), input };
+    const attributes = { role: "radiogroup", "aria-describedby": described, input };
     return element("fieldset.field", attributes, legend, notes[0], chips(id, column, value), notes[1]);
   }
-  const attributes = { id, ...UNREMEMBERED, "aria-describedby": described(), "aria-invalid": error && "true", input };
+  const attributes = { id, ...UNREMEMBERED, "aria-describedby": described, "aria-invalid": error && "true", input };
   const made = control(column, attributes);
   // A new control can't show half a date, so it starts empty.
   if (column.kind === "date" && value === "?") draft.values.delete(column.name);
@@ -106,7 +108,8 @@ function control(column, attributes) {
       return element("textarea.control", { ...attributes, dir: "auto" });
     case "date":
       // No `input` event tells of a date that was never whole.
-      return element("input.control", { ...attributes, type: "date", keyup: attributes.input });
+      Object.assign(attributes, { keyup: attributes.input, min: column.min ?? undefined, max: column.max ?? undefined });
+      return element("input.control", { ...attributes, type: "date" });
     case "number":
       // A field of type "number" drops what it can't read. An iPhone's number pads have no minus sign.
       if (column.min !== null && column.min >= 0) attributes.inputmode = column.whole ? "numeric" : "decimal";

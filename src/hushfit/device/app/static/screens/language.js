@@ -4,6 +4,7 @@ import en from "./words/en.js";
 import zh from "./words/zh.js";
 
 const WORDS = { en, zh };
+const KEY = "hushfit-language";
 
 /** "en" or "zh". It and `words` are live: importers see each change. */
 export let language;
@@ -15,8 +16,28 @@ export function speak(chosen) {
   document.documentElement.lang = words.tag;
 }
 
-export const browsersLanguage = () =>
-  navigator.languages.map((tag) => tag.split("-")[0]).find((code) => Object.hasOwn(WORDS, code)) ?? "en";
+/** The person's own choice, or else the browser's. */
+export function firstLanguage() {
+  const wanted = [stored((storage) => storage.getItem(KEY)), ...browsersLanguages()];
+  return wanted.find(isKnown) ?? "en";
+}
+
+/** Only for after consent. The device knows the language too, but can't tell it until Python has started. */
+export function rememberLanguage() {
+  const isBrowsers = language === (browsersLanguages().find(isKnown) ?? "en");
+  stored((storage) => (isBrowsers ? storage.removeItem(KEY) : storage.setItem(KEY, language)));
+}
+
+const browsersLanguages = () => navigator.languages.map((tag) => tag.split("-")[0]);
+const isKnown = (code) => Object.hasOwn(WORDS, code);
+
+function stored(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return undefined; // Where storage is blocked, a choice holds for the visit.
+  }
+}
 
 export const otherLanguage = () => (language === "en" ? "zh" : "en");
 export const wordsOf = (code) => WORDS[code];

@@ -3,10 +3,9 @@
 import { open, takeToken } from "../hushfit.js";
 import { App } from "./app.js";
 import { drawNetwork, drawProgress } from "./frame.js";
-import { browsersLanguage, language, otherLanguage, speak, words } from "./language.js";
+import { firstLanguage, language, otherLanguage, rememberLanguage, speak, words } from "./language.js";
 
 const app = new App();
-let hasChosenLanguage = false;
 
 function takeInvitation() {
   const token = takeToken();
@@ -26,10 +25,11 @@ async function useInvitation(token) {
 
 function switchLanguage() {
   speak(otherLanguage());
-  hasChosenLanguage = true;
   app.redraw();
-  // Before consent, not even this is stored. If it can't be stored, it holds for this visit.
-  if (app.device?.consented) app.device.setLanguage(language).catch(() => {});
+  if (!app.device?.consented) return; // Before consent, not even this is stored.
+  rememberLanguage();
+  // The device words the exported log. A failure here will show at the next thing that matters.
+  app.device.setLanguage(language).catch(() => {});
 }
 
 function showProgress(device) {
@@ -39,8 +39,16 @@ function showProgress(device) {
     if (share !== undefined) share = detail;
     draw();
   });
-  addEventListener("submit", () => share !== undefined && (draw(), app.announce(words.starting)));
-  device.ready.then(() => drawProgress((share = undefined)), () => {});
+  const explainWait = () => {
+    draw();
+    if (document.getElementById("progress")) app.announce(words.starting);
+  };
+  const finish = () => {
+    share = undefined;
+    draw();
+  };
+  for (const event of ["click", "submit"]) addEventListener(event, explainWait);
+  device.ready.then(finish, finish);
 }
 
 function follow(device) {
@@ -54,6 +62,7 @@ function follow(device) {
   device.addEventListener("change", async () => {
     // Another tab's erasure must clear this one's screen. A record that is still there needs no second prediction.
     const isKept = async () => (await device.records()).some(({ id }) => id === app.recordId);
+    if (app.name === "entry" && device.consented) return; // A redraw would disturb typing.
     if (app.name !== "record" || !device.consented || !(await isKept())) app.refresh();
   });
   addEventListener("popstate", ({ state }) => state && app.show(state, undefined, { isStep: false }));
@@ -73,14 +82,12 @@ async function start() {
   await device.ready;
   const status = await device.status();
   const hasPast = !status.consented && (status.changed || status.records > 0 || (await device.log()).length > 0);
-  const isInOtherLanguage = status.consented && !hasChosenLanguage && status.language !== language;
-  if (isInOtherLanguage) speak(status.language);
   app.hasTaskChanged = status.changed;
   app.hasPast ||= hasPast || status.consented;
-  if (isInOtherLanguage || hasPast) app.redraw();
+  if (hasPast) app.redraw();
   await useInvitation(token);
 }
 
-speak(browsersLanguage());
+speak(firstLanguage());
 document.getElementById("language").addEventListener("click", switchLanguage);
 start().catch((error) => app.fail(error));

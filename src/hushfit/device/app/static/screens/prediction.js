@@ -7,6 +7,10 @@ import { badge, bar, state } from "./parts.js";
 
 const MOST_CLASSES = 4;
 
+// A task that asks after one of several categories calls the rest "other".
+const className = (target, name) =>
+  name === "other" && !target.categories?.includes(name) ? words.otherClass : categoryName(target, name);
+
 export function noModel() {
   return element("div.card", {}, state(badge("clock"), element("h2", {}, words.noModelTitle), words.noModelText));
 }
@@ -22,10 +26,10 @@ function answer(target, { kind, prediction, probabilities }) {
     element(
       "li",
       {},
-      element("div.pair", {}, element("span", {}, categoryName(target, name)), " ", element("b", {}, percent(share))),
+      element("div.pair", {}, element("span", {}, className(target, name)), " ", element("b", {}, percent(share))),
       bar(share),
     );
-  const figure = probabilities ? categoryName(target, prediction) : number(prediction, { maximumSignificantDigits: 3 });
+  const figure = probabilities ? className(target, prediction) : number(prediction, { maximumSignificantDigits: 3 });
   return element(
     "div.card.answer",
     {},
@@ -44,7 +48,7 @@ function reasons(columns, target, record, { kind, prediction, probabilities, sco
     const column = columns.find((each) => each.name === name);
     const raises = effect > 0 !== isReversed;
     const cause = word ? words.mention(word, value === "yes") : written(column, record.values[name]);
-    const direction = probabilities ? words.towards(categoryName(target, prediction), raises) : words.moves(raises);
+    const direction = probabilities ? words.towards(className(target, prediction), raises) : words.moves(raises);
     return element(
       raises ? "li" : "li.lowers",
       {},

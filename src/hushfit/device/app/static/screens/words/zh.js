@@ -22,6 +22,7 @@ export default {
     internal: "应用内部出错。请关闭后重新打开。",
   },
 
+  consentTitle: (title) => `是否参与“${title}”？`,
   consentLead: "请先阅读以下内容。未经您同意，不会保存或发送任何信息。",
   taskChanged: "自您上次同意以来，本应用的请求内容有所变更。在您再次同意之前，不会发送任何内容。",
   token: "邀请码",
@@ -37,7 +38,7 @@ export default {
 
   entryTitle: "新记录",
   entryLead: "记录只保存在这部手机上。不想填的可以留空。",
-  textHint: "电话号码等信息会在保存前被遮盖。请不要填写姓名。",
+  textHint: "部分个人信息会在保存前被遮盖，但可能有遗漏。请不要填写姓名。",
   range: (least, most) => `${least} 至 ${most}`,
   choose: "请选择…",
   skip: "不填",
@@ -53,6 +54,7 @@ export default {
   predictionTitle: "您的预测",
   recordTitle: "您的记录",
   risk: (label) => `${label}：风险评分（越高表示越早发生）`,
+  otherClass: "其他",
   chances: "可能性",
   reasonsTitle: "主要依据",
   noReasons: "这条记录与一般情况没有明显差别。",
