@@ -96,6 +96,7 @@ def test_each_side_pays_the_tasks_whole_cost_and_no_more(kind, rounds):
         ({}, {"positive": "maybe"}, "isn't among the categories"),
         ({}, {"rounds": 3}, "between 9 and 64"),
         ({name: {"bins": list(range(1000))} for name in "abcde"}, {}, "the limit is 4,096"),
+        ({name: {"bins": list(range(800))} for name in "ab"}, {}, "too large for a phone"),
     ],
 )
 def test_init_says_what_devices_cannot_be_asked(columns, options, said):

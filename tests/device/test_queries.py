@@ -4,6 +4,7 @@ import base64
 import copy
 import functools
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from hushfit.device.queries.wire import KINDS as QUERIES
 from hushfit.errors import InputError
 from hushfit.io.table import Table
 from hushfit.privacy.units import Units
+from hushfit.table_model.plain import PlainSchema
 from hushfit.table_model.queries.rows import PrivateRows
 from hushfit.table_model.queries.split import Everyone
 
@@ -152,3 +154,10 @@ def test_what_would_fail_only_on_some_records_or_exhaust_a_phone_is_refused():
     for data in (b"", b"\xff", b"[" * 100_000, b'{"format":2}'):
         with pytest.raises(InputError, match="can't be answered"):
             read_query(data, task.plain)
+
+
+def test_stored_queries_get_the_answers_that_they_did():
+    stored = json.loads((Path(__file__).parents[1] / "stored/device-queries-1/queries.json").read_text())
+    for each in stored["queries"]:
+        query = read_query(json.dumps(each["query"]).encode(), PlainSchema.of(stored["schema"]))
+        assert query.contributions([stored["records"]])[0] == pytest.approx(each["vector"], abs=1e-5)

@@ -5,6 +5,7 @@ import json
 import shutil
 import threading
 import time
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -95,3 +96,8 @@ def test_training_goes_on_after_a_stop_and_ends_in_a_run_that_verifies(cli, tmp_
             unsaved.publish(destination)
         with pytest.raises(VerificationError, match=r"receipt|differs"):
             hushfit.verify_run(tmp_path / name)
+
+
+def test_a_stored_run_still_verifies():
+    verified = hushfit.verify_run(Path(__file__).parents[1] / "stored/device-run-1/release")
+    assert [each.name for each in verified.devices.aggregators] == ["Leader", "Helper"]

@@ -43,6 +43,9 @@ _METRICS = {
     "survival": (0.09, 0.35, 0.56),
 }
 _OTHER_ENTRIES = 64  # In the first round, beside the columns' levels.
+# A query has a square matrix for each column, and one more for the features that mix them. Base 64 makes 6 MB of these.
+_MOST_QUERY_ENTRIES = 1_100_000
+_MIXED_FEATURES = 40
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ def _with_levels(column: Column, task: Task) -> Column:
     if column.kind == "dropped":
         return column
     if column.name == task.event and column.categories is None:
-        return Column(name=column.name, categories=(task.positive,) if task.positive else ("no", "yes"))
+        return Column(name=column.name, kind="category", categories=None if task.positive else ("no", "yes"))
     bins = column.bins
     if bins is None and column.bounds and column.kind != "category":
         even = np.linspace(*column.bounds, _BINS + 1)
@@ -132,10 +135,10 @@ def _need(column: Column, task: Task) -> str | None:
     if column.kind == "dropped":
         return None
     if column.has_levels:
-        if column.name in task.roles and column.bins and column.bins[-1] <= 0 and task.has_log_link:
+        if column.name == task.target and task.exposure and column.bins and column.bins[-1] <= 0:
             return "a bin above 0"
-        is_short = column.name == task.target and len(column.bins or column.categories or ()) < 2
-        return "a second bin or category" if is_short and not (task.positive and column.categories) else None
+        is_short = column.name in (task.target, task.event) and len(column.bins or column.categories or ()) < 2
+        return "a second bin or category" if is_short else None
     if column.kind == "category":
         return "its categories"
     return "its bounds or bins" if column.kind else "its categories, or its bounds or bins"
@@ -144,8 +147,8 @@ def _need(column: Column, task: Task) -> str | None:
 def _settled(task: Task, schema: Schema) -> Task:
     target = schema.column(task.target)
     if task.event is not None:
-        names = pl.Series(schema.column(task.event).categories, dtype=pl.String)
-        if not (events_of(names, task.positive) == 1).any():
+        words = pl.Series(schema.column(task.event).categories, dtype=pl.String)
+        if not (events_of(words, task.positive) == 1).any():
             raise InputError(f"No category of {task.event!r} says that the event came. Name it with --positive.")
         return task
     if target.kind == "number":
@@ -171,4 +174,9 @@ def _check_width(schema: Schema) -> None:
         raise InputError(
             f"An upload for this schema could hold {width:,} numbers, and the limit is {MOST_WIDTH:,}. "
             "Declare fewer bins, categories, words or classes."
+        )
+    if sum(column.levels**2 for column in schema.features) + levels * _MIXED_FEATURES > _MOST_QUERY_ENTRIES:
+        raise InputError(
+            "A round's question for this schema would be too large for a phone. Declare fewer bins or categories for "
+            "the columns that have hundreds."
         )

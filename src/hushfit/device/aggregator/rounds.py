@@ -81,7 +81,7 @@ class Rounds:
         if earlier is not None and messages.split_signed(earlier)[1] != data:
             raise ProtocolError(
                 f"Round {number + 1} has already asked another question, and a round is asked only once. "
-                "Train with the options and the Hushfit that began this task, or write a new task."
+                "Train on the machine that began this task, with the same Hushfit and NumPy, or write a new task."
             )
         question = Question.of(self.task, request.signed)
         with self.store.transaction():

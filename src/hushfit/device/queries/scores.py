@@ -16,7 +16,7 @@ class ScoreQuery(UnitSum, Query):
     most_records: int
 
     @property
-    def described(self):  # type: ignore[no-untyped-def, override]
+    def described(self):  # type: ignore[no-untyped-def]
         return self.model.schema
 
     @property

@@ -14,6 +14,7 @@ from hushfit.data.formats import first_misread
 from hushfit.data.mapping.file import TableMapping
 from hushfit.data.mapping.new_rows import with_words
 from hushfit.data.reading import read_declared_parts
+from hushfit.device.client.records import MOST_RECORDS
 from hushfit.device.declaring import task_for
 from hushfit.device.learning.fitting import learn
 from hushfit.device.schedule import declared_for_devices
@@ -154,7 +155,7 @@ def _check_formats(table: Table, declared: Schema) -> None:
 
 
 def _devices_of(job: TableJob, task: Task, split_key: bytes) -> dict[str, Devices]:
-    """Each unit's records, on the side that its secret coin gives it."""
+    """Each unit's records, as many as a device keeps, on the side that its secret coin gives it."""
     rows = job.private_rows(split_key)
     assert isinstance(rows, PrivateRows)
     texts = {rows.table.column(name): name for name in job.declared.words}
@@ -163,7 +164,8 @@ def _devices_of(job: TableJob, task: Task, split_key: bytes) -> dict[str, Device
     def devices(name: Any) -> Devices:
         units = rows.units_in(Split(name=name, share=task.held_out))
         own = [records[row] for row in units.rows.tolist()]
-        return [own[start : start + size] for start, size in zip(units.starts, units.sizes, strict=True)]
+        kept = zip(units.starts, units.sizes.clip(max=MOST_RECORDS), strict=True)
+        return [own[start : start + size] for start, size in kept]
 
     return {"training": devices("training"), "held_out": devices("held out")}
 

@@ -33,8 +33,8 @@ def train(
 ) -> Run:
     """Trains a task's model on people's devices, a round at a time, and offers them the model after each.
 
-    It may be stopped at any time. Called again with the same versions of Hushfit and NumPy, it is given the closed
-    rounds' answers again, and goes on from there at no further cost.
+    It may be stopped at any time. Called again on the same machine, with the same Hushfit and NumPy, it is given the
+    closed rounds' answers again, and goes on from there at no further cost.
 
     Args:
         task: The task from `init`, or its file. Only its maker can train for it.
