@@ -62,10 +62,12 @@ def main():
                     f"({done.seconds:.1f} s, of which {done.down_seconds:.1f} s down)."
                 )
                 is_met &= bool(is_exact) and done.draws == 2 and rate >= TARGET
+                if killed is None:
+                    print(f"  The crowd: {1000 * done.crowd_seconds / done.expected_count:.2f} ms of CPU an upload.")
                 for role, title in enumerate(("leader", "helper") if killed is None else ()):
                     seconds, peak = usage(site.processes[role])
                     each = 1000 * (seconds - before[role]) / done.expected_count
-                    print(f"  The {title}: {each:.2f} ms of CPU for each counted upload, and at most {peak:.0f} MB.")
+                    print(f"  The {title}: {each:.2f} ms of CPU an upload, and at most {peak:.0f} MB.")
     print(f"The target is an exact sum, and {TARGET} uploads a second: {'met' if is_met else 'MISSED'}.")
     return not is_met
 

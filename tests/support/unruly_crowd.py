@@ -35,6 +35,7 @@ class Outcome:
     draws: int
     seconds: float
     down_seconds: float
+    crowd_seconds: float
 
     @property
     def expected_count(self):
@@ -154,14 +155,14 @@ def run_round(site, number, phones, width, killed=None, at_once=200):
             yield _behave(task, phones[place], kind, letters[place], others.get(place))
 
     with site.collector(seconds=0.001) as collector:  # Its round is overdue, and so closes at once.
-        start = time.perf_counter()
+        start, start_of_work = time.perf_counter(), time.process_time()
         asyncio.run(_each(jobs(), at_once))
         result = collector.collect(number, b"a question", width)
-        seconds = time.perf_counter() - start
+        seconds, crowd_seconds = time.perf_counter() - start, time.process_time() - start_of_work
     enrol(task, [phone for phone, kind in zip(phones, kinds, strict=True) if kind == "withdraws"])
     total, count, draws = without_noise(site, number, result)
     expected = integers[[kind in COUNTED for kind in kinds]].sum(axis=0)
-    return Outcome(total, count, expected, Counter(kinds), draws, seconds, down_seconds)
+    return Outcome(total, count, expected, Counter(kinds), draws, seconds, down_seconds, crowd_seconds)
 
 
 def enrolled_phones(site, count):

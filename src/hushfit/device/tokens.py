@@ -37,7 +37,7 @@ def issue(task: Task, count: int) -> Iterator[str]:
 def link_prefix(app: str) -> str:
     """What goes before a token in a link. It ends in a fragment, which a browser never sends to the app's server."""
     if not re.fullmatch(r"https?://[^\s#]+", app):
-        raise InputError("--link is the app's address, such as https://app.example.org/, with no space or #.")
+        raise InputError("A link needs the app's address, such as https://app.example.org/, with no space or #.")
     return f"{app}#token="
 
 

@@ -1,5 +1,6 @@
 """What an aggregator takes from devices, and what it refuses."""
 
+import asyncio
 import dataclasses
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from hushfit.device import tokens
 from hushfit.device.aggregator.intake import Intake
+from hushfit.device.aggregator.service import Service
 from hushfit.device.messages import ENROL, UPLOAD, WITHDRAW, Refusal, Token
 from hushfit.errors import InputError
 
@@ -125,6 +127,18 @@ def test_a_withdrawn_device_comes_back_only_by_enrolling_and_not_into_the_same_r
     assert pair.close() == ([0] * WIDTH, [0, 0])
     pair.upload(uploads([phone], pair.open(1), ROWS[:1]))
     assert pair.close(1) == (ROWS[0].tolist(), [1, 1])
+
+
+def test_a_full_disk_acknowledges_nothing_and_the_same_bytes_work_later(pair, capsys):
+    rows = some_integers(1, 2000)
+    (letters,) = uploads(pair.phones(1), pair.open(width=2000), rows)
+    service, database = Service(pair.sides[1], None), pair.sides[1].store._db
+    database.execute("PRAGMA max_page_count = 1")
+    assert asyncio.run(service.receive(*letters[1])) is Refusal.BUSY
+    assert "check the disk" in capsys.readouterr().err
+    database.execute("PRAGMA max_page_count = 100000")
+    pair.upload([letters])
+    assert pair.close() == (rows[0].tolist(), [1, 1])
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -117,6 +117,8 @@ class Service:
         try:
             outcomes = self._intake.receive([(resource, body) for resource, body, _ in letters])
             self._news.set()
+            if self._trouble == _CANNOT_WRITE:
+                self._note_trouble(None)
         except _STORAGE_FAULTS:
             self._note_trouble(_CANNOT_WRITE)
         finally:
