@@ -32,7 +32,14 @@ function row(app, { id, time, values }) {
     "button.open",
     { id: `open-${id}`, type: "button", click: () => app.show("record", id) },
     element("b", {}, moment(time)),
-    element("span.small.summary", {}, given.filter((column) => !column.outcome).map(value).join(" · ")),
+    element(
+      "span.small.summary",
+      {},
+      given
+        .filter((column) => !column.outcome)
+        .map(value)
+        .join(" · "),
+    ),
     outcomes.length
       ? element("span.tag", {}, words.outcomeIs(outcomes.map(value).join(" · ")))
       : element("span.tag.warning", {}, words.noOutcome),
@@ -51,13 +58,22 @@ function row(app, { id, time, values }) {
     app.announce(words.deleted);
   };
   const label = words.deleteOne(moment(time));
-  const bin = element("button.delete", { id: `bin-${id}`, type: "button", "aria-label": label, click: ask }, icon("erase"));
+  const bin = element(
+    "button.delete",
+    { id: `bin-${id}`, type: "button", "aria-label": label, click: ask },
+    icon("erase"),
+  );
   const shown = element("div.record", {}, open, bin);
   const question = element(
     "div.stack",
     { role: "group", "aria-label": label },
     element("b", {}, words.deleteQuestion(moment(time))),
-    element("div.buttons", {}, button(`keep-${id}`, "", words.keep, keep), button(`delete-${id}`, "danger", words.delete, remove)),
+    element(
+      "div.buttons",
+      {},
+      button(`keep-${id}`, "", words.keep, keep),
+      button(`delete-${id}`, "danger", words.delete, remove),
+    ),
   );
   const item = element("li", {}, shown);
   return item;
@@ -69,7 +85,12 @@ function budgetCard(budget) {
   return element(
     "div.card",
     {},
-    element("div", {}, element("b", {}, words.spent(epsilon(budget.spent_epsilon), epsilon(budget.epsilon))), bar(share)),
+    element(
+      "div",
+      {},
+      element("b", {}, words.spent(epsilon(budget.spent_epsilon), epsilon(budget.epsilon))),
+      bar(share),
+    ),
     element("p", {}, words.rounds(budget.rounds_done, budget.rounds_total)),
     element("p.small", {}, words.budgetMeaning),
     element("p.small", {}, words.lifetime(epsilon(budget.lifetime_spent_epsilon), epsilon(budget.lifetime_epsilon))),

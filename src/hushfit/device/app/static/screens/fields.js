@@ -59,7 +59,10 @@ export function field(id, column, draft, hint = hintFor(column)) {
     hint && element("p.small", { id: `${id}-hint` }, hint),
     error && element("p.error", { id: `${id}-error` }, icon("alert"), element("span", {}, said(error))),
   ];
-  const described = present(notes).map((note) => note.id).join(" ") || undefined;
+  const described =
+    present(notes)
+      .map((note) => note.id)
+      .join(" ") || undefined;
   const input = ({ target }) => {
     // A half-typed date reads as empty, and would be dropped without a word. The device refuses "?".
     const typed = target.validity.badInput ? "?" : target.value;
@@ -108,7 +111,11 @@ function control(column, attributes) {
       return element("textarea.control", { ...attributes, dir: "auto" });
     case "date":
       // No `input` event tells of a date that was never whole.
-      Object.assign(attributes, { keyup: attributes.input, min: column.min ?? undefined, max: column.max ?? undefined });
+      Object.assign(attributes, {
+        keyup: attributes.input,
+        min: column.min ?? undefined,
+        max: column.max ?? undefined,
+      });
       return element("input.control", { ...attributes, type: "date" });
     case "number":
       // A field of type "number" drops what it can't read. An iPhone's number pads have no minus sign.

@@ -17,10 +17,16 @@ const TYPES = { csv: "text/csv", json: "application/json" };
 export async function log(app) {
   const entries = (await app.device.log()).reverse();
   const exporter = (format) =>
-    button(`export-${format}`, "tonal", words.exportAs[format], async () => {
-      download(`hushfit-log.${format}`, new Blob([await app.device.export(format)], { type: TYPES[format] }));
-      app.announce(words.exported);
-    }, "export");
+    button(
+      `export-${format}`,
+      "tonal",
+      words.exportAs[format],
+      async () => {
+        download(`hushfit-log.${format}`, new Blob([await app.device.export(format)], { type: TYPES[format] }));
+        app.announce(words.exported);
+      },
+      "export",
+    );
   return () => {
     const list = entries.length ? pagedList(entries, 20, item) : undefined;
     list?.[0].classList.add("points");
@@ -28,7 +34,12 @@ export async function log(app) {
       intro(words.logTitle, words.logLead),
       list ?? element("div.card", {}, state(badge("log"), undefined, words.emptyLog)),
       element("h2", {}, words.exportTitle),
-      element("div.card", {}, element("p", {}, words.exportText), element("div.stack", {}, Object.keys(TYPES).map(exporter))),
+      element(
+        "div.card",
+        {},
+        element("p", {}, words.exportText),
+        element("div.stack", {}, Object.keys(TYPES).map(exporter)),
+      ),
     ];
   };
 }

@@ -19,7 +19,10 @@ function takeInvitation() {
 /** Someone who agreed without an invitation may follow one's link later. */
 async function useInvitation(token) {
   if (!token || !app.device.consented || (await app.device.status()).enrolled) return;
-  app.lastTry = await app.device.setToken(token).then(() => undefined, () => "bad_token");
+  app.lastTry = await app.device.setToken(token).then(
+    () => undefined,
+    () => "bad_token",
+  );
   if (app.name === "data") app.refresh();
 }
 

@@ -35,7 +35,8 @@ function answer(target, { kind, prediction, probabilities }) {
     {},
     element("h2", {}, kind === "survival" ? words.risk(said(target.label)) : said(target.label)),
     element("p.figure", {}, figure),
-    probabilities && element("ul.chances", { "aria-label": words.chances }, likeliest.slice(0, MOST_CLASSES).map(chance)),
+    probabilities &&
+      element("ul.chances", { "aria-label": words.chances }, likeliest.slice(0, MOST_CLASSES).map(chance)),
   );
 }
 
@@ -53,7 +54,12 @@ function reasons(columns, target, record, { kind, prediction, probabilities, sco
       raises ? "li" : "li.lowers",
       {},
       element("p.small", {}, said(column.label)),
-      element("div.pair", {}, element("b", {}, cause), element("p.effect", {}, icon(raises ? "up" : "down"), direction)),
+      element(
+        "div.pair",
+        {},
+        element("b", {}, cause),
+        element("p.effect", {}, icon(raises ? "up" : "down"), direction),
+      ),
       bar(Math.abs(effect) / largest),
     );
   };

@@ -65,4 +65,6 @@ function storedCard(columns, { values, masked }) {
 
 /** Highlights the placeholders, such as [PHONE], in a masked text. */
 const marked = (text, labels) =>
-  text.split(/(\[\w+\])/).map((piece) => (labels.some((label) => piece === `[${label}]`) ? element("mark", {}, piece) : piece));
+  text
+    .split(/(\[\w+\])/)
+    .map((piece) => (labels.some((label) => piece === `[${label}]`) ? element("mark", {}, piece) : piece));

@@ -42,6 +42,11 @@ export function takingPart(app, status) {
         ? form(app, drafts.token, useToken, tokenField(drafts.token, ""), button("use-token", "tonal", words.useToken))
         : button("take-part", "tonal", words.takePart, now, "send"),
     ),
-    element("div.card", {}, element("p", {}, words.withdrawText), button("withdraw", "careful", words.withdraw, withdraw)),
+    element(
+      "div.card",
+      {},
+      element("p", {}, words.withdrawText),
+      button("withdraw", "careful", words.withdraw, withdraw),
+    ),
   ];
 }

@@ -13,7 +13,8 @@ export default {
   failureTitle: "That didn't work",
   tryAgain: "Try again",
   failures: {
-    unsupported: "This browser lacks something that the app needs. Update it, or leave private browsing, and open the link again.",
+    unsupported:
+      "This browser lacks something that the app needs. Update it, or leave private browsing, and open the link again.",
     download: "Part of the app couldn't be downloaded. Check your connection and try again.",
     storage: "This phone's storage couldn't be used. Free some space and try again.",
     network: "The servers couldn't be reached. Check your connection and try again.",
@@ -65,7 +66,8 @@ export default {
   moves: (raises) => (raises ? "Raises it" : "Lowers it"),
   caution: "This estimate was worked out on your phone, and it can be wrong. The reasons show patterns, not causes.",
   noModelTitle: "No prediction yet",
-  noModelText: "Your record is saved. The first model hasn't reached this phone yet. Open the record again later, under “My data”.",
+  noModelText:
+    "Your record is saved. The first model hasn't reached this phone yet. Open the record again later, under “My data”.",
   storedTitle: "What was saved",
   masked: (details) => `Masked before saving: ${details}.`,
   details: {
@@ -112,7 +114,8 @@ export default {
   budgetTitle: "Privacy budget",
   spent: (spent, limit) => `${spent} used, of a limit of ${limit}`,
   rounds: (done, total) => `This phone has taken part in ${done} of at most ${counted(total, "round")}.`,
-  budgetMeaning: "This number, called epsilon (ε), limits what anyone can learn about your records. Smaller is more private. Your phone stops at the limit, whatever a server asks.",
+  budgetMeaning:
+    "This number, called epsilon (ε), limits what anyone can learn about your records. Smaller is more private. Your phone stops at the limit, whatever a server asks.",
   lifetime: (spent, limit) => `All tasks in this app together have used ${spent} of ${limit}.`,
   takingPartTitle: "Taking part",
   takingPartText: "While the app is open, it takes part in each round by itself.",
@@ -146,11 +149,15 @@ export default {
   eraseTitle: "Erase my data",
   eraseLead: "It takes one tap, and can't be undone.",
   eraseGoes: ["What goes", "Every record and the whole log."],
-  eraseStays: ["What stays", "The budget spent, so that your limit still holds. Also your choice about consent, your invitation and the shared model."],
+  eraseStays: [
+    "What stays",
+    "The budget spent, so that your limit still holds. Also your choice about consent, your invitation and the shared model.",
+  ],
   eraseSent: ["What was already sent", "It is part of noisy totals, and can't be taken back."],
   erase: "Erase everything now",
   erasedTitle: "Erased",
   erasedText: "Your records and the log are gone from this phone.",
-  erasedButConsenting: "Your records and the log are gone from this phone. It still takes part in rounds, with no records, until you withdraw under “My data”.",
+  erasedButConsenting:
+    "Your records and the log are gone from this phone. It still takes part in rounds, with no records, until you withdraw under “My data”.",
   toData: "Go to “My data”",
 };

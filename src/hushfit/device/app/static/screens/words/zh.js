@@ -110,7 +110,8 @@ export default {
   budgetTitle: "隐私额度",
   spent: (spent, limit) => `已用 ${spent}，上限为 ${limit}`,
   rounds: (done, total) => `这部手机已参与 ${done} 轮，最多参与 ${total} 轮。`,
-  budgetMeaning: "这个数值称为 ε，它限制了别人能从您的记录中了解到多少信息，数值越小，保护越强。无论服务器如何要求，手机达到上限后都会停止。",
+  budgetMeaning:
+    "这个数值称为 ε，它限制了别人能从您的记录中了解到多少信息，数值越小，保护越强。无论服务器如何要求，手机达到上限后都会停止。",
   lifetime: (spent, limit) => `本应用所有任务合计：已用 ${spent}，上限为 ${limit}。`,
   takingPartTitle: "参与训练",
   takingPartText: "应用打开时，会自动参与每一轮训练。",
@@ -149,6 +150,7 @@ export default {
   erase: "立即全部清除",
   erasedTitle: "已清除",
   erasedText: "您的记录和日志已从这部手机上清除。",
-  erasedButConsenting: "您的记录和日志已从这部手机上清除。手机仍会在没有记录的情况下参与训练，直到您在“我的数据”中撤回同意。",
+  erasedButConsenting:
+    "您的记录和日志已从这部手机上清除。手机仍会在没有记录的情况下参与训练，直到您在“我的数据”中撤回同意。",
   toData: "前往“我的数据”",
 };
