@@ -31,7 +31,9 @@ def test_devices_enrol_upload_withdraw_and_return(tmp_path):
         thief.consent(tokens[0])
         until(thief, "bad_token")
         assert second.withdraw_now() == {"told": True}
-        second.consent()
+        second.consent(tokens[2])
+        until(second, "bad_token")
+        second.set_token(tokens[1])
 
         query, collector = read_query(PROFILE, site.task.plain), site.collector(uploads=3)
         collecting = trainer.submit(collector.collect, 0, PROFILE, query.width)

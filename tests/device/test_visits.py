@@ -17,8 +17,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from scipy import stats
 
-from hushfit.device import Device, HttpTransport
+from hushfit.device import Device
 from hushfit.device.client.contribution import local_noise, uploads
+from hushfit.device.native.transport import HttpTransport
 from hushfit.device.queries import Query, read_query
 from hushfit.errors import PeerError
 

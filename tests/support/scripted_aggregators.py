@@ -6,8 +6,9 @@ import secrets
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from hushfit.device import Device, HttpTransport, messages, sealing
+from hushfit.device import Device, messages, sealing
 from hushfit.device.messages import Announcement, PublishedModel, Token, UploadHeader
+from hushfit.device.native.transport import HttpTransport
 from hushfit.device.queries import read_query, write_query
 from hushfit.device.task import Aggregator
 from hushfit.device.vdaf import BoundedSum

@@ -3,8 +3,6 @@ from .client.form import RecordError as RecordError
 from .client.host import Storage as Storage
 from .client.host import Transport as Transport
 from .declaring import init as init
-from .native.storage import FolderStorage as FolderStorage
-from .native.transport import HttpTransport as HttpTransport
 from .task import Task as Task
 from .training.simulate import simulate as simulate
 from .training.train import train as train

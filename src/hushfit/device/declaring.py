@@ -53,6 +53,7 @@ def init(
         target: The column to predict.
         aggregators: The two operators' cards, from `hushfit device keys`, the leader's first.
         out: A new file for the task.
+        **options: Those of `DeviceTaskOptions`.
 
     Returns:
         The task. It pins your signing key, so only you can train for it and issue its tokens.

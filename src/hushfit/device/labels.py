@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +31,9 @@ class Labels:
 
     def overridden(self, said: Mapping[str, Any]) -> "Labels":
         """The labels with a title, maker or purpose from elsewhere. Plain text replaces only the English."""
-        changes: dict[str, Any] = {"maker": said["maker"]} if said.get("maker") is not None else {}
+        changes: dict[str, Any] = {}
+        if (maker := said.get("maker")) is not None:
+            changes["maker"] = _tidy(maker)
         for name in ("title", "purpose"):
             if said.get(name) is not None:
                 changes[name] = (getattr(self, name) or {}) | _words(said[name], name)
@@ -73,4 +76,8 @@ def _words(said: Any, what: str) -> dict[str, Any]:
     if not isinstance(said, str | Mapping):
         raise InputError(f'The {what} must be text, or {{en = "...", zh = "..."}}. {_REMEDY}')
     texts = {"en": said} if isinstance(said, str) else said
-    return {key: " ".join(text.split()) if isinstance(text, str) else text for key, text in texts.items()}
+    return {key: _tidy(text) for key, text in texts.items()}
+
+
+def _tidy(text: Any) -> Any:
+    return " ".join(unicodedata.normalize("NFC", text).split()) if isinstance(text, str) else text

@@ -187,15 +187,35 @@ class Task:
         return fields_of(self.plain, self.labels)
 
     def rounds_of(self, side: str) -> list[int]:
-        """The numbers of the rounds in which a device of this side uploads."""
+        """Lists the rounds in which a device uploads.
+
+        Args:
+            side: The device's side, "training" or "held_out".
+
+        Returns:
+            The rounds' numbers, from 0.
+        """
         return [number for number, each in enumerate(self.rounds) if each.side in ("everybody", side)]
 
     def to_json(self) -> bytes:
+        """Writes the task out.
+
+        Returns:
+            The content of its file.
+        """
         return json.dumps(self._document(), indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
     @classmethod
     def from_json(cls, content: bytes | str, name: str = "The task") -> "Task":
-        """The task in a file's content. `name` is what errors call the file."""
+        """Reads and checks a task.
+
+        Args:
+            content: The content of its file.
+            name: What errors call the file.
+
+        Returns:
+            The task.
+        """
         stored = _stored(name)
         if len(content) > LARGEST_TASK:
             raise InputError(f"{name} is over {LARGEST_TASK >> 20} MB, so it is no task. Check its path.")
@@ -210,7 +230,14 @@ class Task:
 
     @classmethod
     def read(cls, source: "str | PathLike[str] | Task") -> "Task":
-        """The task in a file."""
+        """Reads and checks a task's file.
+
+        Args:
+            source: Its path. A task is returned as it is.
+
+        Returns:
+            The task.
+        """
         if isinstance(source, Task):
             return source
         with _stored(f"The task {source}").reading(), Path(source).expanduser().open("rb") as file:

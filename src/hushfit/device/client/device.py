@@ -30,6 +30,7 @@ class Device:
         storage: A folder for this person alone, or a `Storage`.
         transport: The platform's cryptography and network. By default, CPython's.
         lifetime_epsilon: The most that all tasks in this storage may spend together, at δ = 1e-6.
+        ca_cert: For the default transport, a certificate authority to trust instead of the system's.
 
     Raises:
         InputError: The task can't be read, or its rounds cost more than its ε.
@@ -53,11 +54,13 @@ class Device:
         transport: Transport | None = None,
         *,
         lifetime_epsilon: float = LIFETIME_EPSILON,
+        ca_cert: str | PathLike[str] | None = None,
     ) -> None:
         check_epsilon(lifetime_epsilon)
         self.task = Task.read(task)
         self._storage = _storage(storage)
         self._transport = transport
+        self._ca_cert = ca_cert
         self._lifetime_epsilon = lifetime_epsilon
         self._state = State(self._storage, self.task)
         self._records = records.Records(self._storage, self.task)
@@ -126,7 +129,7 @@ class Device:
         """Gives the device its invitation, after consent.
 
         Args:
-            token: The invitation. Once an aggregator has accepted one, another is refused.
+            token: The invitation. While the device is enrolled, another is refused.
         """
         parsed = _token(token)
         with self._storage.lock():
@@ -165,8 +168,8 @@ class Device:
 
         Raises:
             PolicyError: There is no consent.
-            RecordError: A value doesn't fit its column. Its `fields` has every fault, and quotes no value.
-            InputError: The device has 1,000 records already.
+            InputError: The device has 1,000 records already, or a value doesn't fit its column. That is a
+                `RecordError`, whose `fields` has every fault, and quotes no value.
         """
         with self._storage.lock():
             self._need_consent()
@@ -335,7 +338,9 @@ class Device:
             self._budget().open()
         except DamagedSpend:
             return  # `take_part` and `budget` tell of it, and the rest of the app still works.
-        self._state.save("enrolment", token=token.text, secret=secrets.token_hex(32), enrolled=[], contacted=[])
+        # The secret stays, since only with it can an earlier token that an aggregator knows be used again.
+        secret = kept["secret"] if kept else secrets.token_hex(32)
+        self._state.save("enrolment", token=token.text, secret=secret, enrolled=[], contacted=[])
 
     def _budget(self) -> Budget:
         return Budget(self._storage, self.task, self._lifetime_epsilon)
@@ -344,7 +349,7 @@ class Device:
         if self._transport is None:
             from hushfit.device.native.transport import HttpTransport
 
-            self._transport = HttpTransport()
+            self._transport = HttpTransport(ca_cert=self._ca_cert)
         return Visit(self._state, self._transport, self._records, self._budget)
 
 

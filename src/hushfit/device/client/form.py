@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from hushfit.device.client.wording import fault
 from hushfit.device.encoding import category_of, mask_text
 from hushfit.device.fields import Field
@@ -126,7 +128,7 @@ def _date(field: Field, typed: Any) -> str:
 
 def _category(task: Task, field: Field, typed: Any) -> str:
     name = None
-    if isinstance(typed, str | bool) or (isinstance(typed, numbers.Real) and abs(typed) < 1e18):
+    if isinstance(typed, str | bool) or (isinstance(typed, int | float | np.number) and -1e18 < typed < 1e18):
         name = category_of(str(typed), task.plain.column(field.name))
     if name is None:
         raise _Fault("category")

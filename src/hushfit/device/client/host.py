@@ -14,34 +14,83 @@ class Storage(Protocol):
     """Named files that only this app can read. Names are lower-case letters, digits and dashes."""
 
     def read(self, name: str) -> bytes | None:
-        """The content, or None if there is no such file."""
+        """Reads a file.
+
+        Args:
+            name: Its name.
+
+        Returns:
+            Its content, or None if there is no such file. Any other failure must raise.
+        """
 
     def write(self, name: str, content: bytes) -> None:
-        """Replaces a file, whole or not at all. It has reached the disk when this returns."""
+        """Replaces a file, whole or not at all. Changes must reach the disk in order, and before any request.
+
+        Args:
+            name: Its name.
+            content: Its new content.
+        """
 
     def remove(self, name: str) -> None:
-        """Removes a file, if it exists."""
+        """Removes a file, if it exists.
+
+        Args:
+            name: Its name.
+        """
 
     def names(self) -> list[str]:
-        """The names of all files."""
+        """Lists the files.
+
+        Returns:
+            Their names, in any order.
+        """
 
     def lock(self) -> AbstractContextManager[Any]:
-        """A block in which nobody else uses the storage. It is never nested, and never held over an `await`."""
+        """Keeps other threads and processes out of the storage.
+
+        Returns:
+            A context manager. It is never nested, and never held over an `await`.
+        """
 
 
 class Transport(Protocol):
     """A platform's cryptography and network."""
 
     async def seal(self, public_key: bytes, info: bytes, plaintext: bytes) -> bytes:
-        """The encapsulated key and the ciphertext, by HPKE's base mode in the suite of `messages.HPKE_SUITE`."""
+        """Encrypts by HPKE's base mode, with X25519, HKDF-SHA256, AES-128-GCM and no associated data.
+
+        Args:
+            public_key: The recipient's 32 bytes.
+            info: What the message is bound to.
+            plaintext: The message.
+
+        Returns:
+            The encapsulated key, and then the ciphertext.
+        """
 
     async def verify(self, public_key: bytes, signature: bytes, message: bytes) -> bool:
-        """Whether an Ed25519 signature is good."""
+        """Checks an Ed25519 signature.
+
+        Args:
+            public_key: The signer's 32 bytes.
+            signature: The signature.
+            message: What it is said to sign.
+
+        Returns:
+            Whether it is good.
+        """
 
     async def fetch(self, method: str, url: str, body: bytes | None, limit: int) -> tuple[int, bytes]:
-        """A reply's status and body. It follows no redirect and keeps no cookie.
+        """Makes one request. It must follow no redirect and keep no cookie, and raise if there is no reply.
 
-        It raises if there is no reply, or if the body is longer than `limit`.
+        Args:
+            method: "GET" or "POST".
+            url: An address under one of the task's aggregators.
+            body: What to post.
+            limit: The most bytes to read. It must raise if the reply is longer.
+
+        Returns:
+            The reply's status and body.
         """
 
 
