@@ -147,7 +147,8 @@ def test_a_record_gets_its_outcome_later_and_can_be_deleted(site):
             device.delete_record(id)
 
 
-def test_predictions_are_offline_and_logged(site):
+def test_predictions_are_offline_and_logged():
+    site = Scripted(labels={"tired": {"categories": {"yes": {"zh": "是"}}}})
     device = site.device()
     assert device.predict(RECORD) is None
     site.publish(1, model_bytes(1))
@@ -157,7 +158,7 @@ def test_predictions_are_offline_and_logged(site):
     site.requests.clear()
     assert device.predict(RECORD)["probabilities"]["yes"] == pytest.approx(1 / (1 + math.exp(-1)))
     assert [entry["kind"] for entry in device.log()] == ["consent", "model", "prediction"]
-    assert "“yes”" in device.log()[-1]["text"]["zh"] and not site.requests
+    assert "“是”" in device.log()[-1]["text"]["zh"] and not site.requests
 
 
 def test_a_class_passes_the_output_filter_and_is_no_formula():

@@ -21,7 +21,7 @@ def phones(walk):
     walk.fill("--out runs/sleep", "--out runs/sleep --round-seconds 0.1")
     walk.run("device train")
     walk.shell("hushfit verify runs/sleep")
-    walk.run("log.csv")
+    walk.run("device.withdraw_now()")
     assert "prediction" in Path("log.csv").read_text(encoding="utf-8").partition("\n")[2]
     assert json.loads(walk.names["device"].export())["records"] == []
     for server in servers:

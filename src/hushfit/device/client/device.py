@@ -232,9 +232,14 @@ class Device:
             if (model := self._state.model()) is None:
                 return None
             answer = Predictor(model.table_model).predict(values, horizon=horizon)
-            chance = (answer["probabilities"] or {}).get(answer["prediction"])
+            target = next(field for field in self.task.fields if field.name == self.task.target)
             self._state.log(
-                "prediction", record=id, prediction=answer["prediction"], probability=chance, model=model.serial
+                "prediction",
+                record=id,
+                prediction=answer["prediction"],
+                label=target.categories.get(answer["prediction"]),
+                probability=(answer["probabilities"] or {}).get(answer["prediction"]),
+                model=model.serial,
             )
             return answer
 

@@ -121,7 +121,7 @@ def consent_text(task: Task, language: str = "en") -> dict[str, Any]:
         "maker": task.maker,
         "purpose": in_every_language(task.purpose)[language],
         "target": next(field.label[language] for field in task.fields if field.name == task.target),
-        "fields": comma.join(field.label[language] for field in task.fields),
+        "fields": comma.join(f"“{field.label[language]}”" for field in task.fields),
         "words": comma.join(words),
         "labels": comma.join(labels or ["—"]),
         "allowed": comma.join(allowed),
@@ -155,7 +155,10 @@ def log_line(entry: dict[str, Any]) -> Words:
     facts = collections.defaultdict(lambda: "?", entry)
     if isinstance(entry.get("prediction"), float):
         facts["prediction"] = _number(float(f"{entry['prediction']:.4g}"))
-    return _said(_LOG.get(str(entry.get("reason", entry.get("kind"))), _LOG["unknown"]), facts)
+    texts = _LOG.get(str(entry.get("reason", entry.get("kind"))), _LOG["unknown"])
+    if not isinstance(label := entry.get("label"), dict):
+        return _said(texts, facts)
+    return {each: _said(texts, facts | {"prediction": label.get(each)})[each] for each in LANGUAGES}
 
 
 def check_language(language: str) -> str:
