@@ -20,13 +20,14 @@ from support.phone_records import TASKS, cells, model_for
 
 LONG = "<i>Llanfairpwllgwyngyllgogerychwyrndrobwllllantysiliogogogoch</i>, and many words after it " * 3
 # Draws a screen from answers that CPython worked out.
-DRAW = """async ([name, form, record, prediction]) => {
+DRAW = """async ([name, form, answers]) => {
     const { App } = await import("./screens/app.js");
     const app = new App();
-    const about = { title: { en: "Diary" }, form };
-    app.device = { about, consented: true, records: async () => [record], predict: async () => prediction };
-    await app.show(name, record.id);
+    app.device = { about: { title: { en: "Diary" }, form }, consented: true };
+    for (const [method, answer] of Object.entries(answers)) app.device[method] = async () => answer;
+    await app.show(name, "1");
 }"""
+TIME = "2027-01-02T03:04:05+00:00"
 
 
 @pytest.fixture(scope="module")
@@ -65,10 +66,10 @@ def test_each_kind_of_task_fits_a_small_phone_with_long_labels(page, kind):
     task = make_task(schema=json.loads(model.schema.to_json()), labels={})
     columns = [column | {"label": {"en": LONG}} for column in form(task)]
     values = records_of(cells(), model.schema)[0]
-    record = {"id": "1", "time": "2027-01-02T03:04:05+00:00", "values": values, "masked": {}}
+    record = {"id": "1", "time": TIME, "values": values, "masked": {}}
     prediction = Predictor(model).predict(values)
     for screen in ("entry", "record"):
-        page.evaluate(DRAW, [screen, columns, record, prediction])
+        page.evaluate(DRAW, [screen, columns, {"records": [record], "predict": prediction}])
         check_usable(page)
         assert LONG.strip() in page.locator("main").inner_text()
     shown = page.locator(".figure").inner_text()
@@ -78,6 +79,16 @@ def test_each_kind_of_task_fits_a_small_phone_with_long_labels(page, kind):
         assert float(shown) == pytest.approx(prediction["prediction"], rel=0.005)
     expect(page.locator(".reasons li")).to_have_count(3)
     expect(page.locator("form .field")).to_have_count(sum(column["outcome"] for column in columns))
+
+
+def test_a_long_log_opens_a_page_at_a_time(page):
+    log = [{"kind": "upload", "time": TIME, "text": {"en": f"Entry {number}"}} for number in range(30)]
+    page.evaluate(DRAW, ["log", [], {"log": log}])
+    expect(page.locator(".entries li")).to_have_count(20)
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".entries p")).to_have_text([entry["text"]["en"] for entry in reversed(log)])
+    expect(page.locator(".entries li").nth(20)).to_be_focused()
+    expect(page.get_by_role("button", name="Show more")).to_be_hidden()
 
 
 def test_the_installed_app_has_the_task_s_name():

@@ -16,6 +16,7 @@ export async function data(app) {
     budgetCard(budget),
     element("h2", { id: "taking-part", tabindex: -1 }, words.takingPartTitle),
     takingPart(app, status),
+    element("a.small.footnote", { href: "licences.txt", target: "_blank" }, words.licences),
   ];
 }
 

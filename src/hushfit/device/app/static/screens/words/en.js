@@ -136,6 +136,7 @@ export default {
   withdrawText: "You can stop at any time. Your records stay on this phone until you erase them.",
   withdraw: "Withdraw consent",
   withdrawn: "You have withdrawn, and this phone no longer takes part. Its records stay until you erase them.",
+  licences: "Software licences",
   rejoin: "Take part again",
 
   logTitle: "Log",

@@ -132,6 +132,7 @@ export default {
   withdrawText: "您可以随时退出。记录会留在这部手机上，直到您将其清除。",
   withdraw: "撤回同意",
   withdrawn: "您已撤回同意，这部手机不再参与训练。记录会保留到您将其清除为止。",
+  licences: "软件许可",
   rejoin: "重新参与",
 
   logTitle: "日志",
