@@ -1,8 +1,9 @@
 """How soon the phone app starts in Chromium, and how much it downloads. The app is that of `make phone`.
 
 Targets: the consent screen at once, ready in 5 s when cached, and at most 12 MB downloaded. Each cached start is a new
-browser process with the servers gone. "Ready" runs from the navigation until a record has been masked, stored and
-predicted. The bytes are all that the app's server sent, headers too, until the app worked offline.
+browser process with the servers gone. "Ready" runs from the navigation, on a page without the screens, until a record
+has been masked, stored and predicted.
+The bytes are all that the app's server sent, headers too, until the app worked offline.
 """
 
 import argparse
@@ -19,8 +20,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
+from sklearn.metrics import roc_auc_score
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "phone"))
+from crowd import invented_day
+
 from support.phone_demo import RESTED, WORN_OUT, line_with, running_demo
 
 OPEN = "self.device = await (await import('./hushfit.js')).open({ automatic: false })"
@@ -72,14 +77,18 @@ def main():
             time.sleep(5)  # The crowd is still uploading.
             with phone() as page:
                 page.goto(url + link[link.index("#") :], wait_until="commit")
-                agree = page.locator("main button.primary").first
+                agree = page.get_by_role("button", name="I agree")
                 agree.wait_for()
                 consent, before = page.evaluate("performance.now() / 1000"), sum(relay.sizes)
                 agree.click()
-                page.evaluate("navigator.serviceWorker.ready.then(() => null)")
+                page.wait_for_function("() => navigator.serviceWorker.controller", timeout=120_000)
                 first, size = page.evaluate("performance.now() / 1000"), sum(relay.sizes)
                 page.goto(f"{url}licences.txt")
                 page.evaluate(f"async () => {{ {OPEN}; await device.takePart(); }}")
+                days = [invented_day() for _ in range(300)]
+                chances = [page.evaluate("(day) => device.predict(day)", day)["probabilities"]["yes"] for day in days]
+                auc = roc_auc_score([day["tired"] == "yes" for day in days], chances)
+                print(f"That model's AUC on {len(days)} new days, predicted in the browser: {auc:.2f}")
             relay.shutdown()
         print(f"First visit: the consent screen in {consent:.2f} s, and working offline in {first:.1f} s.")
         print(f"Downloaded: {size / 1e6:.2f} MB, of which {before / 1e6:.2f} MB had come by the consent screen.")

@@ -106,7 +106,7 @@ def test_a_crash_at_any_step_leaves_the_old_state_or_the_new_and_then_no_erased_
           storage.begin();
           storage.remove("record");
           storage.write("spend", bytes("2"));
-          storage.commit();
+          storage.end();
         }).then(() => true, (error) => error.kind !== "storage");
         Object.assign(methods, { write, truncate, flush });
         const before = (await onDisk(name)).includes("SECRET");

@@ -1,6 +1,8 @@
 """hushfit.js with real Python in Chromium, on a web host that sends none of our headers."""
 
 import contextlib
+import dataclasses
+import gzip
 import json
 import re
 import shutil
@@ -8,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from hushfit.device.app.site import build_site
+
 from support.devices import make_task
-from support.phone_app import OPEN, plain_host, site_for
+from support.phone_app import OPEN, bundle, plain_host, serving_site, site_for
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "phone-app.md"
 STORED = """async () => ({
@@ -144,6 +148,15 @@ def test_an_altered_download_never_runs(context, tmp_path):
         page.goto(f"{url}bare.html")
         page.evaluate(OPEN)
         assert page.evaluate("device.records().catch((error) => error.kind)") == "download"
+
+
+def test_an_interpreter_that_the_browser_refuses_is_an_error_and_no_endless_wait(context):
+    broken = dataclasses.replace(bundle(), packed=bundle().packed | {"interpreter": gzip.compress(b"\0asm")})
+    with serving_site(build_site(make_task(), broken)) as url:
+        page = context.new_page()
+        page.goto(f"{url}licences.txt")
+        page.evaluate(OPEN)
+        assert page.evaluate("device.ready.catch((error) => error.kind)") == "unsupported"
 
 
 def test_the_guides_example_of_embedding_works(context, tmp_path):

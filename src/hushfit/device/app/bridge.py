@@ -86,7 +86,7 @@ class _Storage:
         try:
             yield
         finally:
-            self._storage.commit()
+            self._storage.end()
 
 
 class _Transport:

@@ -1,5 +1,5 @@
 // Hushfit's device, for a web page. Python runs in a worker, and makes every decision about records and privacy.
-import { HushfitError } from "./runtime/errors.js";
+import { HushfitError, downloadFailure } from "./runtime/errors.js";
 import { request } from "./runtime/network.js";
 import { folderOf } from "./runtime/storage.js";
 import { missingFeatures } from "./runtime/support.js";
@@ -26,9 +26,7 @@ export async function open({ automatic = true } = {}) {
     const remedy = isSecureContext ? "Update it, and use a window that isn't private." : "Open it by https://.";
     throw new HushfitError("unsupported", `This app needs ${missing.join(", ")} in the browser. ${remedy}`, { missing });
   }
-  if (answer?.status !== 200) {
-    throw new HushfitError("download", "The app couldn't be downloaded. Check the connection, and open it again.");
-  }
+  if (answer?.status !== 200) throw downloadFailure();
   const device = new Device(JSON.parse(new TextDecoder().decode(answer.body)), automatic);
   if (await folderOf(SITE)) await device.consentKnown;
   return device;

@@ -6,6 +6,9 @@ export class HushfitError extends Error {
   }
 }
 
+export const downloadFailure = () =>
+  new HushfitError("download", "The app couldn't be downloaded. Check the connection, and open it again.");
+
 /** An error as plain data, which can pass between the worker and the page. */
 export function describe(error) {
   if (error instanceof HushfitError) return { ...error, message: error.message };

@@ -6,7 +6,7 @@ import createPyodideModule from "../python/pyodide.asm.js";
 import { loadPyodide } from "../python/pyodide.js";
 import { pack, unpack } from "./archive.js";
 import { sha256 } from "./crypto.js";
-import { HushfitError } from "./errors.js";
+import { HushfitError, downloadFailure } from "./errors.js";
 import { request } from "./network.js";
 
 const BYTECODE = "/bytecode";
@@ -41,6 +41,19 @@ function* filesUnder(FS, folder) {
   }
 }
 
+// Where the browser refuses the interpreter, Pyodide only logs that, and then waits for good.
+function interpreterRefused() {
+  const { instantiateStreaming } = WebAssembly;
+  const message = "This browser can't run the app's WebAssembly. Update it, or close other tabs to free memory.";
+  return new Promise((_, reject) => {
+    WebAssembly.instantiateStreaming = (...given) =>
+      instantiateStreaming(...given).catch((error) => {
+        reject(new HushfitError("unsupported", message, { missing: ["WebAssembly"] }));
+        throw error;
+      });
+  });
+}
+
 /** Gives the interpreter, `rememberBytecode` to call once the imports are done, and `keep`. */
 export async function startPython(site, { packed, bytecode: bytecodePath }, onProgress) {
   const toKeep = new Map();
@@ -54,9 +67,7 @@ export async function startPython(site, { packed, bytecode: bytecodePath }, onPr
     if (bytes) onBytes(size);
     else {
       bytes = (await request(url, { mostBytes: size, onBytes }))?.body;
-      if (!bytes || (await sha256(bytes)) !== digest) {
-        throw new HushfitError("download", "The app couldn't be downloaded. Check the connection, and open it again.");
-      }
+      if (!bytes || (await sha256(bytes)) !== digest) throw downloadFailure();
     }
     toKeep.set(url, bytes);
     return bytesOf(new Response(inflated(bytes)));
@@ -76,7 +87,8 @@ export async function startPython(site, { packed, bytecode: bytecodePath }, onPr
     if (!bytes) throw new TypeError("Python has no network of its own.");
     return new Response(bytes, { headers: { "Content-Type": "application/wasm" } });
   };
-  const pyodide = await loadPyodide({
+  const refused = interpreterRefused();
+  const loading = loadPyodide({
     indexURL: new URL("python/", site).href,
     createPyodideModule,
     lockFileContents: { info: { abi_version: "2026_0" }, packages: {} },
@@ -89,6 +101,7 @@ export async function startPython(site, { packed, bytecode: bytecodePath }, onPr
       for (const archive of [library, device, bytecode]) if (archive) install(FS, unpack(archive));
     },
   });
+  const pyodide = await Promise.race([loading, refused]);
   delete own["pyodide.asm.wasm"];
   pyodide.runPython("import sys; sys.dont_write_bytecode = False");
 

@@ -101,12 +101,12 @@ export class Storage {
     if (this.#files.delete(name)) this.#noteChange();
   }
 
-  /** Changes from now until `commit` reach the disk together. */
+  /** Changes from now until `end` reach the disk together. */
   begin() {
     this.#isInBlock = true;
   }
 
-  commit() {
+  end() {
     this.#isInBlock = false;
     if (!this.#isDirty) return;
     this.#isDirty = false;
@@ -120,7 +120,7 @@ export class Storage {
 
   #noteChange() {
     this.#isDirty = true;
-    if (!this.#isInBlock) this.commit();
+    if (!this.#isInBlock) this.end();
   }
 
   #load() {

@@ -1,6 +1,6 @@
 // The worker: it runs Python's `Device` for the page, and gives it storage, WebCrypto and the network.
 import { seal, verify } from "./crypto.js";
-import { HushfitError, describe } from "./errors.js";
+import { HushfitError, describe, downloadFailure } from "./errors.js";
 import { request } from "./network.js";
 import { Storage } from "./storage.js";
 
@@ -38,7 +38,7 @@ function transport(storage) {
 async function start() {
   await withStorage(false, () => {});
   const { startPython } = await import("./python.js").catch(() => {
-    throw new HushfitError("download", "The app couldn't be downloaded. Check the connection, and open it again.");
+    throw downloadFailure();
   });
   python = await startPython(site, about, (progress) => postMessage({ progress }));
   const module = python.pyodide.pyimport("hushfit.device.app.bridge");
@@ -50,7 +50,8 @@ async function call(method, values) {
   await started;
   const run = () =>
     withStorage(method === "consent", async (storage) => {
-      const { result, error } = JSON.parse(await bridge.call(method, JSON.stringify(values), storage, transport(storage)));
+      const answer = await bridge.call(method, JSON.stringify(values), storage, transport(storage));
+      const { result, error } = JSON.parse(answer);
       if (error) throw new HushfitError(error.kind, error.message, error);
       return result;
     });
