@@ -117,7 +117,7 @@ def run(folder, options, stack):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, default=2000, help="the size of the crowd, at least 100")
+    parser.add_argument("--people", type=int, default=1200, help="the size of the crowd, at least 100")
     parser.add_argument("--round-seconds", type=float, default=45, help="how long a round waits for visitors")
     parser.add_argument("--runtime", type=Path, help="a folder with Pyodide and NumPy, as for `device serve`")
     options = parser.parse_args()
