@@ -29,10 +29,11 @@ def test_a_visitor_gets_a_model_and_pays_once_from_two_tabs_and_ctrl_c_leaves_no
         for tab in tabs:
             tab.evaluate("() => { self.visit = device.takePart() }")
         statuses = sorted(tab.evaluate("visit")["status"] for tab in tabs)
-        # By its coin, a phone may be one of those that only test the model.
-        paid = statuses.count("uploaded")
-        assert statuses in (["uploaded", "waiting"], ["waiting", "waiting"])
-        assert other.evaluate("device.budget()")["rounds_done"] == paid and len(posts) == 2 * paid
+        # By its coin, a phone may be one of those that only test the model, in a few late rounds.
+        budget = other.evaluate("device.budget()")
+        paid = int(budget["rounds_total"] > 8)
+        assert statuses == ["uploaded" if paid else "waiting", "waiting"]
+        assert budget["rounds_done"] == paid and len(posts) == 2 * paid
         assert other.evaluate("device.consented") and other.evaluate("device.status()")["enrolled"]
         low, high = (one.evaluate("(values) => device.predict(values)", day) for day in (RESTED, WORN_OUT))
         assert low["probabilities"]["yes"] < high["probabilities"]["yes"]
