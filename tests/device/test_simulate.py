@@ -137,8 +137,9 @@ def test_the_run_works_with_every_command_and_text_is_found_as_a_phone_finds_it(
     assert "aggregator" not in " ".join(assessment["randomness"].evidence)
 
 
-def test_a_run_without_text_exports(cli, tmp_path):
-    simulate(diary(1000)[0], noise="local", rounds=9, out=tmp_path / "run")
+def test_a_run_drops_what_is_not_declared_and_exports(cli, tmp_path, capsys):
+    simulate(diary(1000)[0].with_columns(shoe=pl.lit("42")), noise="local", rounds=9, out=tmp_path / "run")
+    assert "Dropped 'shoe'" in capsys.readouterr().err
     assert hushfit.verify_run(tmp_path / "run").devices.noise == "local"
     assert cli("export", tmp_path / "run", "--out", tmp_path / "model.onnx").status == 0
 

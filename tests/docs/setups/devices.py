@@ -39,3 +39,8 @@ def _diary(people=3000):
             "tired": np.where(sleep + random.normal(size=people) < 6, "yes", "no"),
         }
     )
+
+
+def phone_training(walk):
+    Path("form.toml").write_text(walk.take("sleep = { bins").text, encoding="utf-8")
+    _diary().write_csv("diary.csv")

@@ -32,6 +32,7 @@ from hushfit.runs.log import RunLog, now
 from hushfit.runs.run import Run
 from hushfit.system.keys import secret
 from hushfit.system.option_groups import fields_of, takes_options
+from hushfit.system.terminal import say
 from hushfit.table_model.queries.rows import PrivateRows
 from hushfit.table_model.queries.split import Split
 from hushfit.table_model.schema import Schema
@@ -66,7 +67,7 @@ def simulate(
         out: A new folder for the run. Without one, the run stays in memory until its `save`.
         audit: Whether to attack the finished model. That spends nothing, and is recorded as a look.
         progress: Whether to show progress on standard error.
-        **options: The fields of `hushfit.options.DeviceSimulationOptions`. `schema` must declare every column.
+        **options: The fields of `hushfit.options.DeviceSimulationOptions`. `schema` must declare the columns to use.
 
     Returns:
         The `Run`, whose label says that it was simulated.
@@ -125,11 +126,22 @@ def _read_job(data: Any, settings: _Settings) -> TableJob:
     rows = Dataset.of(parts, Scope.of(settings), schema, target=str(settings.target))
     job = TableJob.of(rows.reshaped(lambda table: _with_word_columns(table, schema)), schema, settings)
     try:
-        declared = declared_for_devices(job.declared)
+        declared = declared_for_devices(_without_unlisted(job.declared))
     except InputError as error:
         raise InputError(f"{error.as_written} Nothing was charged.") from None
     _check_formats(rows.sample(SAMPLE_ROWS)[0], declared)
     return replace(job, rows=rows, earlier=rows, task_spec=replace(job.task_spec, declared=declared))
+
+
+def _without_unlisted(declared: Schema) -> Schema:
+    """A device keeps only the inputs that its schema speaks of. If that is none, they are all still to be declared."""
+    unlisted = {column.name for column in declared.features if column.kind is None}
+    if len(unlisted) == len(declared.features):
+        return declared
+    if unlisted:
+        say(f"Dropped {', '.join(map(repr, sorted(unlisted)))}, which the schema doesn't declare.")
+    columns = (each.dropped("left out by the schema") if each.name in unlisted else each for each in declared.columns)
+    return declared.model_copy(update={"columns": tuple(columns)})
 
 
 def _with_word_columns(table: Table, schema: Schema) -> Table:
