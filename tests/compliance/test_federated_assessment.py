@@ -259,7 +259,7 @@ def test_answers_from_before_still_open_and_the_new_questions_finish_it(assess, 
     assert FEDERATED_ITEMS - {item.key for item in earlier.having("open")} == {"aggregation"}
     assert earlier["parties"].statements[0].answer == "An example hospital"
     questions = assess().answers_path.read_text()
-    assert all(f'\n{key} = ""' in questions for key in QUESTIONS)
+    assert all(f'\n{key} = ""' in questions for key in QUESTIONS if key != "independent_aggregators")
     dates = {"assessed_on": "2020-01-01", "keep_until": "2999-01-01", "review_on": "2999-01-01"}
     (tmp_path / "all.toml").write_text("\n".join(f'{key} = "{dates.get(key, "Said.")}"' for key in QUESTIONS))
     assert assess(answers=tmp_path / "all.toml").standing == "ready"

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import hushfit
-from hushfit.device import Device, FolderStorage, HttpTransport
+from hushfit.device import Device
 from hushfit.device.collector import HttpCollector
 from hushfit.errors import InputError, VerificationError
 from hushfit.runs.folder import Destination
@@ -26,7 +26,7 @@ def test_training_goes_on_after_a_stop_and_ends_in_a_run_that_verifies(cli, tmp_
         for number, (token, (record,)) in enumerate(
             zip(site.tokens(8), devices_of(diary(8)[0], site.task), strict=True)
         ):
-            phones.append(phone := Device(site.task, FolderStorage(tmp_path / f"phone-{number}"), HttpTransport()))
+            phones.append(phone := Device(site.task, tmp_path / f"phone-{number}"))
             phone.consent(token)
             phone.add_record(record)
         is_over = threading.Event()
