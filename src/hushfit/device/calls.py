@@ -43,6 +43,18 @@ class Collect(Message):
     round: Whole
 
 
+class Recall(Message):
+    """Asks for a round's announcement, which is public, so that a trainer can go on wherever it is started."""
+
+    kind: Literal["recall"] = "recall"
+    round: Whole
+
+
+class Recalled(Message):
+    kind: Literal["recalled"] = "recalled"
+    signed: bytes | None
+
+
 class Publish(Message):
     kind: Literal["publish"] = "publish"
     signed: bytes
@@ -184,7 +196,7 @@ class Incoming:
             raise ProtocolError("The caller isn't the one that the task pins.")
         self._reply_key = content[: messages.KEY_BYTES]
         self._info = _reply_info(info, content)
-        kinds = Open | Collect | Publish if caller == TRAINER else Exchange | Close
+        kinds = Open | Recall | Collect | Publish if caller == TRAINER else Exchange | Close
         self.request: Message = wire.decode(content[messages.KEY_BYTES :], kinds)
 
     def reply(self, message: Message, key: Ed25519PrivateKey) -> bytes:

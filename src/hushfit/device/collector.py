@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from hushfit.device import calls, messages, receipts
+from hushfit.device import calls, messages, receipts, sealing
 from hushfit.device.aggregator.noise import collected
 from hushfit.device.calls import Answer, Collect, Done, Link, Open, Publish, Waiting
 from hushfit.device.learning.collector import Collected
@@ -73,6 +73,20 @@ class HttpCollector:
     def receipts(self) -> list[dict[str, Any]]:
         """The leader's and the helper's signed receipts for each round that was collected."""
         return [each for pair in self._receipts.values() for each in pair]
+
+    def announced(self, round: int) -> bytes | None:
+        """The query with which this trainer has opened a round, if it has."""
+        signed = self._call(HELPER, calls.Recall(round=round), calls.Recalled).signed  # The helper hears first.
+        if signed is None:
+            return None
+        signature, data = messages.split_signed(signed)
+        announcement = Announcement.decode(data)
+        signer = bytes.fromhex(self._task.trainer_key)
+        if announcement.round != round or not sealing.verify(
+            signer, signature, announcement.to_sign(self._task.digest)
+        ):
+            raise ProtocolError(f"{self._links[HELPER].name} recalls a question that you didn't ask in that round.")
+        return announcement.query
 
     def open(self, round: int, query: bytes, width: int) -> Announcement:
         """Opens a round, if it isn't open yet, and doesn't wait for it."""

@@ -134,6 +134,8 @@ class Service:
                 self._news.set()
             case Publish():
                 self.rounds.publish(request.signed)
+            case calls.Recall():
+                return calls.Recalled(signed=self.rounds.store.announcement(request.round))
             case Collect():
                 if self.rounds.answer(request.round) is None:
                     await _within(_LONG_POLL_SECONDS, self._answered)
