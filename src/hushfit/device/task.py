@@ -25,6 +25,8 @@ from hushfit.table_model.plain import PlainSchema
 FORMAT = "hushfit-device-task-1"
 MOST_ROUNDS = 1000
 LARGEST_TASK = 4 << 20
+# A cheaper round's noise would outgrow a float's precision, and then int64, and so leave the sum's digits unmasked.
+LEAST_MU_SQUARED = 1e-10
 Side = Literal["everybody", "training", "held_out"]
 Noise = Literal["aggregators", "local"]
 
@@ -47,6 +49,10 @@ class Round:
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.side in get_args(Side) and 0 < self.mu_squared < math.inf):
             raise InputError("Each round of a task needs a name, a side and a μ² above 0. Write the task again.")
+        if self.mu_squared < LEAST_MU_SQUARED:
+            raise InputError(
+                f"A round's μ² is under {LEAST_MU_SQUARED:g}, so its noise can't be drawn safely. Write the task again."
+            )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ import pytest
 
 from hushfit.device.aggregator.noise import collected, draw_noise
 from hushfit.device.client import contribution
+from hushfit.device.task import LEAST_MU_SQUARED, Round
 from hushfit.device.vdaf import NORM, BoundedSum
+from hushfit.errors import InputError
 
 from support.aggregator_pair import no_noise
 from support.devices import make_task
@@ -24,6 +26,19 @@ def assert_deviation(sample, deviation):
 def test_one_aggregators_noise_alone_covers_replacing_a_person():
     reseed(None)
     assert_deviation(draw_noise(TASK, 0, 10_000).total / NORM, 2 / MU)
+
+
+@pytest.mark.parametrize("mu_squared", [LEAST_MU_SQUARED / 2, 1e-30, 1e-40, 5e-324])
+def test_no_round_is_so_cheap_that_its_noise_would_lose_its_low_digits_or_overflow(mu_squared):
+    with pytest.raises(InputError, match="can't be drawn safely"):
+        Round("free", "everybody", mu_squared)
+
+
+def test_the_cheapest_rounds_noise_masks_every_digit():
+    noise = draw_noise(make_task(rounds=(Round("cheap", "everybody", LEAST_MU_SQUARED),)), 0, 4000).total
+    assert_deviation(noise / NORM, 2 / LEAST_MU_SQUARED**0.5)
+    for bit in range(20):
+        assert_deviation(2 * (noise >> bit & 1) - 1, 1)
 
 
 def test_the_sum_and_both_counts_fit_in_the_round_for_adding_a_person():

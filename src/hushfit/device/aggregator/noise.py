@@ -41,7 +41,8 @@ def draw_noise(task: Task, number: int, width: int) -> Noise:
     if task.noise != "local":
         total = noisy_total(total, _REPLACEMENT * NORM, cost).values
     (count,) = noisy_counts(np.zeros(1, np.int64), cost.share(_COUNT_SHARE)).values
-    return Noise(np.rint(total).astype(np.int64), int(count))
+    # Rounding halves to even would favour even noise, and so tell of the sum's parity.
+    return Noise(np.floor(total + 0.5).astype(np.int64), int(count))
 
 
 def collected(task: Task, number: int, total: NDArray[np.int64], counts: tuple[int, int]) -> Collected:
