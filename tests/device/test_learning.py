@@ -10,10 +10,11 @@ from scipy.special import expit
 from hushfit.device.declaring import init
 from hushfit.device.encoding import encode_records
 from hushfit.device.learning.fitting import learn
+from hushfit.device.queries import read_query
 from hushfit.errors import InputError
 from hushfit.table_model.plain import model_from_bytes, model_to_bytes
 
-from support.diaries import KINDS, Aggregators, devices_of, diary, form, task_of
+from support.diaries import KINDS, Aggregators, devices_of, diary, form, other_arithmetic, task_of
 
 TABLE = diary(4000)[0]
 FRESH, SCORES = diary(2000, seed=1)
@@ -62,6 +63,42 @@ def test_a_stopped_trainer_asks_the_same_again_and_devices_get_a_model_early():
 
     stopped.turnout = lambda number: 1.0
     assert model_to_bytes(learn(task, stopped).fit.model) == expected == stopped.models[max(stopped.models)]
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "regression", "survival"])
+def test_a_training_goes_on_where_the_arithmetic_differs(kind, monkeypatch):
+    task = task_of(kind, epsilon=8)
+    aggregators = Aggregators(task, devices_of(TABLE, task))
+    expected = learn(task, aggregators).fit.model
+    assert expected.interactions or kind != "regression"
+    # Only the first round that calibrates is announced, so the last model is the new machine's own work.
+    last = [each.name for each in task.rounds].index("calibration")
+    asked = aggregators.rounds.pop(last)[0]
+    aggregators.rounds = {number: each for number, each in aggregators.rounds.items() if number < last}
+    other_arithmetic(monkeypatch)
+    learn(task, aggregators)
+    assert aggregators.rounds[last][0] != asked
+    before, after = (read_query(each, task.plain).model for each in (asked, aggregators.rounds[last][0]))
+    gaps = predictions(after, task) - predictions(before, task)
+    assert np.abs(gaps).mean() < 0.03 * predictions(before, task).std(axis=0).mean()
+
+
+@pytest.mark.parametrize(("people", "last_round"), [(0, 99), (30, 99), (4000, 0)])
+def test_noise_alone_gives_no_confident_model_and_none_for_phones(people, last_round):
+    task = task_of()
+    aggregators = Aggregators(task, devices_of(TABLE, task)[:people], lambda number: number <= last_round)
+    for _ in range(5):
+        aggregators.rounds = {}
+        learned = learn(task, aggregators)
+        assert learned.too_few and not aggregators.models
+        assert np.ptp(predictions(learned.fit.model, task)[:, 1]) < 0.3
+
+
+def test_empty_rounds_do_not_undo_the_others():
+    task = task_of()
+    learned = learn(task, Aggregators(task, devices_of(TABLE, task), lambda number: number not in (5, 7, 9)))
+    assert not learned.too_few
+    assert np.abs(predictions(learned.fit.model, task)[:, 1] - expit(SCORES)).mean() < 0.1
 
 
 def test_a_crowd_without_outcomes_spends_only_the_first_round():

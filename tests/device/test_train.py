@@ -13,14 +13,16 @@ import pytest
 import hushfit
 from hushfit.device import Device
 from hushfit.device.collector import HttpCollector
+from hushfit.device.learning import backend
 from hushfit.errors import InputError, VerificationError
 from hushfit.runs.folder import Destination
 
 from support.aggregators import operator_home, running_task
-from support.diaries import devices_of, diary, task_of
+from support.diaries import devices_of, diary, other_arithmetic, task_of
 
 
 def test_training_goes_on_after_a_stop_and_ends_in_a_run_that_verifies(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(backend, "LEAST_SIGNAL", 0)  # Eight phones would get no model.
     with running_task(tmp_path, lambda aggregators, trainer_key: task_of("binary", aggregators, rounds=9)) as site:
         phones = []
         for number, (token, (record,)) in enumerate(
@@ -50,6 +52,7 @@ def test_training_goes_on_after_a_stop_and_ends_in_a_run_that_verifies(cli, tmp_
             with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
                 patch.setattr(HttpCollector, "collect", stopping)
                 hushfit.device.train(site.task, round_uploads=1, progress=False)
+            other_arithmetic(monkeypatch)
             words = ("--out", run := tmp_path / "run", "--round-uploads", 1, "--round-seconds", 20)
             status, said, errors = cli("device", "train", site.task_file, *words)
             assert status == 0, errors
@@ -96,6 +99,20 @@ def test_training_goes_on_after_a_stop_and_ends_in_a_run_that_verifies(cli, tmp_
             unsaved.publish(destination)
         with pytest.raises(VerificationError, match=r"receipt|differs"):
             hushfit.verify_run(tmp_path / name)
+
+
+def test_with_no_devices_the_maker_is_told_and_phones_get_no_model(cli, tmp_path):
+    with running_task(tmp_path, lambda aggregators, trainer_key: task_of("binary", aggregators, rounds=9)) as site:
+        status, said, errors = cli(
+            "device", "train", site.task_file, "--out", tmp_path / "run", "--round-seconds", 0.05
+        )
+        phone = Device(site.task, tmp_path / "phone")
+        phone.consent(*site.tokens(1))
+        phone.take_part_now()
+    assert status == 0 and "too few devices" in errors
+    assert phone.predict({"sleep": "4", "job": "desk"}) is None
+    for text in (said, cli("verify", tmp_path / "run").out, (tmp_path / "run/release/README.md").read_text()):
+        assert "Phones were given no model" in " ".join(text.split())
 
 
 def test_a_stored_run_still_verifies():

@@ -79,6 +79,19 @@ def devices_of(table, task, sizes=None):
     return [records[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
+def other_arithmetic(monkeypatch):
+    """Makes eigenvectors differ as on another machine: in their last digits, their signs, and how ties are broken."""
+    eigh, rng = np.linalg.eigh, np.random.default_rng(1)
+
+    def other(matrix, UPLO="L"):
+        matrix = np.triu(matrix) + np.triu(matrix, 1).T if UPLO == "U" else matrix
+        order = rng.permutation(len(matrix))
+        values, vectors = eigh(matrix[np.ix_(order, order)])
+        return values * (1 + 1e-7), vectors[order.argsort()] * rng.choice([-1, 1], len(values))
+
+    monkeypatch.setattr(np.linalg, "eigh", other)
+
+
 class Aggregators:
     """A `Collector` that stores each round's answer, as real ones do. The last devices are the held-out ones."""
 
@@ -92,6 +105,9 @@ class Aggregators:
         return {"everybody": slice(None), "training": slice(edge), "held_out": slice(edge, None)}[
             self.task.rounds[number].side
         ]
+
+    def announced(self, round):
+        return self.rounds[round][0] if round in self.rounds else None
 
     def collect(self, round, query, width):
         if round not in self.rounds:

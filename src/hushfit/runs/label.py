@@ -206,6 +206,7 @@ class DeviceRecord(_Record):
     rounds: tuple[RoundRecord, ...]
     opened: tuple[int, ...]
     devices: int
+    too_few: bool = False  # Whether noise may be all that the model learned.
     neighbours: str = (
         "Against the aggregators, who see who uploads: two crowds that differ by replacing one person's data, "
         "at twice the sensitivity, which the noise covers"
@@ -231,8 +232,19 @@ class DeviceRecord(_Record):
             "Task": self.task_digest and self.task_digest[:16],
             "Aggregators": ", ".join(f"{each.name!r} (key {each.signing_key[:16]})" for each in self.aggregators),
             "Trust": "One operator played every party." if self.simulated else self.trust,
+            "Warning": self.warning,
         }
         return [(heading, text) for heading, text in lines.items() if text]
+
+    @property
+    def warning(self) -> str | None:
+        if not self.too_few:
+            return None
+        return (
+            "Too few devices trained this model for it to stand out from the noise, so don't use it. "
+            f"Phones {'would get' if self.simulated else 'were given'} no model. "
+            "A task needs more people with outcomes, or a larger ε."
+        )
 
 
 class ScopeRecord(_Record):

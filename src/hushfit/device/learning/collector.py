@@ -22,6 +22,9 @@ class Collector(Protocol):
     Privacy claim: nothing exact comes out, and a round costs a device at most the μ² that the task pins for it.
     """
 
+    def announced(self, round: int) -> bytes | None:
+        """The query with which a round has been opened, if it has. It is the only one that the round will answer."""
+
     def collect(self, round: int, query: bytes, width: int) -> Collected:
         """Puts the query to the round's side, and waits. A round that has closed gives its stored answer again."""
 

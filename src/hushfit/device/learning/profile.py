@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from hushfit.device.learning.collector import Collected, Collector
-from hushfit.device.queries import read_query, write_query
+from hushfit.device.learning.resuming import answer_to
+from hushfit.device.queries import write_query
 from hushfit.device.queries.profile import Profile
 from hushfit.errors import InputError
 from hushfit.privacy.scales import Noisy
@@ -28,15 +29,15 @@ def profile(
     assert declared.task is not None
     task = declared.task
     cuts = time_cuts(declared.column(task.target), _TIME_CELLS).tolist() if task.event else []
-    data = write_query("profile", {"cuts": cuts})
-    query = read_query(data, declared)
+    answer, query = answer_to(write_query("profile", {"cuts": cuts}), 0, collector, declared)
     assert isinstance(query, Profile)
-    answer = collector.collect(0, data, query.width)
+    cuts = list(query.cuts)
     parts = np.split(answer.total, np.cumsum([block.cells for block in query.blocks])[:-1])
     usable, sizes, *rest = (
         Noisy(part / scale, answer.deviation / scale) for part, scale in zip(parts, query.scales, strict=True)
     )
     histograms = iter(rest)
+    usable = _pooled_total([usable, sizes, *rest])
     count = _devices_with_outcomes(usable, answer)
     columns = tuple(
         column if column.kind == "dropped" else _with_shares(column, next(histograms), count)
@@ -59,6 +60,13 @@ def profile(
     )
     precision = Precision(units=count, noise=noise, count_noise=count_noise)
     return schema.model_copy(update={"task": task}), precision, answer
+
+
+def _pooled_total(histograms: list[Noisy]) -> Noisy:
+    """Every histogram adds up to the number of devices with an outcome, so each is a reading of that."""
+    precisions = np.array([1 / (len(each.values) * each.deviation**2) for each in histograms])
+    total = np.average([each.values.sum() for each in histograms], weights=precisions)
+    return Noisy(np.array([total]), float(precisions.sum() ** -0.5))
 
 
 def _devices_with_outcomes(usable: Noisy, answer: Collected) -> float:

@@ -46,6 +46,10 @@ class Crowd:
         self._on_round = on_round
         self._next = 0
 
+    def announced(self, round: int) -> bytes | None:
+        """A simulation is never resumed."""
+        return None
+
     def collect(self, round: int, query: bytes, width: int) -> Collected:
         if round < self._next:
             raise RuntimeError("The run asked for a round twice, which it wasn't charged for.")

@@ -23,7 +23,7 @@ TASK_FILE = "task.json"
 RECEIPTS_FILE = "receipts.json"
 
 
-def record_of(task: Task, rounds: Sequence[int], devices: float, *, simulated: bool) -> DeviceRecord:
+def record_of(task: Task, rounds: Sequence[int], devices: float, *, simulated: bool, too_few: bool) -> DeviceRecord:
     """What a label says of a task, of which these rounds were opened."""
     return DeviceRecord(
         simulated=simulated,
@@ -33,6 +33,7 @@ def record_of(task: Task, rounds: Sequence[int], devices: float, *, simulated: b
         rounds=tuple(map(RoundRecord.model_validate, task.rounds)),
         opened=tuple(rounds),
         devices=max(round(devices), 0),
+        too_few=too_few,
     )
 
 
@@ -63,7 +64,7 @@ def device_run(
         training_shares={name: share(name) / rest for name in (TRAINING, CALIBRATION)},
         held_out_shares={METRICS: share(METRICS) / rest},
     )
-    record = record_of(task, learned.rounds, learned.devices, simulated=receipts is None)
+    record = record_of(task, learned.rounds, learned.devices, simulated=receipts is None, too_few=learned.too_few)
 
     def amended(label: Label) -> Label:
         return label.model_copy(update=device_wording.label_fields(label, record))

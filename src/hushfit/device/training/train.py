@@ -17,6 +17,7 @@ from hushfit.runs.log import RunLog, now
 from hushfit.runs.receipt import Guarantee, Receipt
 from hushfit.runs.run import Run
 from hushfit.system.option_groups import takes_options
+from hushfit.system.terminal import say
 from hushfit.table_model.schema import read_schema
 from hushfit.tabular.training.spec import TaskSpec
 
@@ -33,8 +34,9 @@ def train(
 ) -> Run:
     """Trains a task's model on people's devices, a round at a time, and offers them the model after each.
 
-    It may be stopped at any time. Called again on the same machine, with the same Hushfit and NumPy, it is given the
-    closed rounds' answers again, and goes on from there at no further cost.
+    It may be stopped at any time. Called again on any machine that has the maker's home, it is given the closed
+    rounds' questions and answers again, and goes on from there at no further cost. If too few devices take part for
+    the model to be more than noise, they are offered none, and the label says so.
 
     Args:
         task: The task from `init`, or its file. Only its maker can train for it.
@@ -74,7 +76,7 @@ def train(
             progress=progress,
             ca_cert=Path(ca_cert) if ca_cert else None,
         )
-        learned = learn(task, stack.enter_context(collector))
+        learned = learn(task, stack.enter_context(collector), say)
         # Each aggregator has signed, for every round, that it paid for the whole task.
         receipt = Receipt.remote(
             Guarantee(

@@ -31,7 +31,7 @@ def verify_devices(release: Release) -> None:
         raise
     except (InputError, ValueError, TypeError, RecursionError):
         raise _unsound("its task or its receipts can't be read") from None
-    pinned = record_of(task, check_receipts(task, receipts), record.devices, simulated=False)
+    pinned = record_of(task, check_receipts(task, receipts), record.devices, simulated=False, too_few=record.too_few)
     if record != pinned or (task.epsilon, task.delta) != (label.charged_epsilon, label.delta):
         raise _unsound("its label differs from its task, or from its aggregators' receipts")
 

@@ -48,6 +48,7 @@ def sentences(record: DeviceRecord) -> list[str]:
         )
     whose = "Each device added" if record.noise == "local" else "Each of the two aggregators added"
     return [
+        *filter(None, [record.warning]),
         first,
         "The aggregators see who uploads, so against them the guarantee is for replacing a person's data.",
         f"That has twice the sensitivity of adding or removing someone. {whose} enough noise to cover it.",
