@@ -65,7 +65,8 @@ def test_the_consent_text_says_what_the_task_does(language, label):
         assert fact in text()
     assert "20.1" in text(epsilon=3)
     assert text(noise="local") != text()
-    assert "EMAIL" in text(schema=SCHEMA | {"masking": {"labels": ["EMAIL"]}})
+    with pytest.raises(ValueError, match="masking"):
+        text(schema=SCHEMA | {"masking": {"labels": ["EMAIL"]}})
     assert "{maker} <b>" in text(maker="{maker} <b>")
 
 

@@ -101,11 +101,19 @@ def test_words_are_whole_and_found_only_in_the_masked_text():
     assert words_in("ring [PHONE]", schema) == []
 
 
-def test_the_schemas_own_policy_masks():
-    masking = {"patterns": {"TICKET": "fever-[0-9]+"}, "allow": ["Sarah"]}
+def test_a_schemas_patterns_only_add_to_what_a_phone_masks():
+    masking = {"patterns": {"TICKET": "fever-[0-9]+", "AREA": "on 415"}}
     schema = PlainSchema.of(read_schema({"columns": {"note": COLUMNS["note"]}, "masking": masking}))
-    assert mask_text("Sarah has fever-12", "note", schema).text == "Sarah has [TICKET]"
-    assert words_in("Sarah has fever-12", schema) == ["Sarah"]
+    assert mask_text("Sarah has fever-12", "note", schema).text == "[PERSON] has [TICKET]"
+    assert words_in("Sarah has fever-12", schema) == []
+    assert not any(map(str.isdigit, mask_text("Ring on 415-555-0142", "note", schema).text))
+
+
+def test_a_declared_word_isnt_guessed_to_be_a_name():
+    note = "I have Lyme Disease, says Dr Lyme. Ring 415-555-0142"
+    schema = read_schema({"columns": {"note": {"words": ["lyme disease", "415-555-0142"]}}})
+    assert mask_text(note, "note", schema).text == "I have Lyme Disease, says Dr [PERSON]. Ring [PHONE]"
+    assert words_in(note, schema) == ["lyme disease"]
 
 
 @pytest.mark.parametrize(
@@ -113,6 +121,9 @@ def test_the_schemas_own_policy_masks():
     [
         ("sarah has it too", "[PERSON] has it too"),
         ("I told J. R. van der Berg and O'Neill", "I told [PERSON] and [PERSON]"),
+        ("Trish came over, and I saw emma okafor", "[PERSON] came over, and I saw [PERSON]"),
+        ("Bagdanovich was loud, so my Rose left", "[PERSON] was loud, so my [PERSON] left"),
+        ("Napped twice. Snoring again. Rose early. Cranky and groggy, ginger tea helped", None),
         ("Lunch with Nkechi", "Lunch with [PERSON]"),
         ("Sore Throat and High Fever since Monday, took Aspirin", None),
         ("陳美玲今天發燒", "[PERSON]今天發燒"),
@@ -155,7 +166,8 @@ def test_only_a_schema_with_text_has_the_new_format():
         ({"columns": {"note": {"words": ["fever"], "bins": [1]}}}, "nothing else"),
         ({"columns": {"note": {"words": ["fever"]}}, "task": {"target": "note"}}, "only be an input"),
         ({"columns": {"note": {"words": ["a", "b"]}, "age": {"bins": [2, 1]}}}, "column 'age'"),
-        ({"masking": {"labels": ["FONE"]}}, "Unknown labels"),
+        ({"masking": {"labels": ["EMAIL"]}}, "labels"),
+        ({"masking": {"allow": ["Sarah"]}}, "allow"),
         ({"masking": {"patterns": {"ID": "("}}}, "regular expression"),
     ],
 )
@@ -190,7 +202,7 @@ def test_a_damaged_model_is_refused_or_predicts_finite_numbers(task):
 
 
 @pytest.mark.parametrize(
-    "change", [{"masking": {"allow": ["x"]}}, {"columns": COLUMNS | {"note": {"words": ["fever"]}}}], ids=str
+    "change", [{"masking": {"patterns": {"X": "x"}}}, {"columns": COLUMNS | {"note": {"words": ["fever"]}}}], ids=str
 )
 def test_a_model_may_read_only_what_the_task_declares(change):
     with pytest.raises(ValueError, match="doesn't declare"):

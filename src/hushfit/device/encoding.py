@@ -18,7 +18,7 @@ from hushfit.table_model.answers import EVENTS
 from hushfit.table_model.description import DAYS, Described, DescribedColumn, as_days
 from hushfit.table_model.encoding import Floats, Places, column_places, places_from
 from hushfit.table_model.outcomes import Outcomes, outcomes_from
-from hushfit.table_model.texts import mentions, redactor_for
+from hushfit.table_model.texts import mentions, redactor_of
 
 if TYPE_CHECKING:
     from hushfit.redact.redactor import Redacted
@@ -48,6 +48,8 @@ class Records:
     def levels(self, column: DescribedColumn) -> Floats:
         if column.mention is not None:
             name, word = column.mention
+            if all(isinstance(record.get(name), frozenset) for record in self._records):
+                return np.array([word in record[name] for record in self._records], dtype=np.float64)
             if name not in self._mentions:
                 self._mentions[name] = mentions([text or "" for text in self._texts(name)], name, self._schema)
             return self._mentions[name][word].astype(np.float64)
@@ -82,9 +84,15 @@ def outcomes_of_records(records: Sequence[Record], schema: Described) -> Outcome
     return outcomes_from(Records(records, schema), schema)
 
 
+def with_words_found(record: Record, schema: Described) -> Record:
+    """The record with each text replaced by the set of its words, which is the slow part of encoding it."""
+    found = {name: mentions([_text(record.get(name)) or ""], name, schema) for name in schema.words}
+    return {**record, **{name: frozenset(word for word in each if each[word][0]) for name, each in found.items()}}
+
+
 def mask_text(text: str, name: str, schema: Described) -> "Redacted":
     """The value of the text column `name`, as a phone may store it."""
-    return redactor_for(schema.masking).redact(text, field=name)
+    return redactor_of(schema, name).redact(text, field=name)
 
 
 def category_of(text: str, column: DescribedColumn) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from hushfit.redact.names.cued import cued_names
 from hushfit.redact.redactor import Redactor
@@ -11,14 +12,16 @@ _HAN = re.compile("[㐀-鿿]")
 
 
 def portable_redactor(
-    names: bool = True,
-    labels: Iterable[str] | None = None,
-    patterns: Mapping[str, str] | None = None,
-    allow: Iterable[str] = (),
+    names: bool = True, patterns: Mapping[str, str] | None = None, words: Iterable[str] = ()
 ) -> Redactor:
-    """A `Redactor` that finds people without the English model and rjieba, and no places or organisations."""
-    english, chinese = (cued_names, _chinese_names) if names else (None, None)
-    return Redactor(names, english=english, chinese=chinese, labels=labels, patterns=patterns, allow=allow)
+    """A `Redactor` that finds people without the English model and rjieba, and no places or organisations.
+
+    `words` are ordinary ones, in which no English name is guessed.
+    """
+    if not names:
+        return Redactor(False, patterns=patterns)
+    english = partial(cued_names, spared=frozenset(re.findall(r"[\w'’-]+", " ".join(words).lower())))
+    return Redactor(english=english, chinese=_chinese_names, patterns=patterns)
 
 
 def _chinese_names(text: str) -> list[Span]:

@@ -128,12 +128,10 @@ class DescribedTask:
 
 
 class DescribedMasking:
-    """How a schema's text columns are masked: the options of `Redactor`."""
+    """What is masked in a schema's text columns, besides all that a phone masks anyway."""
 
     if TYPE_CHECKING:  # Pydantic would take these for fields, and change the order of what is stored.
-        labels: tuple[str, ...] | None
         patterns: dict[str, str]
-        allow: tuple[str, ...]
 
 
 class Described:

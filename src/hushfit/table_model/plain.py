@@ -87,9 +87,7 @@ class PlainTask(DescribedTask):
 class PlainMasking(DescribedMasking):
     """A `Masking`."""
 
-    labels: tuple[str, ...] | None = None
     patterns: dict[str, str] = field(default_factory=dict, hash=False)
-    allow: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

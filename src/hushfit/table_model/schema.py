@@ -182,14 +182,12 @@ class Task(_Strict, DescribedTask):
 
 
 class Masking(_Strict, DescribedMasking):
-    """How text columns are masked before their words are looked for. The fields are those of `Redactor`."""
+    """The patterns that are masked in text columns, besides all that a phone masks anyway."""
 
-    labels: tuple[str, ...] | None = None
     patterns: dict[str, str] = {}
-    allow: tuple[str, ...] = ()
 
     def __hash__(self) -> int:
-        return hash((self.labels, self.allow))
+        return hash(frozenset(self.patterns))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

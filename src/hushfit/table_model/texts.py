@@ -22,20 +22,23 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 _LETTER = rf"[^\W_{_UNSPACED}]"
 
 
-@lru_cache(maxsize=8)
-def redactor_for(masking: DescribedMasking | None, *, names: bool = True) -> "Redactor":
-    """The redactor of a schema's policy. Raises `InputError` for an unknown label or a bad pattern."""
+@lru_cache(maxsize=32)
+def redactor_for(masking: DescribedMasking | None, words: tuple[str, ...] = (), *, names: bool = True) -> "Redactor":
+    """A phone's own redactor, with a policy's patterns added. Raises `InputError` for a bad pattern."""
     from hushfit.redact.portable import portable_redactor  # Its patterns are slow to compile.
 
-    if masking is None:
-        return portable_redactor(names)
-    return portable_redactor(names, masking.labels, masking.patterns, masking.allow)
+    return portable_redactor(names, masking.patterns if masking else None, words)
+
+
+def redactor_of(schema: Described, name: str) -> "Redactor":
+    """The redactor of a text column, which doesn't guess that one of the column's words is a name."""
+    return redactor_for(schema.masking, tuple(schema.words.get(name, ())))
 
 
 def masked(texts: Sequence[str], name: str, schema: Described) -> list[str]:
     """A text column's values, masked. Its name cues them, as `email` or `full_name` would."""
     distinct = [text for text in dict.fromkeys(texts) if text]
-    results = redactor_for(schema.masking).redact_many(distinct, name) if distinct else []
+    results = redactor_of(schema, name).redact_many(distinct, name) if distinct else []
     done = {text: result.text for text, result in zip(distinct, results, strict=True)}
     return [done.get(text, text) for text in texts]
 

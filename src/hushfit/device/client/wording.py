@@ -30,11 +30,6 @@ _CONSENT = {
         "Before text is saved, details such as phone numbers, email addresses and ID numbers are masked.",
         "文字在保存之前，其中的电话号码、电子邮箱和证件号码等信息会被遮盖。",
     ),
-    "masked_some": (
-        "Before text is saved, only these kinds of detail are masked: {labels}.",
-        "文字在保存之前，只有以下几类信息会被遮盖：{labels}。",
-    ),
-    "allowed": ("These are never masked: {allowed}.", "以下内容不会被遮盖：{allowed}。"),
     "words": (
         "Masking can miss details, above all names. The model learns only whether your text has these words: {words}.",
         "遮盖可能有遗漏，尤其是人名。模型只学习您的文字中是否出现这些词：{words}。",
@@ -115,7 +110,6 @@ def consent_text(task: Task, language: str = "en") -> dict[str, Any]:
     place = LANGUAGES.index(check_language(language))
     comma, space = (", ", " ") if language == "en" else ("、", "")
     words = dict.fromkeys(word for field in task.fields for word in field.words)
-    labels, allowed = (policy.labels, policy.allow) if (policy := task.plain.masking) else (None, ())
     leader, helper = task.aggregators
     facts = {
         "maker": task.maker,
@@ -123,8 +117,6 @@ def consent_text(task: Task, language: str = "en") -> dict[str, Any]:
         "target": next(field.label[language] for field in task.fields if field.name == task.target),
         "fields": comma.join(f"“{field.label[language]}”" for field in task.fields),
         "words": comma.join(words),
-        "labels": comma.join(labels or ["—"]),
-        "allowed": comma.join(allowed),
         "rounds": max(len(task.rounds_of(side)) for side in ("training", "held_out")),
         "leader": leader.name,
         "leader_url": leader.url,
@@ -138,7 +130,7 @@ def consent_text(task: Task, language: str = "en") -> dict[str, Any]:
     parts = {name: [name] for name in _HEADINGS}
     parts["seen"].append(task.noise)
     if words:
-        parts["stays"] += ["masked" if labels is None else "masked_some", *(["allowed"] if allowed else []), "words"]
+        parts["stays"] += ["masked", "words"]
     sections = [
         {"heading": _HEADINGS[name][place], "text": space.join(_CONSENT[each][place].format(**facts) for each in said)}
         for name, said in parts.items()

@@ -1,0 +1,39 @@
+"""A device's answer to a query, in the time that it has."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from hushfit.device.client.pace import Pace
+from hushfit.device.encoding import Record, with_words_found
+from hushfit.device.queries import Query
+
+_FIRST = 16
+_GROWTH = 4
+
+
+def answer(query: Query, records: Sequence[Record], pace: Pace) -> np.ndarray:
+    """The row for as many of the newest records as there is time for.
+
+    Privacy claim: it never raises, since that would show as a missing upload. The clock and any failure change only
+    what the row holds, and the guarantee is for any row within the bound.
+    """
+    row = np.zeros((1, query.width))
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        read: list[Record] = []
+        kept_for_query = pace.seconds_to_answer / 3
+        for record in reversed(records):
+            if pace.seconds_to_answer <= kept_for_query:
+                break
+            read.append(with_words_found(record, query.schema))
+        # A query can't be stopped halfway, so it is timed on a few records before it is given more.
+        count = _FIRST
+        while read:
+            before = pace.seconds_to_answer
+            row = np.asarray(query.contributions([read[:count][::-1]]), dtype=np.float64).reshape(row.shape)
+            left = pace.seconds_to_answer
+            if count >= len(read) or _GROWTH * (before - left) > left:
+                break
+            count *= _GROWTH
+    return row
