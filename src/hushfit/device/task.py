@@ -138,6 +138,10 @@ class Task:
         self._check_rounds()
         if self.plain.task is None or not any(field.name == self.target for field in self.fields):
             raise InputError("The task's schema lacks its target. Write the task again.")
+        if self.plain.masking:
+            from hushfit.device.patterns import check_masking  # The redactor's rules are slow to import.
+
+            check_masking(self.plain.masking, len(self.plain.words))
 
     def _check_aggregators(self) -> None:
         if len(self.aggregators) != 2:

@@ -18,7 +18,7 @@ _CELL = re.compile(rf"\w(?:(?:(?!{_SEPARATOR}).)*\w)?", re.DOTALL)
 
 def pattern_detector(patterns: Mapping[str, str | re.Pattern[str]]) -> Detector:
     """Finds each pattern in a line. Where a pattern has a group named `hide`, only that group is masked."""
-    compiled = {label: _compile(label, pattern) for label, pattern in patterns.items()}
+    compiled = {label: compile_pattern(label, pattern) for label, pattern in patterns.items()}
 
     def find(line: str) -> Iterator[Span]:
         line = line.rstrip("\r\n")
@@ -30,7 +30,7 @@ def pattern_detector(patterns: Mapping[str, str | re.Pattern[str]]) -> Detector:
     return find
 
 
-def _compile(label: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+def compile_pattern(label: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     if not re.fullmatch(r"\w+", label) or label == KEEP:
         raise InputError(f"{label!r} can't be a label. Use letters, digits and underscores, as in STAFF_ID.")
     source, flags = (pattern, 0) if isinstance(pattern, str) else (pattern.pattern, pattern.flags)

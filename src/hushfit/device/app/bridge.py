@@ -104,3 +104,6 @@ class _Transport:
         if answer is None:
             raise PeerError(f"No answer came from {url}. Check the connection.")
         return answer.status, answer.body.to_bytes()
+
+    async def pause(self, seconds: float) -> None:
+        await self._transport.pause(seconds)

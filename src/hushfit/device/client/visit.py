@@ -6,6 +6,7 @@ lock and looks at the consent again.
 
 import contextlib
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -24,6 +25,9 @@ from hushfit.errors import BudgetError, InputError, ProtocolError
 
 _LONGEST_REPLY = 1 << 16
 _BOTH = (LEADER, HELPER)
+# A report leaves this long after its question, so that the time taken over the records doesn't show.
+_ANSWER_SECONDS = 5.0
+_RECORDS_AT_ONCE = 8
 
 
 class _Ended(Exception):
@@ -34,6 +38,7 @@ class Visit:
     """Guarantee: whether a device uploads, what size, and how a visit ends never depend on its records.
 
     A round's report is paid for and stored before any of it is sent, and only those bytes are ever sent for it.
+    It leaves a fixed time after its question came. A device too slow for that waits for a multiple of that time.
     """
 
     def __init__(self, state: State, transport: Transport, records: Records, budget: Callable[[], Budget]) -> None:
@@ -98,7 +103,9 @@ class Visit:
         with self._consented():
             if not self._budget().left:
                 return earlier or "finished"
-        if (announcement := await self._announcement()) and await self._prepare(announcement, sender):
+        announcement, asked = await self._announcement(), time.monotonic()
+        if announcement and await self._prepare(announcement, sender):
+            await self._transport.pause(_ANSWER_SECONDS - (time.monotonic() - asked) % _ANSWER_SECONDS)
             return await self._deliver() or "waiting"
         return earlier or "waiting"
 
@@ -194,9 +201,20 @@ class Visit:
     def _answer(self, query: Query) -> np.ndarray:
         """The device's row. A failure would show as a missing upload, so it gives zeros, as no records do."""
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            records = [self._records.declared(record) for record in self._records.all() if record["values"]]
+            records = self._records_in_time(query)
             return np.asarray(query.contributions([records]), dtype=np.float64).reshape(1, query.width)
         return np.zeros((1, query.width))
+
+    def _records_in_time(self, query: Query) -> list[dict[str, Any]]:
+        """The records, or only the newest of them if the query is too slow for all. Clipping covers any choice."""
+        due = time.monotonic() + _ANSWER_SECONDS / 3
+        records = [self._records.declared(record) for record in self._records.all() if record["values"]]
+        for end in range(len(records), _RECORDS_AT_ONCE, -_RECORDS_AT_ONCE):
+            start = end - _RECORDS_AT_ONCE
+            query.contributions([records[start:end]])  # A trial, since the answer itself can't be interrupted.
+            if time.monotonic() > due:
+                return records[start:]
+        return records
 
     async def _deliver(self) -> str | None:
         """Sends what is unsent. Returns the status that this gives, or None if there was nothing."""

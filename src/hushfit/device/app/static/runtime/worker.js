@@ -32,7 +32,13 @@ function transport(storage) {
     await storage.acquire();
     return answer ?? undefined;
   }
-  return { seal, verify, fetch };
+  async function pause(seconds) {
+    if (storage.failure) return;
+    storage.release();
+    await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+    await storage.acquire();
+  }
+  return { seal, verify, fetch, pause };
 }
 
 async function start() {
