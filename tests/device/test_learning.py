@@ -1,6 +1,7 @@
 """The learner in a task's few rounds, and the schedule of those rounds."""
 
 import dataclasses
+import datetime
 import math
 
 import numpy as np
@@ -13,6 +14,7 @@ from hushfit.device.learning.fitting import learn
 from hushfit.device.queries import read_query
 from hushfit.errors import InputError
 from hushfit.table_model.plain import model_from_bytes, model_to_bytes
+from hushfit.table_model.schema import read_schema
 
 from support.diaries import KINDS, Aggregators, devices_of, diary, form, other_arithmetic, task_of
 
@@ -107,6 +109,12 @@ def test_a_crowd_without_outcomes_spends_only_the_first_round():
     with pytest.raises(InputError, match="Hardly any device"):
         learn(task, aggregators)
     assert list(aggregators.rounds) == [0]
+
+
+@pytest.mark.parametrize("written", [str, datetime.date.fromisoformat])
+def test_bounds_that_are_dates_declare_a_date(written):
+    schema = read_schema({"columns": {"day": {"bounds": [written("2024-01-01"), written("2025-01-01")]}}})
+    assert schema.column("day") == read_schema(form()).column("day")
 
 
 def test_rounds_that_the_learner_cannot_use_are_refused_before_the_first():

@@ -9,6 +9,8 @@ from hushfit.device.prediction import Predictor
 from hushfit.device.tables import records_of
 from hushfit.errors import InputError
 
+from support.servers import served
+
 SCHEMA = {"columns": {"age": {"bins": [20, 50, 80]}, "note": {"words": ["fever", "咳嗽"]}}}
 NOTES = ["A Fever, ring 415-555-0142", "有点咳嗽", "fever@example.org", None]
 
@@ -43,6 +45,27 @@ def test_predict_explain_and_evaluate_read_the_raw_text(run, tmp_path):
     assert hushfit.evaluate(run, path, epsilon=2, budget="new").metrics["auc"] > 0.8
     with pytest.raises(InputError, match="lacks the text column 'note'"):
         run.predict(rows.drop("note"))
+
+
+def test_a_server_takes_the_raw_text_or_its_words(run):
+    rows = table(12, 1).drop("ill").rename({"note": "Note"})
+    worded = {"age": 30, "note: fever": "yes", "note: 咳嗽": "no"}
+    with served(run=run.path, detail="exact") as client:
+        answers = client.post("/v1/predict", json={"rows": [*rows.to_dicts(), worded]}).json()["predictions"]
+        refusals = [
+            client.post("/v1/predict", json={"row": {"age": 30} | note})
+            for note in ({}, {"note": ["fever"]}, {"note": "a" * 2001})
+        ]
+        columns = client.get("/v1/schema").json()["columns"]
+    expected = [*run.predict(rows)["p_yes"], *run.predict(pl.DataFrame([worded]))["p_yes"]]
+    assert [each["probabilities"]["yes"] for each in answers] == pytest.approx(expected, abs=1e-3)
+    assert all(each.is_client_error and "text" in each.text for each in refusals)
+    assert columns[1:] == [{"name": "note", "kind": "text", "words": ["fever", "咳嗽"]}]
+
+
+def test_an_export_says_what_stands_for_the_text(run, cli, tmp_path):
+    _, _, errors = cli("export", run.path, "--out", tmp_path / "model.onnx")
+    assert "such as 'note: fever'" in " ".join(errors.split())
 
 
 def test_training_on_raw_text_is_refused_before_the_charge(tmp_path):

@@ -7,7 +7,6 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from hushfit.data.mapping import TableMapping
-from hushfit.runs.predict import input_schema
 from hushfit.runs.run import Run
 from hushfit.serving.gate import Gate, documented
 from hushfit.serving.predictor import MOST_CELL_CHARACTERS, Answers, BatchPredictor
@@ -87,10 +86,7 @@ def predict_routes(gate: Gate, run: Run, settings: Settings) -> APIRouter:
         """The columns that a row has, what is predicted, and this key's limits."""
         call = gate.admit(request, "predict")
         return {
-            "columns": [
-                column.model_dump(include={"name", "kind", "categories", "prefix"}, exclude_none=True) | {"name": name}
-                for column, name in zip(input_schema(run.schema).columns, predictor.own_names, strict=True)
-            ],
+            "columns": predictor.described(),
             "target": task.target,
             "classes": task.classes,
             "task": task.kind,

@@ -19,14 +19,17 @@ from hushfit.io.typed import objects_text
 from hushfit.runs.predict import input_schema
 from hushfit.serving.refusals import Refusal, invalid
 from hushfit.table_model.cells import encode, exposures_of, numbers_of
+from hushfit.table_model.description import MENTIONED
 from hushfit.table_model.encoding import Floats, Places, places_between, terms_of
 from hushfit.table_model.formats import schema_as_written
 from hushfit.table_model.model import TableModel
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.schema import Column, Schema
+from hushfit.table_model.texts import raw_mentions
 
 Cells = list[list[Any]]  # A line for each row, in the order of `input_schema`.
 MOST_CELL_CHARACTERS = 1000
+MOST_TEXT_CHARACTERS = 2000  # As on a phone.
 _LARGEST_INTEGER = 10**MOST_CELL_CHARACTERS
 # Text that means the same under any decimal mark or date order.
 _NO_DIGITS = r"[ -/:-~]*"
@@ -36,6 +39,12 @@ _ONE_READING = {
 }
 _EXAMPLES = {"number": "a JSON number", "date": "one such as 2024-01-31"}
 _AS_IT_IS = TableMapping()
+
+
+class _Text(NamedTuple):
+    """A row's free text, in the cell of each word that is still to be looked for in it."""
+
+    text: str
 
 
 class Answers(NamedTuple):
@@ -64,6 +73,8 @@ class BatchPredictor:
         self.own_names = own_names(mapping, self._features)
         self._folded = [fold_name(name) for name in self.own_names]
         self._known = set(map(fold_name, own_names(mapping, model.schema.columns)))
+        self._own_texts = {name: mapping.own_rule(name).source or name for name in model.schema.words}
+        self._known |= set(map(fold_name, self._own_texts.values()))
         self._terms = [term.column.name for term in terms_of(self._inputs)]
         self._is_category = np.array([column.kind == "category" for column in self._features], dtype=bool)
         self._value_terms = [self._terms.index(name) for name in self._names]
@@ -77,8 +88,19 @@ class BatchPredictor:
         self._waiting: list[tuple[Cells, asyncio.Future[Answers]]] = []
         self._worker: asyncio.Task[None] | None = None
 
+    def described(self) -> list[dict[str, Any]]:
+        """The columns that a row has, by the caller's names. A text stands in place of its words."""
+        columns = {}
+        for column, name in zip(self._features, self.own_names, strict=True):
+            said = column.model_dump(include={"kind", "categories", "prefix"}, exclude_none=True)
+            if column.mention:
+                name = self._own_texts[column.mention[0]]
+                said = {"kind": "text", "words": self._inputs.words[column.mention[0]]}
+            columns[name] = {"name": name, **said}
+        return list(columns.values())
+
     def cells_of(self, rows: Sequence[dict[str, Any]]) -> Cells:
-        cells = [self._line(row) for row in rows]
+        cells = [self._line(self._with_texts(row) if self._own_texts else row) for row in rows]
         for line in cells:
             for cell in line:
                 if isinstance(cell, list | dict):
@@ -94,6 +116,8 @@ class BatchPredictor:
 
         Refuses the request if a number or a date doesn't parse, since it would count as missing.
         """
+        if self._own_texts:
+            cells = await asyncio.to_thread(self._with_words, cells)
         if self._needs_formats(cells):
             answers = await asyncio.to_thread(self._alone, cells, date_order)
         else:
@@ -119,6 +143,41 @@ class BatchPredictor:
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._answer_waiting())
         return await asyncio.shield(answer)
+
+    def _with_texts(self, row: dict[str, Any]) -> dict[str, Any]:
+        """The row with each text in its words' cells. It may instead have those yes-or-no cells already."""
+        folded = {fold_name(name): cell for name, cell in row.items()}
+        texts = {}
+        for column, own, key in zip(self._features, self.own_names, self._folded, strict=True):
+            if column.mention is None:
+                continue
+            name = self._own_texts[column.mention[0]]
+            if fold_name(name) not in folded and not self._mapping.is_absent(column.mention[0]):
+                if key in folded:
+                    continue
+                raise invalid(f"A row lacks the text {name!r}. Send null where there is none.")
+            if not isinstance(text := folded.get(fold_name(name)), str | None):
+                raise invalid(f"{name!r} is free text, so send a string or null.")
+            if len(text or "") > MOST_TEXT_CHARACTERS:
+                raise Refusal(413, "cell_too_large", f"A text has at most {MOST_TEXT_CHARACTERS:,} characters.")
+            texts[own] = _Text(text or "")
+        return row | texts
+
+    def _with_words(self, cells: Cells) -> Cells:
+        lines = [list(line) for line in cells]
+        for name in self._inputs.words:
+            places = {
+                each.mention[1]: index
+                for index, each in enumerate(self._features)
+                if each.mention and each.mention[0] == name
+            }
+            first = min(places.values())
+            raw = [line for line in lines if isinstance(line[first], _Text)]
+            found = raw_mentions([line[first].text for line in raw], name, self._model.schema)
+            for word, index in places.items():
+                for line, has_word in zip(raw, found[word].tolist(), strict=True):
+                    line[index] = MENTIONED[has_word]
+        return lines
 
     def _line(self, row: dict[str, Any]) -> list[Any]:
         try:

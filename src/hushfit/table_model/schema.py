@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -56,6 +57,11 @@ def _keys_of_categories(categories: tuple[str, ...], prefix: int | None) -> tupl
     return tuple(keys_of(pl.Series(categories, dtype=pl.String), prefix))
 
 
+def _are_dates(values: Any) -> bool:
+    """Whether bounds or bins are written as dates, with or without quotes."""
+    return isinstance(values, list | tuple) and any(re.fullmatch(r"\d{4}-\d\d-\d\d", str(each)) for each in values)
+
+
 class Column(_Strict, DescribedColumn):
     """What is known about one column. A field left as None is still to be learned.
 
@@ -85,7 +91,9 @@ class Column(_Strict, DescribedColumn):
         fields = dict(fields)
         if fields.get("kind") is None and (fields.get("categories") is not None or fields.get("prefix")):
             fields["kind"] = "category"
-        if fields.get("kind") is None and fields.get("date_order"):
+        if fields.get("kind") is None and (
+            fields.get("date_order") or _are_dates(fields.get("bounds") or fields.get("bins"))
+        ):
             fields["kind"] = "date"
         if fields.get("kind") is None and (fields.get("bounds") or fields.get("bins") or fields.get("decimal")):
             fields["kind"] = "number"

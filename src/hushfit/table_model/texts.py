@@ -37,9 +37,8 @@ def redactor_of(schema: Described, name: str) -> "Redactor":
 
 def masked(texts: Sequence[str], name: str, schema: Described) -> list[str]:
     """A text column's values, masked. Its name cues them, as `email` or `full_name` would."""
-    distinct = [text for text in dict.fromkeys(texts) if text]
-    results = redactor_of(schema, name).redact_many(distinct, name) if distinct else []
-    done = {text: result.text for text, result in zip(distinct, results, strict=True)}
+    # A call for each text, so that no guarantee rests on the redactor's keeping apart the texts of one batch.
+    done = {text: redactor_of(schema, name).redact_many([text], name)[0].text for text in set(texts) if text}
     return [done.get(text, text) for text in texts]
 
 
@@ -55,6 +54,11 @@ def mentions(texts: Sequence[str], name: str, schema: Described) -> dict[str, ND
         plain, whole = _finder(word)
         found[word] = np.array([plain in text and bool(whole.search(text)) for text in folded], dtype=bool)
     return found
+
+
+def raw_mentions(texts: Sequence[str], name: str, schema: Described) -> dict[str, NDArray[np.bool_]]:
+    """`mentions` for texts as they were written, which a phone masks before storing and again before reading."""
+    return mentions(masked(texts, name, schema), name, schema)
 
 
 def _folded(text: str) -> str:

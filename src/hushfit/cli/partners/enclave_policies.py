@@ -101,15 +101,20 @@ def predict(
     most_rows: Annotated[int, option("--max-rows", "N", "The most rows that are answered.")] = 10_000,
 ) -> None:
     """Predictions by one owner's model on the other's rows."""
+    from hushfit.data.mapping.new_rows import words_hint
     from hushfit.enclave.jobs.policies import predict_policy
     from hushfit.runs.predict import input_schema
     from hushfit.runs.run import load_table_run
+    from hushfit.system.terminal import say
 
     if (run is None) == (not column):
         raise InputError("Name the model's inputs with either --run or --column.")
     columns = column or []
     if run is not None:
-        columns = [each.name for each in input_schema(load_table_run(run).schema).columns]
+        inputs = input_schema(load_table_run(run).schema).columns
+        columns = [each.name for each in inputs]
+        if hint := words_hint(inputs):
+            say(f"An enclave takes no raw text. {hint}")
     _write(predict_policy(_owners_of(owner), recipient, columns, detail=detail, most_rows=most_rows), out)
 
 

@@ -14,7 +14,7 @@ from hushfit.io.cells import Shape, count_shapes
 from hushfit.io.table import Table
 from hushfit.table_model.description import MENTIONED
 from hushfit.table_model.schema import Column, Schema
-from hushfit.table_model.texts import masked, mentions
+from hushfit.table_model.texts import raw_mentions
 
 
 def header_hints(mapping: TableMapping, columns: Iterable[Column]) -> list[str]:
@@ -43,12 +43,22 @@ def with_words(table: Table, schema: Schema, mapping: TableMapping) -> Table:
                 continue
             raise InputError(f"The table lacks the text column {name!r}. Add it, with empty cells where there is none.")
         texts = table.cells[sources[name]].fill_null("").to_list() if name in sources else [""] * cells.height
-        # A phone masks a text before storing it, and again before reading it.
-        found = mentions(masked(texts, name, schema), name, schema)
+        found = raw_mentions(texts, name, schema)
         cells = cells.with_columns(
             pl.Series(columns[word], MENTIONED).gather(has_word.astype(np.uint32)) for word, has_word in found.items()
         )
     return table if cells is table.cells else replace(table, cells=cells)
+
+
+def words_hint(columns: Iterable[Column]) -> str:
+    """What a job that takes no raw text needs for these columns. It is empty if none is a text's word."""
+    first = next((column for column in columns if column.mention), None)
+    if first is None or first.mention is None:
+        return ""
+    return (
+        f"In place of the text {first.mention[0]!r}, give a column of no and yes for each of its words, such as "
+        f"{first.name!r}."
+    )
 
 
 def as_modelled(table: Table, mapping: TableMapping, columns: Sequence[Column]) -> Table:

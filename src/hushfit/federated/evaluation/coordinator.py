@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
+from hushfit.data.mapping.new_rows import words_hint
 from hushfit.errors import InputError, ProtocolError
 from hushfit.federated.evaluation.codes import check_codes
 from hushfit.federated.evaluation.job import AgreedEvaluation, packed, worded
@@ -168,6 +169,8 @@ def _read(run: Run | Place, out: Place | None, options: Mapping[str, Any]) -> tu
 def _is_labelled(gathering: Gathering, released: Run, options: Mapping[str, Any]) -> bool:
     """Whether quality is measured at these sites. It raises if the model can't be measured there at all."""
     labelled = not options.get("drift_only") and bool(gathering.sites_with(released.model.task.target))
+    if hint := words_hint(each for each in released.schema.features if not gathering.sites_with(each.name)):
+        raise InputError(f"Sites measure no raw text. {hint} No site was charged.")
     gathering.check_columns([column.name for column in columns_read(released.schema, labelled)])
     _check_scope(gathering, released, bool(options.get("no_where")))
     return labelled

@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+from hushfit.data.mapping.new_rows import words_hint
 from hushfit.runs.folder import backdate
 from hushfit.runs.revocation import check_not_revoked
 from hushfit.runs.run import Run, load_table_run
 from hushfit.system.extras import require
 from hushfit.system.files import check_new_file, create_file
+from hushfit.system.terminal import say
 
 Where = str | os.PathLike[str]
 
@@ -44,5 +46,7 @@ def export(run: Run | Where, out: Where, *, identity: Where | None = None) -> Pa
         check_not_revoked(loaded.label.run)
     metadata = {name: str(getattr(loaded.label, name)) for name in ("run", "epsilon", "delta", "unit")}
     create_file(path, to_onnx(loaded.model, metadata).SerializeToString())
+    if hint := words_hint(loaded.schema.features):
+        say(f"An ONNX file can't mask or search text. {hint}")
     backdate(path, loaded.label.started)
     return path
