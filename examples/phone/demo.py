@@ -33,7 +33,7 @@ def use_home(folder):
     os.environ.pop("HUSHFIT_LEDGER", None)
 
 
-def write_task(folder, people):
+def write_task(folder, people, epsilon):
     """Writes task.json for two new operators on free ports, and leaves the maker's home as the current one."""
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         ports = {"leader": one.getsockname()[1], "helper": other.getsockname()[1]}
@@ -43,7 +43,7 @@ def write_task(folder, people):
         (folder / f"{role}.json").write_text(card_text(card), encoding="utf-8")
     use_home(folder / "maker")
     cards = [folder / f"{role}.json" for role in ports]
-    terms = {"labels": HERE / "labels.toml", "epsilon": 3, "devices": people}
+    terms = {"labels": HERE / "labels.toml", "epsilon": epsilon, "devices": people}
     return device.init(HERE / "schema.toml", "tired", aggregators=cards, out=folder / "task.json", **terms)
 
 
@@ -84,7 +84,7 @@ def run(folder, options, stack):
 
     for pinned in (PYODIDE, NUMPY):
         obtain(pinned, options.runtime)
-    task = write_task(folder, options.people)
+    task = write_task(folder, options.people, options.epsilon)
     runtime = ["--runtime", options.runtime] if options.runtime else []
     app = start("maker", "serve", "--port", 0, "--poll-seconds", 3, *runtime)
     aggregators = [start(role, "aggregate", "--budget", "diarists") for role in ("leader", "helper")]
@@ -118,6 +118,7 @@ def run(folder, options, stack):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=1200, help="the size of the crowd, at least 100")
+    parser.add_argument("--epsilon", type=float, default=3, help="each person's privacy limit")
     parser.add_argument("--round-seconds", type=float, default=45, help="how long a round waits for visitors")
     parser.add_argument("--runtime", type=Path, help="a folder with Pyodide and NumPy, as for `device serve`")
     options = parser.parse_args()

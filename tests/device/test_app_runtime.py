@@ -93,7 +93,8 @@ def test_the_life_of_an_installed_app(context, tmp_path):
             "device.about.version"
         )
         page.goto(url)
-        page.wait_for_selector("main *:not(noscript)")
+        page.get_by_text("What this app asks has changed since you last agreed.").wait_for()
+        assert page.get_by_role("button", name="I agree").is_visible()
         page.goto(f"{url}bare.html")
         assert sum(path.endswith(".bin") for _, path, _ in requests) == 3
 

@@ -126,10 +126,35 @@ def test_every_fault_is_named_and_no_value_is_quoted():
         ("note", "half \ud83d", "half ?"),
     ]:
         assert device.add_record({name: typed})["values"][name] == kept
-    for name, typed in [("sleep", "7,5"), ("sleep", 10**400), ("sleep", "inf"), ("steps", 1.5), ("day", "2024-02-30"),
+    for name, typed in [("sleep", "7,5,1"), ("sleep", 10**400), ("sleep", "inf"), ("steps", 1.5), ("day", "2024-02-30"),
                         ("day", "2019-12-31"), ("note", [PHONE]), ("job", 10**5000)]:  # fmt: skip
         with pytest.raises(RecordError):
             device.add_record({name: typed})
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [
+        *[("36,6", 36.6), ("0,500", 0.5), ("７２，５００", 72.5), ("1 234,50", 1234.5), ("-1.234,5", -1234.5)],
+        *[("1,234.5", 1234.5), ("1.250", 1.25), ("1,250", "comma"), ("1,2.5", "number"), ("1 2", "number")],
+    ],
+)
+def test_a_comma_is_read_as_it_was_meant_or_asked_about(typed, kept):
+    column = {"name": "cost", "kind": "number", "bounds": [-5000, 5000], "bins": [1]}
+    device = Scripted(schema=with_columns(column)).device()
+    try:
+        assert device.add_record({"cost": typed})["values"]["cost"] == kept
+    except RecordError as error:
+        assert error.fields["cost"]["code"] == kept
+
+
+def test_agreeing_to_a_task_with_fewer_columns_drops_the_others(tmp_path):
+    first = Scripted(schema=with_columns({"name": "ward", "kind": "category", "categories": ["oncology", "none"]}))
+    first.device(tmp_path).add_record(RECORD | {"ward": "oncology"})
+    later = Device(Scripted().task, tmp_path)
+    assert "oncology" in on_disk(tmp_path)
+    later.consent()
+    assert "oncology" not in on_disk(tmp_path) and later.records()[0]["values"]["sleep"] == 6.5
 
 
 def test_a_record_gets_its_outcome_later_and_can_be_deleted(site):

@@ -13,7 +13,7 @@ from support.phone_demo import RESTED, WORN_OUT, line_with, running_demo
 
 def test_a_visitor_gets_a_model_and_pays_once_from_two_tabs_and_ctrl_c_leaves_nothing(browser, home, tmp_path):
     variables = os.environ | {"TMPDIR": str(tmp_path)}
-    demo = running_demo("--round-seconds", "600", env=variables)
+    demo = running_demo("--round-seconds", "600", "--people", "520", "--epsilon", "8", env=variables)
     with demo as (process, link), contextlib.closing(browser.new_context()) as context:
         url, token = link.split("#token=")
         posts = []

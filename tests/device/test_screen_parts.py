@@ -6,10 +6,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from hushfit.device.client import records
 from hushfit.device.client.device import Device
 from hushfit.device.client.form import form
 from hushfit.device.prediction import Predictor
 from hushfit.device.tables import records_of
+from hushfit.errors import InputError
 from hushfit.redact.redactor import LABELS
 
 from support.devices import make_task
@@ -17,12 +19,13 @@ from support.phone_app import serving, site_for
 from support.phone_browser import check_usable
 from support.phone_diary import diary_task
 from support.phone_records import TASKS, cells, model_for
+from support.scripted_aggregators import Scripted
 
 LONG = "<i>Llanfairpwllgwyngyllgogerychwyrndrobwllllantysiliogogogoch</i>, and many words after it " * 3
 # Draws a screen from answers that CPython worked out.
 DRAW = """async ([name, form, answers]) => {
     const { App } = await import("./screens/app.js");
-    const app = new App();
+    const app = (self.app = new App());
     app.device = { about: { title: { en: "Diary" }, form }, consented: true };
     for (const [method, answer] of Object.entries(answers)) app.device[method] = async () => answer;
     await app.show(name, "1");
@@ -89,6 +92,19 @@ def test_a_long_log_opens_a_page_at_a_time(page):
     expect(page.locator(".entries p")).to_have_text([entry["text"]["en"] for entry in reversed(log)])
     expect(page.locator(".entries li").nth(20)).to_be_focused()
     expect(page.get_by_role("button", name="Show more")).to_be_hidden()
+
+
+def test_a_record_too_many_is_explained_and_what_was_typed_stays(page, monkeypatch):
+    monkeypatch.setattr(records, "MOST_RECORDS", 0)
+    with pytest.raises(InputError) as refusal:
+        Scripted().device().add_record({})
+    assert not hasattr(refusal.value, "fields")  # By this the screen tells it from a faulty value.
+    page.evaluate(DRAW, ["entry", form(diary_task()), {}])
+    page.evaluate("""() => { app.device.addRecord = () => Promise.reject({ kind: "input", fields: {} }) }""")
+    page.get_by_label("How do you feel?").fill("A long note")
+    page.get_by_role("button", name="Save and predict").click()
+    expect(page.get_by_role("alert")).to_have_text(words_in(page, "en")["failures"]["full"])
+    expect(page.get_by_label("How do you feel?")).to_have_value("A long note")
 
 
 def test_the_installed_app_has_the_task_s_name():

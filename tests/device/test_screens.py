@@ -1,4 +1,4 @@
-"""The phone app in Chromium, against real aggregators and `device serve`.
+"""The phone app in Chromium, against real aggregators and the server of `device serve`.
 
 Python takes seconds to start in a browser, so each test is one person's whole visit.
 """
@@ -20,8 +20,9 @@ from hushfit.device.sealing import unseal
 from hushfit.device.vdaf import BoundedSum
 
 from support.aggregators import operator_home, running_task
+from support.phone_app import serving
 from support.phone_browser import check_usable, files_holding, kept_by, phone, spellings, wait_until
-from support.phone_diary import MARKUP, device_serve, diary_model, diary_task
+from support.phone_diary import MARKUP, diary_model, diary_task
 from support.recording_proxy import recording_proxy
 
 NUMBER = "628-555-0187"  # Not the one in the docstrings, which the browser keeps with the code.
@@ -55,7 +56,7 @@ def launch(chromium):
 def world(tmp_path, launch):
     with (
         running_task(tmp_path / "site", diary_task) as site,
-        device_serve(site.task_file) as url,
+        serving(site.task, poll_seconds=3600) as url,  # So only a tap makes an open app look for a round again.
         site.collector(uploads=1) as collector,
         recording_proxy(url, *(each.url for each in site.task.aggregators)) as proxy,
     ):

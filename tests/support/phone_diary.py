@@ -1,10 +1,5 @@
 """A task with a field of every kind, and a model for it, for the tests of the app's screens."""
 
-import contextlib
-import re
-import subprocess
-import sys
-
 import numpy as np
 
 from hushfit.table_model.encoding import terms_of
@@ -57,18 +52,3 @@ def diary_model(task, intercept):
     random = np.random.default_rng(3)
     tensors = {name: random.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
     return model_to_bytes(TableModel.of(schema, tensors | {"bias": np.float32([intercept])}))
-
-
-@contextlib.contextmanager
-def device_serve(task_file):
-    """The real command. An open app doesn't look for a round again within a test, so only a tap makes it."""
-    command = [sys.executable, "-m", "hushfit", "device", "serve", task_file, "--port", "0", "--poll-seconds", "3600"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            said = ""
-            while not (address := re.search(r"http://127\.0\.0\.1:\d+/", said)):
-                said += (line := process.stderr.readline())
-                assert line, said
-            yield address[0]
-        finally:
-            process.kill()

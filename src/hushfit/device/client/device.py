@@ -120,6 +120,7 @@ class Device:
             if (consent := self._state.consent()) is None:
                 self._state.log("consent")
                 self._state.end_consents()
+                self._records.drop_undeclared()
                 consent = {"family": self.task.family, "epoch": secrets.token_hex(8)}
             self._state.save("consent", **consent | {"language": language})
             if parsed:
@@ -152,8 +153,10 @@ class Device:
             Whether both aggregators were "told". If not, `take_part` tells them later, and sends nothing else.
         """
         with self._storage.lock():
-            # Removals come first, since they work on a full disk.
-            if self._state.end_consents():
+            had_consent = self._state.end_consents()
+        # Removals work on a full disk. The log's entry may not, so it is a change of its own.
+        if had_consent:
+            with self._storage.lock():
                 self._state.log("withdrawal")
         return {"told": await self._visit().tell_of_withdrawal()}
 

@@ -20,7 +20,12 @@ from hushfit.errors import InputError
 LONGEST_TEXT = 2000
 # Fewer than a phone number has, which could otherwise be kept as a number's decimals.
 _DIGITS = 9
-_NUMBER = re.compile(r"[+-]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
+# For each decimal mark, a whole part whose thousands the other mark or a space sets apart.
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{others}]\d{{3}})+(?:[{mark}]\d*)?", re.ASCII)
+    for mark, others in ((".", ", '"), (",", ". '"))
+}
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?", re.ASCII)
 
 Value = float | str | None
@@ -98,8 +103,8 @@ def _value(task: Task, field: Field, typed: Any) -> Value:
 
 
 def _number(field: Field, typed: Any) -> float:
-    if isinstance(typed, str) and _NUMBER.fullmatch(text := _plain(typed)):
-        typed = float(text.replace(",", ""))
+    if isinstance(typed, str):
+        typed = _typed_number(field, _plain(typed))
     if not isinstance(typed, numbers.Real):
         raise _Fault("number")
     assert field.bounds
@@ -110,6 +115,26 @@ def _number(field: Field, typed: Any) -> float:
     if field.whole:
         raise _Fault("whole")
     return float(f"{number:.{_DIGITS}g}")
+
+
+def _typed_number(field: Field, text: str) -> float:
+    """A number with a decimal point or comma, since a phone's number pad has only its own country's."""
+    readings = []
+    for mark, grouped in _GROUPED.items():
+        digits = re.sub(rf"[^\d{mark}+-]", "", text) if grouped.fullmatch(text) else text
+        if _NUMBER.fullmatch(digits := digits.replace(mark, ".")):
+            readings.append(float(digits))
+    if not readings:
+        raise _Fault("number")
+    assert field.bounds
+    low, high = field.bounds
+    fitting = [each for each in readings if low <= each <= high and (each.is_integer() or not field.whole)]
+    # "1,250" is either of two numbers. A lone point is always a decimal one, as the errors' examples show it.
+    if "," not in text:
+        return readings[0]
+    if len(set(fitting)) > 1:
+        raise _Fault("comma")
+    return (fitting or readings)[0]
 
 
 def _date(field: Field, typed: Any) -> str:

@@ -51,6 +51,14 @@ class Records:
         """A record's values in this task's columns. An earlier version may have had others."""
         return {field.name: record["values"].get(field.name) for field in self._task.fields}
 
+    def drop_undeclared(self) -> None:
+        """Removes the columns that only an earlier version of the task declared."""
+        names = {field.name for field in self._task.fields}
+        for record in self.all():
+            if record["values"].keys() - names:
+                parts = ("values", "masked")
+                self.put(record | {part: {k: v for k, v in record[part].items() if k in names} for part in parts})
+
     def _known(self, id: str) -> str:
         if id not in self.ids():
             raise InputError("No record has that ID. It may have been deleted.")

@@ -78,6 +78,7 @@ _CONSENT = {
 }
 _FAULTS = {
     "number": ("Enter a number, such as 7 or 7.5.", "请输入数字，例如 7 或 7.5。"),
+    "comma": ("Leave out the comma, as in 1250 or 1.25.", "请不要使用逗号，例如 1250 或 1.25。"),
     "whole": ("Enter a whole number.", "请输入整数。"),
     "range": ("Enter a value from {low} to {high}.", "请输入 {low} 到 {high} 之间的值。"),
     "date": ("Enter a date, such as 2024-01-31.", "请输入日期，例如 2024-01-31。"),
