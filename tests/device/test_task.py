@@ -171,3 +171,12 @@ def test_a_damaged_task_is_refused_clearly_or_works(junk):
         except InputError:
             continue
         json.dumps([device.consent_text("zh"), device.form(), device.budget()], allow_nan=False)
+
+
+@pytest.mark.parametrize("other", ["https://a.example:8443", "https://a.example/helper", "https://a.example."])
+def test_two_aggregators_on_one_host_are_one(other):
+    leader, helper = make_task().aggregators
+    leader = dataclasses.replace(leader, url="https://a.example")
+    make_task(aggregators=(leader, dataclasses.replace(helper, url="https://b.example")))
+    with pytest.raises(InputError, match="same key or host"):
+        make_task(aggregators=(leader, dataclasses.replace(helper, url=other)))

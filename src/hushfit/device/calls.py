@@ -145,7 +145,11 @@ class Link:
         content = reply_key.public_key().public_bytes_raw() + wire.encode(request)
         signed = self._key.sign(self._info + content) + content
         info = _reply_info(self._info, content)
-        body = self._post(sealing.seal(bytes.fromhex(self._peer.key), self._info, signed))
+        try:
+            sealed = sealing.seal(bytes.fromhex(self._peer.key), self._info, signed)
+        except ValueError:
+            raise InputError(f"{self.name} has no real key in the task. Write the task again.") from None
+        body = self._post(sealed)
         try:
             signature, content = messages.split_signed(sealing.unseal(reply_key, info, body))
         except ProtocolError:
@@ -201,7 +205,10 @@ class Incoming:
 
     def reply(self, message: Message, key: Ed25519PrivateKey) -> bytes:
         content = wire.encode(message)
-        return sealing.seal(self._reply_key, self._info, key.sign(self._info + content) + content)
+        try:
+            return sealing.seal(self._reply_key, self._info, key.sign(self._info + content) + content)
+        except ValueError:
+            raise ProtocolError("The caller's key for the reply is no real key.") from None
 
 
 def _info(task: Task, aggregator: int, caller: str) -> bytes:

@@ -82,6 +82,12 @@ class Aggregator:
         return hashlib.sha256(f"{self.url} {self.key} {self.signing_key}".encode()).hexdigest()[:32]
 
     @property
+    def site(self) -> str:
+        """The host, since whoever runs it gets what is sent to any of its ports or paths. In a trial, the address."""
+        host = re.sub(r":[0-9]+$", "", self.url.split("/")[2]).rstrip(".")
+        return self.url if _is_loopback(host) else host
+
+    @property
     def point(self) -> int:
         """The key as X25519 reads it, by which two spellings of one key are equal."""
         return int.from_bytes(bytes.fromhex(self.key), "little") % 2**255 % (2**255 - 19)
@@ -147,9 +153,9 @@ class Task:
         if len(self.aggregators) != 2:
             raise InputError("A task needs exactly two aggregators. Give --aggregator twice, the leader first.")
         leader, helper = self.aggregators
-        if any(getattr(leader, same) == getattr(helper, same) for same in ("point", "signing_key", "url")):
+        if any(getattr(leader, same) == getattr(helper, same) for same in ("point", "signing_key", "site")):
             raise InputError(
-                "Both aggregators have the same key or address, so one operator could read every upload. "
+                "Both aggregators have the same key or host, so one operator could read every upload. "
                 "Ask two independent operators for theirs."
             )
 

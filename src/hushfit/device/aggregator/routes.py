@@ -14,6 +14,7 @@ Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 
 _LETTER_BYTES = 1 << 10  # All of a letter but its shares.
 _MOST_HELD_BYTES = 1 << 26
+_PIECE_BYTES = 1 << 15
 # Any origin may call, since a caller proves itself in the body, and never by a cookie or by its address.
 _HEADERS = [
     (b"access-control-allow-origin", b"*"),
@@ -52,7 +53,10 @@ class Routes:
             status, body = 204, b""
         length = [(b"content-length", b"%d" % len(body))] if body else []
         await send({"type": "http.response.start", "status": status, "headers": headers + length})
-        await send({"type": "http.response.body", "body": body})
+        # TLS copies all that it is given, so a caller that doesn't read would otherwise hold a whole model in memory.
+        for start in range(0, len(body) or 1, _PIECE_BYTES):
+            end = start + _PIECE_BYTES
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
 
     async def _reply(self, scope: Mapping[str, Any], receive: Receive) -> bytes | Refusal | None:
         rounds = self._service.rounds

@@ -67,7 +67,10 @@ class Service:
         except (InputError, *_STORAGE_FAULTS):
             self._note_trouble(_CANNOT_WRITE)
             return Refusal.BUSY
-        return call.reply(reply, identity.signing_key)
+        try:
+            return call.reply(reply, identity.signing_key)
+        except ProtocolError:
+            return Refusal.MALFORMED
 
     async def lead(self) -> None:
         """The leader's own work, which goes on whether or not the trainer is there. The helper has none."""
