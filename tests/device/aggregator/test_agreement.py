@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from hushfit.device.aggregator import agreement
-from hushfit.device.calls import Close, Exchange, Open
+from hushfit.device.calls import Close, Exchange, Exchanged, Open, Verifier
 from hushfit.device.messages import PublishedModel
 from hushfit.errors import PolicyError, ProtocolError
 from hushfit.system.signing import private_key
@@ -110,6 +110,22 @@ def test_a_closed_round_gives_one_answer_whatever_the_leader_and_the_trainer_say
 
     pair.open(1)
     assert not any(agreement.answer_exchange(helper, request.model_copy(update={"round": 1})).accepted)
+
+
+def test_a_lying_helper_cant_fill_the_leaders_disk(pair):
+    (phone,) = pair.phones(1)
+    pair.open()
+    leader = pair.sides[0]
+
+    def offer(device, share):
+        reply = Exchanged(accepted=[], offers=[Verifier(device=device, header=bytes(32), share=share)], until=1)
+        agreement.take_reply(leader, agreement.next_exchange(leader), reply)
+        return leader.store.offer_of(device)
+
+    assert offer(bytes(16), b"share") is None
+    with pytest.raises(ProtocolError, match="doesn't fit"):
+        offer(phone.token.device, bytes(1 << 20))
+    assert offer(phone.token.device, b"share")
 
 
 def test_batches_that_differ_are_not_released(pair):

@@ -13,6 +13,8 @@ from hushfit.device.aggregator.store import RoundRecord, Stage, Standing
 from hushfit.device.calls import Close, Exchange, Exchanged, Verifier
 from hushfit.errors import ProtocolError
 
+_DIGEST_BYTES = 32
+
 
 def next_exchange(rounds: Rounds) -> Exchange:
     """The leader's next message about the current round. It stops the round's uploads when they are due to stop."""
@@ -60,8 +62,10 @@ def answer_exchange(rounds: Rounds, request: Exchange) -> Exchanged:
 
 def take_reply(rounds: Rounds, request: Exchange, reply: Exchanged) -> bool:
     """The leader writes down what the helper said. Returns whether either side had any news."""
-    store = rounds.store
-    if len(reply.accepted) != len(request.proposed):
+    store, question = rounds.store, rounds.question
+    assert question is not None
+    longest = max((len(each.header) + len(each.share) for each in reply.offers), default=0)
+    if len(reply.accepted) != len(request.proposed) or longest > _DIGEST_BYTES + question.vdaf.verifier_share_size:
         raise ProtocolError("The helper's reply doesn't fit the leader's message.")
     if not (request.proposed or request.dropped or reply.offers):
         return False
@@ -71,7 +75,8 @@ def take_reply(rounds: Rounds, request: Exchange, reply: Exchanged) -> bool:
                 store.move(report.device, Standing.PROPOSED, Standing.COUNTED)
             else:
                 store.drop_report(report.device)
-        store.add_offers(request.round, reply.offers, reply.until)
+        # A device enrols with both before it uploads. Keeping others' offers would let the helper fill this disk.
+        store.add_offers(request.round, [each for each in reply.offers if store.enrolled(each.device)], reply.until)
         for device in (*request.dropped, *(offer.device for offer in reply.offers if not offer.share)):
             store.drop_report(device)
     return True
