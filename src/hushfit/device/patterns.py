@@ -23,14 +23,10 @@ def check_masking(masking: PlainMasking, texts: int) -> None:
     """Refuses a policy that could be slow on a record with this many text columns, whatever those hold."""
     if sum(map(len, masking.patterns.values())) > _MOST_CHARACTERS:
         raise InputError(f"A task's masking patterns have at most {_MOST_CHARACTERS:,} characters in all. Drop some.")
-    # Every allowed text is looked for around every match, including those of the built-in rules.
-    of_allowed = len(masking.allow) * max(map(len, masking.allow), default=0) // 4
-    left = _MOST_STEPS // max(texts, 1) - of_allowed
-    if left < 0:
-        raise InputError("The masking allows so many texts that a phone's delay could give its own away. Allow fewer.")
+    left = _MOST_STEPS // max(texts, 1)
     for label, pattern in masking.patterns.items():
         # Compiling respells a pattern, which can change what a repeat applies to.
-        left -= _STEPS_A_MATCH + of_allowed + _steps(_parser.parse(compile_pattern(label, pattern).pattern), 0)
+        left -= _STEPS_A_MATCH + _steps(_parser.parse(compile_pattern(label, pattern).pattern), 0)
         if left < 0:
             raise InputError(
                 f"With the pattern for {label}, masking could take so long on some texts that a phone's delay would "
@@ -57,7 +53,8 @@ def _steps(items: Any, after: int) -> int:
             case "BRANCH":
                 after = 1 + sum(_steps(each, after) for each in value[-1])
             case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
-                after = _repeated(*value, after)
+                least, most, body = value
+                after = _repeated(least, most, body, after)
             case _:
                 after = _MOST_STEPS + 1
     return after
