@@ -20,6 +20,7 @@ _MOMENTUM = 0.8
 _DECAY = 0.5
 _AVERAGE_FROM = 0.6
 _STABLE = 0.7  # The largest learning rate, times the curvature that it meets.
+_STABLE_IF_SHORT = 1.2  # A few passes end before a swing can grow, and fall short at the usual rate.
 _SWING = 0.3  # The cosine of a gradient with the opposite of the last.
 _BRAKING = 0.6
 _RELEASE = 1.05
@@ -162,7 +163,10 @@ class Descent:
     `richness` runs from 0 to 1 as noise stops being what limits the model.
     """
 
-    def __init__(self, turns: Turns, model: TableModel, richness: float, on_pass: Callable[[], None]) -> None:
+    def __init__(
+        self, turns: Turns, model: TableModel, richness: float, on_pass: Callable[[], None], *, is_short: bool = False
+    ) -> None:
+        self._stable = _STABLE_IF_SHORT if is_short else _STABLE
         self._turns = turns
         self._on_pass = on_pass
         self._mean_weight = mean_weight(model.schema)
@@ -213,7 +217,7 @@ class Descent:
             gradient, reading = self._ask(model, design, weights, *self._turns.next())
             unshrunk[:] += (weights - gradient / (self._curvature * pace.variances[:, None])) / passes
             self._retune(reading)
-            rate = np.minimum(pace.reach / passes * (1 - _MOMENTUM), _STABLE / (self._curvature * pace.stiffness))
+            rate = np.minimum(pace.reach / passes * (1 - _MOMENTUM), self._stable / (self._curvature * pace.stiffness))
             rate = brake.applied(rate, gradient, reading.deviation)
             stage.passes.append(replace(reading, rate=rate))
             return gradient, rate

@@ -40,6 +40,7 @@ _COVARIANCE_WITHIN = 4
 _SCREENING_WITHIN = 7
 
 _PASSES = 46
+_FEW_PASSES = 8
 _LAST_PASSES = 0.25
 _COLUMNS = 8  # How many of the strongest terms are paired, when the signal is weak.
 _MOST_PAIRED_LEVELS = 1200  # Times the outputs. It bounds the model's size, and lets encryption serve any model.
@@ -131,7 +132,8 @@ def learn(
         main.measure(model, one_group(training, groups), privacy_filter.take(shares[1] * left, "covariance"))
     turns = Turns(training, groups, steps, privacy_filter.take_rest("training"), spread)
 
-    descent = Descent(turns, model, _richness(signal), lambda: on_pass(steps + len(screenings)))
+    is_short = ration is not None and steps <= _FEW_PASSES
+    descent = Descent(turns, model, _richness(signal), lambda: on_pass(steps + len(screenings)), is_short=is_short)
     learner = _Learner(model, main, descent, turns, signal, room)
     first = math.ceil(_FIRST_STAGE * steps)
     third = int(_THIRD_STAGE * steps) if len(screenings) == 2 else 0
