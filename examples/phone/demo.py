@@ -117,13 +117,13 @@ def run(folder, options, stack):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, default=1200, help="the size of the crowd, at least 100")
+    parser.add_argument("--people", type=int, default=1200, help="the size of the crowd, at least 500")
     parser.add_argument("--epsilon", type=float, default=3, help="each person's privacy limit")
     parser.add_argument("--round-seconds", type=float, default=45, help="how long a round waits for visitors")
     parser.add_argument("--runtime", type=Path, help="a folder with Pyodide and NumPy, as for `device serve`")
     options = parser.parse_args()
-    if options.people < 100:
-        parser.error("--people must be at least 100")
+    if options.people < 500:
+        parser.error("--people must be at least 500, or noise leaves no model")
     for stop in signal.Signals:
         if stop.name in ("SIGINT", "SIGTERM", "SIGHUP"):
             signal.signal(stop, signal.default_int_handler)

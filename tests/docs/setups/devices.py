@@ -19,10 +19,10 @@ def phones(walk):
     command = walk.take("device aggregate").text
     servers = [walk.background(command, by=person, ready="Aggregating at") for person in ("university", "trust")]
     walk.fill("--out runs/sleep", "--out runs/sleep --round-seconds 0.1")
-    walk.run("device train")
+    assert "no model" in walk.run("device train").said
     walk.shell("hushfit verify runs/sleep")
     walk.run("device.withdraw_now()")
-    assert "prediction" in Path("log.csv").read_text(encoding="utf-8").partition("\n")[2]
+    assert "prediction" not in Path("log.csv").read_text(encoding="utf-8").partition("\n")[2]
     assert json.loads(walk.names["device"].export())["records"] == []
     for server in servers:
         walk.stop(server)
