@@ -1,13 +1,18 @@
+import types
+
 import pytest
+
+from hushfit.device.client.pace import Pace
 
 
 @pytest.fixture(autouse=True)
-def pauses(monkeypatch):
-    """The seconds that devices in this process would have waited before sending their reports."""
-    asked = []
+def clock(monkeypatch):
+    """The clock of the devices in this process. Only their waits and the test move it, and nothing really waits."""
+    clock = types.SimpleNamespace(now=0.0)
 
-    async def pause(self, seconds):
-        asked.append(seconds)
+    async def sleep(self, seconds, *, is_long):
+        clock.now += seconds
 
-    monkeypatch.setattr("hushfit.device.native.transport.HttpTransport.pause", pause)
-    return asked
+    monkeypatch.setattr(Pace, "now", lambda self: clock.now)
+    monkeypatch.setattr(Pace, "sleep", sleep)
+    return clock

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from support.phone_app import OPEN
+from support.phone_browser import hurry
 from support.phone_demo import RESTED, WORN_OUT, line_with, running_demo
 
 
@@ -18,7 +19,7 @@ def test_a_visitor_gets_a_model_and_pays_once_from_two_tabs_and_ctrl_c_leaves_no
         url, token = link.split("#token=")
         posts = []
         context.on("request", lambda request: request.url.endswith("/upload") and posts.append(request.url))
-        one, other = tabs = context.new_page(), context.new_page()
+        one, other = tabs = hurry(context.new_page()), hurry(context.new_page())
         for tab in tabs:
             tab.goto(f"{url}licences.txt")
             tab.evaluate(OPEN)

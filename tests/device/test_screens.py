@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from hushfit.device import messages
 from hushfit.device.aggregator.keys import Identity
 from hushfit.device.client.device import Device
+from hushfit.device.client.pace import ANSWER_SECONDS
 from hushfit.device.queries import read_query, write_query
 from hushfit.device.sealing import unseal
 from hushfit.device.vdaf import BoundedSum
@@ -189,6 +190,7 @@ def test_a_visit_from_consent_to_erasure_leaves_no_trace(world, tmp_path):
         announcement = world.collector.open(0, QUERY, world.query.width)
         button(page, "Take part now").tap()
         expect(page.locator("main")).to_contain_text("Your part of this round has been sent.")
+        assert any(ANSWER_SECONDS / 2 < each <= ANSWER_SECONDS for each in page.workers[-1].evaluate("waits"))
         world.collector.collect(0, QUERY, world.query.width)  # It closes only on a report that both have verified.
         (vector,) = world.query.contributions([[record["values"]]])
         assert np.abs(vector).max() > 0.1

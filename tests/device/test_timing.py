@@ -1,15 +1,14 @@
 """Whether and when a report leaves tells nothing of the records, even if the task or question is made to be slow."""
 
-import types
-
 import pytest
 
-from hushfit.device.client import visit
-from hushfit.device.queries import Query
+from hushfit.device.client import answer, visit
+from hushfit.device.client.pace import Pace
+from hushfit.device.queries import Query, read_query
 from hushfit.errors import InputError
 
 from support.devices import SCHEMA, make_task
-from support.scripted_aggregators import RECORD, Scripted
+from support.scripted_aggregators import PROFILE, RECORD, MemoryStorage, Scripted
 
 
 def task_with(*patterns):
@@ -46,22 +45,70 @@ def test_usual_patterns_are_allowed_together():
     task_with(r"M[0-9]{6}", r"code \w+", r"(?i)\b(?:ward|bed) ?(?P<hide>\d{1,4})\b", r"\w{1,20}@\w{1,20}", r"ID-\d+\b")
 
 
-@pytest.mark.parametrize("records", [0, 1, 30, 200])
-def test_a_report_leaves_at_the_same_moment_however_slow_its_records_are(records, pauses, monkeypatch):
-    site, now, used, contributions = Scripted(), [100.0], [], Query.contributions
-    device = site.device()
-    for _ in range(records):
-        device.add_record(RECORD)
+def slowed(function, clock, seconds):
+    def slowly(*given):
+        clock.now += seconds(*given)
+        return function(*given)
 
-    def slowly(self, held):
-        used.append(len(held[0]))
-        now[0] += 0.04 * used[-1]
-        assert not site.sent(0) + site.sent(1)
-        return contributions(self, held)
+    return slowly
 
-    monkeypatch.setattr(Query, "contributions", slowly)
-    monkeypatch.setattr(visit, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+
+def times_of_requests(site, device, clock):
+    """From the start of a visit that uploads. The last is the visit's end."""
+    times, fetch, start = [], site.fetch, clock.now
+
+    async def timed(*request):
+        times.append(clock.now - start)
+        return await fetch(*request)
+
+    site.fetch = timed
     site.announce(0)
     assert device.take_part_now()["status"] == "uploaded"
-    assert now[0] + sum(pauses) == pytest.approx(105)
-    assert used[-1] == min(records, 48) and site.last_vector().any() == bool(records)
+    return [*times, clock.now - start]
+
+
+@pytest.mark.parametrize("records", [0, 1, 30, 200])
+@pytest.mark.parametrize("slow", ["query", "text", "storage"])
+def test_every_request_leaves_at_the_same_moment_however_slow_the_records_are(records, slow, clock, monkeypatch):
+    site = Scripted()
+    device = site.device(storage := MemoryStorage())
+    for _ in range(records):
+        device.add_record(RECORD | {"note": None})
+    owner, name, seconds = {
+        "query": (Query, "contributions", lambda _, held: 0.1 * len(held[0])),
+        "text": (answer, "with_words_found", lambda *_: 0.3),
+        "storage": (storage, "lock", lambda: records / 4000),
+    }[slow]
+    monkeypatch.setattr(owner, name, slowed(getattr(owner, name), clock, seconds))
+    # The model, two enrolments, the round, two shares and the end.
+    assert times_of_requests(site, device, clock) == pytest.approx([0.5, 1, 1.5, 2, 8.5, 9, 9.5])
+    assert site.last_vector().any() == bool(records)
+
+
+def test_a_query_that_is_slow_to_read_doesnt_use_up_the_time_for_the_records(clock, monkeypatch):
+    site = Scripted()
+    device = site.device()
+    device.add_record(RECORD)
+    monkeypatch.setattr(visit, "read_query", slowed(visit.read_query, clock, lambda *_: 5.75))
+    monkeypatch.setattr(Query, "contributions", slowed(Query.contributions, clock, lambda *_: 1))
+    assert times_of_requests(site, device, clock)[4] == pytest.approx(8.5 + 5.75) and site.last_vector().any()
+
+
+def test_another_process_finds_nothing_to_send_early(monkeypatch):
+    site, unsent = Scripted(), []
+    device = site.device()
+
+    async def looking(self):
+        unsent.append(device.status()["unsent"])
+
+    monkeypatch.setattr(Pace, "after_answer", looking)
+    site.announce(0)
+    assert device.take_part_now()["status"] == "uploaded" and unsent == [False]
+
+
+def test_with_time_enough_all_records_count():
+    site = Scripted()
+    device = site.device()
+    records = [device.add_record(RECORD | {"sleep": each / 6})["values"] for each in range(70)]
+    query = read_query(PROFILE, site.task.plain)
+    assert answer.answer(query, records, Pace()) == pytest.approx(query.contributions([records]))

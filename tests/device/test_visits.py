@@ -95,7 +95,8 @@ def test_what_is_sent_doesnt_show_what_is_held(site, monkeypatch):
 def test_whatever_a_query_answers_is_clipped(site, monkeypatch):
     monkeypatch.setattr(Query, "contributions", lambda *_: np.full((1, site.width), 1e6))
     site.announce(0)
-    status(site.device())
+    (device := site.device()).add_record(RECORD)
+    status(device)
     assert 0.98 < np.linalg.norm(site.last_vector()) <= 1
 
 

@@ -4,9 +4,25 @@ import base64
 import contextlib
 import time
 
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 PATIENCE = 120  # Seconds. Python starts slowly in a browser on a busy machine.
+# Notes each of the worker's waits before a request, and skips it. Its time limits are longer, and stay.
+_HURRY = """() => {
+    const wait = setTimeout;
+    self.waits = [];
+    self.setTimeout = (then, time, ...rest) =>
+        wait(then, time > 50 && time < 20_000 ? (waits.push(time / 1000), 0) : time, ...rest);
+}"""
+
+
+def hurry(page):
+    def skip_waits(worker):
+        with contextlib.suppress(Error):  # The worker may have been closed already.
+            worker.evaluate(_HURRY)
+
+    page.on("worker", skip_waits)
+    return page
 
 
 @contextlib.contextmanager
@@ -26,7 +42,7 @@ def phone(launch, profile, proxy, width=390, **settings):
     context.set_default_timeout(1000 * PATIENCE)
     expect.set_options(timeout=1000 * PATIENCE)
     try:
-        yield context.pages[0]
+        yield hurry(context.pages[0])
     finally:
         context.close()
     assert not errors

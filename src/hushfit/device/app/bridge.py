@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hushfit.device.client.device import Device
+from hushfit.device.client.pace import Pace
 from hushfit.device.task import Task
 from hushfit.errors import BudgetError, HushfitError, InputError, PeerError, PolicyError
 
@@ -35,7 +36,7 @@ class Bridge:
 
     async def call(self, method: str, values: str, storage: Any, transport: Any) -> str:
         try:
-            function = getattr(Device(self._task, _Storage(storage), _Transport(transport)), method)
+            function = getattr(_Device(self._task, storage, transport), method)
             arguments = json.loads(values)
             try:
                 inspect.signature(function).bind(*arguments)
@@ -60,6 +61,32 @@ def compile_imported() -> None:
 
 def _to_js(content: bytes) -> Any:
     return import_module("pyodide.ffi").to_js(content)
+
+
+class _Device(Device):
+    def __init__(self, task: Task, storage: Any, transport: Any) -> None:
+        super().__init__(task, _Storage(storage), _Transport(transport))
+        self._host = transport
+
+    def _pace(self) -> Pace:
+        return _Pace(self._host)
+
+
+class _Pace(Pace):
+    """The worker reads all of the storage before Python goes on, so it is the worker that knows when a reply came."""
+
+    def __init__(self, host: Any) -> None:
+        self._host = host
+        super().__init__()
+
+    def restart(self) -> None:
+        self._since = self._host.lastHeard()
+
+    def now(self) -> float:
+        return self._host.now()
+
+    async def sleep(self, seconds: float, *, is_long: bool) -> None:
+        await self._host.sleep(seconds, is_long)
 
 
 class _Storage:
@@ -104,6 +131,3 @@ class _Transport:
         if answer is None:
             raise PeerError(f"No answer came from {url}. Check the connection.")
         return answer.status, answer.body.to_bytes()
-
-    async def pause(self, seconds: float) -> None:
-        await self._transport.pause(seconds)

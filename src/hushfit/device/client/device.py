@@ -10,6 +10,7 @@ from hushfit.device.client import log, records, wording
 from hushfit.device.client.budget import LIFETIME_EPSILON, Budget, DamagedSpend
 from hushfit.device.client.form import checked, form
 from hushfit.device.client.host import FORMAT, Storage, Transport, named, save
+from hushfit.device.client.pace import Pace
 from hushfit.device.client.state import State
 from hushfit.device.client.visit import Visit
 from hushfit.device.encoding import mask_text
@@ -249,6 +250,8 @@ class Device:
     async def take_part(self) -> dict[str, Any]:
         """Asks the aggregators for a newer model and the open round, and uploads if that is due. Call it regularly.
 
+        It waits before each request, so that its timing tells nothing of the records. An upload takes 9 seconds.
+
         Returns:
             The "round" that was sent, from 0, whether the "model_updated", and the "status": "uploaded", "waiting",
             "finished", "offline", "no_consent", "no_token", "bad_token", "refused", "budget" or "damaged".
@@ -329,7 +332,7 @@ class Device:
         """Compiles the redactor's patterns, so that the first record doesn't wait for that. It stores nothing."""
         for field in self.task.fields:
             if field.kind == "text":
-                mask_text("Ring 415-555-0142.", field.name, self.task.plain)
+                mask_text("Ring Rose on 415-555-0142.", field.name, self.task.plain)
 
     def _need_consent(self) -> dict[str, Any]:
         if (consent := self._state.consent()) is None:
@@ -358,7 +361,10 @@ class Device:
             from hushfit.device.native.transport import HttpTransport
 
             self._transport = HttpTransport(ca_cert=self._ca_cert)
-        return Visit(self._state, self._transport, self._records, self._budget)
+        return Visit(self._state, self._transport, self._records, self._budget, self._pace())
+
+    def _pace(self) -> Pace:
+        return Pace()
 
 
 def _token(text: str) -> Token:

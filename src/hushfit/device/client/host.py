@@ -93,13 +93,6 @@ class Transport(Protocol):
             The reply's status and body.
         """
 
-    async def pause(self, seconds: float) -> None:
-        """Waits, and lets other calls go ahead. That hides how long the device took over its records.
-
-        Args:
-            seconds: For how long.
-        """
-
 
 def save(storage: Storage, name: str, **content: Any) -> None:
     storage.write(name, json.dumps({"format": FORMAT, **content}, ensure_ascii=False, allow_nan=False).encode())

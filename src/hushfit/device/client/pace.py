@@ -55,5 +55,5 @@ class Pace:
         await self._wait(ANSWER_SECONDS, is_long=True)
 
     async def _wait(self, seconds: float, *, is_long: bool) -> None:
-        self._since += seconds * (math.floor((self.now() - self._since) / seconds) + 1)
+        self._since += seconds * (math.floor(max(self.now() - self._since, 0) / seconds) + 1)
         await self.sleep(self._since - self.now(), is_long=is_long)

@@ -6,28 +6,24 @@ lock and looks at the consent again.
 
 import contextlib
 import secrets
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-import numpy as np
-
 from hushfit.device import messages
+from hushfit.device.client.answer import answer
 from hushfit.device.client.budget import Budget, DamagedSpend
 from hushfit.device.client.contribution import uploads
 from hushfit.device.client.host import Transport
+from hushfit.device.client.pace import Pace
 from hushfit.device.client.records import Records
 from hushfit.device.client.state import State
 from hushfit.device.messages import HELPER, LEADER, Announcement, Letter, Refusal, Sender, Token
-from hushfit.device.queries import Query, read_query
+from hushfit.device.queries import read_query
 from hushfit.device.vdaf import BoundedSum
 from hushfit.errors import BudgetError, InputError, ProtocolError
 
 _LONGEST_REPLY = 1 << 16
 _BOTH = (LEADER, HELPER)
-# A report leaves this long after its question, so that the time taken over the records doesn't show.
-_ANSWER_SECONDS = 5.0
-_RECORDS_AT_ONCE = 8
 
 
 class _Ended(Exception):
@@ -36,17 +32,20 @@ class _Ended(Exception):
 
 class Visit:
     """Guarantee: whether a device uploads, what size, and how a visit ends never depend on its records.
+    Nor does the time of any request, on the terms of `Pace`.
 
     A round's report is paid for and stored before any of it is sent, and only those bytes are ever sent for it.
-    It leaves a fixed time after its question came. A device too slow for that waits for a multiple of that time.
     """
 
-    def __init__(self, state: State, transport: Transport, records: Records, budget: Callable[[], Budget]) -> None:
+    def __init__(
+        self, state: State, transport: Transport, records: Records, budget: Callable[[], Budget], pace: Pace
+    ) -> None:
         self._state = state
         self._task = state.task
         self._transport = transport
         self._records = records
         self._budget = budget
+        self._pace = pace
         self._epoch: str | None = None
         self._result: dict[str, Any] = {"round": None, "model_updated": False}
 
@@ -64,6 +63,7 @@ class Visit:
             status = end.args[0]
         except DamagedSpend:
             status = "damaged"
+        await self._pace.before_request()  # A caller may start its next visit as soon as this one ends.
         return {"status": status, **self._result}
 
     async def tell_of_withdrawal(self) -> bool:
@@ -103,9 +103,7 @@ class Visit:
         with self._consented():
             if not self._budget().left:
                 return earlier or "finished"
-        announcement, asked = await self._announcement(), time.monotonic()
-        if announcement and await self._prepare(announcement, sender):
-            await self._transport.pause(_ANSWER_SECONDS - (time.monotonic() - asked) % _ANSWER_SECONDS)
+        if (announcement := await self._announcement()) and await self._prepare(announcement, sender):
             return await self._deliver() or "waiting"
         return earlier or "waiting"
 
@@ -120,9 +118,11 @@ class Visit:
             name = self._state.name("model")
             if message is None or message.encode() == self._state.storage.read(name):
                 return
-            if (model := self._state.model_in(message.encode())) is None:
+            with self._pace.uncounted():
+                model, kept = self._state.model_in(message.encode()), self._state.model()
+            if model is None:
                 self._state.log("refusal", reason="bad_model")
-            elif (kept := self._state.model()) is None or model.serial > kept.serial:
+            elif kept is None or model.serial > kept.serial:
                 self._state.storage.write(name, message.encode())
                 self._state.log("model", model=model.serial)
                 self._result["model_updated"] = True
@@ -160,7 +160,8 @@ class Visit:
         """Makes, pays for and stores the round's report. Returns False if another process was quicker."""
         number = announcement.round
         try:
-            query = read_query(announcement.query, self._task.plain)
+            with self._pace.uncounted():
+                query = read_query(announcement.query, self._task.plain)
         except InputError:
             self._refuse("request")
         if query.width != announcement.width:
@@ -168,14 +169,17 @@ class Visit:
         with self._consented():
             if not self._may_pay(self._budget(), number):
                 return False
-            answer = self._answer(query)
+            records = self._readable_records()
+        row = answer(query, records, self._pace)
         vdaf, nonce = BoundedSum(query.width), secrets.token_bytes(messages.NONCE_BYTES)
-        integers = vdaf.fixed_point(uploads(self._task, number, answer))
+        integers = vdaf.fixed_point(uploads(self._task, number, row))
         (report,) = vdaf.shard(announcement.digest(self._task.digest), [nonce], integers)
         bodies = [
             await self._sealed(each, sender.upload(each, announcement, nonce, report.public_share, share))
             for each, share in enumerate(report.input_shares)
         ]
+        # The report is stored only after the wait, or another process could send it as soon as it was made.
+        await self._pace.after_answer()
         with self._consented():
             if not self._may_pay(budget := self._budget(), number):
                 return False
@@ -198,23 +202,11 @@ class Visit:
             raise _Ended("budget") from None
         return True
 
-    def _answer(self, query: Query) -> np.ndarray:
-        """The device's row. A failure would show as a missing upload, so it gives zeros, as no records do."""
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            records = self._records_in_time(query)
-            return np.asarray(query.contributions([records]), dtype=np.float64).reshape(1, query.width)
-        return np.zeros((1, query.width))
-
-    def _records_in_time(self, query: Query) -> list[dict[str, Any]]:
-        """The records, or only the newest of them if the query is too slow for all. Clipping covers any choice."""
-        due = time.monotonic() + _ANSWER_SECONDS / 3
-        records = [self._records.declared(record) for record in self._records.all() if record["values"]]
-        for end in range(len(records), _RECORDS_AT_ONCE, -_RECORDS_AT_ONCE):
-            start = end - _RECORDS_AT_ONCE
-            query.contributions([records[start:end]])  # A trial, since the answer itself can't be interrupted.
-            if time.monotonic() > due:
-                return records[start:]
-        return records
+    def _readable_records(self) -> list[dict[str, Any]]:
+        """A failure would show as a missing upload, so it gives no records."""
+        with contextlib.suppress(Exception):
+            return [self._records.declared(record) for record in self._records.all() if record["values"]]
+        return []
 
     async def _deliver(self) -> str | None:
         """Sends what is unsent. Returns the status that this gives, or None if there was nothing."""
@@ -272,7 +264,9 @@ class Visit:
             message = kind.decode(content)
         except ProtocolError:
             self._refuse("request")
-        if not await self._verified(signature, message.to_sign(self._task.digest)):
+        with self._pace.uncounted():
+            is_signed = await self._verified(signature, message.to_sign(self._task.digest))
+        if not is_signed:
             self._refuse("signature")
         return message
 
@@ -288,10 +282,13 @@ class Visit:
     ) -> tuple[int, bytes]:
         """The only place that reaches the network. Its address comes from the task, and never from a reply."""
         url = messages.url(self._task.aggregators[aggregator].url, self._task.digest, resource)
+        await self._pace.before_request()
         try:
             return await self._transport.fetch("GET" if body is None else "POST", url, body, limit)
         except Exception:  # Each platform has its own errors for a network that is down.
             raise _Ended("offline") from None
+        finally:
+            self._pace.restart()
 
     @contextlib.contextmanager
     def _consented(self) -> Iterator[None]:

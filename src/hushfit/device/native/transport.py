@@ -42,9 +42,6 @@ class HttpTransport:
     async def fetch(self, method: str, url: str, body: bytes | None, limit: int) -> tuple[int, bytes]:
         return await asyncio.to_thread(self._request, method, url, body, limit)
 
-    async def pause(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-
     def _request(self, method: str, url: str, body: bytes | None, limit: int) -> tuple[int, bytes]:
         address = urlsplit(url)
         connection = self._connection(address.scheme, address.netloc)

@@ -5,6 +5,7 @@ import { request } from "./network.js";
 import { Storage } from "./storage.js";
 
 let site, about, python, bridge, started;
+const now = () => performance.now() / 1000;
 
 /** Runs `work` with the storage to itself, among all calls and tabs, and then tells the page of the state. */
 async function withStorage(create, work) {
@@ -24,21 +25,23 @@ async function withStorage(create, work) {
 }
 
 // Whatever was written is on disk before a request starts. Other calls may go ahead while it is under way.
-function transport(storage) {
+function transport(storage, heard) {
   async function fetch(url, body, mostBytes) {
     if (storage.failure || !about.aggregators.some((address) => url.startsWith(`${address}/`))) return undefined;
     storage.release();
     const answer = await request(url, { body, mostBytes });
+    heard = now();
     await storage.acquire();
     return answer ?? undefined;
   }
-  async function pause(seconds) {
-    if (storage.failure) return;
-    storage.release();
-    await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
-    await storage.acquire();
+  // A short wait keeps the storage, so that no other call can hold up the request that follows it.
+  async function sleep(seconds, isLong) {
+    const woken = new Promise((wake) => setTimeout(wake, 1000 * seconds));
+    if (isLong) storage.release();
+    await woken;
+    if (isLong) await storage.acquire();
   }
-  return { seal, verify, fetch, pause };
+  return { seal, verify, fetch, sleep, now, lastHeard: () => heard };
 }
 
 async function start() {
@@ -54,15 +57,15 @@ async function start() {
 
 async function call(method, values) {
   await started;
-  const run = () =>
+  const run = (begun = now()) =>
     withStorage(method === "consent", async (storage) => {
-      const answer = await bridge.call(method, JSON.stringify(values), storage, transport(storage));
+      const answer = await bridge.call(method, JSON.stringify(values), storage, transport(storage, begun));
       const { result, error } = JSON.parse(answer);
       if (error) throw new HushfitError(error.kind, error.message, error);
       return result;
     });
   // One tab takes part at a time, so that two can't both make a report for a round.
-  return method === "take_part" ? navigator.locks.request(`hushfit round ${site}`, run) : run();
+  return method === "take_part" ? navigator.locks.request(`hushfit round ${site}`, () => run()) : run();
 }
 
 const REQUESTS = {
