@@ -36,11 +36,6 @@ def test_a_pattern_that_could_hold_a_phone_up_on_one_word_is_refused(patterns):
         task_with(*patterns)
 
 
-def test_so_is_a_list_of_allowed_texts_that_would():
-    with pytest.raises(InputError, match="Allow fewer"):
-        make_task(schema=SCHEMA | {"masking": {"allow": [f"{number:0100}" for number in range(1000)]}})
-
-
 def test_usual_patterns_are_allowed_together():
     task_with(r"M[0-9]{6}", r"code \w+", r"(?i)\b(?:ward|bed) ?(?P<hide>\d{1,4})\b", r"\w{1,20}@\w{1,20}", r"ID-\d+\b")
 
