@@ -4,7 +4,6 @@ Other hardware or another NumPy changes a query's last digits. It may also flip 
 are eigenvectors. They still span the same effects, so a linear map carries the answer over.
 """
 
-import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -60,9 +59,10 @@ def _change_of_features(old: DesignQuery, new: DesignQuery) -> Floats:
     old_bases = dict(old.products)
     for terms, bases in new.products:
         if terms in old_bases:
-            change[old_spans[terms], new_spans[terms]] = functools.reduce(
-                np.kron, map(_change, old_bases[terms], bases)
-            )
+            block = np.ones((1, 1))
+            for before, after in zip(old_bases[terms], bases, strict=True):
+                block = np.kron(block, _change(before, after))
+            change[old_spans[terms], new_spans[terms]] = block
     return change
 
 
