@@ -111,6 +111,7 @@ def test_with_no_devices_the_maker_is_told_and_phones_get_no_model(cli, tmp_path
         phone.take_part_now()
     assert status == 0 and "too few devices" in errors
     assert phone.predict({"sleep": "4", "job": "desk"}) is None
+    assert "phones get no model" in " ".join(hushfit.report(tmp_path / "run")["aggregators"].evidence)
     for text in (said, cli("verify", tmp_path / "run").out, (tmp_path / "run/release/README.md").read_text()):
         assert "Phones were given no model" in " ".join(text.split())
 

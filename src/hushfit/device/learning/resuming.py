@@ -59,7 +59,7 @@ def _change_of_features(old: DesignQuery, new: DesignQuery) -> Floats:
     old_bases = dict(old.products)
     for terms, bases in new.products:
         if terms in old_bases:
-            block = np.ones((1, 1))
+            block: np.ndarray = np.ones((1, 1))
             for before, after in zip(old_bases[terms], bases, strict=True):
                 block = np.kron(block, _change(before, after))
             change[old_spans[terms], new_spans[terms]] = block

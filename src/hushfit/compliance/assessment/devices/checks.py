@@ -9,6 +9,7 @@ def aggregators(records: RunRecords, words: Words) -> Check:
     assert record is not None
     lines = [words("devices.simulated")] if record.simulated else []
     lines.append(words("devices.rounds", count=round(record.devices, -1), rounds=len(record.opened)))
+    lines += [words("devices.too_few")] * record.too_few
     lines += [
         words("devices.aggregator", name=each.name, url=each.url, fingerprint=each.signing_key[:16])
         for each in record.aggregators
