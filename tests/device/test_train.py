@@ -13,7 +13,7 @@ import pytest
 import hushfit
 from hushfit.device import Device
 from hushfit.device.collector import HttpCollector
-from hushfit.device.learning import backend
+from hushfit.device.learning import backend, fitting
 from hushfit.errors import InputError, VerificationError
 from hushfit.runs.folder import Destination
 
@@ -22,7 +22,8 @@ from support.diaries import devices_of, diary, other_arithmetic, task_of
 
 
 def test_training_goes_on_after_a_stop_and_ends_in_a_run_that_verifies(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(backend, "LEAST_SIGNAL", 0)  # Eight phones would get no model.
+    for module in (backend, fitting):  # Eight phones would get no model.
+        monkeypatch.setattr(module, "LEAST_SIGNAL", 0)
     with running_task(tmp_path, lambda aggregators, trainer_key: task_of("binary", aggregators, rounds=9)) as site:
         phones = []
         for number, (token, (record,)) in enumerate(
