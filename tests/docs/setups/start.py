@@ -1,6 +1,7 @@
 """The README, the tutorial and the reference."""
 
 import os
+import tomllib
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +9,8 @@ import polars as pl
 from docs.invented import dated, patients, trained
 from docs.pages import ROOT
 from docs.walk import FIGURES
+from hushfit.device.encoding import mask_text
+from hushfit.table_model.schema import read_schema
 
 
 def readme(walk):
@@ -28,6 +31,8 @@ def tutorial(walk):
 def input_files(walk):
     trained(walk)
     patients(6000).write_csv("patients.csv")
+    texts = tomllib.loads(walk.take("[masking]").text)
+    assert mask_text("Card M123456", "note", read_schema(texts)).text == "Card [MEMBER_ID]"
     Path("schema.toml").write_text(walk.take("[columns]").text)
     table = dated(patients(30_000, 1)).with_columns(diagnosis=pl.lit("250.83"), notes=pl.lit("None"))
     table.with_columns(pl.col("ward").replace({"Heart": "Cardiology", "Bone": "Surgery"})).write_csv("large.csv")
