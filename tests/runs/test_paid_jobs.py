@@ -207,7 +207,9 @@ def test_the_table_has_every_paid_job():
 
 def test_only_spend_charges_the_ledger():
     # A site's `charge` is its account's, which commits a `Spend`.
-    assert callers(".charge") == {"runs.spend.Spend.commit", "federated.protocol.site.Site._consider"}
+    # A phone's is its own budget's, since it has no ledger.
+    others = {"federated.protocol.site.Site._consider", "device.client.visit.Visit"}
+    assert callers(".charge") == {"runs.spend.Spend.commit", *others}
 
 
 def test_receipts_are_made_only_where_somebody_has_paid_or_looked():
@@ -217,6 +219,7 @@ def test_receipts_are_made_only_where_somebody_has_paid_or_looked():
         *("runs.spend.Spend.resume", "multiparty.resuming.journal.Journal.pay"),  # From a charge that the ledger holds.
         *("pytorch.job.SharedSpend.commit", "pytorch.terms.TrainingTerms.receipt"),  # Copies, for ranks and resuming.
         *("federated.session.Session.start", "enclave.jobs.uploads.joint_receipt", "vertical.simulation.run_both"),
+        "device.training.train.train",  # The devices and both aggregators have paid.
     }
 
 
