@@ -20,6 +20,7 @@ from hushfit.io.keys import MISSING, key_of
 from hushfit.io.table import ReadOptions, Table
 from hushfit.privacy.clipping import clipped, clipped_total
 from hushfit.runs.predict import predict_table
+from hushfit.table_model import texts
 from hushfit.table_model.cells import encode, outcomes_of
 from hushfit.table_model.plain import PlainSchema, model_from_bytes, model_to_bytes
 from hushfit.table_model.prefixes import keys_of
@@ -132,6 +133,25 @@ def test_a_declared_word_isnt_guessed_to_be_a_name():
 )
 def test_names_are_masked_and_symptoms_stay(note, masked):
     assert mask_text(note, "note", schema_for("binary")).text == (masked or note)
+
+
+@pytest.mark.parametrize(
+    ("note", "masked"),
+    [
+        ("Ring 415-555-\n0142 now", "Ring [PHONE] now"),
+        ("Ring (415)\r\n555-0142", "Ring [PHONE]"),
+        ("415-55\n5-0142", "[PHONE]"),
+        ("+44 20\n7946\n0958", "[PHONE]"),
+        ("电话138\n00138000", "电话[PHONE]"),
+        ("4111 1111\n1111 1111", "[CARD]"),
+        ("415-555-0142\n415-555-0143", "[PHONE]\n[PHONE]"),
+        ("steps\n8000\n9500\n10200, weights\n72.5\n72.8\n73.1", None),
+        ("2024-01-05\n2024-01-06", None),
+    ],
+)
+def test_a_number_is_masked_across_a_line_break(note, masked):
+    schema = schema_for("binary")
+    assert [mask_text(note, "note", schema).text] == texts.masked([note], "note", schema) == [masked or note]
 
 
 def test_a_category_is_found_however_it_is_spelt():
