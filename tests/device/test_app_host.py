@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 from cryptography.exceptions import InvalidTag
@@ -164,7 +165,7 @@ def test_storage_of_version_1_opens(worker):
       slot.close();
       return state("stored");
     }"""
-    stored = b'\0\0\0\1\0\0\0\7\0\0\0\x13\0\0\0\x0d[["spend",2]]42'
+    stored = (Path(__file__).parents[1] / "stored/browser-storage-1/slot-1").read_bytes()
     assert worker.evaluate(script, list(stored)) == "spend=42"
 
 
