@@ -34,7 +34,7 @@ def test_the_noise_is_that_of_replacement_from_each_party_that_adds_it(noise, ad
     task = task_of(noise=noise)
     devices = devices_of(diary(400)[0], task)
     query = read_query(PROFILE, task.plain)
-    answers = [Crowd(task, {"training": devices}).collect(0, PROFILE, query.width) for _ in range(30)]
+    answers = [Crowd(task, {"training": devices}).collect(0, PROFILE, query.width) for _ in range(70)]
     errors = np.array([each.total for each in answers]) - query.contributions(devices).sum(axis=0)
     expected = 2 * np.sqrt(adders / task.rounds[0].mu_squared)
     assert np.sqrt(np.mean(errors**2)) == pytest.approx(expected, rel=0.1)
@@ -59,7 +59,7 @@ def test_shares_add_up_to_the_sides_sum(proves_all):
 
 def test_a_local_crowds_size_is_noisy():
     devices = [[{"sleep": float(number)}] for number in range(200)]
-    crowds = [crowd.of_noisy_size(devices, PrivacyCost(0.01, 1e-9)) for _ in range(100)]
+    crowds = [crowd.of_noisy_size(devices, PrivacyCost(0.01, 1e-9)) for _ in range(250)]
     assert 7 < np.std([len(each) for each in crowds]) < 13
     assert all(len({own[0]["sleep"] for own in each if own}) == min(len(each), 200) for each in crowds)
 

@@ -72,7 +72,7 @@ def _pooled_total(histograms: list[Noisy]) -> Noisy:
 def _devices_with_outcomes(usable: Noisy, answer: Collected) -> float:
     seen = float(usable.values[0])
     uploads = max(answer.count, answer.count_deviation, 1)
-    if seen < 2 * usable.deviation and seen + 4 * usable.deviation < 0.5 * uploads:
+    if seen < 2 * usable.deviation and seen + 5 * usable.deviation < 0.5 * uploads:
         raise InputError(
             "Hardly any device had a record with an outcome in the first round, so the other rounds weren't opened. "
             "Write a new task, and train once people have entered their outcomes."
