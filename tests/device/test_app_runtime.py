@@ -12,7 +12,7 @@ import pytest
 
 from hushfit.device.app.site import build_site
 
-from support.devices import make_task
+from support.devices import SCHEMA, SLOW_PATTERNS, USUAL_PATTERNS, make_task
 from support.phone_app import OPEN, bundle, plain_host, serving_site, site_for
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "phone-app.md"
@@ -30,6 +30,20 @@ CACHED = """async () => {
   }
   return cached;
 }"""
+# The check reads patterns with a private part of `re`, and a phone's Python is newer than this one.
+JUDGE = """
+from types import SimpleNamespace
+from hushfit.device.patterns import InputError, check_masking
+
+def verdict(patterns):
+    try:
+        check_masking(SimpleNamespace(patterns={f"P{i}": each for i, each in enumerate(patterns)}), 1)
+    except InputError:
+        return "refused"
+    return "allowed"
+
+" ".join(map(verdict, sets))
+"""
 
 
 def publish(task, folder):
@@ -107,7 +121,28 @@ def test_the_life_of_an_installed_app(context, tmp_path):
     assert set(page.evaluate(CACHED)) == set(cached)
 
 
-def test_pythons_randomness_is_the_browsers_secure_generator(context, tmp_path):
+def test_a_tasks_patterns_mask_and_consent_is_withdrawn_on_a_full_disk(context, tmp_path):
+    publish(make_task(schema=SCHEMA | {"masking": {"patterns": {"MEMBER": "M[0-9]{6}"}}}), tmp_path / "app")
+    with plain_host(tmp_path / "app") as (url, _):
+        page = context.new_page()
+        page.goto(f"{url}bare.html")
+        page.evaluate(OPEN)
+        page.evaluate("device.consent()")
+        record = page.evaluate("(note) => device.addRecord({note})", "I am M123456, on 415-555-\n0142")
+        assert record["values"]["note"] == "I am [MEMBER], on [PHONE]"
+        page.workers[0].evaluate("""() => {
+          const methods = FileSystemSyncAccessHandle.prototype, { truncate } = methods;
+          methods.truncate = function (size) {
+            if (size > this.getSize()) throw new DOMException("", "QuotaExceededError");
+            truncate.call(this, size);
+          };
+        }""")
+        assert page.evaluate("device.withdraw()") == {"told": True}
+        assert page.evaluate("device.consented") is False
+        assert [entry["kind"] for entry in page.evaluate("device.log()")] == ["consent"]
+
+
+def test_python_has_the_browsers_secure_generator_and_judges_patterns_as_here(context, tmp_path):
     publish(make_task(), tmp_path / "app")
     with plain_host(tmp_path / "app") as (url, _):
         page = context.new_page()
@@ -115,18 +150,19 @@ def test_pythons_randomness_is_the_browsers_secure_generator(context, tmp_path):
         with page.expect_worker() as worker:
             page.evaluate("self.kept = new Worker('runtime/errors.js', {type: 'module'})")
         drawn = worker.value.evaluate(
-            """async (site) => {
+            """async ([site, judge]) => {
               const about = await (await fetch(`${site}app.json`)).json();
               const { pyodide } = await (await import(`${site}runtime/python.js`)).startPython(site, about, () => {});
               pyodide.runPython("import os, secrets");
               const draw = () => pyodide.runPython("(os.urandom(4096) + secrets.token_bytes(9)).hex()");
               const real = draw();
               crypto.getRandomValues = (view) => view.fill(0x5a);
-              return [real, draw()];
+              return [real, draw(), pyodide.runPython(judge)];
             }""",
-            url,
+            [url, f"sets = {[*SLOW_PATTERNS, USUAL_PATTERNS]!r}{JUDGE}"],
         )
     assert len(set(bytes.fromhex(drawn[0]))) > 250 and drawn[1] == "5a" * 4105
+    assert drawn[2].split() == ["refused"] * len(SLOW_PATTERNS) + ["allowed"]
 
 
 def test_a_browser_that_lacks_something_is_told_what(context, tmp_path):

@@ -3,12 +3,15 @@
 import csv
 import dataclasses
 import datetime
+import errno
 import io
 import json
 import math
+import os
 import shutil
 import stat
 import traceback
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,8 @@ import pytest
 
 from hushfit.device import Device, RecordError, Task
 from hushfit.device.client import log, records
+from hushfit.device.client.form import checked
+from hushfit.device.fields import Field
 from hushfit.errors import InputError, PolicyError
 
 from support.devices import SCHEMA, make_task
@@ -135,8 +140,8 @@ def test_every_fault_is_named_and_no_value_is_quoted():
 @pytest.mark.parametrize(
     ("typed", "kept"),
     [
-        *[("36,6", 36.6), ("0,500", 0.5), ("７２，５００", 72.5), ("1 234,50", 1234.5), ("-1.234,5", -1234.5)],
-        *[("1,234.5", 1234.5), ("1.250", 1.25), ("1,250", "comma"), ("1,2.5", "number"), ("1 2", "number")],
+        *[("36,6", 36.6), ("0,500", 0.5), ("７２，５０", 72.5), ("1 234,50", 1234.5), ("-1.234,5", -1234.5)],
+        *[("1,234.5", 1234.5), ("1.250", 1.25), ("1,250", "separator"), ("1,2.5", "number"), ("1 2", "number")],
     ],
 )
 def test_a_comma_is_read_as_it_was_meant_or_asked_about(typed, kept):
@@ -146,6 +151,38 @@ def test_a_comma_is_read_as_it_was_meant_or_asked_about(typed, kept):
         assert device.add_record({"cost": typed})["values"]["cost"] == kept
     except RecordError as error:
         assert error.fields["cost"]["code"] == kept
+
+
+@pytest.mark.parametrize(
+    ("most", "whole", "typed", "kept"),
+    [
+        *[(30_000, True, "8,000", 8000), (30_000, True, "8.000", "separator"), (30_000, True, "45,000", "range")],
+        *[(30_000, False, "45,000", "separator"), (24, False, "6,500", 6.5), (120, True, "45,000", "range")],
+    ],
+)
+def test_thousands_are_never_taken_for_units(most, whole, typed, kept):
+    field = Field("steps", "number", {}, {}, (), (0, most), whole, False)
+    task = types.SimpleNamespace(fields=[field])
+    try:
+        assert checked(task, {"steps": typed})[0]["steps"] == kept
+    except RecordError as error:
+        assert error.fields["steps"]["code"] == kept
+
+
+def test_consent_can_be_withdrawn_on_a_full_disk(site, tmp_path, monkeypatch):
+    device = site.device(tmp_path)
+    device.take_part_now()
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        patch.setattr("hushfit.device.native.storage.sync", lambda _: None)
+        assert device.withdraw_now() == {"told": False} and not device.status()["consented"]
+    site.announce(0)
+    assert device.take_part_now()["status"] == "no_consent"
+    assert site.sent(0, "withdraw") and site.sent(1, "withdraw") and not site.sent(0)
 
 
 def test_agreeing_to_a_task_with_fewer_columns_drops_the_others(tmp_path):

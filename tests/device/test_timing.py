@@ -2,12 +2,13 @@
 
 import pytest
 
+from hushfit.device import RecordError
 from hushfit.device.client import answer, visit
 from hushfit.device.client.pace import Pace
 from hushfit.device.queries import Query, read_query
 from hushfit.errors import InputError
 
-from support.devices import SCHEMA, make_task
+from support.devices import SCHEMA, SLOW_PATTERNS, USUAL_PATTERNS, make_task
 from support.scripted_aggregators import PROFILE, RECORD, MemoryStorage, Scripted
 
 
@@ -15,29 +16,23 @@ def task_with(*patterns):
     return make_task(schema=SCHEMA | {"masking": {"patterns": {f"P{i}": each for i, each in enumerate(patterns)}}})
 
 
-@pytest.mark.parametrize(
-    "patterns",
-    [
-        [r"HIV(?:a?|b?){60}\d"],
-        [r"HIV" + "(?:|)" * 60 + r"\d"],
-        [r"HIV(.*)*\d"],
-        [r"HIV.*.*.*\d"],
-        [r"HIV(?=(.+)+\d)"],
-        [r"HIV(?>(.+)+\d)"],
-        [r"HIV(?:){1000000000}"],
-        [r"(.+)\1"],
-        ["HIV(?:a?|b?)\u200b{60}x"],
-        ["HIV.*" + "()" * 500 + "x"],
-        [r"HIV.{0,900}\d"] * 20,
-    ],
-)
+@pytest.mark.parametrize("patterns", SLOW_PATTERNS)
 def test_a_pattern_that_could_hold_a_phone_up_on_one_word_is_refused(patterns):
     with pytest.raises(InputError, match="give them away"):
         task_with(*patterns)
 
 
 def test_usual_patterns_are_allowed_together():
-    task_with(r"M[0-9]{6}", r"code \w+", r"(?i)\b(?:ward|bed) ?(?P<hide>\d{1,4})\b", r"\w{1,20}@\w{1,20}", r"ID-\d+\b")
+    task_with(*USUAL_PATTERNS)
+
+
+def test_a_label_cant_swell_the_notes_that_have_one_word():
+    with pytest.raises(InputError, match="2,000 characters"):
+        make_task(schema=SCHEMA | {"masking": {"patterns": {"X" * 100_000: "HIV"}}})
+    device = Scripted(schema=SCHEMA | {"masking": {"patterns": {"X" * 1900: "HIV"}}}).device()
+    with pytest.raises(RecordError, match="Shorten"):
+        device.add_record({"note": "HIV and " * 200})
+    assert not device.records()
 
 
 def slowed(function, clock, seconds):
@@ -75,9 +70,20 @@ def test_every_request_leaves_at_the_same_moment_however_slow_the_records_are(re
         "storage": (storage, "lock", lambda: records / 4000),
     }[slow]
     monkeypatch.setattr(owner, name, slowed(getattr(owner, name), clock, seconds))
-    # The model, two enrolments, the round, two shares and the end.
-    assert times_of_requests(site, device, clock) == pytest.approx([0.5, 1, 1.5, 2, 8.5, 9, 9.5])
+    # The model, two enrolments, the round, two shares and the end. A trial on blank records delays every device alike.
+    share = 8.5 + 1.6 * (slow == "query")
+    assert times_of_requests(site, device, clock) == pytest.approx([0.5, 1, 1.5, 2, share, share + 0.5, share + 1])
     assert site.last_vector().any() == bool(records)
+
+
+@pytest.mark.parametrize("records", [0, 1, 20])
+def test_a_query_too_slow_for_a_few_records_is_given_none(records, clock, monkeypatch):
+    site = Scripted()
+    device = site.device()
+    for _ in range(records):
+        device.add_record(RECORD | {"note": None})
+    monkeypatch.setattr(Query, "contributions", slowed(Query.contributions, clock, lambda _, held: len(held[0])))
+    assert times_of_requests(site, device, clock)[4] == pytest.approx(8.5 + 16) and not site.last_vector().any()
 
 
 def test_a_query_that_is_slow_to_read_doesnt_use_up_the_time_for_the_records(clock, monkeypatch):
@@ -86,7 +92,7 @@ def test_a_query_that_is_slow_to_read_doesnt_use_up_the_time_for_the_records(clo
     device.add_record(RECORD)
     monkeypatch.setattr(visit, "read_query", slowed(visit.read_query, clock, lambda *_: 5.75))
     monkeypatch.setattr(Query, "contributions", slowed(Query.contributions, clock, lambda *_: 1))
-    assert times_of_requests(site, device, clock)[4] == pytest.approx(8.5 + 5.75) and site.last_vector().any()
+    assert times_of_requests(site, device, clock)[4] == pytest.approx(8.5 + 5.75 + 1) and site.last_vector().any()
 
 
 def test_another_process_finds_nothing_to_send_early(monkeypatch):

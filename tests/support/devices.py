@@ -16,6 +16,27 @@ SCHEMA = {
         {"name": "tired", "kind": "category", "categories": ["no", "yes"]},
     ],
 }
+# Sets of masking patterns that a task must refuse, and one that it must allow.
+SLOW_PATTERNS = [
+    [r"HIV(?:a?|b?){60}\d"],
+    [r"HIV" + "(?:|)" * 60 + r"\d"],
+    [r"HIV(.*)*\d"],
+    [r"HIV.*.*.*\d"],
+    [r"HIV(?=(.+)+\d)"],
+    [r"HIV(?>(.+)+\d)"],
+    [r"HIV(?:){1000000000}"],
+    [r"(.+)\1"],
+    ["HIV(?:a?|b?)\u200b{60}x"],
+    ["HIV.*" + "()" * 500 + "x"],
+    [r"HIV.{0,900}\d"] * 20,
+]
+USUAL_PATTERNS = [
+    r"M[0-9]{6}",
+    r"code \w+",
+    r"(?i)\b(?:ward|bed) ?(?P<hide>\d{1,4})\b",
+    r"\w{1,20}@\w{1,20}",
+    r"ID-\d+\b",
+]
 
 
 def make_task(**changes) -> Task:

@@ -2,6 +2,9 @@
 
 The maker chooses them, and they run on people's text. One that backtracks without end on a certain word would keep
 exactly those devices from uploading, and so show the aggregators whose text has that word.
+
+Only `re`'s own parser is sure to read a pattern as `re` does. It is private, so whatever it returns that isn't known
+here counts as unbounded.
 """
 
 from re import _parser  # type: ignore[attr-defined]
@@ -9,20 +12,21 @@ from typing import Any
 
 from hushfit.errors import InputError
 from hushfit.redact.rules import compile_pattern
+from hushfit.redact.scanner import TILE
 from hushfit.table_model.plain import PlainMasking
 
 # For each character of a record's texts, in all patterns together.
 _MOST_STEPS = 10_000
 _STEPS_A_MATCH = 100
 _MOST_CHARACTERS = 2000
-_LONGEST_TEXT = 2000
+_LONGEST_TEXT = TILE + 512  # The redactor reads a longer line in tiles, with their margins.
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 
 
 def check_masking(masking: PlainMasking, texts: int) -> None:
     """Refuses a policy that could be slow on a record with this many text columns, whatever those hold."""
-    if sum(map(len, masking.patterns.values())) > _MOST_CHARACTERS:
-        raise InputError(f"A task's masking patterns have at most {_MOST_CHARACTERS:,} characters in all. Drop some.")
+    if sum(len(label) + len(pattern) for label, pattern in masking.patterns.items()) > _MOST_CHARACTERS:
+        raise InputError(f"A task's patterns and labels have at most {_MOST_CHARACTERS:,} characters. Drop some.")
     left = _MOST_STEPS // max(texts, 1)
     for label, pattern in masking.patterns.items():
         # Compiling respells a pattern, which can change what a repeat applies to.

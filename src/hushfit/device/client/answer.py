@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hushfit.device.client.pace import Pace
+from hushfit.device.client.pace import ANSWER_SECONDS, Pace
 from hushfit.device.encoding import Record, with_words_found
 from hushfit.device.queries import Query
 
@@ -21,6 +21,8 @@ def answer(query: Query, records: Sequence[Record], pace: Pace) -> np.ndarray:
     """
     row = np.zeros((1, query.width))
     with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        if _is_too_slow(query, pace):
+            return row
         read: list[Record] = []
         kept_for_query = pace.seconds_to_answer / 3
         for record in reversed(records):
@@ -37,3 +39,11 @@ def answer(query: Query, records: Sequence[Record], pace: Pace) -> np.ndarray:
                 break
             count *= _GROWTH
     return row
+
+
+def _is_too_slow(query: Query, pace: Pace) -> bool:
+    """Whether even the first few records would outlast the wait, and so show that there are some. It reads none."""
+    with pace.uncounted():
+        start = pace.now()
+        query.contributions([[{}] * _FIRST])
+        return pace.now() - start > ANSWER_SECONDS / 3

@@ -1,5 +1,6 @@
 """One person's device, as an app calls it."""
 
+import contextlib
 import json
 import secrets
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from hushfit.device.encoding import mask_text
 from hushfit.device.messages import Token
 from hushfit.device.prediction import Predictor
 from hushfit.device.task import Task
-from hushfit.errors import InputError, PolicyError
+from hushfit.errors import HushfitError, InputError, PolicyError
 from hushfit.privacy.gdp import check_epsilon
 
 
@@ -155,11 +156,14 @@ class Device:
         """
         with self._storage.lock():
             had_consent = self._state.end_consents()
-        # Removals work on a full disk. The log's entry may not, so it is a change of its own.
-        if had_consent:
-            with self._storage.lock():
-                self._state.log("withdrawal")
-        return {"told": await self._visit().tell_of_withdrawal()}
+        # Removals work on a full disk. What follows may not, and the withdrawal stands without it.
+        told = False
+        with contextlib.suppress(OSError, HushfitError):
+            if had_consent:
+                with self._storage.lock():
+                    self._state.log("withdrawal")
+            told = await self._visit().tell_of_withdrawal()
+        return {"told": told}
 
     def add_record(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Checks a record, masks its text and stores it. Columns that the task doesn't declare are dropped.

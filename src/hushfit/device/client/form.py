@@ -18,6 +18,8 @@ from hushfit.device.task import Task
 from hushfit.errors import InputError
 
 LONGEST_TEXT = 2000
+# Placeholders lengthen a text, and a task's own could do so until reading it again outlasts a round's wait.
+_LONGEST_MASKED = 2 * LONGEST_TEXT
 # Fewer than a phone number has, which could otherwise be kept as a number's decimals.
 _DIGITS = 9
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
@@ -79,6 +81,8 @@ def checked(task: Task, typed: Mapping[str, Any]) -> tuple[dict[str, Value], dic
     for field in task.fields:
         if field.kind == "text" and isinstance(text := values[field.name], str):
             values[field.name], spans = mask_text(text, field.name, task.plain)
+            if len(str(values[field.name])) > _LONGEST_MASKED:
+                raise RecordError({field.name: fault("swollen", field, LONGEST_TEXT)})
             if spans:
                 masked[field.name] = [span.label for span in spans]
     return values, masked
@@ -126,15 +130,17 @@ def _typed_number(field: Field, text: str) -> float:
             readings.append(float(digits))
     if not readings:
         raise _Fault("number")
-    assert field.bounds
-    low, high = field.bounds
-    fitting = [each for each in readings if low <= each <= high and (each.is_integer() or not field.whole)]
-    # "1,250" is either of two numbers. A lone point is always a decimal one, as the errors' examples show it.
-    if "," not in text:
+    if len(set(readings)) == 1:
         return readings[0]
-    if len(set(fitting)) > 1:
-        raise _Fault("comma")
-    return (fitting or readings)[0]
+    # "1,250" or "1.250". Choosing the reading that is in range would turn a slip such as 45,000 into 45.
+    fraction, thousands = sorted(readings, key=abs)
+    assert field.bounds
+    has_thousands = max(abs(float(bound)) for bound in field.bounds) >= 1000
+    if "," in text and field.whole:
+        return thousands
+    if has_thousands and ("," in text or field.whole):
+        raise _Fault("separator")
+    return fraction
 
 
 def _date(field: Field, typed: Any) -> str:

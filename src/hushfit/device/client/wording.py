@@ -78,12 +78,16 @@ _CONSENT = {
 }
 _FAULTS = {
     "number": ("Enter a number, such as 7 or 7.5.", "请输入数字，例如 7 或 7.5。"),
-    "comma": ("Leave out the comma, as in 1250 or 1.25.", "请不要使用逗号，例如 1250 或 1.25。"),
+    "separator": (
+        "That has two readings. Write it like 1250 or 1.25.",
+        "该数字有歧义，请写成 1250 或 1.25。",
+    ),
     "whole": ("Enter a whole number.", "请输入整数。"),
     "range": ("Enter a value from {low} to {high}.", "请输入 {low} 到 {high} 之间的值。"),
     "date": ("Enter a date, such as 2024-01-31.", "请输入日期，例如 2024-01-31。"),
     "category": ("Choose one of the listed answers.", "请从列出的选项中选择。"),
     "text": ("Enter text.", "请输入文字。"),
+    "swollen": ("This text is too long once its details are masked. Shorten it.", "遮盖个人信息后文字过长，请缩短。"),
     "long": ("Use at most {longest:,} characters.", "最多可输入 {longest:,} 个字符。"),
 }
 _LOG = {

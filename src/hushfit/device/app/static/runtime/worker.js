@@ -64,6 +64,8 @@ async function call(method, values) {
       if (error) throw new HushfitError(error.kind, error.message, error);
       return result;
     });
+  // A full disk can refuse a withdrawal's entry in the log. A second call writes none, and does the rest.
+  if (method === "withdraw") return run().catch((error) => (error.kind === "storage" ? run() : Promise.reject(error)));
   // One tab takes part at a time, so that two can't both make a report for a round.
   return method === "take_part" ? navigator.locks.request(`hushfit round ${site}`, () => run()) : run();
 }
