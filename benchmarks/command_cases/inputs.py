@@ -10,26 +10,6 @@ import hushfit
 
 TOWNS = [f"{start}{end}" for start in ("Ash", "Brook", "Elm", "Fair", "Oak") for end in ("by", "ford", "ham", "ton")]
 WORDS = "the boiler meter was read again after a leak and our engineer will visit to check why heating stopped"
-    "the",
-    "boiler",
-    "meter",
-    "was",
-    "read",
-    "again",
-    "after",
-    "a",
-    "leak",
-    "and",
-    "our",
-    "engineer",
-    "will",
-    "visit",
-    "to",
-    "check",
-    "why",
-    "heating",
-    "stopped",
-]
 
 
 def _households(rows, seed=0, first=0):
@@ -49,9 +29,7 @@ def _households(rows, seed=0, first=0):
             "usage": usage.round(1),
             "calls": calls,
             "years": years.round(1),
-            "rooms": pl.Series(
-                np.where(random.random(rows) < 0.05, np.nan, random.integers(1, 9, rows)), nan_to_null=True
-            ),
+            "rooms": pl.Series(random.integers(0, 12, rows)).replace(0, None),
             "debt": (random.exponential(90, rows) * (random.random(rows) < 0.3)).round(2),
             "meter": random.choice(["smart", "dial"], rows),
             "left": np.where(risk + random.logistic(size=rows) > 0, "yes", "no"),
@@ -116,7 +94,7 @@ def notes(count):
     random = np.random.default_rng(count)
 
     def note(number):
-        before, after = (" ".join(random.choice(WORDS, 14)) for _ in range(2))
+        before, after = (" ".join(random.choice(WORDS.split(), 14)) for _ in range(2))
         detail = [f"home{number}@example.org", f"415-555-01{number % 100:02}", "the office"][number % 3]
         return f"{before.capitalize()}, so contact {detail}. {after.capitalize()}."
 
