@@ -149,12 +149,33 @@ def test_a_read_only_ledger_of_another_revision_is_honoured_and_left_alone(run, 
 @pytest.mark.parametrize(
     "address", ["sqlite:///{folder}/gone/l.db", "postgresql://me:hunter2@127.0.0.1:{port}/db", "?"]
 )
-def test_a_ledger_out_of_reach_stops_nothing(address, tmp_path, monkeypatch, capsys):
+def test_verify_says_that_a_ledger_is_out_of_reach(address, tmp_path, monkeypatch, capsys):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("HUSHFIT_LEDGER", address.format(folder=tmp_path, port=silent.getsockname()[1]))
         assert not hushfit.verify_run(STORED_RUN).revocation_checked
     said = capsys.readouterr().err
     assert "Couldn't check" in said and "hunter2" not in said and not any(tmp_path.iterdir())
+
+
+def test_no_model_is_used_while_its_ledger_is_unreadable(run, home):
+    hushfit.revoke(run.path, "Wrong labels")
+    for spoil in (lambda file: file.write_bytes(b"not a database" * 100), os.remove):
+        spoil(home / "ledger.db")
+        with pytest.raises(InputError, match="may have been revoked"):
+            hushfit.load(run.path)
+
+
+def test_a_server_pauses_while_its_ledger_is_unreadable(run, home, monkeypatch):
+    monkeypatch.setattr("hushfit.serving.revocation.SECONDS_BETWEEN_LOOKS", 0.02)
+    monkeypatch.setattr("hushfit.serving.revocation.SECONDS_UNCHECKED", 0.05)
+    ledger, away = home / "ledger.db", home / "away"
+    with served(run=run.path) as client:
+        for source, destination, status in ((ledger, away, 503), (away, ledger, 200)):
+            source.rename(destination)
+            deadline = time.monotonic() + 30
+            while client.get("/health").status_code != status and time.monotonic() < deadline:
+                time.sleep(0.02)
+            assert client.post("/v1/predict", json={"row": ROW}).status_code == status
 
 
 def test_a_ledger_that_is_yet_to_be_made_is_as_none(tmp_path, monkeypatch, capsys):

@@ -15,7 +15,7 @@ from hushfit.federated.statistics.site import StatisticsQueries
 from hushfit.federated.tables.messages import QUERIES_VERSION, Header
 from hushfit.federated.tables.site import TrainingQueries
 from hushfit.federated.tables.site_table import SiteTable
-from hushfit.runs.revocation import notice, revocation_status
+from hushfit.runs.revocation import look_up, notice
 from hushfit.system.wire import encode
 
 
@@ -71,7 +71,7 @@ class TableTask:
         check_job(job, self._table)
         if job.kind == "stats":
             AgreedStatistics.of(job)
-        elif job.kind == "evaluate" and notice(revocation_status(AgreedEvaluation.of(job).model)):
+        elif job.kind == "evaluate" and notice(look_up(AgreedEvaluation.of(job).model)):
             raise PolicyError("This site has revoked the run that trained that model.")
 
     def begin(self, terms: FederationTerms, memory: dict[str, Any]) -> None:

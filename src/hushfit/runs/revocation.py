@@ -55,8 +55,8 @@ def revoke(run: Place, reason: str, *, search: Place | Iterable[Place] = ()) -> 
         PolicyError: A budget has a team, and this user is neither an owner nor a trainer.
 
     Guarantee:
-        Wherever this ledger can be read, the run no longer loads or verifies, and nothing can build on it. Copies
-        elsewhere keep working, so tell their recipients.
+        Wherever this ledger is used, the run no longer loads, and nothing can build on it. Copies elsewhere keep
+        working, so tell their recipients.
 
     Example:
         >>> hushfit.revoke("runs/a", "Trained on the wrong extract").recipients
@@ -116,7 +116,7 @@ def look_up(run_id: str) -> "RevocationStatus | None":
 
 
 def revocation_status(run_id: str) -> "RevocationStatus | None":
-    """Like `look_up`, but a ledger that can't be read only brings a warning."""
+    """Like `look_up`, for a job that uses no model and reports what it couldn't check. It only warns."""
     try:
         return look_up(run_id)
     except InputError as error:
@@ -132,7 +132,12 @@ def notice(status: "RevocationStatus | None") -> str | None:
 
 
 def check_not_revoked(run_id: str) -> None:
-    if message := notice(revocation_status(run_id)):
+    """Refuses a revoked run, and any run while the ledger that would tell can't be read."""
+    try:
+        status = look_up(run_id)
+    except InputError as error:
+        raise InputError(f"Run {run_id} wasn't used, since it may have been revoked. {error}") from None
+    if message := notice(status):
         raise PolicyError(message)
 
 

@@ -63,10 +63,10 @@ def build_app(settings: Settings) -> FastAPI:
 
     @app.get("/health")
     async def health(response: Response) -> dict[str, str]:
-        """Needs no key. Once the served run is revoked, the status is 503."""
-        if watcher and watcher.is_revoked:
+        """Needs no key. The status is 503 if the served run is revoked, or its ledger has long been unreadable."""
+        if watcher and watcher.status != "ok":
             response.status_code = 503
-            return {"status": "revoked"}
+            return {"status": watcher.status}
         return {"status": "ok"}
 
     _complete(app.openapi())
