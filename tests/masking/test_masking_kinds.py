@@ -164,6 +164,15 @@ def test_births_keep_their_year_and_other_dates_their_month(form):
     assert all(table[header].to_list() == [f"{day:%Y-%m}" for day in visits] for header in of_visits)
 
 
+@pytest.mark.parametrize("years", [(1935, 2005), (1930, 1950)])
+def test_serial_births_under_a_meaningless_header_get_bands(years):
+    births = [serial(day) for day in days(*years)]
+    rounded = [day // 100 * 100 for day in births]
+    copy = masked({"v7": births, "salary": births, "v8": rounded})
+    assert copy["v7"].to_list() == [f"[{day // 500 * 500}, {day // 500 * 500 + 500})" for day in births]
+    assert copy["salary"].cast(int).to_list() == births and copy["v8"].cast(int).to_list() == rounded
+
+
 @pytest.mark.parametrize("mark", [",", ".", " ", "\u202f"])
 def test_a_thousands_mark_hides_no_serial_date(mark):
     visits = days(2012, 2024)

@@ -18,6 +18,7 @@ _WITH_YEAR = r"(?:19|20)[0-9]{2}\D*[0-9]|[0-9]\D+(?:19|20)[0-9]{2}"
 _YEAR_LAST = r"^[0-3]?[0-9][0-3][0-9](?:19|20)[0-9]{2}$"
 _DAY_OF_MONTH = r"^(?:0?[1-9]|[12][0-9]|3[01])(?:\.0)?$"
 _LONG_NUMBER = r"^-?(?:[0-9]{5}|[0-9]{1,3}[,.\s'’][0-9]{3}(?:\D|$)|[0-9.,]+[eE]\+?[0-9])"
+_SERIAL_DAY = r"^[0-9]{4,5}(?:\.0+)?$"
 _FLAG = r"^[01](?:\.0)?$"
 
 
@@ -57,6 +58,19 @@ def date_choice(column: Sampled) -> Choice | None:
     if is_named and not is_number and column.mostly(_WITH_YEAR):
         return "dates", _rule(column, "year")
     return None
+
+
+def possible_births(column: Sampled) -> Choice | None:
+    """The rule for numbers of no known meaning that could be births in serial days.
+
+    They may as well be amounts, so they get bands, which are true of either and wider than a year.
+    """
+    if "amount" in column.topics or len(column.sample) < 10 or not column.mostly(_SERIAL_DAY, 0.9):
+        return None
+    this_year = datetime.date.today().year
+    if column.mostly(r"0(?:\.0+)?$") or _unit(column, this_year - 110, this_year, share=0.95) != "serial":
+        return None
+    return "numbers that could be births in serial days", {"action": "band", "width": 500, "quasi": True}
 
 
 def split_dates(columns: Sequence[Sampled]) -> dict[str, Choice]:

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from hushfit.io.cells import Shape
-from hushfit.masking.date_columns import birth_choice, date_choice, split_dates
+from hushfit.masking.date_columns import birth_choice, date_choice, possible_births, split_dates
 from hushfit.masking.sampled import Choice, Sampled
 from hushfit.masking.survey import searched, surveyed
 from hushfit.masking.vouching import are_chinese_names, are_ordinary, has_too_many_values, vouched
@@ -60,7 +60,7 @@ def _by_kind(column: Sampled) -> Choice | None:
     if column.mostly(_STRUCTURED) and column.header.label is None:
         return "JSON, XML or HL7", {"action": "redact"}
     found = birth_choice(column) or _by_name(column) or date_choice(column) or _by_values(column)
-    found = found or _key_or_text(column)
+    found = found or _key_or_text(column) or possible_births(column)
     return found and _working(column, found)
 
 
