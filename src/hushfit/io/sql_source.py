@@ -47,8 +47,12 @@ class SqlSource:
         """Refuses a query in which one unit could change another's rows. `unit` is the option, as it was given."""
         if fault := self._verdict(unit).fault:
             sound = [name for name, verdict in self.by_column.items() if verdict.fault is None]
-            if 0 < len(sound) <= 2:
+            if len(sound) == 1:
                 fault += f" If {sound[0]!r} says whose a row is, use --unit {quoted(sound[0])}."
+            elif 1 < len(sound) <= 3:
+                # The first is often the key of a visit or a policy, which would protect less than a person.
+                options = " or ".join(f"--unit {quoted(name)}" for name in sound)
+                fault += f" It would pass with {options}. Choose the person's ID, not that of one of their records."
             raise InputError(f"The query can't be used under a privacy guarantee. {fault} Nothing was charged.")
         if unit is None and self.may_repeat:
             raise InputError(
