@@ -19,7 +19,6 @@ from hushfit.errors import InputError, ProtocolError
 LEADER, HELPER = 0, 1
 # Letters are sealed in RFC 9180's base mode, with DHKEM(X25519, HKDF-SHA256), HKDF-SHA256 and AES-128-GCM, and no
 # associated data. The encapsulated key comes first, and the tag last.
-SEALING_BYTES = 32 + 16
 ID_BYTES = NONCE_BYTES = 16
 KEY_BYTES = 32
 SIGNATURE_BYTES = 64
