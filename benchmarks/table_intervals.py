@@ -175,10 +175,11 @@ def trained(case, table, epsilon, generator):
 
 
 def with_a_threshold(metrics, histogram):
-    """The figures, with those at the threshold that alerts on about a fifth of the rows, and that threshold."""
+    """The figures, with those at the listed threshold that alerts nearest to a fifth of the rows, and that one."""
     if histogram is None:
         return metrics, None
-    decision = dict(vars(Thresholds(histogram).for_alert_rate(0.2)))
+    listed = Thresholds(histogram).usual()
+    decision = dict(vars(min(listed, key=lambda each: abs(each.alert_rate.value - 0.2) if each.alert_rate else 1)))
     threshold = decision.pop("threshold")
     absent = [*metrics.absent, *(name for name, figure in decision.items() if figure is None)]
     return Metrics(metrics | {name: figure for name, figure in decision.items() if figure}, absent), threshold

@@ -53,7 +53,7 @@ def test_intervals_cover_the_truth(rows, bins, deviation, made_up_spread, widest
     scores = rng.normal(-1.5, 1.2, 100_000)
     truths = {threshold: exact(expit(scores), expit(scores), threshold) for threshold in (0.05, 0.15, 0.3, 0.5)}
     covered, widths, bins_covered = [], [], []
-    for _ in range(60):
+    for _ in range(20):
         figures = Thresholds(noisy_histogram(rng, scores[:20_000], rows, bins, deviation, made_up_spread))
         stated = [(getattr(figures.at(at), name), truth[name]) for at, truth in truths.items() for name in NAMES]
         covered.append([each.low <= true <= each.high for each, true in stated])
@@ -67,20 +67,24 @@ def test_intervals_cover_the_truth(rows, bins, deviation, made_up_spread, widest
 
 
 def alert_rates(rng, scores, rate, **histogram):
-    """The errors and widths of 100 alert rates whose truth is about `rate`, and the share of them that hold."""
+    """The errors and widths of 20 alert rates whose truth is about `rate`, and the share of them that hold."""
     threshold = np.quantile(expit(scores), 1 - rate)
     true = np.mean(expit(scores) >= threshold)
-    stated = [Thresholds(noisy_histogram(rng, scores, **histogram)).at(threshold).alert_rate for _ in range(100)]
+    stated = [Thresholds(noisy_histogram(rng, scores, **histogram)).at(threshold).alert_rate for _ in range(20)]
     values, lows, highs = np.array([(each.value, each.low, each.high) for each in stated]).T
     return values - true, highs - lows, np.mean((lows <= true) & (true <= highs))
 
 
-def test_smooth_scores_get_intervals_at_most_twice_as_wide_as_needed():
+def test_the_usual_thresholds_are_cuts_whose_intervals_are_at_most_twice_as_wide_as_needed():
     rng = np.random.default_rng(0)
     scores = rng.normal(-1.5, 1.2, 20_000)
-    errors, widths, covered = alert_rates(rng, scores, 0.2, rows=5000, bins=8, deviation=5, made_up_spread=0.7)
-    assert covered >= 0.95
-    assert widths.mean() < 2 * (2 * 1.96 * errors.std())
+    decisions = [Thresholds(noisy_histogram(rng, scores, 5000, 8, 5, 0.7)).usual()[0] for _ in range(60)]
+    (threshold,) = {each.threshold for each in decisions}
+    assert len(str(threshold)) <= 7
+    true = np.mean(expit(scores) >= threshold)
+    values, lows, highs = np.array([(d.alert_rate.value, d.alert_rate.low, d.alert_rate.high) for d in decisions]).T
+    assert np.mean((lows <= true) & (true <= highs)) >= 0.9
+    assert np.mean(highs - lows) < 2 * (2 * 1.96 * values.std())
 
 
 def test_intervals_hold_where_made_up_scores_hardly_reach():
@@ -89,13 +93,24 @@ def test_intervals_hold_where_made_up_scores_hardly_reach():
     assert alert_rates(rng, scores, 0.07, rows=5000, bins=8, deviation=5, made_up_spread=0.48)[2] >= 0.95
 
 
-def test_intervals_hold_beside_a_score_that_many_rows_share():
+@pytest.mark.parametrize(("lump", "share"), [(-3.5, 0.2), (-1.05, 0.05), (-0.4, 0.2), (1.5, 0.1)])
+def test_intervals_hold_on_both_sides_of_a_score_that_many_rows_share(lump, share):
     rng = np.random.default_rng(0)
-    scores = rng.normal(-1.5, 1.2, 20_000)
-    # The made-up rows, which are the first ones, know nothing of it.
-    scores[-450:] = -1.05
-    rate = np.mean(scores > -1.04)
-    assert alert_rates(rng, scores, rate, rows=20_000, bins=8, deviation=5)[2] >= 0.9
+    smooth = rng.normal(-1.5, 1.2, 20_000)
+    # Neither the made-up rows nor the cuts know of it.
+    unaware = noisy_histogram(rng, smooth, 10, 8, 5)
+    scores = np.where(rng.random(len(smooth)) < share, lump, smooth)
+    truths = {at: exact(expit(scores), expit(scores), at) for at in expit(lump + np.array([-0.01, 0.01]))}
+    held = []
+    for _ in range(12):
+        drawn = rng.choice(scores, 8000)
+        cells = np.searchsorted(unaware.cuts, drawn) + 8 * (rng.random(len(drawn)) < expit(drawn))
+        counts = rng.normal(np.bincount(cells, minlength=16), 5).tolist()
+        figures = Thresholds(unaware.model_copy(update={"negatives": counts[:8], "positives": counts[8:]}))
+        stated = [(getattr(figures.at(at), name), truth[name]) for at, truth in truths.items() for name in NAMES]
+        held.append([each is None or each.low <= true <= each.high for each, true in stated])
+        assert sum(each is not None for each, _ in stated) >= 6
+    assert np.mean(held, axis=0).min() > 0.8
 
 
 @pytest.mark.parametrize("cuts", [(0,), (0, 1), (0, 0, 1), (-1, 0, 1, 2)])

@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from hushfit.errors import InputError
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.estimates import NoisyFigure, histogram_draws
-from hushfit.table_model.inside_bins import InsideBins
+from hushfit.table_model.inside_bins import guessed_chances
 from hushfit.table_model.profile.quantiles import to_total
 from hushfit.table_model.quality import WHY_ABSENT
 from hushfit.table_model.schema import Task
 from hushfit.table_model.score_histogram import ScoreHistogram
 
 _USUAL_ALERT_RATES = (0.5, 0.3, 0.2, 0.1, 0.05)
+_AT_A_CUT = 2e-4  # In logits: how far a cut may move when it is rounded for people to type.
 _WIDEST = 0.7
 _WIDEST_AT_AN_END = 0.05
 NO_THRESHOLDS = f"Noise swamped the histogram of scores, because {WHY_ABSENT}. More rows or a larger ε would give it."
@@ -61,6 +62,10 @@ class Thresholds:
     """A two-class model's figures at any threshold, estimated from its released histogram.
 
     Each array of counts or shares holds the best guess first, and then draws of what the truth might be.
+
+    The counts don't say where in a bin its rows lie, and they may all share one score. So at a threshold inside a bin,
+    an interval reaches from the figure at one of its cuts to that at the other. For the precision, that assumes that
+    higher scores are no less often positive.
     """
 
     def __init__(self, histogram: ScoreHistogram) -> None:
@@ -73,20 +78,23 @@ class Thresholds:
             # No guess is below zero, so the curves never turn back. Cutting off the draws too would bias their sums.
             counts[0] = to_total(counts[0], max(counts[0].sum(), 1))
         self._edges = np.concatenate([[0], expit(histogram.cuts), [1]])
-        self._inside = InsideBins(histogram, self._negatives[0] + self._positives[0])
-        self._chances = self._inside.chances
+        self._cuts = np.array(histogram.cuts)
+        self._chances = guessed_chances(histogram, self._negatives[0] + self._positives[0])
 
     def at(self, threshold: float) -> Decision:
         check_share(threshold, "threshold")
         negatives = self._negatives.sum(axis=1)
         positives = self._positives.sum(axis=1)
         false_alerts, true_alerts = self._alerts(threshold)
+        alerts = true_alerts + false_alerts
+        # Part of the top bin may be all positives.
+        is_empty = ~alerts.any(axis=1, keepdims=True) & (alerts[0, 0] > 0)
         return Decision(
             float(threshold),
             sensitivity=_share(true_alerts, positives),
             specificity=_share(negatives - false_alerts, negatives),
-            precision=_share(true_alerts, true_alerts + false_alerts),
-            alert_rate=_share(true_alerts + false_alerts, positives + negatives),
+            precision=_share(true_alerts + is_empty, alerts + is_empty),
+            alert_rate=_share(alerts, positives + negatives),
         )
 
     def for_sensitivity(self, wanted: float) -> Decision:
@@ -103,9 +111,11 @@ class Thresholds:
         return self.at(thresholds[alerts <= wanted * alerts[0]][0])
 
     def usual(self) -> list[Decision]:
-        """A few round thresholds, from one that flags about half of the rows to one that flags a twentieth."""
-        found = {float(f"{self.for_alert_rate(rate).threshold:.2g}") for rate in _USUAL_ALERT_RATES}
-        return [self.at(threshold) for threshold in sorted(found)]
+        """A few cuts, where intervals are narrowest: those nearest to flagging from half of the rows to a twentieth."""
+        rows = self._negatives[0] + self._positives[0]
+        rates = 1 - np.cumsum(rows)[:-1] / rows.sum()
+        nearest = {np.abs(rates - rate).argmin() for rate in _USUAL_ALERT_RATES}
+        return [self.at(threshold) for threshold in sorted({_rounded(self._cuts[index]) for index in nearest})]
 
     def curve(self) -> list[Decision]:
         return [self.at(threshold) for threshold in np.linspace(0, self._chances.max(), 60)]
@@ -119,16 +129,19 @@ class Thresholds:
         ]
 
     def _alerts(self, threshold: float) -> tuple[Floats, Floats]:
-        """The negatives and the positives at or above the threshold."""
+        """The negatives and the positives at or above the threshold, in three lines: as guessed, least and most."""
         if threshold in (0, 1):
-            return self._negatives.sum(axis=1) * (1 - threshold), self._positives.sum(axis=1) * (1 - threshold)
-        split = int(np.searchsorted(self._edges, threshold)) - 1
-        shares = self._inside.above(split, threshold)
-        false_alerts, true_alerts = (
-            counts[:, split + 1 :].sum(axis=1) + counts[:, split] * above
-            for counts, above in zip((self._negatives, self._positives), shares, strict=True)
-        )
-        return false_alerts, true_alerts
+            shares = np.full((2, 3, len(self._chances)), 1.0 - threshold)
+        else:
+            score = logit(threshold)
+            least = np.append(-np.inf, self._cuts) >= score - _AT_A_CUT
+            most = np.append(self._cuts, np.inf) > score + _AT_A_CUT
+            guesses = (
+                np.average(self._chances >= threshold, weights=weights, axis=1)
+                for weights in (1 - self._chances, self._chances)
+            )
+            shares = np.array([[np.where(least == most, least, guess), least, most] for guess in guesses])
+        return shares[0] @ self._negatives.T, shares[1] @ self._positives.T
 
     def _sweep(self) -> tuple[Floats, Floats, Floats]:
         """Rising thresholds from 0 to 1, with the best guess at the negatives and the positives that reach each."""
@@ -146,13 +159,22 @@ class Thresholds:
         return thresholds, reaching(self._negatives[0], 1 - self._chances), reaching(self._positives[0], self._chances)
 
 
+def _rounded(cut: float) -> float:
+    """The probability at a cut, in the fewest digits that still count as that cut."""
+    exact = float(expit(cut))
+    shorter = (float(f"{exact:.{digits}g}") for digits in range(2, 16))
+    return next((each for each in shorter if abs(logit(each) - cut) < _AT_A_CUT), exact)
+
+
 def _share(part: Floats, whole: Floats) -> NoisyFigure | None:
-    """A ratio with its interval, or None where the noise has swamped it."""
-    if whole[0] <= 0 or np.mean(whole > 0) < 0.975:
+    """A ratio as its first line has it, with an interval that holds every line's, or None if noise has swamped it."""
+    part, whole = np.broadcast_arrays(np.atleast_2d(part), whole)
+    if whole[0, 0] <= 0 or np.mean(whole > 0, axis=1).min() < 0.975:
         return None
-    shares = np.clip(part[whole > 0] / whole[whole > 0], 0, 1)
-    low, high = np.quantile(shares, [0.025, 0.975])
+    lines = [np.clip(above[below > 0] / below[below > 0], 0, 1) for above, below in zip(part, whole, strict=True)]
+    ends = np.array([np.quantile(line, [0.025, 0.975]) for line in lines])
+    value, low, high = lines[0][0], ends.min(), ends.max()
     # A guess of 0 or 1 with much doubt is only noise that was cut off there.
-    if high - low > (_WIDEST if 0 < shares[0] < 1 else _WIDEST_AT_AN_END):
+    if high - low > (_WIDEST if 0 < value < 1 else _WIDEST_AT_AN_END):
         return None
-    return NoisyFigure(*(round(float(figure), 4) for figure in (shares[0], min(low, shares[0]), max(high, shares[0]))))
+    return NoisyFigure(*(round(float(figure), 4) for figure in (value, min(low, value), max(high, value))))

@@ -63,7 +63,8 @@ THRESHOLD_HEADINGS = ("Threshold", "Sensitivity", "Specificity", "Precision", "A
 THRESHOLD_MEANING = (
     "Sensitivity is the share of positives that get an alert, specificity the share of the others that don't, and "
     "precision the share of alerts that are right. The 95% intervals in brackets allow for the noise, the size of the "
-    "sample and the width of the histogram's bins."
+    "sample and the width of the histogram's bins. They are narrowest where two bins meet, as at the thresholds that "
+    "are listed by default."
 )
 
 
@@ -235,7 +236,7 @@ def threshold_rule(positive: str) -> str:
 
 def threshold_cells(decision: Decision) -> list[str]:
     figures = decision.sensitivity, decision.specificity, decision.precision, decision.alert_rate
-    return [f"{decision.threshold:g}", *map(percent, figures)]
+    return [f"{decision.threshold:.10g}", *map(percent, figures)]
 
 
 def percent(figure: NoisyFigure | None) -> str:
