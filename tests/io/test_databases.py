@@ -17,6 +17,7 @@ import hushfit
 from hushfit.compliance.assessment.language import Words
 from hushfit.errors import InputError
 from hushfit.io import limits
+from hushfit.io.sql.catalog import Catalog
 from hushfit.io.sql_source import SqlSource, Verdict
 from hushfit.io.stream import stream_table
 from hushfit.io.table import ReadOptions, read_table
@@ -131,6 +132,39 @@ def test_every_pass_sees_one_snapshot_while_another_program_writes(database, hel
                 database.run("UPDATE t SET n = n + 5000", "INSERT INTO t VALUES (-1)")
             assert seen == [str(n) for n in range(1000)]
     assert cells(database, table="t").height == 1020
+
+
+@pytest.mark.parametrize(
+    "reloading",
+    [
+        ["TRUNCATE refusals", "INSERT INTO refusals VALUES (1)"],
+        ["ALTER TABLE refusals ALTER id TYPE BIGINT"],
+        [
+            "INSERT INTO staged VALUES (1)",
+            "ALTER TABLE refusals RENAME TO old",
+            "ALTER TABLE staged RENAME TO refusals",
+        ],
+        ["DROP TABLE refusals", "CREATE TABLE refusals AS SELECT 1 AS id"],
+    ],
+)
+def test_a_table_that_is_reloaded_after_the_snapshot_is_not_taken_for_empty(server, reloading, monkeypatch):
+    database = postgresql_database(server)
+    database.run(
+        'CREATE TABLE "People" AS SELECT generate_series(1, 2) AS id',
+        "CREATE TABLE refusals AS SELECT 1 AS id",
+        "CREATE TABLE staged (id INT)",
+    )
+    query = 'SELECT id FROM "People" p WHERE NOT EXISTS (SELECT 1 FROM refusals r WHERE r.id = p.id)'
+
+    def reload_first(connection):
+        connection.exec_driver_sql("SELECT 1")
+        database.run("BEGIN", *reloading, "COMMIT")
+        return Catalog(connection)
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="reloaded or rewritten"):
+        patch.setattr("hushfit.io.sql.stream.Catalog", reload_first)
+        cells(database, query=query)
+    assert cells(database, query=query)["id"].to_list() == ["2"]
 
 
 def test_postgresql_is_read_through_a_cursor_in_a_transaction_that_cant_write(server):

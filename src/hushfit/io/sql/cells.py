@@ -35,6 +35,20 @@ _PARSERS: dict[str, Callable[[pl.Series], pl.Series]] = {
     "timestamp": lambda text: text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
     "timestamptz": lambda text: text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit="us", strict=False),
 }
+# `pg_class` is read as of the snapshot, and the two functions see the present.
+_REPLACED_TABLES = """
+    WITH held AS MATERIALIZED (
+        SELECT relation FROM pg_catalog.pg_locks WHERE pid = pg_catalog.pg_backend_pid() AND locktype = 'relation'
+    )
+    SELECT 1 FROM held
+    CROSS JOIN pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, held.relation, 0) present
+    LEFT JOIN pg_catalog.pg_class seen ON seen.oid = held.relation
+    WHERE present.type NOT LIKE '%index' AND (
+        seen.oid IS NULL
+        OR pg_catalog.quote_ident(seen.relname) <> present.name
+        OR seen.relfilenode NOT IN (0, pg_catalog.pg_relation_filenode(held.relation))
+    )
+"""
 
 
 def frames_of(connection: sa.Connection, statement: str) -> Generator[pl.DataFrame, None, None]:
@@ -64,9 +78,23 @@ def _postgresql_frames(connection: sa.Connection, statement: str) -> Iterator[pl
             if kind.name not in _LOADED_BY_PSYCOPG:
                 cursor.adapters.register_loader(kind.oid, TextLoader)
         cursor.execute(statement)
+        _check_snapshot(driver)
         kinds = {kind.oid: kind.name for kind in cursor.adapters.types}
         parsers = [_PARSERS.get(kinds.get(column.type_code, "")) for column in cursor.description]
         yield from _frames([column.name for column in cursor.description], parsers, cursor.fetchmany)
+        _check_snapshot(driver)  # A function opens its tables only when it runs.
+
+
+def _check_snapshot(driver: Any) -> None:
+    """Refuses if a table was truncated, rewritten or swapped between the snapshot and our lock on it.
+
+    The snapshot then shows it as empty, so a query would keep the very people whom it is meant to leave out.
+    """
+    if driver.execute(_REPLACED_TABLES).fetchone():
+        raise InputError(
+            "A table was reloaded or rewritten just as it was being read, so PostgreSQL may have shown it as empty. "
+            "Discard any output, and run this again."
+        )
 
 
 def _frames(
