@@ -275,6 +275,58 @@ def test_a_window_that_treats_tied_rows_alike_needs_no_tie_break(stays, call):
     source_of(stays, query).check("who")
 
 
+@pytest.fixture(scope="module")
+def bills(postgres):
+    postgres.run(
+        "CREATE TABLE bills (id INT PRIMARY KEY, patient_id INT, day INT, cost FLOAT, paid NUMERIC)",
+        "INSERT INTO bills SELECT n, n % 300, 1, (n / 300 + 1) / 10.0, 1 FROM generate_series(0, 899) n"
+        " ORDER BY md5(n::text)",
+    )
+    return postgres
+
+
+# Counting distinct days has PostgreSQL sort the rows, as it may for any large table.
+TOTAL = "SELECT patient_id AS who, count(DISTINCT day) AS days, {} AS total FROM bills GROUP BY 1"
+RUNNING = "SELECT patient_id AS who, id, sum(cost) OVER (PARTITION BY patient_id {}) AS total FROM bills"
+RENAMED = (
+    "WITH t (who, x) AS (SELECT patient_id, paid FROM bills UNION ALL SELECT patient_id, {} FROM bills)"
+    " SELECT who, sum(y) AS total FROM (SELECT who, -x AS y FROM t) u GROUP BY 1"
+)
+
+
+def test_one_person_changes_how_postgresql_rounds_the_sums_of_others(bills):
+    def moved(call):
+        everybody, *neighbours = (
+            set(bills.run(TOTAL.format(f"{call} > 0.6").replace("GROUP", f"WHERE patient_id <> {absent} GROUP")))
+            for absent in (-1, 50, 150, 250)
+        )
+        return max(len(each - everybody) for each in neighbours)
+
+    assert moved("sum(cost)") > 10
+    assert moved("sum(cost::numeric)") == moved("sum(cost ORDER BY id)") == 0
+
+
+@pytest.mark.parametrize(
+    ("query", "rounding", "exact"),
+    [
+        (TOTAL, "sum(cost)", "sum(cost::numeric)"),
+        (TOTAL, "avg(cost)", "avg(cost ORDER BY cost)"),
+        (TOTAL, "stddev(cost)", "stddev(paid * 1.2)"),
+        (TOTAL, "var_pop(paid::real)", "var_pop(paid) FILTER (WHERE cost > 5)"),
+        (TOTAL, "sum(CASE WHEN day > 1 THEN cost END)", "sum(CASE WHEN sqrt(cost) > 5 THEN paid ELSE 0 END)"),
+        (TOTAL, "sum(sqrt(day))", "sum(sqrt(day) ORDER BY id)"),
+        (TOTAL, "corr(day, paid)", "max(cost)"),
+        (TOTAL, "regr_slope(day, paid)", "regr_slope(day, paid ORDER BY id)"),
+        (RENAMED, "cost", "day"),
+        (RUNNING, "", "ORDER BY day, id"),
+    ],
+)
+def test_a_sum_of_floats_needs_an_order_of_its_own(bills, query, rounding, exact):
+    with pytest.raises(InputError, match="floating-point numbers"):
+        source_of(bills, query.format(rounding)).check("who")
+    source_of(bills, query.format(exact)).check("who")
+
+
 def test_every_aggregate_that_the_database_has_is_known_as_one(clinic):
     from hushfit.io.sql.catalog import Catalog
     from hushfit.io.sql.connection import snapshot

@@ -16,17 +16,22 @@ _AGGREGATES = {
     "sqlite": "SELECT name FROM pragma_function_list WHERE type IN ('a', 'w')",
 }
 _SET_RETURNING = {"postgresql": "SELECT proname FROM pg_catalog.pg_proc WHERE proretset"}
+_POSTGRESQL_FLOATS = (700, 701, 1021, 1022)  # The OIDs of real, of double precision, and of their arrays.
 
 
 @dataclass(frozen=True)
 class Relation:
-    """A table or a view. `references` has the column, and the table and column referred to, of each foreign key."""
+    """A table or a view. `references` has the column, and the table and column referred to, of each foreign key.
+
+    `floats` are the columns that PostgreSQL holds in floating point.
+    """
 
     name: str
     columns: tuple[str, ...]
     is_view: bool
     references: tuple[tuple[str, str, str], ...]
     primary_key: tuple[str, ...]
+    floats: tuple[str, ...]
 
 
 class Catalog:
@@ -69,6 +74,8 @@ class Catalog:
             f"SELECT * FROM {written} WHERE 1 = 0", execution_options={"no_parameters": True}
         ) as result:
             columns = tuple(result.keys())
+            types = [each[1] for each in result.cursor.description]
+        floats = tuple(name for name, kind in zip(columns, types, strict=True) if kind in _POSTGRESQL_FLOATS)
         is_view = self.is_view(schema, name)
         try:
             keys = [] if is_view else self._inspector.get_foreign_keys(name, schema)
@@ -81,7 +88,7 @@ class Catalog:
             for key in keys
             for own, other in zip(key["constrained_columns"], key["referred_columns"], strict=False)
         )
-        return Relation(name, columns, is_view, references, tuple(primary_key))
+        return Relation(name, columns, is_view, references, tuple(primary_key), floats)
 
     @cached_property
     def aggregates(self) -> frozenset[str]:

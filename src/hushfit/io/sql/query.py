@@ -17,6 +17,7 @@ from hushfit.errors import InputError
 from hushfit.io.sql.catalog import Catalog, Relation
 from hushfit.io.sql.clauses import Fault, check_clauses, cte_of, is_stored, may_repeat
 from hushfit.io.sql.lineage import Lineage
+from hushfit.io.sql.rounding import mark_rounding
 from hushfit.io.sql_source import SqlSource
 from hushfit.io.text import fold_name
 
@@ -44,6 +45,8 @@ def describe(query: str, catalog: Catalog) -> SqlSource:
         try:
             check_clauses(tree)
             tree = _qualified(tree, relations, dialect)
+            if catalog.system == "postgresql":
+                mark_rounding(tree, relations)
             lineage = Lineage(tree, relations, catalog.aggregates)
             by_column = {fold_name(name): lineage.verdict(place) for place, name in enumerate(tree.named_selects)}
             return replace(source, by_row=lineage.verdict(None), by_column=by_column)

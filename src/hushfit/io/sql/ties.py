@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from hushfit.io.sql.rounding import rounds
+
 _BY_POSITION = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.NthValue)
 _BY_ARRIVAL = (exp.GroupConcat, exp.AnyValue, exp.First, exp.Last, exp.ArgMax, exp.ArgMin)
+_FLOAT_SUM = "A sum or mean of floating-point numbers, unlike one of CAST(... AS numeric),"
 
 
 class _Step(NamedTuple):
@@ -97,13 +100,15 @@ def _steps(query: exp.Select, own: Sequence[exp.Expr]) -> Iterator[_Step]:
                 within = [key for each in chain for key in each.args.get("partition_by") or ()]
                 orders = [each.args["order"] for each in chain if each.args.get("order")]
                 keys = resolved([*within, *(key for each in orders for key in _sorted_by(each))])
-                yield _Step("A window (OVER)", keys, row, (exp.Window(), *within, *orders))
+                name = _FLOAT_SUM if any(map(rounds, node.this.walk())) else "A window (OVER)"
+                yield _Step(name, keys, row, (exp.Window(), *within, *orders))
         elif _follows_arrival(node) and not _is_over_a_window(node):
             sorting = node.parent if isinstance(node.parent, exp.WithinGroup) else node
             order = _sorted_by(sorting.find(exp.Order))
             # DISTINCT sorts the values themselves.
             if order or not node.find(exp.Distinct):
-                yield _Step("An aggregate that lists or picks values", [*grouped, *order], [node])
+                name = _FLOAT_SUM if rounds(node) else "An aggregate that lists or picks values"
+                yield _Step(name, [*grouped, *order], [node])
 
 
 def _sorted_by(order: exp.Expr | None) -> list[exp.Expr]:
@@ -129,4 +134,4 @@ def _follows_arrival(node: exp.Expr) -> bool:
         name = node.name.lower()
         return "_agg" in name or name.endswith(("agg", "_group_array", "_group_object"))
     is_list = isinstance(node, exp.Func) and node.key.endswith("agg") and not node.key.startswith("bitwise")
-    return is_list or isinstance(node, _BY_ARRIVAL)
+    return is_list or isinstance(node, _BY_ARRIVAL) or rounds(node)
