@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import shutil
 import threading
 import time
@@ -30,7 +31,9 @@ def test_training_goes_on_after_a_stop_and_ends_in_a_run_that_verifies(cli, tmp_
             zip(site.tokens(8), devices_of(diary(8)[0], site.task), strict=True)
         ):
             phones.append(phone := Device(site.task, tmp_path / f"phone-{number}"))
-            phone.consent(token)
+            with monkeypatch.context() as patch:  # A side that the coin left empty would wait out each of its rounds.
+                patch.setattr(random.SystemRandom, "random", lambda _, coin=number % 2: coin)
+                phone.consent(token)
             phone.add_record(record)
         is_over = threading.Event()
 
