@@ -1,6 +1,7 @@
 """Connecting to the ledger's database: its address, its transactions and its migrations."""
 
 import contextlib
+import functools
 import os
 import re
 import secrets
@@ -42,8 +43,7 @@ class Database:
         if self._is_sqlite:
             _create_private_file(self._url)
         try:
-            # No pool: a connection is never carried across a fork, or left to go stale during a long run.
-            self._engine = sa.create_engine(self._url, poolclass=sa.NullPool, hide_parameters=True)
+            self._engine = _engine(self._url.set(database=str(self._watch.file)) if self._is_sqlite else self._url)
         except (ImportError, ValueError, sa.exc.ArgumentError):
             raise InputError(
                 f"HUSHFIT_LEDGER has a bad option, or needs a missing driver ({self._url.drivername}). {_URL_HELP}"
@@ -155,6 +155,12 @@ class Database:
                 _create_tables(connection)
             elif not _is_current(connection):
                 upgrade(connection)
+
+
+@functools.lru_cache(maxsize=8)  # An engine keeps its compiled statements, and a job opens the ledger several times.
+def _engine(url: sa.URL) -> sa.Engine:
+    # No pool: a connection is never carried across a fork, or left to go stale during a long run.
+    return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
 
 
 def upgrade(connection: sa.Connection, revision: str = REVISION) -> None:

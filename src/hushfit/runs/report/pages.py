@@ -1,5 +1,6 @@
 """Rendering pages: the model card, which is released, and the report, the audit and the curve, which aren't."""
 
+import functools
 import re
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -63,8 +64,13 @@ def _run_facts(label: Label, schema: Schema | None) -> dict[str, Any]:
 
 
 def render(template: str, package: str = __package__, **facts: Any) -> str:
-    is_html = ".html" in template
-    environment = jinja2.Environment(
+    compiled = _environment(package, ".html" in template).get_template(template)
+    return compiled.render(words=wording, tests=audit_wording, charts=charts, **facts)
+
+
+@functools.cache  # An environment keeps its compiled templates.
+def _environment(package: str, is_html: bool) -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (package, __package__)]),
         autoescape=is_html,
         finalize=None if is_html else _as_markdown_text,
@@ -73,7 +79,6 @@ def render(template: str, package: str = __package__, **facts: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template(template).render(words=wording, tests=audit_wording, charts=charts, **facts)
 
 
 def _as_markdown_text(value: Any) -> str:
