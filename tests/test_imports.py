@@ -76,13 +76,36 @@ for use in {uses}:
     assert python(WITHOUT_TORCH + code, tmp_path).count("needs hushfit[torch]. To add that, run:") == len(uses)
 
 
-def test_training_with_no_audit_and_predicting_load_no_slow_library(folder):
+def test_training_with_no_audit_predicting_and_verifying_load_no_slow_library(folder):
     code = """
 import sys
 from hushfit.cli.main import app
-for line in ("train rows.csv --target readmitted --out run --no-audit", "predict run rows.csv"):
+for line in ("train rows.csv --target readmitted --out run --no-audit", "predict run rows.csv", "verify run"):
     assert not app(line.split(), standalone_mode=False)
 print(*sys.modules)
 """
     loaded = set(python(code, folder).splitlines()[-1].split())
-    assert "polars" in loaded and not loaded & SLOW
+    assert "polars" in loaded and not loaded & {*SLOW, "hushfit.enclave.protocol"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "unwanted"),
+    [
+        (["--help", "train", "federate stats --help", "key"], {"numpy", "polars", "pydantic", "sqlalchemy"}),
+        (["budget create a --epsilon 1", "budget show a", "inventory"], {"polars", "scipy.special"}),
+    ],
+)
+def test_a_light_command_loads_only_what_it_needs(lines, unwanted, tmp_path):
+    code = f"""
+import sys
+from hushfit.cli.main import main
+for line in {lines}:
+    sys.argv[1:] = line.split()
+    try:
+        main()
+    except SystemExit as end:
+        assert (end.code or 0) == (2 if line == "train" else 0), line
+print(*sys.modules)
+"""
+    loaded = set(python(code, tmp_path).splitlines()[-1].split())
+    assert "typer" in loaded and not loaded & (unwanted | SLOW)

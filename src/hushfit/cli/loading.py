@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import typer
+from typer.main import get_command_name
+from typer.models import CommandInfo
 
 
 @contextlib.contextmanager
@@ -21,12 +23,23 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
-def only_command(app: typer.Typer, name: str) -> typer.Typer:
-    """The app with just that command, if it has one. Typer would build the options of all before it ran any."""
-    chosen = [each for each in app.registered_commands if getattr(each.callback, "__name__", None) == name]
-    if not chosen or chosen[0].name not in (None, name):
+def only_command(app: typer.Typer, words: Sequence[str]) -> typer.Typer:
+    """The app with just the command that the first words name, if they name one.
+
+    Typer would build the options of all before it ran any.
+    """
+    if not words:
         return app
     narrowed = copy.copy(app)
-    narrowed.registered_commands = chosen
+    narrowed.registered_commands = [each for each in app.registered_commands if _name_of(each) == words[0]]
     narrowed.registered_groups = []
-    return narrowed
+    for group in app.registered_groups:
+        if group.name == words[0] and group.typer_instance:
+            chosen = copy.copy(group)
+            chosen.typer_instance = only_command(group.typer_instance, words[1:])
+            narrowed.registered_groups.append(chosen)
+    return narrowed if narrowed.registered_commands or narrowed.registered_groups else app
+
+
+def _name_of(command: CommandInfo) -> str:
+    return command.name or get_command_name(getattr(command.callback, "__name__", ""))

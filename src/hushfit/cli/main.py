@@ -159,7 +159,7 @@ def main() -> None:
     try:
         try:
             # A glob is one table, and reaches the reader whole.
-            only_command(app, "".join(sys.argv[1:2]))(prog_name="hushfit", windows_expand_args=False)
+            only_command(app, sys.argv[1:])(prog_name="hushfit", windows_expand_args=False)
         except SystemExit as end:
             if not end.code:
                 print(end="", flush=True)

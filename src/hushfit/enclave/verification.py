@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hushfit.enclave.attestation.claims import Expected
-from hushfit.enclave.protocol.client import check_proof
-from hushfit.enclave.protocol.identity import Proof, policy_digest
 from hushfit.errors import ProtocolError, VerificationError
 from hushfit.runs.statement.files import Release
 from hushfit.system.wire import decode
@@ -40,6 +38,10 @@ def verify_enclave(
         return None
     if facts is None or record is None:
         raise VerificationError("The run holds no evidence that an enclave made it.")
+    # Other runs needn't wait for these to load.
+    from hushfit.enclave.protocol.client import check_proof
+    from hushfit.enclave.protocol.identity import Proof, policy_digest
+
     try:
         proof: Proof = decode(base64.b64decode(facts.proof, validate=True), Proof)
         policy = dict(json.loads(facts.policy))

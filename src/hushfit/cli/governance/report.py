@@ -8,6 +8,7 @@ import typer
 from hushfit.cli import attest_options as attest
 from hushfit.cli.console import out as show
 from hushfit.cli.console import print_json, say
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import JsonOption, option
 
 
@@ -34,7 +35,8 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's impact assessment, citing the laws that you name. Exits with 4 if a computed item fails."""
-    from hushfit.compliance.assessment import report as workflow
+    with importing():
+        from hushfit.compliance.assessment import report as workflow
 
     expected = attest.expectation_if_given(origin)
     assessment = workflow.report(

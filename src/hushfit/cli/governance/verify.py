@@ -8,6 +8,7 @@ import typer
 
 from hushfit.cli import attest_options as attest
 from hushfit.cli.console import out, print_json
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import JsonOption, option
 from hushfit.errors import VerificationError
 
@@ -28,8 +29,9 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check a run's signature, its files and its ε. Works offline and changes nothing."""
-    from hushfit.compliance.verify import verify_run
-    from hushfit.runs.folder import find_result
+    with importing():
+        from hushfit.compliance.verify import verify_run
+        from hushfit.runs.folder import find_result
 
     expected = attest.expectation_if_given(origin)
     try:

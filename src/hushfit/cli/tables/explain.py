@@ -10,6 +10,7 @@ import typer
 
 from hushfit.cli.console import out as show
 from hushfit.cli.console import print_json, say
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import JsonOption, RunArgument, option
 from hushfit.options import ColumnMapping, Identity, ReadingOptions
 
@@ -30,11 +31,12 @@ def explain(
     reading: ReadingOptions,
 ) -> None:
     """Show each column's effect, or with DATA print a CSV of each row's main reasons. Spends no budget."""
-    from hushfit.io.table import ReadOptions
-    from hushfit.runs.run import load_table_run
-    from hushfit.system.files import check_new_file
-    from hushfit.tabular.explaining import column_effects, row_reasons
-    from hushfit.tabular.explanation import CAUTION, terminal_lines
+    with importing():
+        from hushfit.io.table import ReadOptions
+        from hushfit.runs.run import load_table_run
+        from hushfit.system.files import check_new_file
+        from hushfit.tabular.explaining import column_effects, row_reasons
+        from hushfit.tabular.explanation import CAUTION, terminal_lines
 
     if out:
         check_new_file(out)

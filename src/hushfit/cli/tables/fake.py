@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hushfit.cli.console import say
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import option
 from hushfit.options import Identity
 
@@ -18,7 +19,8 @@ def fake(
     identity: Identity = None,
 ) -> None:
     """Write made-up rows with a run's columns, for building a pipeline. Spends no budget."""
-    from hushfit.tabular.fake import fake_rows
+    with importing():
+        from hushfit.tabular.fake import fake_rows
 
     fake_rows(source, rows, out=out, seed=seed, identity=identity)
     say(f"Wrote {rows:,} fake rows to {out}. They keep none of the data's relations between columns.")

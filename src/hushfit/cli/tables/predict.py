@@ -9,6 +9,7 @@ import typer
 
 from hushfit.cli.console import say
 from hushfit.cli.failures import drop_unwritable_output
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import HorizonOption, RunArgument
 from hushfit.options import ColumnMapping, DateOrder, Identity, ReadingOptions
 
@@ -37,12 +38,13 @@ def predict(
     reading: ReadingOptions,
 ) -> None:
     """Print a CSV with a prediction for each row of a table. Spends no budget."""
-    from hushfit.io.table import ReadOptions
-    from hushfit.io.writing import csv_file_content
-    from hushfit.runs.predict import predict_batches, to_csv
-    from hushfit.runs.run import load_table_run
-    from hushfit.system.files import create_file
-    from hushfit.table_model.thresholds import positive_class
+    with importing():
+        from hushfit.io.table import ReadOptions
+        from hushfit.io.writing import csv_file_content
+        from hushfit.runs.predict import predict_batches, to_csv
+        from hushfit.runs.run import load_table_run
+        from hushfit.system.files import create_file
+        from hushfit.table_model.thresholds import positive_class
 
     model = load_table_run(run, identity=identity).model
     options = ReadOptions(**reading)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hushfit.cli.console import out, print_json, print_table
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import JsonOption, RunArgument
 from hushfit.errors import InputError
 from hushfit.options import Identity
@@ -26,9 +27,10 @@ def thresholds(
     as_json: JsonOption = False,
 ) -> None:
     """Show a two-class model's sensitivity, precision and alert rate at any threshold. Spends no budget."""
-    from hushfit.runs.report import wording
-    from hushfit.runs.run import load_table_run
-    from hushfit.table_model.thresholds import positive_class
+    with importing():
+        from hushfit.runs.report import wording
+        from hushfit.runs.run import load_table_run
+        from hushfit.table_model.thresholds import positive_class
 
     if sensitivity is not None and alert_rate is not None:
         raise InputError("Give --sensitivity or --alert-rate, not both: each of them fixes the other.")

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from hushfit.cli.console import out as show
 from hushfit.cli.console import print_json, say
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import DataArgument, DryRunOption, JsonOption, NoAuditOption, OptionalRunOutOption, option
 from hushfit.errors import InputError, PolicyError
 from hushfit.options import Target, TrainOptions
@@ -33,7 +34,8 @@ def train(
     if out is None and not (dry_run or explore):
         raise InputError("Name a new folder for the run with --out, or look first with --dry-run or --explore.")
 
-    from hushfit.tabular.training import train as workflow
+    with importing():
+        from hushfit.tabular.training import train as workflow
 
     if dry_run:
         preview = workflow.dry_run(data, target, out=out, **options)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.special import bdtrc
+import scipy  # It loads `special` on first use, which most of the ledger's commands never reach.
 
 from hushfit.ledger.damage import in_ledger
 from hushfit.ledger.people.tally import Hashes, Tally
@@ -119,7 +119,7 @@ class Sketch:
         else:
             is_much_shared = hits >= DOUBTFUL_IDS * compared
             expected *= IDS_MARGIN
-        by_chance = bdtrc(hits - 1, compared, min(1.0, expected / compared))
+        by_chance = scipy.special.bdtrc(hits - 1, compared, min(1.0, expected / compared))
         if by_chance < SIGNIFICANCE:
             return OverlapLevel.WHOLE if hits >= WHOLE_SHARE * theirs else OverlapLevel.SOME
         is_suspect = by_chance < SUSPICION and not self.view.is_of_rows

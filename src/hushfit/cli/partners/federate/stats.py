@@ -10,7 +10,6 @@ from hushfit.cli.loading import importing
 from hushfit.cli.parameters import DryRunOption, JsonOption, option
 from hushfit.cli.partners.federate.train import MoreSites, add_sites, check_dry_run, report_preview
 from hushfit.cli.tables.stats import StatisticArgument, parse_bins, print_result
-from hushfit.io.text import fold_name
 from hushfit.options import Abandon, FederatedStatsOptions, SimulateStatsOptions, TrustNobody
 
 if TYPE_CHECKING:
@@ -42,6 +41,7 @@ def stats(
         from hushfit.federated.protocol.dispatcher import Waits
         from hushfit.federated.statistics import coordinator
         from hushfit.federated.transport.deployment import HubFolder
+        from hushfit.io.text import fold_name
 
     if column is not None and statistic == "count" and options.get("sites"):
         # In `count --sites A B`, the second site arrives where a column could stand.
