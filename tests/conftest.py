@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,8 @@ from hypothesis import settings
 
 # Tests run in several processes, whose thread pools would only fight.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# As the `hushfit` command does. Collecting the tests imports much, and leaves no garbage.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -15,11 +19,12 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _seeded_noise():
-    from support import seeded_noise
+def _seeded_noise_and_no_flushing():
+    from support import no_flushing, seeded_noise
 
     with pytest.MonkeyPatch.context() as patch:
         seeded_noise.install(patch)
+        no_flushing.install(patch)
         yield
 
 
@@ -41,10 +46,16 @@ def pytest_runtest_call(item):
     _reseed(item.nodeid, "call")
 
 
+@pytest.fixture(scope="session")
+def _homes(tmp_path_factory):
+    """Homes lie apart, since pytest lists its own folder whenever it adds to it."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
+def home(_homes, monkeypatch):
     """Every test gets its own ledger and keys, never the user's."""
-    folder = tmp_path_factory.mktemp("state") / "home"
+    folder = Path(tempfile.mkdtemp(dir=_homes)) / "home"
     monkeypatch.setenv("HUSHFIT_HOME", str(folder))
     monkeypatch.delenv("HUSHFIT_LEDGER", raising=False)
     return folder

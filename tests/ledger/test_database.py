@@ -18,6 +18,7 @@ from hushfit.system.home import witness_file
 from hushfit.system.keys import secret
 
 from support.ledger_helpers import people, request, spend
+from support.no_flushing import durable_opening
 
 
 def sql(home, statement):
@@ -39,6 +40,21 @@ def test_alembic_takes_a_new_ledger_for_one_that_it_built(ledger, home):
     with sa.create_engine(f"sqlite:///{home}/ledger.db", poolclass=sa.NullPool).connect() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.REVISION_TABLE})
         assert (context.get_current_revision(), compare_metadata(context, metadata)) == (schema.REVISION, [])
+
+
+def test_a_commit_is_flushed_to_the_disk(ledger, monkeypatch):
+    monkeypatch.setattr(database.Database, "_opening_statements", durable_opening)
+    with ledger.transaction(write=True) as connection:
+        assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 3  # EXTRA
+
+
+def test_a_relative_address_follows_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HUSHFIT_LEDGER", "sqlite:///team.db")
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        with Ledger.open() as ledger:
+            ledger.create("wards", 3)
 
 
 @pytest.mark.parametrize("made_by_hand", [False, True])
