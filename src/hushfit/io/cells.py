@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from hushfit.io.dates import read_dates, read_numeric_dates
-from hushfit.io.numbers import canonical_numbers, read_numbers, without_accounting, write_numbers
+from hushfit.io.numbers import canonical_numbers, read_numbers, write_numbers
 from hushfit.io.text import amended, is_mostly_different, per_distinct, plain, trimmed
 
 Kind = Literal["number", "date", "category", "identifier", "empty"]
@@ -121,18 +121,15 @@ class CellReadings:
     month_first: np.ndarray
 
     @classmethod
-    def of(cls, cells: pl.Series) -> "CellReadings":
-        return cls._of_plain(without_accounting(plain(cells)))
+    def of(cls, cells: pl.Series, *, for_ledger: bool = False) -> "CellReadings":
+        text = plain(cells)
+        other = text.set(text.str.contains(_ONLY_A_NUMBER), None)
+        return cls(text, read_numbers(text, for_ledger=for_ledger), other, *read_dates(other))
 
     @classmethod
     def for_ledger(cls, cells: pl.Series) -> "CellReadings":
         """The readings that ledgers know tables by, which can't change. In them `$(5.00)` and `$ -` are text."""
-        return cls._of_plain(plain(cells))
-
-    @classmethod
-    def _of_plain(cls, text: pl.Series) -> "CellReadings":
-        other = text.set(text.str.contains(_ONLY_A_NUMBER), None)
-        return cls(text, read_numbers(text), other, *read_dates(other))
+        return cls.of(cells, for_ledger=True)
 
     @property
     def shapes(self) -> np.ndarray:
@@ -268,7 +265,7 @@ def parse_numbers(cells: pl.Series, decimal: DecimalMark) -> np.ndarray:
 
 
 def _numbers(cells: pl.Series, decimal: DecimalMark) -> pl.Series:
-    return read_numbers(without_accounting(plain(cells)))["point" if decimal == "." else "comma"]
+    return read_numbers(plain(cells))["point" if decimal == "." else "comma"]
 
 
 def parse_dates(cells: pl.Series, order: DateOrder, *, numeric: bool = False) -> np.ndarray:

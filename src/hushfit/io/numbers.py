@@ -16,6 +16,8 @@ _DRESSED = (
     rf"(?P<after>-)? ?(?:{_CURRENCY}|(?P<unit>{_UNIT}))?(?P<close>\))?$"
 )
 _DASHES = "−–‒‐"
+_BRACKETED_AMOUNT = rf"^{_CURRENCY} ?(?P<left>\(.*\))$|^(?P<right>\(.*\)) ?{_CURRENCY}$"
+_NO_AMOUNT = rf"^{_CURRENCY} ?[{_DASHES}-]$|^[{_DASHES}-] ?{_CURRENCY}$"
 _BARE = r"^-?[0-9]+(?:[.,][0-9]+)?$"
 _SIMPLE = r"^-?[0-9]{1,300}(?:\.[0-9]+)?$"
 _SHORTEST = r"^(?:0|-?[1-9][0-9]*|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9])$"
@@ -34,11 +36,14 @@ _WELL_DRESSED = (
 )
 
 
-def read_numbers(text: pl.Series) -> pl.DataFrame:
+def read_numbers(text: pl.Series, *, for_ledger: bool = False) -> pl.DataFrame:
     """For each plain cell, its value if the decimal mark is a `point`, and if it is a `comma`.
 
     The two differ only for a cell like 1.234, and both are null for one that is no number. `mark` is the decimal
     mark that the cell shows ("" for none), or for an ambiguous cell its one mark followed by "?".
+
+    In a spreadsheet's Accounting format, `$ (5.00)` is −5 and `$ -` is 0. The readings `for_ledger` can't change,
+    since ledgers know tables by them, and there those are no numbers.
     """
     # Most cells are no numbers, or are written as a program would, and both are quick to tell.
     is_simple = text.str.contains(_SIMPLE).fill_null(False)
@@ -49,21 +54,23 @@ def read_numbers(text: pl.Series) -> pl.DataFrame:
     thousands = (values * 1000).round().zip_with(is_ambiguous, values) if is_ambiguous.any() else values
     found = pl.DataFrame({"mark": pl.Series(["", ".", ".?"]).gather(marks), "point": values, "comma": thousands})
     rest = text.set(is_simple, None)
-    if rest.null_count() == len(rest) or not len(others := rest.str.contains(_WELL_DRESSED).arg_true()):
+    if rest.null_count() == len(rest):
+        return found
+    if not for_ledger:
+        rest = amended(rest, is_accounting(rest), _without_accounting)
+    if not len(others := rest.str.contains(_WELL_DRESSED).arg_true()):
         return found
     dressed = _read_dressed(rest.gather(others).str.replace_all(f"[{_DASHES}]", "-"))
     return pl.DataFrame([column.scatter(others, dressed[column.name]) for column in found])
 
 
-def without_accounting(text: pl.Series) -> pl.Series:
-    """Plain cells, with a spreadsheet's Accounting format undone: `$ (5.00)` is `(5.00)`, and `$ -` is 0.
+def is_accounting(text: pl.Series) -> pl.Series:
+    """Whether each plain cell is written as only a spreadsheet's Accounting format writes a number."""
+    return text.str.contains(f"{_BRACKETED_AMOUNT}|{_NO_AMOUNT}").fill_null(False)
 
-    `read_numbers` can't do this itself, since ledgers know tables by what it gives.
-    """
-    beside = rf"^{_CURRENCY} ?(?P<left>\(.*\))$|^(?P<right>\(.*\)) ?{_CURRENCY}$"
-    zero = rf"^{_CURRENCY} ?[{_DASHES}-]$|^[{_DASHES}-] ?{_CURRENCY}$"
-    is_amount = text.str.contains(f"{beside}|{zero}")
-    return amended(text, is_amount, lambda each: each.str.replace(beside, "${left}${right}").str.replace(zero, "0"))
+
+def _without_accounting(text: pl.Series) -> pl.Series:
+    return text.str.replace(_BRACKETED_AMOUNT, "${left}${right}").str.replace(_NO_AMOUNT, "0")
 
 
 def _is_ambiguous(text: pl.Series) -> pl.Series:

@@ -14,7 +14,7 @@ import polars as pl
 from hushfit.data.mapping.file import ColumnRule, TableMapping, code_keys
 from hushfit.io.cells import category_keys, parse_dates
 from hushfit.io.dates import CENTURY_PIVOT, read_dates
-from hushfit.io.numbers import read_numbers, without_accounting, write_numbers
+from hushfit.io.numbers import read_numbers, write_numbers
 from hushfit.io.table import Table
 from hushfit.io.text import factorise, plain
 from hushfit.table_model.cells import numbers_of
@@ -119,7 +119,7 @@ def _sure_numbers(cells: pl.Series, column: Column) -> Floats:
     """Each cell's number, where a lone point is a decimal mark, and NaN where a lone comma may or may not be one."""
     values = numbers_of(cells, column.model_copy(update={"kind": "number", "decimal": "."}))
     maybe = plain(cells.set(~cells.str.contains(",", literal=True).fill_null(False), None))
-    return np.where(read_numbers(without_accounting(maybe))["mark"].eq_missing(",?").to_numpy(), np.nan, values)
+    return np.where(read_numbers(maybe)["mark"].eq_missing(",?").to_numpy(), np.nan, values)
 
 
 def _converted(cells: pl.Series, rule: ColumnRule, column: Column) -> pl.Series:
@@ -137,7 +137,7 @@ def _converted(cells: pl.Series, rule: ColumnRule, column: Column) -> pl.Series:
 
 def _with_mark_settled(cells: pl.Series, decimal: str) -> pl.Series:
     """Cells with each number like 1.234 written so that it has one reading."""
-    text = without_accounting(plain(cells))
+    text = plain(cells)
     numbers = read_numbers(text.set(~text.str.contains(_EITHER_MARK).fill_null(False), None))
     is_ambiguous = numbers["mark"].str.ends_with("?").fill_null(False)
     return write_numbers(numbers["point" if decimal == "." else "comma"]).zip_with(is_ambiguous, cells)
