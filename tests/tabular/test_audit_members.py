@@ -1,13 +1,20 @@
 """`hushfit audit` must find again the sides that the run had, whatever chose its rows."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
 
 import hushfit
 from hushfit import InputError
+from hushfit.io.table import Table
+from hushfit.parts import Parts
+from hushfit.runs.label import ScopeRecord
 from hushfit.table_model.queries.rows import PrivateRows
+from hushfit.table_model.schema import read_schema
 from hushfit.tabular.attacks import _side_claim
+from hushfit.tabular.audit import _as_chosen
 
 from support.brief_training import shorten_plans
 from support.clinic import clinic, train
@@ -100,3 +107,28 @@ def test_a_warm_start_on_the_same_people_is_split_afresh_and_held_to_no_less_tha
     audit = hushfit.audit_run(tmp_path / "b", table, references=2, canaries=1000, progress=False)
     assert not audit.failed and "this run alone" in audit["membership"]["private"]["verdict"]
     assert audit["empirical_epsilon"]["claimed_epsilon"] == label.epsilon > 2
+
+
+def test_an_old_runs_audit_takes_no_row_for_a_member_that_its_release_read_otherwise():
+    lines = [
+        ("$5.00", "true", "1"),
+        ("$(5.00)", "true", "2"),
+        ("$ -", "true", "3"),
+        ("7", "1", "4"),
+        ("7", "true", "$ -"),
+    ]
+    table = Table(pl.DataFrame(lines, ["paid", "insured", "cost"], orient="row"))
+    schema = read_schema({"task": {"target": "cost"}})
+
+    def audited(release):
+        label = SimpleNamespace(
+            hushfit=release,
+            scope=ScopeRecord(where=("paid < 10", "insured = true")),
+            charged=SimpleNamespace(cohorts=None),
+            budget="clinic",
+            unit="row",
+        )
+        return _as_chosen(Parts.held(table), label, schema).positions.tolist()
+
+    assert audited("0.1.0") == [0]
+    assert audited("0.2.0") == [0, 1, 2, 3, 4]

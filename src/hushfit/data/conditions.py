@@ -15,8 +15,9 @@ from hushfit.data.consent import NO, YES
 from hushfit.errors import InputError
 from hushfit.io.booleans import keys_meaning
 from hushfit.io.cells import category_keys, parse_dates, parse_numbers
+from hushfit.io.numbers import is_accounting
 from hushfit.io.table import Table
-from hushfit.io.text import fold_name
+from hushfit.io.text import fold_name, plain
 from hushfit.parts import Part, Parts
 from hushfit.parts.part import side
 from hushfit.table_model.encoding import Floats
@@ -100,6 +101,13 @@ class Condition:
         if row := marked.first_row(lambda part: part[_IN_DOUBT].to_numpy()):
             raise self._in_doubt(row)
         return marked
+
+    def is_newly_read(self, cells: pl.Series) -> NDArray[np.bool_]:
+        """The cells that release 0.1.0 judged otherwise: amounts in Accounting format, and `1` for `true`."""
+        if self.operator in _ORDERS:
+            return is_accounting(plain(cells)).to_numpy()
+        respelt = set(keys_meaning(*self.values)) - set(_keys(self.values))
+        return category_keys(cells).is_in(list(respelt)).fill_null(False).to_numpy()
 
     def _by_key(self, cells: pl.Series) -> _Marks:
         keys = category_keys(cells)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.audit.tables.rows import AuditRows
-from hushfit.data.conditions import meets
+from hushfit.data.conditions import meets, parse_conditions
 from hushfit.data.dataset import Dataset, Scope
 from hushfit.data.mapping.file import TableMapping
 from hushfit.data.mapping.new_rows import with_words
@@ -17,8 +17,9 @@ from hushfit.data.reading import read_declared_parts
 from hushfit.data.screening import erased_by
 from hushfit.data.units import identified
 from hushfit.errors import InputError
+from hushfit.io.numbers import is_accounting
 from hushfit.io.table import ReadOptions, Table
-from hushfit.io.text import names_of
+from hushfit.io.text import names_of, plain
 from hushfit.ledger import fingerprint
 from hushfit.ledger.erasure.hashed_rows import bare_header
 from hushfit.options import SourceOptions
@@ -137,9 +138,28 @@ def _as_chosen(parts: Parts, label: Label, schema: Schema) -> Dataset:
             "This ledger doesn't know the cohorts of the table's people, so it's unknown who was trained on. "
             "Audit with the ledger that paid for the run."
         )
+    if label.hushfit == "0.1.0":
+        rows = _read_as_then(rows, [*record.where, *record.holdout], schema)
     if not record.holdout:
         return rows
     return replace(rows, parts=rows.matching(record.holdout, schema)[1].only(lambda part: ~meets(part)))
+
+
+def _read_as_then(rows: Dataset, tests: Sequence[str], schema: Schema) -> Dataset:
+    """Without the rows whose conditions or outcome release 0.1.0 read otherwise, and so may not have trained on."""
+    assert schema.task is not None
+    conditions = parse_conditions(tests, rows.header)
+    outcomes = [rows.header.column(name) for name in schema.task.roles]
+
+    def is_alike(part: Part) -> NDArray[np.bool_]:
+        changed = [each.is_newly_read(part[each.column]) for each in conditions]
+        changed += [is_accounting(plain(part[name])).to_numpy() for name in outcomes]
+        return ~np.any(changed, axis=0)
+
+    alike = rows.only(is_alike)
+    if alike.parts.height < rows.parts.height:
+        say("The audit leaves out some rows, because the release that trained this run read their cells otherwise.")
+    return alike
 
 
 def _trained_on(parts: Parts, budget: str, key: bytes, digest: str | None) -> Parts:
