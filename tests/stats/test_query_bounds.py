@@ -65,6 +65,18 @@ def test_a_unit_adds_its_own_answer_which_is_within_the_bound(query, people):
     assert np.abs(own).sum() <= query.bound
 
 
+def test_the_order_of_a_units_rows_decides_nothing():
+    x = Column(name="x")
+    once = Tabulation(groups=EveryRow(), cells=ByInterval(column=x, cuts=(5,)), max_rows=2, once_per_group=True)
+    own = [("1", None), ("4", None), ("8", None)]
+    for query in (
+        Counts(tabulation=once),
+        Sums(tabulation=once, column=x, bounds=(0, 8), centre=0, size=8),
+        ClampedUnits(tabulation=once.model_copy(update={"max_rows": 3}), limits=((x, (0, 2)),)),
+    ):
+        assert np.array_equal(query.exact(rows_of([own])), query.exact(rows_of([own[::-1]])))
+
+
 def test_crossed_sides_count_as_a_pivot_table_does():
     people = [[("a", "1"), ("a", "5"), ("b", "5")], [("b", "7"), ("c", "1"), ("a", None)]]
     by_x = ByCategory(column="x", names=("a", "b"))

@@ -210,7 +210,8 @@ class Contributions:
 class Tabulation(Message):
     """A table of `groups` by `cells`, to which a unit gives a weight of at most `max_rows` in all.
 
-    With `once_per_group`, only a unit's first row in each group counts, so the table counts people and not rows.
+    With `once_per_group`, a unit counts only in its lowest cell of each group, so the table counts people and not rows.
+    The order of a unit's rows decides nothing, since in a database it can depend on other people.
     """
 
     groups: AnyPartition
@@ -242,12 +243,18 @@ class Tabulation(Message):
             used = (groups >= 0) & (groups < self.groups.width) & (cells >= 0) & (cells < self.cells.width)
             if self.once_per_group:
                 counted = np.flatnonzero(used)
+                counted = counted[np.argsort(cells[counted], kind="stable")]
                 firsts = np.unique(rows.owners[counted] * self.groups.width + groups[counted], return_index=True)[1]
                 used[np.delete(counted, firsts)] = False
             places = groups[used] * self.cells.width + cells[used]
             return Contributions(rows.owners[used], places, self.shape, self.max_rows), used
 
         return rows.cached("contributions", self, make)
+
+    @property
+    def of_every_row(self) -> Self:
+        """The tabulation for a query that reads values, for which no one row can stand for its unit."""
+        return self.model_copy(update={"once_per_group": False})
 
     def weights(self, rows: PrivateRows) -> Floats:
         """The exact weight in each cell, with a line for each group."""
@@ -293,7 +300,7 @@ class Sums(Totals):
     size: Annotated[float, Field(gt=0)]
 
     def exact(self, rows: PrivateRows) -> np.ndarray:
-        contributions, used = self.tabulation.contributions(rows)
+        contributions, used = self.tabulation.of_every_row.contributions(rows)
         values = _numbers(rows, self.column)[used].clip(*self.bounds)
         return contributions.totals(np.nan_to_num((values - self.centre) / self.size)).ravel()
 
@@ -307,7 +314,7 @@ class ClampedUnits(Query):
     limits: tuple[tuple[Numeric, tuple[float, float]], ...] = ()
 
     def exact(self, rows: PrivateRows) -> np.ndarray:
-        contributions, used = self.tabulation.contributions(rows)
+        contributions, used = (self.tabulation.of_every_row if self.limits else self.tabulation).contributions(rows)
         changed = contributions.weighed_down
         for column, (low, high) in self.limits:
             values = _numbers(rows, column)[used]
