@@ -97,3 +97,30 @@ def test_a_coin_depends_on_its_own_identity_and_on_the_key(word):
     assert (
         stats.binomtest(int((coins & keyed_coins(os.urandom(32), identities, 0.1)).sum()), 20_000, 0.01).pvalue > CHANCE
     )
+
+
+@pytest.mark.parametrize("bound", [1e-9, 1e12])
+def test_opendps_scale_is_a_deviation_at_any_size_and_its_floats_fill_their_last_bit(bound):
+    draws = noisy_total(np.zeros(200), bound, ALLOWANCE).values
+    assert has_scale(draws, 20 * bound) and not has_scale(draws, 60 * bound)
+    # On a coarser grid than the doubles', rounding the input would add to the sensitivity.
+    assert 50 < np.count_nonzero(draws.view(np.uint64) & 1) < 150
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork here.")
+def test_opendp_draws_other_noise_in_a_forked_child():
+    def draw():
+        return noisy_counts(np.zeros(16, np.int64), ALLOWANCE).values.tobytes()
+
+    draw()  # Any state that the sampler keeps now exists.
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.write(writing, draw())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        theirs = pipe.read()
+    os.waitpid(child, 0)
+    assert len(theirs) == len(ours := draw()) and theirs != ours
