@@ -113,7 +113,7 @@ class Bench:
         name = next(name for name in names if name in known)
         self.commands.add(name)
         self.has_python |= python is not None
-        loading = self.folder / f"loading-{len(self._started)}"
+        loading = Path(f"{self.folder}-loading-{len(self._started)}")
         loading.touch()
         as_python = self.python and python is not None
         process = self._start(["-c", _PYTHON, python, str(loading)], by) if as_python else self.behind(command, by)

@@ -1,5 +1,7 @@
 """Three sites and their hub."""
 
+import shutil
+
 from command_cases.bench import address, case
 
 SITES = ("north", "south", "west")
@@ -31,11 +33,15 @@ def federate_simulate(bench):
     bench.time(f"federate simulate-stats {_FILES} --statistic 'mean usage' --epsilon 1", python)
 
 
+def _start_hub(bench):
+    bench.do(f"federate init . --trial {' '.join(SITES)} --hub {address()}")
+    bench.need("sites", bench.size)
+    bench.behind("federate hub hub").until("is listening")
+
+
 @case("federate join, federate train", ROWS, "rows a site")
 def federate_join(bench):
-    bench.need("sites", bench.size)
-    bench.do(f"federate init . --trial {' '.join(SITES)} --hub {address()}")
-    bench.behind("federate hub hub").until("is listening")
+    _start_hub(bench)
     command = "federate join {0} {0}.csv --epsilon 1 --out {0}-run"
     python = "hushfit.federate.join('north', frame('north.csv'), epsilon=1, out='north-run')"
     sites = [bench.start(command.format("north"), python, by="north")]
@@ -53,10 +59,8 @@ def federate_join(bench):
     "rows a site",
 )
 def federate_serve(bench):
-    bench.need("sites", bench.size)
+    _start_hub(bench)
     bench.write("job.toml", _JOB)
-    bench.do(f"federate init . --trial {' '.join(SITES)} --hub {address()}")
-    bench.behind("federate hub hub").until("is listening")
     command = "federate approve {0} {0}.csv --job job.toml --kind stats --kind train --kind evaluate"
     python = "hushfit.federate.approve('north', 'north.csv', job='job.toml', kind=['stats', 'train', 'evaluate'])"
     bench.time(command.format("north"), python, by="north")
@@ -86,7 +90,8 @@ def federate_members(bench):
     bench.serve("federate hub hub", "is listening")
     bench.behind("federate hub hub").until("is listening")
     # With nobody at the keyboard, each stops at the question, and comes back with the answer.
-    command = "federate enrol {0} hub/invitations/{0}.json"
+    shutil.copytree(bench.folder / "hub/invitations", bench.folder / "sent")
+    command = "federate enrol {0} sent/{0}.json"
     asked = [bench.behind(command.format(site)) for site in SITES]
     (fingerprint,) = {process.wait(2).printed for process in asked}
     for site in SITES:
