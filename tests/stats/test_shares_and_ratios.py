@@ -117,3 +117,15 @@ def test_a_refusal_costs_nothing(asked, cause):
     with pytest.raises(InputError, match=cause):
         stats.summary(FLAGS, asked, epsilon=1)
     assert not charges()
+
+
+def test_noise_takes_no_sum_or_ratio_of_positive_values_under_zero():
+    table = pl.DataFrame({"group": np.arange(6000) // 200, "cost": 1, "days": 1})
+    asked = {"by": {"group": range(1, 30)}, "bounds": (0, 10**6)}
+    for found in (
+        answer(table, "sum", "cost", **asked),
+        answer(table, "ratio", "cost", per="days", per_bounds=(0, 1), **asked),
+    ):
+        assert min(each.low for each in found.figures if each.value is not None) == 0
+    signed = answer(table, "sum", "cost", **asked | {"bounds": (-1, 10**6)})
+    assert min(each.low for each in signed.figures) < 0

@@ -94,7 +94,7 @@ def answer(backend: SummingBackend, spec: StatisticSpec, cost: PrivacyCost) -> A
         if clamped := answering.clamped:
             answering.measure.clamped = count_figure(clamped.values[0], clamped.margin)
         found = [replace(figure, statistic=answering.measure.name) for figure in figures()]
-        if all(figure.value is None for figure in found):
+        if all(_is_hidden(figure, answering.statistic) for figure in found):
             learner.notes.append(_all_hidden(spec, answering.statistic))
         result.figures += found
     result.notes = list(dict.fromkeys(learner.notes))
@@ -105,6 +105,11 @@ def answer(backend: SummingBackend, spec: StatisticSpec, cost: PrivacyCost) -> A
 def unanswered(spec: StatisticSpec) -> Answer:
     """An answer that only says what was asked."""
     return Answer(statistics=[*map(_measure, spec.statistics)], by=group_of([each.column.name for each in spec.by]))
+
+
+def _is_hidden(figure: Figure, statistic: Statistic) -> bool:
+    """Whether a figure is absent, or is a sum or a ratio that can't be told from nothing."""
+    return figure.value is None or (statistic.kind in ("sum", "ratio") and figure.low == 0 != figure.high)
 
 
 def _all_hidden(spec: StatisticSpec, statistic: Statistic) -> str:
@@ -309,7 +314,7 @@ class _Answering:
         def figures() -> list[Figure]:
             sums, margin = summed()
             return [
-                rounded_figure(total, total - margin, total + margin, group)
+                _possible(rounded_figure(total, total - margin, total + margin, group), limit)
                 for group, total in zip(self.groups.names, sums, strict=True)
             ]
 
@@ -355,7 +360,8 @@ class _Answering:
         def figures() -> list[Figure]:
             (tops, top_margin), (bottoms, bottom_margin) = above(), below()
             signs = np.sign(bottoms) if bottom[1][0] < 0 else 1
-            return self._quotients((signs * tops, top_margin), (signs * bottoms, bottom_margin))
+            ratios = self._quotients((signs * tops, top_margin), (signs * bottoms, bottom_margin))
+            return [_possible(figure, top, bottom) for figure in ratios]
 
         return figures
 
@@ -426,6 +432,14 @@ class _Answering:
                 figure = Figure(None, None, None) if hidden else Figure(value, min(least, value), max(most, value))
                 figures.append(replace(figure, group=group, key=level))
         return figures
+
+
+def _possible(figure: Figure, *limits: _Limit) -> Figure:
+    """A sum or a ratio of values that can't be negative, raised to 0 where noise took it under."""
+    if figure.value is None or any(low < 0 for _, (low, _) in limits):
+        return figure
+    value, low, high = (max(float(end or 0), 0.0) for end in (figure.value, figure.low, figure.high))
+    return replace(figure, value=value, low=low, high=high)
 
 
 def _holds_dates(column: Numeric) -> bool:
