@@ -305,9 +305,11 @@ def save_run(draft: UnsavedRun, engine: Engine, out: str | os.PathLike[str], aud
                 raise
             destination = stack.enter_context(Destination(f"{taken.resolve()}-{secrets.token_hex(3)}"))
         draft.publish(destination)
+    draft_log = draft.log
     del draft  # The audit needs the memory that its copy of the weights takes.
     if audit:
-        audit_saved_step(engine, destination.path)
+        with draft_log.progress("Auditing the training step"):
+            audit_saved_step(engine, destination.path)
     if taken is not None:
         raise InputError(
             f"{taken} already exists, and a run never overwrites anything. This one is paid for, so it was saved to "

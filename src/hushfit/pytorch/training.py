@@ -153,6 +153,8 @@ class Training:
         )
         self._run = self._spend.run
         self._units = source.units
+        if progress:
+            self._log.note("Trying the model on a sample of the records, which costs no budget...")
         self._engine = engine = Engine(
             model,
             optimizer,
