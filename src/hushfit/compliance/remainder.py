@@ -60,8 +60,8 @@ def left_to_do(stream: TableStream, options: ReadOptions, id_column: str, rows: 
         place = f"from {options.table!r}" if options.table else "from the tables that the query reads"
     return (
         f"The source is unchanged, and still holds them. Delete the {rows:,} {plural('row', rows)} with their "
-        f"{id_column!r} {place}. Do the same in its copies and backups. An ID may be spelt there in several ways, "
-        f"which {either('--json', '`ids_to_delete`')} lists."
+        f"{id_column!r} {place}. Do the same in other tables that hold them, and in copies and backups. An ID may be "
+        f"spelt there in several ways, which {either('--json', '`ids_to_delete`')} lists."
     )
 
 
