@@ -11,6 +11,7 @@ from typer.core import TyperGroup, TyperOption
 
 import hushfit
 from hushfit.cli import failures
+from hushfit.cli.busy_line import showing_when_busy
 from hushfit.cli.console import out
 from hushfit.cli.governance import (
     advise,
@@ -158,8 +159,9 @@ def main() -> None:
     prepare_streams()
     try:
         try:
-            # A glob is one table, and reaches the reader whole.
-            only_command(app, sys.argv[1:])(prog_name="hushfit", windows_expand_args=False)
+            with showing_when_busy():
+                # A glob is one table, and reaches the reader whole.
+                only_command(app, sys.argv[1:])(prog_name="hushfit", windows_expand_args=False)
         except SystemExit as end:
             if not end.code:
                 print(end="", flush=True)
