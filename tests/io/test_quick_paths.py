@@ -8,9 +8,10 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushfit.io.cells import Shape, category_keys, count_shapes, parse_dates, parse_numbers
+from hushfit.io.cells import Shape, category_keys, count_shapes, parse_dates, parse_numbers, shapes
 from hushfit.io.numbers import write_numbers
 from hushfit.io.text import factorise, folded, per_distinct
+from hushfit.io.typed import objects_text
 
 cells = st.lists(st.none() | st.text("ab", max_size=3), max_size=30)
 
@@ -35,6 +36,18 @@ def test_three_decimals_are_thousands_under_a_decimal_comma(whole, rest, sign):
 @given(st.from_regex(r"[+-]?[0019]{1,5}(\.([0019]{1,2}|[0019]{4}))?", fullmatch=True))
 def test_a_number_s_key_is_its_shortest_spelling(text):
     assert category_keys(pl.Series([text]))[0] == format((Decimal(text) + 0).normalize(), "f")
+
+
+@given(st.lists(st.none() | st.from_regex(r"-?[019]{1,20}(\.[019]{1,20})?", fullmatch=True), min_size=1, max_size=9))
+def test_a_column_of_bare_numbers_reads_as_it_does_beside_a_word(texts):
+    alone, beside = (pl.Series(each, dtype=pl.String) for each in (texts, [*texts, "word"]))
+    assert parse_numbers(alone, ".").tobytes() == parse_numbers(beside, ".")[:-1].tobytes()
+    assert shapes(alone).tolist() == shapes(beside)[:-1].tolist()
+
+
+@given(st.lists(st.none() | st.text(st.sampled_from(" 1.0é\0\ud800"), max_size=5), max_size=5))
+def test_a_column_of_strings_reads_as_it_does_beside_a_number(values):
+    assert objects_text(values, "A").to_list() == objects_text([*values, 1.5], "A").to_list()[:-1]
 
 
 @given(st.datetimes(), st.sampled_from("T "), st.sampled_from(["", "Z", "+00:00"]))

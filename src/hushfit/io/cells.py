@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from hushfit.io.dates import read_dates, read_numeric_dates
-from hushfit.io.numbers import canonical_numbers, read_numbers, write_numbers
+from hushfit.io.numbers import are_simple, canonical_numbers, read_numbers, write_numbers
 from hushfit.io.text import amended, is_mostly_different, per_distinct, plain, trimmed
 
 Kind = Literal["number", "date", "category", "identifier", "empty"]
@@ -122,7 +122,7 @@ class CellReadings:
 
     @classmethod
     def of(cls, cells: pl.Series, *, for_ledger: bool = False) -> "CellReadings":
-        text = plain(cells)
+        text = cells if are_simple(cells) else plain(cells)
         other = text.set(text.str.contains(_ONLY_A_NUMBER), None)
         return cls(text, read_numbers(text, for_ledger=for_ledger), other, *read_dates(other))
 
@@ -261,6 +261,8 @@ def _kind(seen: np.ndarray) -> Kind:
 
 def parse_numbers(cells: pl.Series, decimal: DecimalMark) -> np.ndarray:
     """Each cell's finite value, or NaN. Only a cell like 1.234 or 1,234 is read by `decimal`."""
+    if decimal == "." and are_simple(cells):
+        return cells.cast(pl.Float64).to_numpy(writable=True)
     return per_distinct(cells, lambda distinct: _numbers(distinct, decimal)).to_numpy(writable=True)
 
 

@@ -64,6 +64,11 @@ def read_numbers(text: pl.Series, *, for_ledger: bool = False) -> pl.DataFrame:
     return pl.DataFrame([column.scatter(others, dressed[column.name]) for column in found])
 
 
+def are_simple(cells: pl.Series) -> bool:
+    """Whether all cells are numbers as a program writes them. Those are plain, and a cast gives their `point`."""
+    return cells.dtype == pl.String and cells.str.contains(_SIMPLE).all()
+
+
 def is_accounting(text: pl.Series) -> pl.Series:
     """Whether each plain cell is written as only a spreadsheet's Accounting format writes a number."""
     return text.str.contains(f"{_BRACKETED_AMOUNT}|{_NO_AMOUNT}").fill_null(False)
@@ -74,8 +79,7 @@ def _without_accounting(text: pl.Series) -> pl.Series:
 
 
 def _is_ambiguous(text: pl.Series) -> pl.Series:
-    short = text.set(text.str.len_bytes() > len("-123.456"), None)
-    return short.str.contains(rf"^-?{AMBIGUOUS}$").fill_null(False)
+    return text.str.contains(rf"^-?{AMBIGUOUS}$").fill_null(False)
 
 
 def _read_dressed(text: pl.Series) -> pl.DataFrame:

@@ -54,8 +54,10 @@ def fold_name(name: str) -> str:
 
 def amended(cells: pl.Series, which: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """Cells with a slow `change` made to some. Telling which need it is much quicker than trying it on all."""
+    if not which.any():
+        return cells
     places = which.arg_true()
-    return cells.clone().scatter(places, change(cells.gather(places))) if len(places) else cells
+    return cells.clone().scatter(places, change(cells.gather(places)))
 
 
 def factorise(cells: pl.Series) -> tuple[pl.Series, NDArray[np.unsignedinteger]]:

@@ -1,5 +1,6 @@
 """Frames, Parquet and spreadsheet cells as text. A value's text doesn't depend on the others in its column."""
 
+import contextlib
 import datetime
 import decimal
 from collections.abc import Sequence
@@ -52,6 +53,9 @@ def pandas_cells(frame: Any) -> tuple[list[str], list[pl.Series]]:
 
 def objects_text(values: Sequence[object], place: str) -> pl.Series:
     """Python values, of any mixture of types, as text. `place` names them in errors."""
+    if set(map(type, values)) <= {str, type(None)}:
+        with contextlib.suppress(UnicodeEncodeError):  # A lone surrogate is mended below.
+            return _within_limit(trimmed(pl.Series(values, dtype=pl.String)), place)
     text = trimmed(pl.Series([_object_text(value, place) for value in values], dtype=pl.String))
     is_number = pl.Series(
         [isinstance(value, float | np.floating | decimal.Decimal) for value in values], dtype=pl.Boolean
