@@ -6,7 +6,7 @@ import pytest
 
 from hushfit import InputError
 from hushfit.data.conditions import Condition, check_publishable, parse_conditions
-from hushfit.io.table import read_table
+from hushfit.io.table import Table, read_table
 from hushfit.table_model.schema import read_schema
 
 from support.in_parts import holds
@@ -147,3 +147,11 @@ def test_a_spreadsheets_serial_day_is_compared_as_the_date_that_the_model_reads(
 )
 def test_a_boolean_is_the_same_as_a_word_and_as_a_digit(text, rows):
     assert passing(text, read_table(pl.DataFrame({"smoker": ["True", "1", "false", "0.0", "2", None]}))) == rows
+
+
+def test_the_work_grows_no_faster_than_the_clauses(monkeypatch):
+    folded = []
+    monkeypatch.setattr("hushfit.data.conditions.fold_name", lambda name: folded.append(name) or name)
+    text = " and ".join(f"x > {limit}" for limit in range(30))
+    assert len(parse_conditions([text], Table(pl.DataFrame({"x": ["1"]})))) == 30
+    assert len(folded) <= 4 * 30

@@ -15,6 +15,7 @@ from typer.core import TyperArgument
 from hushfit.cli.console import say
 from hushfit.errors import InputError
 from hushfit.io.sql_address import is_database
+from hushfit.system.paths import expanded
 
 # What names a file, a folder or a table, although the command takes it as text.
 _PLACES = {"DATA", "TABLE", "FILE", "RUN", "DIR", "A", "B"}
@@ -102,7 +103,7 @@ def values_in(path: Path, command: str, settings: Sequence[Setting]) -> dict[Set
             raise InputError(f"{where} can't be set: it must be typed each time. Give it on the command line.")
         if (setting := known[key]) in values:
             raise InputError(f"{where} is given twice, in two spellings. Keep the one that you mean.")
-        values[setting] = _checked(value, setting, where, path.expanduser().parent)
+        values[setting] = _checked(value, setting, where, expanded(path).parent)
     return values
 
 
@@ -132,7 +133,7 @@ def _checked(value: Any, setting: Setting, where: str, folder: Path) -> Any:
 def _beside(folder: Path, place: str) -> str:
     """A path, a glob or an SQLite file's URL, as seen from the config's folder."""
     if sqlite := re.fullmatch(r"(sqlite[+\w]*:///(?:file:)?)([^?]+)(.*)", place):
-        return f"{sqlite[1]}{folder / Path(sqlite[2]).expanduser()}{sqlite[3]}"
+        return f"{sqlite[1]}{folder / expanded(sqlite[2])}{sqlite[3]}"
     if is_database(place) or place == "-" or place.startswith("~"):
         return place
     is_glob = glob.has_magic(place) and not os.path.lexists(folder / place)

@@ -1,6 +1,7 @@
 """Conditions on rows, such as `age >= 18`: parsing one, which rows meet it, and whether it may be published."""
 
 import datetime
+import itertools
 import math
 import operator
 import re
@@ -25,7 +26,7 @@ from hushfit.table_model.identifiers import Hint, hint_for, names_people
 from hushfit.table_model.schema import Column, Schema
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?P<time>[T ][0-9]{2}:[0-9]{2}[0-9:.+Z-]*)?")
 _IDENTIFYING = (Hint.PERSON_KEY, Hint.CONTACT, Hint.FULL_NAME, Hint.DETAIL)
 _DAY = 86_400_000  # Times are compared in whole milliseconds.
@@ -48,7 +49,7 @@ _SYNONYMS = {"==": "=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
 _OPERATOR = re.compile(r"(?i)==|!=|<>|<=|>=|[=<>≠≤≥]|(?<=\s)(?:is\s+(?:not\s+)?missing\b|(?:not\s+)?in(?=\s*[(\[（]))")
 # A quote inside quotes is doubled, as in SQL and CSV.
 _QUOTED = re.compile(r"""\s*(?:"((?:[^"]|"")*)"|'((?:[^']|'')*)'|`((?:[^`]|``)*)`|“([^”]*)”|‘([^’]*)’)\s*""")
-_JOINT = r"\s*(?:\Z|(?<=[\s)\]）\"'])(?P<more>and(?:\s+|\Z)))"
+_JOINT = r"\s*+(?:\Z|(?<=[\s)\]）\"'])(?P<more>and(?:\s+|\Z)))"
 _END = re.compile(rf"(?i){_JOINT}")
 _LISTS = {
     opening: re.compile(rf"(?i)(?P<comma>[,，、])|{re.escape(closing)}{_JOINT}")
@@ -254,14 +255,16 @@ def _column(text: str, start: int, table: Table) -> tuple[str, re.Match[str]]:
     """
     if (quoted := _QUOTED.match(text, start)) and (sign := _OPERATOR.match(text, quoted.end())):
         return table.column(_unquoted(quoted)), sign
-    signs = list(_OPERATOR.finditer(text, start))
+    names = {fold_name(name) for name in table.cells.columns}
+    # Trying every later operator as the name's end would be quadratic in the number of clauses.
+    most_in_a_name = max((len(_OPERATOR.findall(name)) for name in names), default=0)
+    signs = list(itertools.islice(_OPERATOR.finditer(text, start), most_in_a_name + 2))
     if not signs or not text[start:].strip():
         raise _unreadable(
             text,
             "Write a column, then =, !=, <, <=, > or >= and a value; or `in (a, b)`, `not in (a, b)`, `is missing` or "
             "`is not missing`. Put a value that holds `and` in quotes.",
         )
-    names = {fold_name(name) for name in table.cells.columns}
     sign = next((sign for sign in reversed(signs) if fold_name(text[start : sign.start()]) in names), signs[0])
     return table.column(text[start : sign.start()].strip()), sign
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from hushfit.errors import InputError
 from hushfit.io.decoding import decode
+from hushfit.system.paths import expanded
 
 _MAX_BYTES = 2**20
 
@@ -13,7 +14,7 @@ _MAX_BYTES = 2**20
 def read_toml(path: Path, what: str, remedy: str) -> tuple[dict[str, Any], str]:
     """A TOML file's document and text. `what` names the kind of file, and `remedy` says how to mend its syntax."""
     try:
-        with path.expanduser().open("rb") as file:
+        with expanded(path).open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Can't read the {what} {path}: {error.strerror}. Check the path.") from None

@@ -23,6 +23,7 @@ from hushfit.io.keys import ETC, LONGEST_PREFIX
 from hushfit.io.text import fold_name
 from hushfit.io.toml_file import read_toml
 from hushfit.privacy.cohorts import Cohorts
+from hushfit.system.paths import expanded
 from hushfit.system.versioned import refuse_newer
 from hushfit.table_model.description import (
     FORMAT,
@@ -266,7 +267,7 @@ def read_schema(source: str | Path | dict[str, Any] | Schema) -> Schema:
     where = "The schema" if isinstance(source, dict) else f"The schema {source}"
     try:
         if not isinstance(source, dict):
-            path = Path(source).expanduser()
+            path = expanded(source)
             is_toml = path.suffix.lower() == ".toml"
             source = (
                 read_toml(path, "schema", "See docs/reference/input-files.md.")[0]

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from hushfit.errors import InputError
 from hushfit.io.sql.failures import explained
 from hushfit.system.extras import require
+from hushfit.system.paths import expanded
 
 _EXAMPLES = "Write it like postgresql://USER@HOST/DATABASE or sqlite:///FILE, and in Python as a str, not a Path."
 _WAIT_SECONDS = 30
@@ -85,7 +86,7 @@ def _sqlite_file(url: sa.URL) -> Path:
     name = url.database or ""
     if name in ("", ":memory:") or url.host or url.username or url.password:
         raise InputError("An SQLite URL names a file: sqlite:///clinic.db here, or sqlite:////data/clinic.db in full.")
-    path = Path(unquote(name.removeprefix("file:")) if "uri" in url.query else name).expanduser().absolute()
+    path = expanded(unquote(name.removeprefix("file:")) if "uri" in url.query else name).absolute()
     if not os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises in a closed folder)
         raise InputError(
             f"There is no SQLite file {str(path)!r}. After sqlite: three slashes start a relative path, and four an "

@@ -119,6 +119,8 @@ class Lineage:
         around = {column: _Bond.TIED for column in outer if column[0] not in select.sources}
         if unit is None:
             return self._follow_from(select, None, [], around, outer, computing)
+        if unit >= len(query.selects):
+            raise Fault("Its parts have different numbers of columns. Give each side of a UNION the same ones.")
         written = _bare(query.selects[unit].unalias())
         columns = _id_columns(written, select)
         may_be_absent = any(column.table in select.optional for column in columns)
