@@ -189,8 +189,8 @@ class BatchPredictor:
         # A misspelt name would silently count as a missing value.
         if absent and (folded.keys().isdisjoint(self._folded) or not folded.keys() <= self._known):
             raise invalid(
-                f"A row lacks {', '.join(map(repr, absent))}. Check its names against /v1/schema, and send null for "
-                "an unknown value."
+                f"A row lacks {', '.join(map(repr, absent))}, and has no name or one that the model doesn't know, "
+                "which may be misspelt. Check its names against /v1/schema, and send null for an unknown value."
             )
         return [folded.get(key) for key in self._folded]
 
