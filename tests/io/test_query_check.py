@@ -384,6 +384,8 @@ def test_the_users_word_covers_neither_a_self_join_nor_a_grouping(lite):
         source_of(lite, "SELECT p.age, m.ward FROM patients p JOIN patients m ON m.id = p.mother").check("row")
     with pytest.raises(InputError, match="If 'patient_id' says whose a row is"):
         source_of(lite, "SELECT patient_id, count(*) AS n FROM visits GROUP BY 1").check("row")
+    with pytest.raises(InputError, match=r"cost.* or .*patient_id.*Choose the person's ID"):
+        source_of(lite, "SELECT cost, patient_id, count(*) AS n FROM visits GROUP BY 1, 2").check(None)
     source_of(lite, "SELECT age, max(ward, 2) AS ward FROM patients WHERE age IN (27, 34)").check(None)
 
 
