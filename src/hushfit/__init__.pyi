@@ -16,6 +16,7 @@ from .compliance import erase as erase
 from .compliance import inventory as inventory
 from .compliance import report as report
 from .compliance import set_inventory as set_inventory
+from .compliance import verify_assessment as verify_assessment
 from .compliance import verify_run as verify_run
 from .compliance import wipe as wipe
 from .enclave.attestation import verify_attestation as verify_attestation

@@ -26,7 +26,7 @@ _TAKE_A_VALUE = """
 """
 _SWITCHES = """
     abandon allow_simulated distinct drift_only ignore_consent ignore_punctuation ignore_zeros keep_shared match_case
-    exact no_approval no_where partial release_only remove size_only
+    exact no_approval no_where partial release_only remove sign size_only
 """
 
 

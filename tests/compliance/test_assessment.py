@@ -98,6 +98,27 @@ def test_an_honest_run_with_every_answer_is_ready(assess):
     assert keys_of(assess(dpo=" ", review_on="2020-01-01"), "open") == {"parties", "advice"}
 
 
+def test_a_second_home_verifies_a_signed_assessment(cli, run, tmp_path, monkeypatch):
+    page, author = tmp_path / "dpia.md", own_key()
+    assessment = report(run, out=page, sign=True)
+    monkeypatch.setenv("HUSHFIT_HOME", str(tmp_path / "reviewer"))
+    found = hushfit.verify_assessment(page, author)
+    assert (found.run, found.standing, found.trusted) == (assessment.records.label.run, "unfinished", True)
+    assert "its signer is unknown" in cli("verify", page).out and not (tmp_path / "reviewer").exists()
+    with pytest.raises(hushfit.VerificationError, match="isn't a key that you gave"):
+        hushfit.verify_assessment(page, own_key())
+    page.write_text(page.read_text() + "Approved.")
+    with pytest.raises(hushfit.VerificationError, match="changed after"):
+        hushfit.verify_assessment(page, author)
+    (tmp_path / "dpia.md.dsse.json").unlink()
+    with pytest.raises(hushfit.VerificationError, match="no signature"):
+        hushfit.verify_assessment(page, author)
+
+
+def test_a_stored_signature_verifies():
+    assert hushfit.verify_assessment(STORED / "signed.md").standing == "ready"
+
+
 def test_the_first_report_leaves_a_template_that_the_next_one_uses(cli, run):
     first, path = json.loads(cli("report", run, "--lang", "zh", "--json").out), run / "internal" / "answers.toml"
     assert (run / "internal" / "assessment-zh.html").is_file() and "处理目的" in path.read_text()

@@ -6,4 +6,6 @@ from .erasure import erase as erase
 from .inventories import inventory as inventory
 from .inventories import set_inventory as set_inventory
 from .inventories import wipe as wipe
+from .signed_assessment import VerifiedAssessment as VerifiedAssessment
+from .signed_assessment import verify_assessment as verify_assessment
 from .verify import verify_run as verify_run

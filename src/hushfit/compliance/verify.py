@@ -90,15 +90,14 @@ def verify_run(
         >>> hushfit.verify_run("runs/a").trusted
         True
     """
-    sources = [keys] if isinstance(keys, PublicKey | str | os.PathLike) else keys
-    given = [key if isinstance(key, PublicKey) else PublicKey.read(key) for key in sources]
+    given = given_keys(keys)
     folder = find_release(path)
     check_not_failed(folder)
     release = Release(Files(folder))
     release.check_nothing_else()
     facts = release.facts
     label = release.label
-    own = _own_keys()
+    own = own_keys()
     if given and facts.signer.key not in given:
         raise VerificationError(
             f"{folder / STATEMENT} was signed by {facts.signer}, and that isn't a key that you gave. "
@@ -164,6 +163,11 @@ def _internal(
         return facts, signed, tuple(name for name in walk(folder) if name not in (STATEMENT, *signed))
 
 
-def _own_keys() -> list[PublicKey]:
+def given_keys(keys: KeySource | Iterable[KeySource]) -> list[PublicKey]:
+    sources = [keys] if isinstance(keys, PublicKey | str | os.PathLike) else keys
+    return [key if isinstance(key, PublicKey) else PublicKey.read(key) for key in sources]
+
+
+def own_keys() -> list[PublicKey]:
     """This user's key, if they have one. Asking for it outright would make a home folder and a key."""
     return [own_key()] if has_secret("signing") else []

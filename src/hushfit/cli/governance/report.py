@@ -26,6 +26,7 @@ def report(
     out: Annotated[
         Path | None, option("--out", "FILE", "A new .html, .md or .csv file. Default: a page in the internal folder.")
     ] = None,
+    sign: Annotated[bool, typer.Option("--sign", help="Sign the file with your key, for `hushfit verify`.")] = False,
     site: Annotated[
         str | None, option("--site", "NAME", "In a federation, your site. Default: the one that this ledger paid as.")
     ] = None,
@@ -45,6 +46,7 @@ def report(
         laws=laws or (),
         lang=lang,
         out=out,
+        sign=sign,
         site=site,
         keys=keys or (),
         expected=expected,

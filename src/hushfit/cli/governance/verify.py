@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def verify(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its release folder alone.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run, its release alone, or a signed assessment.")],
     *,
     keys: Annotated[
         list[Path] | None,
@@ -30,11 +30,15 @@ def verify(
 ) -> None:
     """Check a run's signature, its files and its ε. Works offline and changes nothing."""
     with importing():
+        from hushfit.compliance.signed_assessment import SUFFIXES
         from hushfit.compliance.verify import verify_run
         from hushfit.runs.folder import find_result
 
     expected = attest.expectation_if_given(origin)
     try:
+        if run.suffix.lower() in SUFFIXES and not run.is_dir() and expected is None and policy is None:
+            _verify_assessment(run, keys or [], as_json)
+            return
         if (result := find_result(run)) and expected is None and policy is None:
             _verify_result(result, keys or [], as_json)
             return
@@ -54,6 +58,19 @@ def verify(
         print_json({"verified": True, **asdict(verified), **people})
     else:
         out("\n".join(_lines(verified, bool(keys))))
+
+
+def _verify_assessment(file: Path, keys: list[Path], as_json: bool) -> None:
+    from hushfit.compliance.signed_assessment import verify_assessment
+
+    found = verify_assessment(file, keys)
+    if as_json:
+        print_json({"verified": True, **asdict(found)})
+        return
+    out(f"The assessment of run {found.run} is unchanged{'' if found.trusted else ', but its signer is unknown'}.")
+    untrusted = "NOT TRUSTED. Get the signer's `hushfit key` from them, and give it with --key."
+    out(f"Signer:    key {found.fingerprint}; {'trusted' if found.trusted else untrusted}")
+    out(f"Standing:  {found.standing}, when it was signed")
 
 
 def _verify_result(folder: Path, keys: list[Path], as_json: bool) -> None:
@@ -121,5 +138,5 @@ def _lines(verified: "Verified", keys_given: bool) -> list[str]:
     audit = "no audit contradicts the label" if verified.audited else "not audited"
     lines.append(f"Internal:  signed by {verified.internal_signer}; matches the ledger commitment; {audit}")
     if verified.unsigned:
-        lines.append(f"Unsigned in internal/: {', '.join(map(repr, verified.unsigned))}")
+        lines.append(f"Not checked in internal/: {', '.join(map(repr, verified.unsigned))}")
     return lines

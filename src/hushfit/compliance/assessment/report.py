@@ -18,6 +18,7 @@ from hushfit.compliance.assessment.language import Words
 from hushfit.compliance.assessment.laws import laws_named
 from hushfit.compliance.assessment.ledger_checks import why_no_ledger
 from hushfit.compliance.assessment.records import CurveFile, LedgerView, RunRecords, Signature, ThreatModel
+from hushfit.compliance.signed_assessment import signature_of, signature_path
 from hushfit.compliance.verify import KeySource, has_internal, verify_run
 from hushfit.enclave.attestation.claims import Expected
 from hushfit.errors import InputError, VerificationError
@@ -44,6 +45,7 @@ def report(
     laws: str | Iterable[str] = (),
     lang: str = "en",
     out: str | os.PathLike[str] | None = None,
+    sign: bool = False,
     site: str | None = None,
     keys: KeySource | Iterable[KeySource] = (),
     expected: Expected | None = None,
@@ -58,6 +60,7 @@ def report(
         laws: The laws to cite: "gdpr", "pipl" or both. By default, those that the answers name, if any.
         lang: "en" or "zh".
         out: A new .html, .md or .csv file. By default, `internal/assessment-<lang>.html`. A release alone needs one.
+        sign: Whether to sign the file with this user's key, in a file beside it, for `verify_assessment`.
         site: In a federation, the site whose assessment this is. By default, the one that this ledger paid as.
         keys: As for `verify_run`.
         expected: As for `verify_run`.
@@ -88,6 +91,8 @@ def report(
     own_site = None if site is None else own_part.site_named(site, label)
     saved = SavedRun(run) if label.enclave is None and has_internal(release) else None
     path = _output(out, release, saved, lang)
+    if sign and out is not None:
+        check_new_file(signature_path(path))
     signature, signature_error = _signature(run, keys, expected, policy)
     answers_path = _own_answers(saved, path, label, words) if answers is None else Path(answers).expanduser()
     stated = read_answers(answers_path)
@@ -112,7 +117,14 @@ def report(
         records = _with_internal(records, saved)
     assessment = Assessment(fill_in(records, words), path, answers_path, records, words)
     write = replace_file if out is None else create_file
-    write(path, _FORMS[path.suffix.lower()](assessment).encode())
+    content = _FORMS[path.suffix.lower()](assessment).encode()
+    signed = signature_of(content, label.run, assessment.standing) if sign else None
+    write(path, content)
+    if signed:
+        write(signature_path(path), signed)
+        say(words("said.signed", path=signature_path(path)))
+    elif out is None:
+        signature_path(path).unlink(missing_ok=True)  # It was that of the page that this one replaces.
     return assessment
 
 
