@@ -133,3 +133,9 @@ def test_a_stored_secret_still_opens_its_reply():
     reply = (STORED / "reply").read_bytes()
     found = client.predictions([SentRequest(parsed(reply, TableReply).request, place=0, of=1, rows=3)], [reply])
     assert_frame_equal(found, hushfit.load(STORED_RUN).predict(clinic(3, seed=3)[0]), abs_tol=1e-5)
+
+
+def test_a_stored_request_with_exposures_still_scales_its_reply():
+    found = files.decrypt(*(STORED.with_name("encrypted-2") / name for name in ("secret", "request", "reply")))
+    expected = [0.809562, 0.202391, 0.404781, 2.100489, 0.525122, 1.050245]  # What the run predicted in the clear.
+    assert found["prediction"].to_list() == pytest.approx(expected, abs=1e-5)
