@@ -59,7 +59,7 @@ def test_a_named_version_is_newer_only_within_its_own_format(found, message):
     ("sample", "read", "newer"),
     [
         ("table-run-1/release/label.json", read_label, 4),
-        ("table-run-1/release/schema.json", read_schema, 3),
+        ("table-run-1/release/schema.json", read_schema, 4),
         ("enclave-1/policy.json", read_policy, 2),
         ("federation-1/north/card.json", Card.read, "hushfit-card-2"),
         ("vertical-shares-1/a.cbor", ModelShare.read, 2),
