@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri
 
 from hushfit.privacy.gdp import PrivacyCost, gaussian_delta
 from hushfit.privacy.strategy import INDEPENDENT, Strategy, is_sound, solve
@@ -143,8 +142,9 @@ class PrivacyCurve:
     """An upper bound on δ(ε) of the composed steps, the worse of adding and removing, on a grid of ε ≥ 0."""
 
     def __init__(self, noise: float, sampling_rate: float, steps: int, near: PrivacyCost) -> None:
-        # It takes a second to import, and steps without sampling need no PLD.
+        # These take a second to import, and steps without sampling need no PLD.
         from dp_accounting.pld import privacy_loss_distribution
+        from scipy.special import ndtri
 
         # Losses are rounded up and the mass left out counts as infinite loss, so these choices cost only tightness.
         left_out = 1e-3 * near.slack / steps
@@ -170,6 +170,8 @@ class PrivacyCurve:
         any of its tangents, so comparing those two lines at both ends settles the interval. Past the grid ours only
         falls, so it must be inside the slack by then.
         """
+        from scipy.special import log_ndtr
+
         slack -= self._rounding
         left = self.epsilons[:-1]
         right = self.epsilons[1:]

@@ -6,6 +6,7 @@ from decimal import ROUND_CEILING, Context
 from typing import Annotated
 
 from hushfit.cli.console import out, print_json
+from hushfit.cli.loading import importing
 from hushfit.cli.parameters import JsonOption, option
 
 
@@ -19,7 +20,8 @@ def calculate(
     as_json: JsonOption = False,
 ) -> None:
     """Compare basic, advanced, zCDP, RDP and PLD accounting with the ledger's. Reads no data and spends nothing."""
-    from hushfit.compliance import calculator
+    with importing():
+        from hushfit.compliance import calculator
 
     # dp-accounting warns of each Rényi order that it leaves out, which does the bound no harm.
     logging.getLogger("absl").setLevel(logging.ERROR)
