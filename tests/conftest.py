@@ -18,6 +18,15 @@ settings.load_profile("seeded")
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_configure():
+    """Polars spends a third of its time on small tables in waking its threads. Child processes keep theirs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POLARS_MAX_THREADS", os.environ.get("POLARS_MAX_THREADS", "1"))
+        import polars
+
+        polars.thread_pool_size()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _seeded_noise_and_no_flushing():
     from support import no_flushing, seeded_noise
