@@ -3,7 +3,8 @@
 import functools
 import hashlib
 import math
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, NoReturn
 
 import cbor2
 import numpy as np
@@ -12,14 +13,16 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, Typ
 from hushfit.errors import ProtocolError
 
 _ARRAY_TYPES = {np.dtype(name).str for name in ("?", "u1", "i1", "<i2", "<i4", "<i8", "<u4", "<u8", "<f4", "<f8")}
+_MOST_AXES = 64  # NumPy's own limit
+_WRITTEN_TAGS = {0, 2, 3, 1004}  # a time, long integers and a date
 
 
 def _to_array(value: Any) -> np.ndarray:
     if isinstance(value, np.ndarray):
         return value
     match value:
-        case [str(kind), [*shape], bytes(content)] if kind in _ARRAY_TYPES:
-            sound = all(isinstance(side, int) and side >= 0 for side in shape)
+        case [str(kind), [*shape], bytes(content)] if kind in _ARRAY_TYPES and len(shape) <= _MOST_AXES:
+            sound = all(isinstance(side, int) and 0 <= side < 2**63 for side in shape)
             if sound and math.prod(shape) * np.dtype(kind).itemsize == len(content):
                 return np.frombuffer(content, kind).reshape(shape)
     raise ValueError("not an array")
@@ -49,10 +52,37 @@ def digest_of_fields(fields: dict[str, Any]) -> bytes:
     return hashlib.sha256(cbor2.dumps(fields | {"digest": None}, canonical=True)).digest()
 
 
-def parse(content: bytes) -> Any:
-    """The plain values that `content` holds. Raises ValueError if it isn't CBOR."""
+class _OtherTags(Mapping[int, Any]):
+    """A refusal for every tag that Hushfit doesn't write.
+
+    cbor2 would follow references, compile patterns and reduce fractions, at a cost far beyond a message's size.
+    """
+
+    def __getitem__(self, tag: int) -> Any:
+        if tag in _WRITTEN_TAGS:
+            raise KeyError(tag)
+        return self._refuse
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 1  # They can't be listed, but there are some.
+
+    @staticmethod
+    def _refuse(*_: object) -> NoReturn:
+        raise cbor2.CBORDecodeError("unknown tag")
+
+
+def parse(content: bytes, text_keys: bool = False) -> Any:
+    """The plain values that `content` holds. Raises ValueError if it isn't CBOR as `encode` writes it.
+
+    `text_keys` refuses a map's other keys, which can be chosen to have equal hashes.
+    """
     try:
-        return cbor2.loads(content)
+        return cbor2.loads(
+            content, semantic_decoders=_OtherTags(), allow_duplicate_keys=False, strict_hashable_types=text_keys
+        )
     except cbor2.CBORError:
         raise ValueError("not CBOR") from None
 
@@ -60,7 +90,7 @@ def parse(content: bytes) -> Any:
 def decode(content: bytes, kind: Any) -> Any:
     """The message of this type, or union of types, that `content` holds."""
     try:
-        return _adapter(kind).validate_python(parse(content))
+        return _adapter(kind).validate_python(parse(content, _has_text_keys(kind)))
     except (ValueError, TypeError, RecursionError, OverflowError):
         raise ProtocolError("A peer's message is malformed. Check that both sides run the same Hushfit.") from None
 
@@ -73,3 +103,24 @@ def first_fault(error: ValidationError) -> str:
 
 
 _adapter = functools.cache(TypeAdapter)
+
+
+@functools.cache
+def _has_text_keys(kind: Any) -> bool:
+    """Whether this type is sure to have no use for a map with other keys."""
+
+    def allows_others(schema: Any) -> bool:
+        if not isinstance(schema, dict):
+            return isinstance(schema, list | tuple) and any(map(allows_others, schema))
+        match schema:
+            case {"type": "any" | "function-before" | "function-wrap"}:
+                return True
+            case {"type": "function-plain", "function": {"function": function}}:
+                return function is not _to_array
+            case {"type": "dict"} if schema.get("keys_schema", {}).get("type") != "str":
+                return True
+            case {"type": "model"} if schema.get("config", {}).get("extra_fields_behavior") != "forbid":
+                return True
+        return any(allows_others(part) for name, part in schema.items() if name != "serialization")
+
+    return not allows_others(_adapter(kind).core_schema)
