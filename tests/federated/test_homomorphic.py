@@ -1,20 +1,21 @@
+import functools
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import tenseal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 from hushfit.errors import InputError, ProtocolError
-from hushfit.federated.aggregation import homomorphic, masking, ring
+from hushfit.federated.aggregation import bfv, masking, ring
 from hushfit.federated.aggregation.homomorphic import Encrypted, Homomorphic, KeyOffer, Opened, Opening
 from hushfit.federated.aggregation.local_sum import LocalRound
 from hushfit.federated.aggregation.masking import masks
 from hushfit.federated.aggregation.scheme import TooFewSites, VectorSpec
 from hushfit.federated.protocol.roster import MOST_SITES
+from hushfit.system.seal_format import load, save
 from hushfit.system.wire import decode, encode
 
 from support.secure_rounds import Tampered, assert_exact, at, corruptions, vectors_for
@@ -26,6 +27,10 @@ SPEC = VectorSpec(b"model", 9, 32)
 START = encode(masking.messages.RoundStart(version=1))
 
 
+def total_of(ciphertexts):
+    return save(functools.reduce(bfv.add, map(bfv.read, ciphertexts)))
+
+
 @pytest.mark.parametrize(("bits", "width"), [(2, 5), (13, 4096), (32, 4097), (33, 2049), (64, 5000)])
 def test_the_sum_is_exact_at_any_width_with_dropouts(bits, width):
     vectors = vectors_for(SITES, width, bits)
@@ -33,13 +38,12 @@ def test_the_sum_is_exact_at_any_width_with_dropouts(bits, width):
 
 
 def test_the_parameters_hold_the_largest_rosters_sum():
-    context = tenseal.context(
-        tenseal.SCHEME_TYPE.BFV, homomorphic._SLOTS, homomorphic._PLAIN_MODULUS, homomorphic._PRIME_BITS, n_threads=1
-    )
+    secret = bfv.SecretKey()
+    public = bfv.PublicKey(secret.public)
     # Eight times one sum is noisier than a sum of eight times as many fresh ciphertexts, so this is the harder case.
     count = MOST_SITES // 8 + 1
-    part = sum(tenseal.bfv_vector(context, [2**32 - 1, 1]) for _ in range(count))
-    assert sum([part] * 8).decrypt() == [8 * count * (2**32 - 1), 8 * count]
+    part = total_of(public.encrypt([2**32 - 1, 1]) for _ in range(count))
+    assert secret.decrypt(bfv.read(total_of([part] * 8)))[:2] == [8 * count * (2**32 - 1), 8 * count]
 
 
 @pytest.mark.parametrize("drops", [{HOLDER: -2}, {HOLDER: 0}, {HOLDER: 1}, {1: 0, 4: 0, 9: -2}])
@@ -48,7 +52,7 @@ def test_the_round_needs_the_key_holder_and_the_threshold(drops):
         LocalRound(SCHEME, SITES, 3).run(VECTORS, 32, drops)
 
 
-@pytest.mark.parametrize("ciphertexts", [[], [b""], [b"junk"], [b"\x0a\x02\x80\x20"]])
+@pytest.mark.parametrize("ciphertexts", [[], [b""], [b"junk"], [save(bfv.load_tenseal().Ciphertext())]])
 def test_a_malformed_ciphertext_is_a_dropout(ciphertexts):
     spoil = at(0, 1, lambda _: encode(Encrypted(ciphertexts=ciphertexts, blind=bytes(32))))
     assert_exact(Tampered(SCHEME, SITES, 3, reply=spoil).run(VECTORS, 32), VECTORS, SITES[1:])
@@ -77,9 +81,8 @@ class Coordinator:
         }
 
     def decrypted(self, added, declared, times=1):
-        public = tenseal.context_from(self.offers[HOLDER].bfv, n_threads=1)
-        total = sum(tenseal.bfv_vector_from(public, self.sent[site].ciphertexts[0]) for site in added * times)
-        opening = Opening(ciphertexts=[total.serialize()], declared={site: self.offers[site] for site in declared})
+        total = total_of(self.sent[site].ciphertexts[0] for site in added * times)
+        opening = Opening(ciphertexts=[total], declared={site: self.offers[site] for site in declared})
         return np.frombuffer(decode(self.sites[HOLDER].answer(encode(opening)), Opened).vector, "<u4").copy()
 
     def matches(self, added, declared):
@@ -132,7 +135,9 @@ def test_a_site_refuses_a_swapped_or_replayed_key(field):
 
 
 def test_the_public_key_carries_no_secret():
-    assert not tenseal.context_from(Coordinator().offers[HOLDER].bfv, n_threads=1).has_secret_key()
+    content = Coordinator().offers[HOLDER].bfv
+    key = load(bfv.load_tenseal().PublicKey(), bfv._context(), content)
+    assert save(key) == content
 
 
 def test_a_missing_holder_or_library_is_explained(monkeypatch):

@@ -13,7 +13,7 @@ import numpy as np
 from hushfit.encrypted.messages import Keys, Public
 from hushfit.errors import ProtocolError
 from hushfit.system.extras import require
-from hushfit.system.seal_format import load, save
+from hushfit.system.seal_format import checked_ciphertext, checked_keys, load, save
 
 Ciphertext = Any
 Plaintext = Any
@@ -32,7 +32,7 @@ class CkksScheme:
     """CKKS under one plan's parameters. SEAL refuses any below 128-bit security, whoever proposed them."""
 
     def __init__(self, public: Public) -> None:
-        require("Encrypted prediction", "tenseal")
+        require("Encrypted prediction", "tenseal", "zstandard", extra="encrypted")
         from tenseal import sealapi
 
         self.api = sealapi
@@ -75,10 +75,16 @@ class CkksScheme:
         with refusing("A key or ciphertext"):
             return load(getattr(self.api, kind)(), self.context, content)
 
+    def keys(self, kind: str, content: bytes | None, names: list[int]) -> Any:
+        """A client's keys, which must be those with these `names`: Galois elements, or powers of the secret."""
+        places = {getattr(self.api, kind).get_index(name) for name in names}
+        with refusing("A key"):
+            return self.load(kind, checked_keys(content or b"", self.public.ring, len(self._primes), places))
+
     def ciphertext(self, content: bytes, level: int, scale: float | None = None) -> Ciphertext:
-        item = self.load("Ciphertext", content)
-        sound = item.size() == 2 and item.is_ntt_form() and not item.is_transparent()
-        if not sound or item.coeff_modulus_size() != level or scale not in (None, item.scale):
+        with refusing("A ciphertext"):
+            item = self.load("Ciphertext", checked_ciphertext(content, self.public.ring, level))
+        if not item.is_ntt_form() or item.is_transparent() or scale not in (None, item.scale):
             raise ProtocolError("A ciphertext has the wrong form for this plan. Make it again with the same Hushfit.")
         return item
 
@@ -124,14 +130,10 @@ class Arithmetic:
         self._scheme = scheme
         self._evaluator = scheme.api.Evaluator(scheme.context)
         if scheme.public.rotations:
-            self._rotation = scheme.load("GaloisKeys", keys.rotation or b"")
-            if not all(self._rotation.has_key(scheme.element(step)) for step in scheme.public.rotations):
-                raise ProtocolError("The keys lack a rotation that this plan needs. Make them again from its plan.")
+            elements = [scheme.element(step) for step in scheme.public.rotations]
+            self._rotation = scheme.keys("GaloisKeys", keys.rotation, elements)
         if scheme.public.multiplies:
-            self._relinearisation = scheme.load("RelinKeys", keys.relinearisation or b"")
-            # SEAL loads any set of keys as this kind, and later reads the missing one without looking, which crashes.
-            if not self._relinearisation.has_key(2):
-                raise ProtocolError("The keys lack the one for multiplying. Make them again from this plan.")
+            self._relinearisation = scheme.keys("RelinKeys", keys.relinearisation, [2])
 
     def _new(self, operation: Any, *arguments: Any) -> Ciphertext:
         result = self._scheme.api.Ciphertext()

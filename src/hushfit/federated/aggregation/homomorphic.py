@@ -1,10 +1,8 @@
 """Secure aggregation under BFV encryption, where one site holds the key. See docs/internals/protocols.md."""
 
 import math
-import operator
 import os
-from collections.abc import Container, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Container, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from hushfit.errors import InputError, ProtocolError
-from hushfit.federated.aggregation import ring
+from hushfit.federated.aggregation import bfv, ring
 from hushfit.federated.aggregation.masking import masks
 from hushfit.federated.aggregation.masking.keys import (
     agree,
@@ -39,14 +37,9 @@ from hushfit.federated.aggregation.scheme import (
     Total,
     VectorSpec,
 )
-from hushfit.system.extras import require
+from hushfit.system.seal_format import save
 from hushfit.system.wire import Message, decode, encode
 
-# SEAL's 128-bit level. The plain modulus is a prime that is 1 modulo 2 · _SLOTS and holds the sum of 4,095 limbs,
-# more than a roster has sites.
-_SLOTS = 4096
-_PRIME_BITS = [60, 49]
-_PLAIN_MODULUS = 2**44 - 16383
 _LIMB = np.dtype("<u4")
 
 
@@ -104,7 +97,7 @@ class Homomorphic:
         check_threshold(len(cohort.keys), cohort.threshold)
         if self.key_holder not in cohort.keys:
             raise InputError(f"The key holder, site {self.key_holder}, must be one of the sites of the round.")
-        load_tenseal()
+        bfv.load_tenseal()
         return _Terms(cohort, self.key_holder, bind_cohort(cohort, "homomorphic", self.key_holder))
 
 
@@ -116,8 +109,8 @@ class _Terms:
     holder: int
     digest: bytes
 
-    def signed(self, site: int, pad_key: bytes, bfv: bytes) -> bytes:
-        return statement("homomorphic keys", self.digest, site, pad_key, bfv)
+    def signed(self, site: int, pad_key: bytes, public: bytes) -> bytes:
+        return statement("homomorphic keys", self.digest, site, pad_key, public)
 
     def check(self, site: int, offer: KeyOffer) -> KeyOffer:
         verify(self.cohort, site, offer.signature, self.signed(site, offer.pad_key, offer.bfv))
@@ -137,14 +130,12 @@ class _BfvSite:
         decode(request, RoundStart)
         self._pad_key = X25519PrivateKey.generate()
         pad_key = self._pad_key.public_key().public_bytes_raw()
-        bfv = b""
+        public = b""
         if self._site == self._terms.holder:
-            tenseal = load_tenseal()
-            self._secret = tenseal.context(tenseal.SCHEME_TYPE.BFV, _SLOTS, _PLAIN_MODULUS, _PRIME_BITS, n_threads=1)
-            bfv = self._secret.serialize(save_secret_key=False, save_galois_keys=False, save_relin_keys=False)
-        return KeyOffer(
-            pad_key=pad_key, bfv=bfv, signature=self._key.sign(self._terms.signed(self._site, pad_key, bfv))
-        )
+            self._secret = bfv.SecretKey()
+            public = self._secret.public
+        signature = self._key.sign(self._terms.signed(self._site, pad_key, public))
+        return KeyOffer(pad_key=pad_key, bfv=public, signature=signature)
 
     def encrypt(self, request: bytes, spec: VectorSpec, values: Integers) -> Encrypted:
         words = ring.to_words(values, spec.width, spec.bits)
@@ -156,21 +147,18 @@ class _BfvSite:
         blind = os.urandom(32)
         masks.apply(words, [self._pad(self._site, holder), masks.Mask(blind)])
         limbs = words.astype(_wide_word(spec)).view(_LIMB)
-        rows = np.pad(limbs, (0, -len(limbs) % _SLOTS)).reshape(-1, _SLOTS)
-        with _refusing_unsound():
-            public = load_tenseal().context_from(holder.bfv, n_threads=1)
-            ciphertexts = [load_tenseal().bfv_vector(public, row.tolist()).serialize() for row in rows]
-        return Encrypted(ciphertexts=ciphertexts, blind=blind)
+        rows = np.pad(limbs, (0, -len(limbs) % bfv.SLOTS)).reshape(-1, bfv.SLOTS)
+        public = bfv.PublicKey(holder.bfv)
+        return Encrypted(ciphertexts=[public.encrypt(row.tolist()) for row in rows], blind=blind)
 
     def open(self, request: bytes) -> Opened:
         opening = decode(request, Opening)
         spec = self._spec
         refuse_fewer(len(opening.declared), self._terms.cohort.threshold, "a sum")
         pads = [self._pad(site, self._terms.check(site, offer)).undone() for site, offer in opening.declared.items()]
-        with _refusing_unsound():
-            rows = [vector.decrypt() for vector in _load(self._secret, opening.ciphertexts, spec)]
+        rows = [self._secret.decrypt(vector) for vector in _load(opening.ciphertexts, spec)]
         per_word = _wide_word(spec).itemsize // _LIMB.itemsize
-        sums = (np.array(rows, np.int64).ravel()[: spec.width * per_word] % _PLAIN_MODULUS).astype(np.uint64)
+        sums = np.array(rows, np.uint64).ravel()[: spec.width * per_word]
         if (sums >> 32 >= len(pads)).any():
             raise ProtocolError("What the coordinator sent for decryption isn't a sum of the sites that it declared.")
         joined = sums if per_word == 1 else sums[0::2] + (sums[1::2] << 32)
@@ -200,17 +188,14 @@ class _BfvCollector:
 
         def add(site: int, reply: bytes) -> masks.Mask:
             encrypted = decode(reply, Encrypted)
-            with _refusing_unsound():
-                vectors = _load(self._public, encrypted.ciphertexts, spec)
-                sums[:] = map(operator.iadd, vectors, sums) if sums else vectors
+            vectors = _load(encrypted.ciphertexts, spec)
+            sums[:] = map(bfv.add, vectors, sums) if sums else vectors
             return masks.Mask(encrypted.blind).undone()
 
         requests = dict.fromkeys(self._offers, encode(self._offers[holder]))
         blinds = yield from gather(requests, self._terms.cohort.threshold, add)
         self._require_holder(blinds)
-        opening = Opening(
-            ciphertexts=[vector.serialize() for vector in sums], declared={site: self._offers[site] for site in blinds}
-        )
+        opening = Opening(ciphertexts=list(map(save, sums)), declared={site: self._offers[site] for site in blinds})
 
         def read_opened(site: int, reply: bytes) -> ring.Words:
             return ring.unpack(decode(reply, Opened).vector, spec.width, spec.bits).copy()
@@ -222,8 +207,7 @@ class _BfvCollector:
     def _read_offer(self, site: int, reply: bytes) -> KeyOffer:
         offer = self._terms.check(site, decode(reply, KeyOffer))
         if site == self._terms.holder:
-            with _refusing_unsound():
-                self._public = load_tenseal().context_from(offer.bfv, n_threads=1)
+            bfv.PublicKey(offer.bfv)
         return offer
 
     def _require_holder(self, present: Container[int]) -> None:
@@ -235,28 +219,7 @@ def _wide_word(spec: VectorSpec) -> np.dtype[Any]:
     return ring.word(max(spec.bits, 8 * _LIMB.itemsize))
 
 
-def _load(context: Any, ciphertexts: list[bytes], spec: VectorSpec) -> list[Any]:
-    if len(ciphertexts) != math.ceil(spec.width * _wide_word(spec).itemsize / _LIMB.itemsize / _SLOTS):
+def _load(ciphertexts: list[bytes], spec: VectorSpec) -> list[Any]:
+    if len(ciphertexts) != math.ceil(spec.width * _wide_word(spec).itemsize / _LIMB.itemsize / bfv.SLOTS):
         raise ProtocolError("A peer sent the wrong number of ciphertexts for this round.")
-    vectors = [load_tenseal().bfv_vector_from(context, content) for content in ciphertexts]
-    for vector in vectors:
-        # TenSEAL loads a vector that lacks its ciphertext, and later reads past the end.
-        forms = [(part.size(), part.is_ntt_form(), part.is_transparent()) for part in vector.ciphertext()]
-        if vector.size() != _SLOTS or forms != [(2, False, False)]:
-            raise ProtocolError("A peer's ciphertext doesn't have the form of a fresh one.")
-    return vectors
-
-
-@contextmanager
-def _refusing_unsound() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RuntimeError, IndexError, MemoryError):
-        raise ProtocolError("A peer's BFV key or ciphertext is malformed.") from None
-
-
-def load_tenseal() -> Any:
-    require("Homomorphic aggregation", "tenseal")
-    import tenseal
-
-    return tenseal
+    return [bfv.read(content) for content in ciphertexts]

@@ -9,7 +9,8 @@ from typing import Annotated, Literal, Self, cast, get_args
 from pydantic import Field, model_validator
 
 from hushfit.errors import InputError, PolicyError
-from hushfit.federated.aggregation.homomorphic import Homomorphic, load_tenseal
+from hushfit.federated.aggregation.bfv import load_tenseal
+from hushfit.federated.aggregation.homomorphic import Homomorphic
 from hushfit.federated.aggregation.masking import Masking, neighbours_for
 from hushfit.federated.aggregation.scheme import AggregationScheme, RoundTerms
 from hushfit.federated.aggregation.unmasked import Unmasked
