@@ -139,7 +139,7 @@ class ReplyFilter:
         cited = annotation.url_citation
         words = self._text(content[cited.start_index : cited.end_index])
         places = [match.start() for match in re.finditer(re.escape(words), shown)]
-        expected = cited.start_index * len(shown) / max(len(content), 1)
+        expected = min(max(cited.start_index, 0), len(content)) * len(shown) / max(len(content), 1)
         start = min(places, key=lambda place: abs(place - expected), default=len(shown))
         citation = {
             "start_index": start,
