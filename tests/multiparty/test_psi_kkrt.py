@@ -134,14 +134,14 @@ def test_the_receiver_can_compute_no_tag_but_those_of_shared_ids(monkeypatch):
     [
         (MANY, ANSWER, lambda message: message[:-1], "wrong length"),
         (MANY, ANSWER, lambda message: bytes(32) + message[32:], "in the group"),
-        (MANY, TAGS, lambda message: message[:-1], "too short"),
+        (MANY, TAGS, lambda message: message[:-1], "wrong length"),
         (MANY, TAGS, lambda message: message + bytes(48), "isn't what is due"),
         (MANY, TAGS, lambda message: os.urandom(len(message)), "planted"),
         (MANY, TAGS, lambda message: message[: len(message) // 2] * 2, "twice|planted"),
         (MANY, DIGEST, lambda message: bytes(32), "results differ"),
         (FEW, OFFER, lambda message: bytes(32), "in the group"),
         (FEW, ROWS, lambda message: message[:-56], "wrong length"),
-        (FEW, BITS, lambda message: message[:-1], "too short"),
+        (FEW, BITS, lambda message: message[:-1], "wrong length"),
         (FEW, BITS, lambda message: b"\xff" * len(message), "planted"),
     ],
 )

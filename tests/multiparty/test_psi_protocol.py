@@ -109,7 +109,7 @@ def test_sessions_hash_an_id_differently():
     [
         (TERMS, lambda message: b"nonsense", "malformed"),
         (SIZE, lambda message: b"\xa1cids\x20", "malformed"),
-        (ELEMENTS, lambda message: message[:-1], "too short"),
+        (ELEMENTS, lambda message: message[:-1], "wrong length"),
         (ELEMENTS, lambda message: message + bytes(32), "isn't what is due"),
         (ELEMENTS, lambda message: TWIST[0] + message[32:], "in the group"),
         (ELEMENTS, lambda message: TWIST[0] + TWIST[1] + message[64:], "in the group"),

@@ -86,8 +86,8 @@ def test_ciphertexts_decrypt_by_the_textbook_rule():
 
 
 def test_every_value_in_reach_decrypts_in_the_same_number_of_steps(monkeypatch):
-    key, steps, add = SecretKey.fresh(), [], elgamal._add
-    monkeypatch.setattr(elgamal, "_add", lambda *points: steps.append(1) or add(*points))
+    key, steps, add = SecretKey.fresh(), [], elgamal.add
+    monkeypatch.setattr(elgamal, "add", lambda *points: steps.append(1) or add(*points))
     for reach in (1, 15, 16, 99):
         counts = set()
         for value in range(-reach, reach + 1):
@@ -100,8 +100,8 @@ def test_every_value_in_reach_decrypts_in_the_same_number_of_steps(monkeypatch):
 
 
 def test_a_sum_is_rerandomised_and_takes_the_same_steps_whatever_is_chosen(monkeypatch):
-    key, steps, add = SecretKey.fresh(), [], elgamal._add
-    monkeypatch.setattr(elgamal, "_add", lambda *points: steps.append(1) or add(*points))
+    key, steps, add = SecretKey.fresh(), [], elgamal.add
+    monkeypatch.setattr(elgamal, "add", lambda *points: steps.append(1) or add(*points))
     ciphertexts, counts = key.encrypt([5, -9, 0]), set()
     for chosen, expected in (([0, 0, 0], 0), ([1, 0, 0], 5), ([1, 1, 1], -4)):
         total = EncryptedSum(key.public)

@@ -6,25 +6,10 @@ computational Diffie-Hellman is hard and SHA-256 acts as a random oracle. Each k
 """
 
 import hashlib
-import os
 from collections.abc import Iterable
 
-from nacl import bindings as sodium
-
-from hushfit.errors import ProtocolError
+from hushfit.multiparty.ed25519 import add, checked_points, negative, random_scalar, times, times_base
 from hushfit.multiparty.ot.blocks import BLOCK
-
-POINT = 32
-_times = sodium.crypto_scalarmult_ed25519_noclamp
-_times_base = sodium.crypto_scalarmult_ed25519_base_noclamp
-
-
-def exactly(message: bytes, length: int) -> bytes:
-    if len(message) != length:
-        raise ProtocolError(
-            "A message from the partner has the wrong length. Check that both sides run the same Hushfit."
-        )
-    return message
 
 
 def transcript(context: bytes, offer: bytes, answer: bytes) -> bytes:
@@ -36,47 +21,32 @@ class BaseSender:
 
     def __init__(self, context: bytes) -> None:
         self._context = context
-        self._secret = _scalar()
-        self.offer: bytes = _times_base(self._secret)
+        self._secret = random_scalar()
+        self.offer: bytes = times_base(self._secret)
 
     def keys(self, answer: bytes, count: int) -> list[tuple[bytes, bytes]]:
         bound = transcript(self._context, self.offer, answer)
-        square = _times(self._secret, self.offer)
-        shared = [_times(self._secret, point) for point in _points(answer, count)]
+        less_square = negative(times(self._secret, self.offer))
+        shared = [times(self._secret, point) for point in checked_points(answer, count)]
         return [
-            (_key(bound, index, point), _key(bound, index, sodium.crypto_core_ed25519_sub(point, square)))
+            (_key(bound, index, point), _key(bound, index, add(point, less_square)))
             for index, point in enumerate(shared)
         ]
 
 
 def choose(context: bytes, offer: bytes, choices: Iterable[int]) -> tuple[bytes, list[bytes]]:
     """The receiver's answer to `offer`, and the key that each choice picks."""
-    _points(offer, 1)
+    checked_points(offer, 1)
     points, shared = [], []
     for choice in choices:
-        secret = _scalar()
-        point = _times_base(secret)
+        secret = random_scalar()
+        point = times_base(secret)
         # Both are computed, so that the time taken doesn't count the choices.
-        points.append((point, sodium.crypto_core_ed25519_add(point, offer))[choice])
-        shared.append(_times(secret, offer))
+        points.append((point, add(point, offer))[choice])
+        shared.append(times(secret, offer))
     answer = b"".join(points)
     bound = transcript(context, offer, answer)
     return answer, [_key(bound, index, point) for index, point in enumerate(shared)]
-
-
-def _scalar() -> bytes:
-    return sodium.crypto_core_ed25519_scalar_reduce(os.urandom(64))
-
-
-def _points(message: bytes, count: int) -> list[bytes]:
-    """Canonical points of the prime-order subgroup, other than the identity."""
-    exactly(message, count * POINT)
-    points = [bytes(message[start : start + POINT]) for start in range(0, len(message), POINT)]
-    if not all(map(sodium.crypto_core_ed25519_is_valid_point, points)):
-        raise ProtocolError(
-            "The partner sent values that aren't in the group. Check that both sides run the same Hushfit."
-        )
-    return points
 
 
 def _key(bound: bytes, index: int, point: bytes) -> bytes:

@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import ProtocolError
+from hushfit.multiparty.ed25519 import POINT
+from hushfit.multiparty.messages import exactly
 from hushfit.multiparty.ot import base, trees
-from hushfit.multiparty.ot.base import exactly
 from hushfit.multiparty.ot.blocks import BLOCK, Blocks, Hash, bytes_of, random_bits, stream, transpose
 from hushfit.net.channel import Channel
 
@@ -27,7 +28,7 @@ _WIDTH = 128
 _WORDS = 1024  # Of each stream at a time: enough to hide the cost of a call, and few enough to stay in the cache.
 _HASHED = 8192
 _OFFER_BYTES = 64
-_ANSWER_BYTES = _WIDTH * base.POINT
+_ANSWER_BYTES = _WIDTH * POINT
 _TREE_BYTES = _WIDTH * trees.LEVEL_BYTES
 
 

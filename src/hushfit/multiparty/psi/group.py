@@ -14,12 +14,12 @@ from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 
 from hushfit.errors import ProtocolError
+from hushfit.multiparty.ed25519 import NOT_IN_GROUP
 
 ELEMENT = 32
 _PRIME = 2**255 - 19
 _CURVE_A = 486662
 _CHECK_BYTES = 5
-_NOT_ELEMENTS = "The partner sent values that aren't in the group. Check that both sides run the same Hushfit."
 
 
 def hash_to_group(texts: Iterable[str], domain: bytes) -> list[bytes]:
@@ -55,7 +55,7 @@ def multiply(elements: Iterable[bytes], scalar: bytes) -> list[bytes]:
     try:
         return [sodium.crypto_scalarmult(scalar, element) for element in elements]
     except CryptoError:
-        raise ProtocolError(_NOT_ELEMENTS) from None
+        raise ProtocolError(NOT_IN_GROUP) from None
 
 
 def check_on_curve(elements: Sequence[bytes]) -> None:
@@ -66,7 +66,7 @@ def check_on_curve(elements: Sequence[bytes]) -> None:
     """
     values = [int.from_bytes(element, "little") for element in elements]
     if not all(0 < u < _PRIME for u in values):
-        raise ProtocolError(_NOT_ELEMENTS)
+        raise ProtocolError(NOT_IN_GROUP)
     squares = [u * (u * (u + _CURVE_A) + 1) % _PRIME for u in values]
     for _ in range(_CHECK_BYTES):
         by_byte: dict[int, int] = {}
@@ -75,7 +75,7 @@ def check_on_curve(elements: Sequence[bytes]) -> None:
         for bit in range(8):
             subset = functools.reduce(_times, (part for byte, part in by_byte.items() if byte >> bit & 1), 1)
             if pow(subset, _PRIME // 2, _PRIME) != 1:
-                raise ProtocolError(_NOT_ELEMENTS)
+                raise ProtocolError(NOT_IN_GROUP)
 
 
 def _times(one: int, other: int) -> int:

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import ProtocolError
+from hushfit.multiparty.messages import receive_whole
 from hushfit.multiparty.ot import Blocks, random_blocks
 from hushfit.multiparty.psi import cuckoo
 from hushfit.multiparty.psi.cuckoo import TABLES
-from hushfit.multiparty.psi.messages import TAG, Matches, receive_whole, secret_order
+from hushfit.multiparty.psi.messages import TAG, Matches, secret_order
 from hushfit.multiparty.psi.oprf import OprfReceiver, OprfSender, digests, keyed
 from hushfit.net.channel import Channel
 

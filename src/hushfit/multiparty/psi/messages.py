@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushfit.errors import ProtocolError
+from hushfit.multiparty.messages import exactly
 from hushfit.net.channel import Channel
 from hushfit.privacy.randomness import Keystream
 
@@ -31,18 +32,8 @@ def secret_order(count: int) -> NDArray[np.intp]:
             return order
 
 
-def _whole(message: bytes, due: int) -> bytes:
-    if len(message) < due:
-        raise ProtocolError("A message from the partner is too short. Check that both sides run the same Hushfit.")
-    return message
-
-
-def receive_whole(channel: Channel, due: int) -> bytes:
-    return _whole(channel.receive(due), due)
-
-
 def swap(channel: Channel, content: bytes, due: int) -> bytes:
-    return _whole(channel.exchange(content, due), due)
+    return exactly(channel.exchange(content, due), due)
 
 
 def confirm(channel: Channel, common: bytes) -> None:

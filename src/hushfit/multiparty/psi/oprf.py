@@ -12,6 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from hushfit.multiparty.ed25519 import POINT
+from hushfit.multiparty.messages import receive_whole
 from hushfit.multiparty.ot import Blocks, base, random_bits, transpose
 from hushfit.multiparty.ot.blocks import BLOCK, Permutation, bytes_of, stream
 from hushfit.net.channel import Channel
@@ -51,7 +53,7 @@ class OprfReceiver:
     def __init__(self, channel: Channel, domain: bytes) -> None:
         self._channel, self._domain, self._bins = channel, domain, 0
         offering = base.BaseSender(domain)
-        pairs = offering.keys(channel.exchange(offering.offer, CODE_BITS * base.POINT), CODE_BITS)
+        pairs = offering.keys(channel.exchange(offering.offer, CODE_BITS * POINT), CODE_BITS)
         self._zero, self._one = map(_Matrix, zip(*pairs, strict=True))
 
     def ask(self, inputs: Blocks, wanted: NDArray[np.intp]) -> Blocks:
@@ -70,14 +72,14 @@ class OprfSender:
         self._channel, self._domain, self._bins = channel, domain, 0
         bits = random_bits(CODE_BITS)
         self._secret = np.packbits(bits, bitorder="little").view(np.uint64)
-        answer, seeds = base.choose(domain, channel.receive(base.POINT), bits.tolist())
+        answer, seeds = base.choose(domain, channel.receive(POINT), bits.tolist())
         channel.send(answer)
         self._chosen = _Matrix(seeds)
 
     def answer(self, count: int, bins: NDArray[np.integer], inputs: Blocks) -> Blocks:
         """Takes the next `count` bins, and gives the value at each input, in its bin among those."""
         due = count * CODE_BITS // 8
-        masked = np.frombuffer(base.exactly(self._channel.receive(due), due), np.uint64).reshape(count, _WORDS)
+        masked = np.frombuffer(receive_whole(self._channel, due), np.uint64).reshape(count, _WORDS)
         rows = self._chosen.rows(count) ^ (masked & self._secret)
         first, self._bins = self._bins, self._bins + count
         values = np.empty_like(inputs)

@@ -20,10 +20,12 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from hushfit.errors import ProtocolError
+from hushfit.multiparty.ed25519 import POINT
+from hushfit.multiparty.messages import receive_whole
 from hushfit.multiparty.openings import Openings
 from hushfit.multiparty.psi.diffie_hellman import CHUNK, tag_theirs
-from hushfit.multiparty.psi.messages import TAG, receive_whole, secret_order
-from hushfit.multiparty.summing.elgamal import CIPHERTEXT, POINT, EncryptedSum, SecretKey
+from hushfit.multiparty.psi.messages import TAG, secret_order
+from hushfit.multiparty.summing.elgamal import CIPHERTEXT, EncryptedSum, SecretKey
 from hushfit.multiparty.summing.plan import Plan
 from hushfit.net.channel import Channel
 from hushfit.system.wire import Message, decode, encode
