@@ -14,6 +14,8 @@ from hushfit.net.certificates import Authority, client_context, server_context
 from hushfit.net.http_connection import Limits
 from hushfit.net.http_server import HttpServer
 
+from support.damaged_messages import SCALE
+from support.mutations import mutations
 from support.servers import running
 
 GET = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -156,3 +158,16 @@ def test_a_full_server_lets_a_prompt_caller_in_and_finishes_its_work(serve, star
     assert len(served.server._open) <= 4
     if start is None:
         assert answer(working) == (200, b"0")
+
+
+def test_damaged_requests_end_their_connection_alone(serve, caplog):
+    served = serve(**QUICK)
+    upgrade = b"GET http://a:80/%41?b HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"
+    sample = GET + CHUNKED + b"3\r\nabc\r\n0\r\nA: b\r\n\r\n" + POST.replace(b"99999", b"2") + b"ab" + upgrade
+    for content in mutations(sample, 8 * SCALE):
+        with served.connect(content + b"\0\r\n\r\n") as caller:
+            caller.settimeout(0.01)
+            with contextlib.suppress(TimeoutError):
+                read_to_end(caller)
+    assert answer(served.connect(GET)) == (200, b"0")
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]

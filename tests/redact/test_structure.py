@@ -22,6 +22,9 @@ from hushfit.redact.files import redact_text
 from hushfit.redact.stream import placeholders
 from hushfit.redact.structure.quoting import escaped, quoting_of, value_of
 
+from support.damaged_messages import SCALE
+from support.mutations import mutations
+
 seeded = settings(max_examples=120, derandomize=True, deadline=None)
 
 
@@ -313,3 +316,10 @@ def test_json_between_a_prompts_tags_stays_json():
 )
 def test_a_tag_that_never_closes_changes_nothing_after_a_blank_line(above, text):
     assert PLAIN.redact(above + text).text.endswith(PLAIN.redact(text).text)
+
+
+def test_damaged_structures_are_still_read_and_stream_alike():
+    for seed, case in enumerate(CASES):
+        for content in mutations(re.sub("[«»]", "", case).encode(), SCALE, seed):
+            text = content.decode(errors="replace")
+            assert streamed(PLAIN, text, [7, 300]) == PLAIN.redact(text).text
