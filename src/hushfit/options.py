@@ -483,6 +483,7 @@ class _JointModel(PrivacyOptions, ColumnOptions, total=False):
 
 class _OwnSide(TypedDict, total=False):
     target: Annotated[str | None, Option("COL", "The column to predict, on the side that has it.")]
+    unit: Annotated[str | None, Option("COL", "Your budget's unit, a column or 'row', if it isn't --id.")]
     keep_shared: Annotated[bool, _switch("Open no model: each side keeps a share.")]
 
 

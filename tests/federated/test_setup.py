@@ -161,6 +161,7 @@ def test_invitations_are_used_once_and_enrolment_outlasts_crashes(tmp_path):
         unconfirmed = run_command("federate", "enrol", tmp_path / "a", sent["a"])
         assert unconfirmed.status == 2 and "Nothing is confirmed" in unconfirmed.err
         assert not list(tmp_path.glob("[ab]/federation.json"))
+        sent["a"].unlink()  # As the hub does with its own copy.
         for name, file in (("a", sent["a"]), ("b", new), ("b", new)):
             run_command("federate", "enrol", tmp_path / name, file, "--fingerprint", unconfirmed.out, check=True)
     finally:

@@ -22,6 +22,7 @@ def keys(cells, **rules):
         (["A-1", "a 1", "A.1", "A1"], {"ignore_punctuation": True}),
         (["(202) 555-0143", "+1 202 555 0143", "2025550143.0", "1-202-555-0143", "'+12025550143"], PHONE),
         (["ann@example.org", "Ann <ANN@Example.org>", "mailto:ann@example.org"], EMAIL),
+        (["ann@example.org", "ann@example.org;", "Ann < ann@example.org >,", "'ann@example.org'"], EMAIL),
     ],
 )
 def test_spellings_of_one_id_meet(spellings, rules):

@@ -56,7 +56,9 @@ class OwnIds:
         if keys.has_nulls():
             say(f"Rows whose ID is blank, rounded or unreadable match nothing: {keys.null_count():,} of {len(keys):,}.")
         if merged := id_cells.filter(keys.is_not_null()).n_unique() - len(usable):
-            say(f"Spellings taken as the same ID as another: {merged:,}. If case tells IDs apart, use --match-case.")
+            may_keep_case = "text" in rules.kinds and not rules.match_case
+            hint = " If case tells IDs apart, use --match-case." if may_keep_case else ""
+            say(f"Spellings taken as the same ID as another: {merged:,}.{hint}")
         check_spellings(id_cells.get_columns(), rules)
         return cls(rows, keys, usable)
 

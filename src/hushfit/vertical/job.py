@@ -6,13 +6,14 @@ from typing import Any
 import polars as pl
 
 from hushfit.data import Dataset, Scope
+from hushfit.data.dataset import ROW
 from hushfit.data.reading import read_declared
 from hushfit.data.source import check_source
 from hushfit.errors import InputError
 from hushfit.io.cells import category_keys, count_shapes, guess_format
 from hushfit.io.layout import FOOTERS, ROW_LABELS
 from hushfit.io.table import ReadOptions, Table
-from hushfit.io.text import names_of
+from hushfit.io.text import fold_name, names_of
 from hushfit.ledger.validation import check_terms
 from hushfit.multiparty.erased_ids import check_erased_spellings
 from hushfit.multiparty.own_ids import check_spellings
@@ -66,8 +67,11 @@ class VerticalOptions(IdOptions, _VerticalFields):
         return schema
 
 
-def people_of(table: Table, options: IdOptions, target: str | None = None) -> Dataset:
-    """The people who take part. The `whole` of it is everybody with an ID, and each must have one row."""
+def people_of(table: Table, options: IdOptions, target: str | None = None, unit: str | None = None) -> Dataset:
+    """The people who take part. The `whole` of it is everybody with an ID, and each must have one row.
+
+    `unit` is what the budget calls a person, if not the ID. Each unit must then be one row too, so the two agree.
+    """
     check_cap(options.max_partner_ids)
     name = table.column(options.id)
     if name != table.cells.columns[0] and any(reason in note for note in table.notes for reason in FOOTERS):
@@ -75,25 +79,30 @@ def people_of(table: Table, options: IdOptions, target: str | None = None) -> Da
             "The file ends in what looks like a total or a note. Were that a person, leaving them out would tell the "
             "partner of their values. Remove such lines, or put the ID in the first column. Nothing was charged."
         )
+    is_row = unit is not None and fold_name(unit) == ROW
+    person = name if unit is None or is_row else table.column(unit)
     check_source(table, name)
-    rows = Dataset.without_erased(table, Scope.of(options, unit=name))
+    rows = Dataset.without_erased(table, Scope.of(options, unit=person))
     check_erased_spellings(table, [name], options.rules, rows.scope)
     table = rows.table
     # The ledger and the intersection each have their own idea of equal IDs, and a person must be one by both.
     keys = keys_of([table.cells[name]], options.rules)
-    units = category_keys(table.cells[name])
+    units = category_keys(table.cells[person])
     named = keys.is_not_null() & units.is_not_null()
+    needed = " or ".join(map(repr, dict.fromkeys([name, person])))
     if not named.any():
-        raise InputError(f"No row has a usable {name!r}. Check --id and --kind.")
+        raise InputError(f"No row has a usable {needed}. Check --id and --kind.")
     if not named.all():
-        say(f"Rows with no usable {name!r} can't be matched, and are left out: {(~named).sum():,} of {len(named):,}.")
-    if any(each.filter(named).is_duplicated().any() for each in (keys, units)):
-        raise InputError(
-            f"Some values of {name!r} repeat, and this job needs one row a person. Keep each person's latest row, or "
-            "sum their rows up into one. Nothing was charged."
-        )
+        say(f"Rows with no usable {needed} can't be matched, and are left out: {(~named).sum():,} of {len(named):,}.")
+    for column, each in ((name, keys), (person, units)):
+        if repeats := named.sum() - each.filter(named).n_unique():
+            raise InputError(
+                f"Some values of {column!r} repeat, and this job needs one row a person. Rows that repeat one: "
+                f"{repeats:,}. Keep each person's latest row, or sum their rows up into one. Spellings that "
+                "are matched alike count as one person. Nothing was charged."
+            )
     check_spellings([table.cells[name]], options.rules)
-    return rows.only(named.to_numpy()).with_unit(name).chosen(Schema(), target)
+    return rows.only(named.to_numpy()).with_unit(None if is_row else person).chosen(Schema(), target)
 
 
 def keys_in(table: Table, options: IdOptions) -> list[str]:
@@ -120,10 +129,10 @@ class VerticalJob:
 
     @classmethod
     def of(cls, table: Table, schema: Schema, options: VerticalOptions) -> "VerticalJob":
-        check_terms(options.epsilon, options.delta, options.id)
+        check_terms(options.epsilon, options.delta, options.unit or options.id)
         if options.target is None and (options.positive is not None or options.task):
             raise InputError("--positive and --task belong to the side that gives --target.")
-        rows = people_of(table, options, options.target and table.column(options.target))
+        rows = people_of(table, options, options.target and table.column(options.target), options.unit)
         table = rows.table
         declared = declare(
             table,
@@ -132,7 +141,7 @@ class VerticalJob:
             unit=table.column(options.id),
             positive=None if options.positive is None else str(options.positive),
             task=options.task,
-            drop=names_of(options.drop),
+            drop=[*names_of(options.drop), *names_of(rows.unit_column)],
             keep=names_of(options.keep),
             categorical=names_of(options.categorical),
             has_partner=True,

@@ -188,14 +188,16 @@ def _dealer(address: str | None, key_file: Where | None, patience: float) -> tup
 
 def _fixed_options(job: VerticalJob) -> dict[str, Any]:
     """What a resumed run may not change. The schema counts by what it declares, wherever its file is."""
-    given = {name: value for name, value in vars(job.options).items() if name not in ("schema", "max_partner_ids")}
+    free = ("schema", "max_partner_ids", *(["unit"] if job.options.unit is None else []))
+    given = {name: value for name, value in vars(job.options).items() if name not in free}
     flags = {f"--{name.replace('_', '-')}": value for name, value in given.items()}
     return flags | {"the columns or --schema": job.declared.model_dump_json()}
 
 
 def _contents(job: VerticalJob, by_id: np.ndarray) -> bytes:
     """A digest of the IDs and cells that the run reads, whatever the order of the rows."""
-    names = [job.table.column(job.options.id), *(column.name for column in job.declared.columns)]
+    whose = dict.fromkeys(filter(None, [job.table.column(job.options.id), job.rows.unit_column]))
+    names = [*whose, *(column.name for column in job.declared.columns)]
     digest = hashlib.sha256()
     for part in job.table.cells[names][by_id].iter_slices():
         digest.update(part.write_csv().encode())

@@ -32,6 +32,9 @@ Vouch = Callable[[Federation, str], str]
 
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 3.0
+_RESTART_SECONDS = 5.0  # A hub closes its door for a moment when the list of sites changes.
+# Comparing fingerprints can take days, and the hub or the operator may have deleted the invitation by then.
+_KEPT_INVITATION = "invitation.json"
 
 
 def enrol(
@@ -40,10 +43,13 @@ def enrol(
     """Enrols a site, and waits until it is a member. The same call goes on after a crash."""
     from hushfit.federated.transport.flower import ask_as_guest
 
-    invitation = Invitation.read(invitation_file)
+    folder = path.expanduser()
+    kept = folder / _KEPT_INVITATION
+    invitation = Invitation.read(
+        kept if kept.exists() and not invitation_file.expanduser().exists() else invitation_file
+    )
     if proxy is not None:
         Proxy.named(proxy)
-    folder = path.expanduser()
     if not (folder / SITE_KEYS).exists():
         create_site(path, invitation.name)
     if (name := read_site_keys(folder).name) != invitation.name:
@@ -59,7 +65,10 @@ def enrol(
         return ask_as_guest(invitation.hub.address, invitation.hub.authority, proxy, ENROL_TOPIC, request)
 
     with sole_user(folder, f"Another process is enrolling from {path}. Use that one, or stop it."):
-        return _Enrolment(folder, invitation, ask, vouch, note).run()
+        invitation.overwrite(kept)
+        site = _Enrolment(folder, invitation, ask, vouch, note).run()
+        kept.unlink()
+        return site
 
 
 class _Enrolment:
@@ -84,11 +93,15 @@ class _Enrolment:
     def run(self) -> SiteFolder:
         said = ""
         pause = _FIRST_PAUSE
+        quiet_until = 0.0
         while True:
             try:
                 outcome = self._step(read_reply(self._ask(self._request())))
+                quiet_until = time.monotonic() + _RESTART_SECONDS
             except HubAway as away:
                 outcome = f"Can't reach the hub at {self._invitation.hub.address} ({away}). Waiting for it."
+                if time.monotonic() < quiet_until:
+                    outcome = said
             if isinstance(outcome, SiteFolder):
                 return outcome
             if outcome != said:

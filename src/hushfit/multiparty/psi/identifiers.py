@@ -79,7 +79,9 @@ def _text(text: pl.Series, rules: IdRules) -> pl.Series:
 
 
 def _emails(text: pl.Series, rules: IdRules) -> pl.Series:
-    address = text.str.to_lowercase().str.replace(r"^[^<>@]*<(.*)>$", "${1}").str.strip_prefix("mailto:")
+    # What an address keeps of the list that it was copied from.
+    bare = text.str.to_lowercase().str.strip_chars(" ,;").str.replace(r"^[^<>@]*<(.*)>$", "${1}").str.strip_chars()
+    address = bare.str.replace(r"""^["'](.*)["']$""", "${1}").str.strip_prefix("mailto:")
     return address.str.extract(r"^([^@ ]+@[^@ ]+\.[^@ .]+)\.?$")
 
 
