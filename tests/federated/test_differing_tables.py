@@ -349,6 +349,14 @@ def own_class(table, positive, price, *others):
     return queries.read(TableQuery(columns=("y",), question=batch).content).compute(price)
 
 
+def test_a_job_that_names_its_class_lets_no_other_be_read_as_it():
+    table = SiteTable.open(pl.DataFrame({"y": ["yes", "no"], "x": 1}), {})
+    batch = Batch(parts=(BatchPart(question=UnitCount(), weight=1),))
+    query = TableQuery(columns=("y",), same_class=(("no", "yes"),), question=batch).content
+    with pytest.raises(hushfit.errors.ProtocolError, match="fixes the target's classes"):
+        TrainingQueries(table, Job(kind="train", target="y", positive="yes"), bytes(32), {}).read(query)
+
+
 def test_a_sites_check_of_its_class_draws_with_just_its_share_of_the_price(monkeypatch):
     costs = []
     monkeypatch.setattr(LocalBackend, "common_keys", lambda _, query, cost: costs.append(cost) or {})
@@ -423,18 +431,35 @@ def test_a_filter_on_a_mapped_column_is_not_sent():
     assert len(opened(stays(200, 0), where=["sex = male"]).scope.where) == 1
 
 
-def test_two_spellings_of_a_class_pause_a_run(tmp_path):
+def test_two_spellings_of_a_class_pause_a_run_which_goes_on_with_them_as_one(tmp_path):
+    words = ("Yes", "No", "ausgefallen", "getilgt")
     trial = Trial(tmp_path, 2)
-    trial.join_all([spelt(small(1500, 0), "dead", "alive"), spelt(small(1500, 1), "died", "survived")], epsilon=8)
-    with pytest.raises(InputError, match="spell one class in two ways"):
+    first, second = small(1500, 0), small(1500, 1)
+    trial.join_all([spelt(first, *words[:2]), spelt(second, *words[2:])], epsilon=8)
+    with pytest.raises(InputError, match=r"spell one class in two ways.*--same-class"):
         trial.train(epsilon=8)
     assert not (tmp_path / "run").exists()
+    with pytest.raises(InputError, match="and not 'gone'"):
+        trial.train(epsilon=8, same_class=[f"{words[2]}=gone"])
+    run = trial.train(epsilon=8, same_class=[f"{words[2]}={words[0].upper()}", f"{words[3]}={words[1]}"])
+    assert run.schema.task.classes == (words[1], words[0])
+    # Both sites' people count, and under the right class.
+    shares = run.schema.column("readmitted").shares
+    assert sum(shares[:2]) > 0.9
+    true = (spelt(pl.concat([first, second]), "1", "0")["readmitted"] == "1").mean()
+    assert run.predict(first)[f"p_{words[0]}"].mean() == pytest.approx(true, abs=0.06)
+    assert [len(charges) for charges in trial.charges()] == [1, 1]
 
 
 def test_classes_that_only_look_alike_are_told_from_two_spellings():
     for classes in (["yes", "no", "died"], ["<30", ">30", "NO"], ["1.5", "15"], ["-1", "1"], ["A", "B", "AB", "O"]):
         assert two_spellings(classes) is None, classes
-    for classes in (["yes", "no", "1", "2"], ["came back", "came_back"], ["F", "M", "Female", "Male"]):
+    for classes in (
+        ["dead", "alive", "died", "survived"],
+        ["yes", "no", "1", "2"],
+        ["came back", "came_back"],
+        ["F", "M", "Female", "Male"],
+    ):
         assert two_spellings(classes) is not None, classes
 
 

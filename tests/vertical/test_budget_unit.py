@@ -16,14 +16,14 @@ def job(table=TABLE, **options):
 
 @pytest.mark.parametrize("unit", ["card", "row"])
 def test_the_unit_that_the_ledger_asks_for_can_be_given(unit):
-    hushfit.stats(TABLE, "count", unit=unit, budget="people", epsilon=0.5)
+    hushfit.stats.count(TABLE, unit=unit, budget="people", epsilon=0.5)
     with pytest.raises(PolicyError, match=f"Use --unit {unit}"):
         job().spend("vertical train").quote()
     named = job(unit=unit)
-    assert named.spend("vertical train").quote().unit == unit
+    assert named.spend("vertical train").quote()[0].unit == unit
     assert {column.name for column in named.declared.columns} == {"card", "visits"} - {unit}
 
 
 def test_a_unit_with_two_ids_is_refused():
-    with pytest.raises(InputError, match="'card' repeat.*: 300"):
+    with pytest.raises(InputError, match=r"'card' repeat.*: 300"):
         job(TABLE.with_columns(pl.col("card") // 2), unit="card")

@@ -27,6 +27,7 @@ class FederatedBackend:
 
     overhead = 4.0
     has_groups = False
+    same_class: tuple[tuple[str, str], ...] = ()
 
     def __init__(
         self,
@@ -80,4 +81,4 @@ class FederatedBackend:
         return self._write(Batch(parts=parts))
 
     def _write(self, query: Any) -> bytes:
-        return TableQuery(columns=self._columns, question=query).content
+        return TableQuery(columns=self._columns, same_class=self.same_class, question=query).content

@@ -6,7 +6,7 @@ the coordinator of its rows. So a real run pauses once the noisy classes are kno
 
 import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -19,10 +19,11 @@ from hushfit.federated.jobs.stating import class_name
 from hushfit.federated.session import Session
 from hushfit.federated.tables.backend import FederatedBackend
 from hushfit.federated.tables.batches import Pending
-from hushfit.federated.tables.messages import OwnClass
+from hushfit.federated.tables.messages import LONGEST_NAME, MOST_SPELLINGS, OwnClass
 from hushfit.federated.tables.target_check import OWN_CLASS_SHARE, shows_doubt
-from hushfit.federated.tables.yes_no import class_keys, merged, merged_words
+from hushfit.federated.tables.yes_no import SameClass, answers_among, class_keys, counted_as, merged, merged_words
 from hushfit.io.cells import category_keys, count_shapes, guess_format
+from hushfit.option_names import quoted
 from hushfit.privacy.filter import PrivacyFilter
 from hushfit.privacy.gdp import PrivacyCost
 from hushfit.privacy.scales import Noisy
@@ -68,11 +69,11 @@ class OnePairBackend(FederatedBackend):
 
     def ask(self, query: Query, cost: PrivacyCost) -> Noisy:
         noisy = super().ask(query, cost)
-        return merged_words(noisy, self.positive) if isinstance(query, Spellings) else noisy
+        return merged_words(noisy, self.positive, self.same_class) if isinstance(query, Spellings) else noisy
 
     def common_keys(self, query: KeyCounts, cost: PrivacyCost) -> dict[str, float]:
         found = super().common_keys(query, cost)
-        return merged(found, self.positive) if query.spelt else found
+        return merged(counted_as(found, self.same_class), self.positive) if query.spelt else found
 
 
 class _ClassChoice(Message):
@@ -87,16 +88,17 @@ class _ClassChoice(Message):
     positive: str | None
     state: Literal["given", "open", "confirmed"] = "given"
     doubted: str | None = None
+    same_class: SameClass = ()
 
 
 class ClassChoice:
-    """A real run's `--positive`, which may change while the run is paused for it.
+    """A real run's `--positive` and `--same-class`, which may change while the run is paused for its classes.
 
     The profile's queries follow from `first`, so after a change they are the same, and the checkpoint answers those
     that were asked. The new class rests on noisy answers only, and the run costs what it would have.
     """
 
-    def __init__(self, session: Session, positive: Any) -> None:
+    def __init__(self, session: Session, positive: Any, same_class: Sequence[str] = ()) -> None:
         self._memo = session.coordinator.checkpoint
         positive = None if positive is None else str(positive)
         earlier = self._memo.read("class", _ClassChoice) or _ClassChoice(first=positive, positive=positive)
@@ -105,10 +107,17 @@ class ClassChoice:
             raise InputError(f"Run {session.terms.run} is unfinished, and had {had}. Repeat that to resume it.")
         if positive is not None and not _keys([class_name(positive)]):
             raise InputError(f"--positive {positive!r} spells a missing value. Name one of the target's classes.")
+        self._same_class = _pairs(same_class)
+        if earlier.state != "open" and self._same_class != earlier.same_class:
+            if not earlier.same_class:
+                raise InputError("--same-class is for a run that has paused to ask for it. Leave it out.")
+            had = " ".join(f"--same-class {quoted('='.join(pair))}" for pair in earlier.same_class)
+            raise InputError(f"Run {session.terms.run} is unfinished, and had {had}. Repeat that to resume it.")
         self.first = earlier.first
         self._positive = positive
         self._doubted = earlier.doubted
-        self._keep("confirmed" if earlier.state != "given" and positive == earlier.positive else "given")
+        is_repeated = (positive, self._same_class) == (earlier.positive, earlier.same_class)
+        self._keep("confirmed" if earlier.state != "given" and is_repeated else "given")
 
     def applied(self, task_spec: TaskSpec) -> TaskSpec:
         """`task_spec`, which was made with `first`, with the class that is now chosen."""
@@ -116,26 +125,38 @@ class ClassChoice:
         task = task_spec.declared.task.model_copy(update={"positive": self._positive})
         return replace(task_spec, declared=task_spec.declared.model_copy(update={"task": task}))
 
-    def check(self, found: Collection[str]) -> None:
-        """Pauses the run unless the classes that stood out of the noise can give the model that was asked for."""
-        found = merged(dict.fromkeys(found, 1), self._positive)
+    def check(self, found: Collection[str]) -> SameClass:
+        """Pauses the run unless the classes that stood out of the noise can give the model that was asked for.
+
+        Returns the spellings that count as another from here on, each with that one as the noisy counts have it.
+        """
+        spelt = dict(zip(class_keys(found), found, strict=True))
+        meant = class_keys(name for _, name in self._same_class)
+        same_class = tuple(
+            (own, spelt.get(key, name)) for (own, name), key in zip(self._same_class, meant, strict=True)
+        )
+        unknown = [name for _, name in same_class if name not in found]
+        found = merged(counted_as(dict.fromkeys(found, 1), () if unknown else same_class), self._positive)
         keys = _keys(found)
         shown = ", ".join([repr(name) for name in found if _keys([name])][:8])
-        if self._positive is None and len(keys) < 2:
+        if unknown:
+            fault = f"The target's common classes are {shown}, and not {unknown[0]!r}"
+            remedy = "with one of those after the = of each --same-class"
+        elif self._positive is None and len(keys) < 2:
             fault = f"The sites' noise hid the target's classes{f', but for {shown}' if keys else ''}"
             remedy = "with --positive CLASS"
-        elif self._state == "given" and (twins := two_spellings(found)):
-            fault = (
-                f"The target has both {twins[0]!r} and {twins[1]!r}, so the sites seem to spell one class in two ways. "
-                "If so, give the run up with --abandon, and have them join with a --mapping"
+        elif self._state == "given" and (twins := two_spellings(found) or _beside_yes_and_no(found)):
+            fault = f"The target's common classes are {shown}, so the sites seem to spell one class in two ways"
+            remedy = (
+                f"with --same-class for each spare spelling, as in --same-class {quoted('='.join(twins[::-1]))} if "
+                "those two are one, or as it is if all are different classes"
             )
-            remedy = "as it is only if those are two classes"
         elif self._positive and self._state == "given" and len(keys) >= 2 and not _keys([self._positive]) <= keys:
             fault = f"The target's common classes are {shown}, and not {self._positive!r}"
             remedy = "with another --positive, or as it is if that class is just rare"
             self._doubted = self._positive
         else:
-            return
+            return same_class
         self._keep("open")
         raise InputError(f"{fault}. The sites are waiting: repeat this command {remedy}. That costs nothing more.")
 
@@ -164,6 +185,9 @@ class ClassChoice:
                 f"At some site, {column!r} doesn't seem to have the class {positive!r}, or has it only beside empty "
                 "cells, so the model would be wrong for that site's people"
             )
+            if self._same_class:
+                note(f"Some site doesn't write {positive!r}. Make sure that --same-class covers its word for that.")
+                return
             if self._doubted == positive:
                 note(f"{fault}. The run goes on, as you confirmed.")
                 return
@@ -181,12 +205,34 @@ class ClassChoice:
 
     def _keep(self, state: Literal["given", "open", "confirmed"]) -> None:
         self._state = state
-        choice = _ClassChoice(first=self.first, positive=self._positive, state=state, doubted=self._doubted)
+        choice = _ClassChoice(
+            first=self.first, positive=self._positive, state=state, doubted=self._doubted, same_class=self._same_class
+        )
         self._memo.write("class", choice)
 
 
 def _keys(names: Collection[str]) -> set[str]:
     return set(filter(None, class_keys(names)))
+
+
+def _pairs(same_class: Sequence[str]) -> SameClass:
+    """What `--same-class` says, in a fixed order."""
+    pairs = sorted({(own.strip(), meant.strip()) for own, _, meant in (each.rpartition("=") for each in same_class)})
+    own, meant = (class_keys(pair[side] for pair in pairs) for side in (0, 1))
+    fits = len(pairs) <= MOST_SPELLINGS and all(len(each) <= LONGEST_NAME for each in same_class)
+    if not (fits and all(own) and all(meant) and len(set(own)) == len(own) and set(own).isdisjoint(meant)):
+        raise InputError(
+            "--same-class takes a spelling and the class that it means, as in died=dead. Name each spelling once, and "
+            "never on both sides."
+        )
+    return tuple(pairs)
+
+
+def _beside_yes_and_no(classes: Collection[str]) -> tuple[str, str] | None:
+    """A word for yes or no and another class, if there are enough others to be some site's own pair."""
+    answers = answers_among(classes)
+    others = [name for name in classes if name not in answers and _keys([name])]
+    return (next(iter(answers)), others[0]) if min(len(answers), len(others)) > 1 else None
 
 
 def two_spellings(classes: Collection[str]) -> tuple[str, str] | None:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
@@ -93,6 +93,7 @@ def train(
     deadline: float = Waits.deadline,
     patience: float = Waits.patience,
     abandon: bool = False,
+    same_class: Sequence[str] = (),
     progress: bool = True,
     **options: Unpack[CoordinatorOptions],
 ) -> Run:
@@ -108,6 +109,7 @@ def train(
         patience: How many seconds to wait when too few have answered, and at the start for every site that is
             connected or is named in `sites`.
         abandon: Give up an unfinished run instead of resuming it. The new one charges the sites again.
+        same_class: For a run that has paused because sites spell a class differently, pairs such as `"died=dead"`.
         progress: Whether to show progress on standard error.
         **options: The fields of `hushfit.options.CoordinatorOptions`, such as `job`, `epsilon` and `sites`.
 
@@ -135,7 +137,7 @@ def train(
     )
     with Destination(out) as destination, opening as session:
         headers = site_headers(session)
-        choice = ClassChoice(session, request.settings.positive)
+        choice = ClassChoice(session, request.settings.positive, names_of(same_class))
         header, task_spec = request.planned(headers, session.terms, choice.first, log)
         scope = shared_scope(headers, session.ignores_consent, log)
         task_spec = dataclasses.replace(choice.applied(task_spec), scope=scope)
@@ -162,7 +164,12 @@ def fit_across(
     choice: ClassChoice | None = None,
 ) -> TableFit:
     """A simulation has no `choice`, since it has checked the classes exactly."""
-    on_classes = choice.check if choice else None
+
+    def on_classes(found: Collection[str]) -> None:
+        # Only from here on, so that a resumed run repeats its earlier questions exactly.
+        if choice is not None:
+            backend.same_class = choice.check(found)
+
     backend = OnePairBackend(session.coordinator, tuple(header.cells.columns), header.separator, on_classes)
     task, job = task_spec.declared.task, session.terms.job
     assert task is not None and job is not None

@@ -66,10 +66,18 @@ class Batch(Message):
     parts: Annotated[tuple[BatchPart, ...], Field(min_length=1, max_length=MOST_PARTS)]
 
 
+MOST_SPELLINGS = 100
+_ClassName = Annotated[str, Field(max_length=LONGEST_NAME)]
+
+
 class TableQuery(Message):
-    """One query to a site, of a kind that sites answer. `columns` has the run's spelling of the shared names."""
+    """One query to a site, of a kind that sites answer. `columns` has the run's spelling of the shared names.
+
+    `same_class` has pairs of the target's values, of which the site reads the first as the second.
+    """
 
     columns: tuple[str, ...]
+    same_class: Annotated[tuple[tuple[_ClassName, _ClassName], ...], Field(max_length=MOST_SPELLINGS)] = ()
     question: Annotated[
         Batch
         | calibration.ErrorSizes
@@ -90,4 +98,4 @@ class TableQuery(Message):
         The schema, the weights and the design then come before all that changes from pass to pass, so `abridged` can
         leave them out.
         """
-        return cbor2.dumps(self.model_dump())
+        return cbor2.dumps(self.model_dump(exclude=None if self.same_class else {"same_class"}))

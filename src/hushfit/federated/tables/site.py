@@ -12,6 +12,7 @@ from hushfit.federated.tables.computations import check_model_size, computation_
 from hushfit.federated.tables.messages import Batch, OwnClass, TableQuery
 from hushfit.federated.tables.site_table import SiteTable
 from hushfit.federated.tables.target_check import class_computation
+from hushfit.federated.tables.yes_no import SameClass
 from hushfit.system.wire import decode
 from hushfit.table_model.queries.gradient import DesignQuery
 from hushfit.table_model.queries.rows import without_rows
@@ -29,24 +30,26 @@ class TrainingQueries:
         self._agreed = job
         self._split_key = split_key
         self.memory = memory
-        self._columns: tuple[str, ...] | None = None
+        self._reading: tuple[tuple[str, ...], SameClass] | None = None
         self._designed: DesignQuery | None = None
 
     def read(self, query: bytes) -> Computation:
         asked: TableQuery = decode(query, TableQuery)
         check_query(self._agreed, asked.columns, asked.question)
+        if asked.same_class and (self._agreed.dictionary or self._agreed.positive is not None):
+            raise ProtocolError("The job that this site agreed to fixes the target's classes.")
         try:
-            self._use(asked.columns)
+            self._use(asked.columns, asked.same_class)
             return replace(self._job(asked.question), kind=self._kind(asked.question))
         except Exception:  # No row has been read, so whatever it was, the query is at fault.
             raise ProtocolError("The question doesn't fit this site's columns, or doesn't make sense.") from None
 
-    def _use(self, columns: tuple[str, ...]) -> None:
-        if columns != self._columns:
-            self._rows = self._table.queried(columns, self._split_key, self._agreed)
+    def _use(self, columns: tuple[str, ...], same_class: SameClass) -> None:
+        if (columns, same_class) != self._reading:
+            self._rows = self._table.queried(columns, self._split_key, self._agreed, same_class)
             self._rows.formats = self.memory
             self._no_rows = without_rows(columns)
-            self._columns = columns
+            self._reading = columns, same_class
 
     def _job(self, query: Any) -> Computation:
         if isinstance(query, Batch):

@@ -22,6 +22,9 @@ from hushfit.table_model.vocabulary import SPELLINGS, answers_of, partners_of
 _DOUBTFUL = ("0", "1", "f", "t")
 
 
+SameClass = tuple[tuple[str, str], ...]
+
+
 def class_keys(names: Iterable[str]) -> list[str]:
     return category_keys(pl.Series(list(names), dtype=pl.String)).to_list()
 
@@ -50,6 +53,31 @@ def respelt(cells: pl.Series, classes: Iterable[str]) -> pl.Series:
     return answers.zip_with(is_other_word, cells).alias(cells.name)
 
 
+def read_as(cells: pl.Series, same_class: SameClass) -> pl.Series:
+    """Cells in which the first of each pair is written as the second.
+
+    Privacy claim: each result depends only on its own cell and on `same_class`.
+    """
+    keys = class_keys(name for name, _ in same_class)
+    meant = {key: name for key, (_, name) in zip(keys, same_class, strict=True) if key}
+    if not meant:
+        return cells
+    return (
+        category_keys(cells)
+        .replace_strict(meant, default=None, return_dtype=pl.String)
+        .fill_null(cells)
+        .alias(cells.name)
+    )
+
+
+def counted_as(counts: Mapping[str, float], same_class: SameClass) -> dict[str, float]:
+    """Counts of classes, as they would be of cells that were `read_as` these."""
+    totals: dict[str, float] = {}
+    for name, count in zip(read_as(pl.Series(list(counts), dtype=pl.String), same_class), counts.values(), strict=True):
+        totals[name] = totals.get(name, 0) + count
+    return totals
+
+
 def merged(counts: Mapping[str, float], positive: str | None) -> dict[str, float]:
     """Counts, commonest first, with all the words for yes under one of them, and likewise for no.
 
@@ -70,10 +98,10 @@ def merged(counts: Mapping[str, float], positive: str | None) -> dict[str, float
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def merged_words(histogram: Noisy, positive: str | None) -> Noisy:
+def merged_words(histogram: Noisy, positive: str | None, same_class: SameClass = ()) -> Noisy:
     """A noisy histogram of `SPELLINGS`, with the words that show in it `merged`."""
     words = KnownWords(histogram).words
-    kept = merged(words, positive if positive in SPELLINGS else None)
+    kept = merged(counted_as(words, same_class), positive if positive in SPELLINGS else None)
     if kept.keys() == words.keys():
         return histogram
     values = histogram.values.copy()

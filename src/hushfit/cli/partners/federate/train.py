@@ -30,6 +30,9 @@ def train(
     deadline: Annotated[float, option("--deadline", "SECONDS", "The wait for a straggler. Default: 30.")] = 30,
     patience: Annotated[float, option("--patience", "SECONDS", "The wait when too few answer. Default: 600.")] = 600,
     abandon: Abandon = False,
+    same_class: Annotated[
+        list[str] | None, option("--same-class", "A=B", "In a paused run: read the class A as B. May be repeated.")
+    ] = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -44,7 +47,16 @@ def train(
     elif out is None:
         raise InputError("Name a new folder for the run with --out, or look first with --dry-run.")
     else:
-        run = federate.train(hub, target, out=out, deadline=deadline, patience=patience, abandon=abandon, **options)
+        run = federate.train(
+            hub,
+            target,
+            out=out,
+            deadline=deadline,
+            patience=patience,
+            abandon=abandon,
+            same_class=same_class or (),
+            **options,
+        )
         show_run(run, as_json)
 
 
