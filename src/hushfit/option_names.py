@@ -20,7 +20,7 @@ _TAKE_A_VALUE = """
     noise out patience peer_key positive prefix public q rate references region retain_until run schema seed sensitive
     sensitivity separator sheet steps target task to top unit warm_start where
     decreasing event exposure horizon increasing weight query table scheduler
-    job mapping proxy purpose runs sites
+    job mapping proxy purpose runs same_class sites
     above activation most_scores
     maker rounds devices dropout round_seconds round_uploads
 """

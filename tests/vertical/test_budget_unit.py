@@ -17,7 +17,7 @@ def job(table=TABLE, **options):
 @pytest.mark.parametrize("unit", ["card", "row"])
 def test_the_unit_that_the_ledger_asks_for_can_be_given(unit):
     hushfit.stats.count(TABLE, unit=unit, budget="people", epsilon=0.5)
-    with pytest.raises(PolicyError, match=f"Use --unit {unit}"):
+    with pytest.raises(PolicyError, match=f"Use `unit='{unit}'`"):
         job().spend("vertical train").quote()
     named = job(unit=unit)
     assert named.spend("vertical train").quote()[0].unit == unit

@@ -255,7 +255,8 @@ def _rows_of(table: HashedTable, column: str, copies: MaskedCopies, wanted_ids: 
     if (first := table.first_without_id(column)) is not None:
         raise InputError(
             f"Some rows have no {column!r} (the first is row {first:,} of the data), so it's unknown whose they "
-            "are. Merged cells do that. Fill those in or remove them. Nothing was recorded or written."
+            "are. Merged cells do that. Fill those in or remove them, or erase by a column that every row has. "
+            "Nothing was recorded or written."
         )
     name = table.names[column]
     hashes = id_hashes(texts, name)

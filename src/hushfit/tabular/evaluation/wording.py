@@ -57,7 +57,7 @@ def headline(found: EvaluationFigures) -> str:
     if not found.changes:
         return f"{drift}. The run has no figures of its own to compare these with."
     verdicts = {change.verdict for change in found.changes.values()}
-    quality = next((f"is {word} than" for word in ("worse", "better") if word in verdicts), "can't be told from")
+    quality = next((f"is {word} than" for word in ("worse", "better") if word in verdicts), "is within noise of")
     return f"{drift}. Quality {quality} the run's own."
 
 
