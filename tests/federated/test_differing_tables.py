@@ -436,7 +436,7 @@ def test_two_spellings_of_a_class_pause_a_run_which_goes_on_with_them_as_one(tmp
     trial = Trial(tmp_path, 2)
     first, second = small(1500, 0), small(1500, 1)
     trial.join_all([spelt(first, *words[:2]), spelt(second, *words[2:])], epsilon=8)
-    with pytest.raises(InputError, match=r"spell one class in two ways.*--same-class"):
+    with pytest.raises(InputError, match=r"spell one class in two ways.*same_class="):
         trial.train(epsilon=8)
     assert not (tmp_path / "run").exists()
     with pytest.raises(InputError, match="and not 'gone'"):

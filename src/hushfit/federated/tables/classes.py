@@ -145,11 +145,10 @@ class ClassChoice:
         elif self._positive is None and len(keys) < 2:
             fault = f"The sites' noise hid the target's classes{f', but for {shown}' if keys else ''}"
             remedy = "with --positive CLASS"
-        elif self._state == "given" and (twins := two_spellings(found) or _beside_yes_and_no(found)):
+        elif self._state == "given" and (two_spellings(found) or _has_two_beside_yes_and_no(found)):
             fault = f"The target's common classes are {shown}, so the sites seem to spell one class in two ways"
             remedy = (
-                f"with --same-class for each spare spelling, as in --same-class {quoted('='.join(twins[::-1]))} if "
-                "those two are one, or as it is if all are different classes"
+                "with --same-class for each spare spelling, as in died=dead, or as it is if all are different classes"
             )
         elif self._positive and self._state == "given" and len(keys) >= 2 and not _keys([self._positive]) <= keys:
             fault = f"The target's common classes are {shown}, and not {self._positive!r}"
@@ -228,11 +227,10 @@ def _pairs(same_class: Sequence[str]) -> SameClass:
     return tuple(pairs)
 
 
-def _beside_yes_and_no(classes: Collection[str]) -> tuple[str, str] | None:
-    """A word for yes or no and another class, if there are enough others to be some site's own pair."""
-    answers = answers_among(classes)
-    others = [name for name in classes if name not in answers and _keys([name])]
-    return (next(iter(answers)), others[0]) if min(len(answers), len(others)) > 1 else None
+def _has_two_beside_yes_and_no(classes: Collection[str]) -> bool:
+    """Whether there are enough other classes to be some site's own words for that pair."""
+    answers = len(answers_among(classes))
+    return answers > 1 and len(_keys(classes)) - answers > 1
 
 
 def two_spellings(classes: Collection[str]) -> tuple[str, str] | None:
