@@ -139,13 +139,15 @@ class ClassChoice:
         found = merged(counted_as(dict.fromkeys(found, 1), () if unknown else same_class), self._positive)
         keys = _keys(found)
         shown = ", ".join([repr(name) for name in found if _keys([name])][:8])
+        # With a class named, each site checks its own words instead.
+        may_be_two_pairs = self._positive is None and _has_two_beside_yes_and_no(found)
         if unknown:
             fault = f"The target's common classes are {shown}, and not {unknown[0]!r}"
             remedy = "with one of those after the = of each --same-class"
         elif self._positive is None and len(keys) < 2:
             fault = f"The sites' noise hid the target's classes{f', but for {shown}' if keys else ''}"
             remedy = "with --positive CLASS"
-        elif self._state == "given" and (two_spellings(found) or _has_two_beside_yes_and_no(found)):
+        elif self._state == "given" and (two_spellings(found) or may_be_two_pairs):
             fault = f"The target's common classes are {shown}, so the sites seem to spell one class in two ways"
             remedy = (
                 "with --same-class for each spare spelling, as in died=dead, or as it is if all are different classes"
