@@ -188,7 +188,9 @@ class SitePolicy:
             raise PolicyError(f"This site takes no {job.kind} jobs.")
         if self.purposes and not (job.purpose and _is_among(job.purpose, self.purposes)):
             fault = f"doesn't allow the purpose {job.purpose[:200]!r}" if job.purpose else "needs a stated purpose"
-            raise PolicyError(f"This site {fault}. Give the agreed --job or --purpose.")
+            raise PolicyError(
+                f"This site {fault}. Give the agreed --job or --purpose, or have its operator approve this one."
+            )
         if self.targets and job.target is None and not self.kinds:
             raise PolicyError(f"This site allows only certain targets, and a {job.kind} job has none.")
         for name in job.outcomes if self.targets else ():
