@@ -9,7 +9,6 @@ import pytest
 from scipy.special import expit
 
 from hushfit.device.declaring import init
-from hushfit.device.encoding import encode_records
 from hushfit.device.learning.fitting import learn
 from hushfit.device.queries import read_query
 from hushfit.errors import InputError
@@ -17,6 +16,7 @@ from hushfit.table_model.plain import model_from_bytes, model_to_bytes
 from hushfit.table_model.schema import read_schema
 
 from support.diaries import KINDS, Aggregators, devices_of, diary, form, other_arithmetic, task_of
+from support.phone_probe import encode_records
 
 TABLE = diary(4000)[0]
 FRESH, SCORES = diary(2000, seed=1)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from hushfit.data.mapping import TableMapping
 from hushfit.data.mapping.new_rows import with_words
-from hushfit.device.encoding import category_of, encode_records, mask_text, outcomes_of_records
+from hushfit.device.encoding import category_of, mask_text
 from hushfit.device.prediction import Predictor
 from hushfit.device.tables import records_of
 from hushfit.errors import InputError
@@ -26,6 +26,7 @@ from hushfit.table_model.plain import PlainSchema, model_from_bytes, model_to_by
 from hushfit.table_model.prefixes import keys_of
 from hushfit.table_model.schema import read_schema
 
+from support.phone_probe import encode_records, outcomes_of_records
 from support.phone_records import CELLS, COLUMNS, TASKS, cells, model_for, schema_for
 
 PIECES = [*"0159.,+-e aZ\t\n\x1c\x85\xa0\u200b\u3000ßςΣİ²１中…", "000", "e+1", "e-02", *MISSING]

@@ -2,15 +2,24 @@
 
 import numpy as np
 
-from hushfit.device.encoding import encode_records, mask_text, outcomes_of_records
+from hushfit.device.encoding import Records, mask_text
 from hushfit.device.prediction import Predictor
 from hushfit.local import RandomisedResponse
 from hushfit.privacy.clipping import clipped
 from hushfit.privacy.gdp import epsilon_for, mu_for
 from hushfit.privacy.hardened import hardened_noise
-from hushfit.table_model.encoding import level_weights
+from hushfit.table_model.encoding import level_weights, places_from
 from hushfit.table_model.losses import derivatives
+from hushfit.table_model.outcomes import outcomes_from
 from hushfit.table_model.plain import model_from_bytes
+
+
+def encode_records(records, schema):
+    return places_from(Records(records, schema), schema)
+
+
+def outcomes_of_records(records, schema):
+    return outcomes_from(Records(records, schema), schema)
 
 
 def probe(content, records):

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from hushfit.io.keys import key_of, with_other_spellings
 from hushfit.table_model.answers import EVENTS
 from hushfit.table_model.description import DAYS, Described, DescribedColumn, as_days
-from hushfit.table_model.encoding import Floats, Places, column_places, places_from
-from hushfit.table_model.outcomes import Outcomes, outcomes_from
+from hushfit.table_model.encoding import Floats, column_places
 from hushfit.table_model.texts import mentions, redactor_of
 
 if TYPE_CHECKING:
@@ -73,15 +72,6 @@ class Records:
 
     def _texts(self, name: str) -> list[str | None]:
         return [_text(record.get(name)) for record in self._records]
-
-
-def encode_records(records: Sequence[Record], schema: Described) -> Places:
-    """A row of places for each record. Text is masked by the schema's policy before its words are looked for."""
-    return places_from(Records(records, schema), schema)
-
-
-def outcomes_of_records(records: Sequence[Record], schema: Described) -> Outcomes:
-    return outcomes_from(Records(records, schema), schema)
 
 
 def with_words_found(record: Record, schema: Described) -> Record:
