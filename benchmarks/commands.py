@@ -55,7 +55,8 @@ def main():
     arguments.add_argument("--runtime", type=Path, help="For `device serve`, which otherwise downloads it once.")
     options = arguments.parse_args()
     # Servers are stopped as by Ctrl-C, which they would ignore if a shell had started this in the background.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     forms, failed = [False] if options.no_python else [False, True], []
     print(f"{'':46}{'Usual size':>23}  {'Ten times it':>23}")
     print(COLUMNS.format("", *["Wall s", "CPU s", "GB"] * 2, "Growth", "Silent"))

@@ -14,7 +14,7 @@ from command_cases.process import Process
 
 # Runs a Python form. A user has the frames already, so their loading is timed apart.
 _PYTHON = """
-import sys, time
+import gc, sys, time
 def frame(path):
     start = time.perf_counter(), time.process_time()
     import pandas
@@ -24,6 +24,7 @@ def frame(path):
     return loaded
 import hushfit
 exec(sys.argv[1])
+gc.freeze()  # Clearing up after pandas at the exit is no part of the call.
 """
 
 
@@ -61,6 +62,7 @@ class Shared:
 
     def __init__(self, folder, runtime):
         self.folder, self.runtime = folder, runtime and runtime.resolve()
+        self._made = set()
         kept = {name: value for name, value in os.environ.items() if not name.startswith("HUSHFIT_")}
         kept.pop("PYTHONDONTWRITEBYTECODE", None)
         self.environment = kept | {"TERM": "xterm", "HUSHFIT_DEBUG": "1", "HUSHFIT_HOME": str(folder / "home")}
@@ -70,10 +72,12 @@ class Shared:
     def made(self, recipe, *arguments):
         """The folder that a function of inputs.py fills."""
         folder = self.folder / "-".join(map(str, (recipe, *arguments)))
-        if not folder.exists():
+        if folder not in self._made:
+            shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             program = [str(Path(__file__).with_name("inputs.py")), recipe, *map(str, arguments)]
             Process(program, folder, self.environment | {"HUSHFIT_HOME": str(folder / "home-me")}).wait()
+            self._made.add(folder)
         return folder
 
 

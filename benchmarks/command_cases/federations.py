@@ -7,7 +7,7 @@ from command_cases.bench import address, case
 SITES = ("north", "south", "west")
 ROWS = 5000
 _FILES = " ".join(f"{site}.csv" for site in SITES)
-_FRAMES = f"{{site: frame(site + '.csv') for site in {SITES}}}"
+_FRAMES = f"[frame(site + '.csv') for site in {SITES}]"
 _JOB = """
 format = 1
 purpose = "Keep customers"
