@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.clinic import clinic
+from support.clinic import clinic, train
 
 WITHOUT_TORCH = """
 import sys
@@ -109,3 +109,10 @@ print(*sys.modules)
 """
     loaded = set(python(code, tmp_path).splitlines()[-1].split())
     assert "typer" in loaded and not loaded & (unwanted | SLOW)
+
+
+def test_an_assessment_loads_nothing_for_reading_or_sharing_rows(folder):
+    train(folder / "rows.csv", "readmitted", out=folder / "run")
+    code = "import sys, hushfit; hushfit.report('run'); print(*sys.modules)"
+    loaded = set(python(code, folder).splitlines()[-1].split())
+    assert "jinja2" in loaded and not loaded & {*SLOW, "hushfit.data.dataset", "hushfit.federated", "rich.progress"}

@@ -11,7 +11,7 @@ import hushfit
 from hushfit import InputError, PolicyError
 from hushfit.io.table import read_table
 from hushfit.ledger import ChargeRequest, Ledger, fingerprint
-from hushfit.masking.copies import maskings_and_erasures
+from hushfit.ledger.inventory_records import maskings_and_erasures
 from hushfit.redact.masking import Policy, Rule
 
 from support.screening import without_erased

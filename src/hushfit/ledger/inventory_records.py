@@ -134,3 +134,22 @@ def _facts(connection: sa.Connection, account: BudgetState) -> Facts:
 
 def _texts(stored: str) -> tuple[str, ...]:
     return tuple(map(str, json.loads(stored)))
+
+
+def maskings_and_erasures(ledger: Ledger, budget: str) -> list[Entry]:
+    """A budget's maskings and erasures, oldest first.
+
+    A table that was masked before its first run has that in a provisional budget, which counts too.
+    """
+    with ledger.transaction(write=False) as connection:
+        own = store.existing(connection, budget)
+        tables = sa.select(ties.c.digest).where(ties.c.budget_id == own.id)
+        sharing = set(connection.scalars(sa.select(ties.c.budget_id).where(ties.c.digest.in_(tables))))
+        earlier = [each for each in store.accounts(connection, sharing - {own.id}) if each.provisional]
+        logs = [store.history(connection, account) for account in (own, *earlier)]
+    found = (entry for log in logs for entry in log if entry.action in (MASKING, "erase"))
+    # A request that a later budget took over stands in both logs, and dates from the first.
+    first: dict[object, Entry] = {}
+    for entry in sorted(found, key=lambda entry: entry.id):
+        first.setdefault(entry.details.get("request", entry.id), entry)
+    return list(first.values())

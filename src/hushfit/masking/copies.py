@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import polars as pl
-import sqlalchemy as sa
 
 from hushfit.data import Dataset
 from hushfit.data.screening import domain_of, home_key, pseudonyms_of
@@ -17,7 +16,6 @@ from hushfit.ledger import AccessRequest, Entry, Fingerprint, Ledger, UnchargedA
 from hushfit.ledger.erasure.requests import matching_budgets
 from hushfit.ledger.log import store
 from hushfit.ledger.people.recognition import MASKING, MatchKind, recognise, remember
-from hushfit.ledger.schema import ties
 from hushfit.parts import Parts
 from hushfit.redact.masking import Masker
 from hushfit.redact.masking.pseudonyms import PseudonymKey, are_pseudonyms
@@ -141,22 +139,3 @@ class MaskedCopies:
                 blocked = action == "keep" or (action == "pseudonym" and details.get("key_id") in at_hand)
             copies.append(MaskedCopy(masking.run_id, masking.time[:10], details.get("file"), blocked))
         return tuple(copies)
-
-
-def maskings_and_erasures(ledger: Ledger, budget: str) -> list[Entry]:
-    """A budget's maskings and erasures, oldest first.
-
-    A table that was masked before its first run has that in a provisional budget, which counts too.
-    """
-    with ledger.transaction(write=False) as connection:
-        own = store.existing(connection, budget)
-        tables = sa.select(ties.c.digest).where(ties.c.budget_id == own.id)
-        sharing = set(connection.scalars(sa.select(ties.c.budget_id).where(ties.c.digest.in_(tables))))
-        earlier = [each for each in store.accounts(connection, sharing - {own.id}) if each.provisional]
-        logs = [store.history(connection, account) for account in (own, *earlier)]
-    found = (entry for log in logs for entry in log if entry.action in (MASKING, "erase"))
-    # A request that a later budget took over stands in both logs, and dates from the first.
-    first: dict[object, Entry] = {}
-    for entry in sorted(found, key=lambda entry: entry.id):
-        first.setdefault(entry.details.get("request", entry.id), entry)
-    return list(first.values())

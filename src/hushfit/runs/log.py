@@ -5,9 +5,6 @@ import datetime
 import itertools
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 from hushfit.system.terminal import plain, say
 
 
@@ -36,6 +33,9 @@ class RunLog:
     @contextlib.contextmanager
     def progress(self, description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
         """A bar on standard error. Call what it yields once a step, with the total if that wasn't known."""
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
         self._record(description)
         console = Console(stderr=True)
         live = self._show_progress and (console.is_terminal or console.is_jupyter)

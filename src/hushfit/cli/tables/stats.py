@@ -40,7 +40,8 @@ def stats(
 
 def parse_bins(options: StatisticOptions) -> None:
     """Replace the text that was typed for --bins with the number or the edges that it names."""
-    from hushfit.stats.request import read_bins
+    with importing():
+        from hushfit.stats.request import read_bins
 
     if "bins" in options:
         options["bins"] = read_bins(str(options["bins"]))

@@ -23,7 +23,6 @@ from hushfit.compliance.verify import KeySource, has_internal, verify_run
 from hushfit.enclave.attestation.claims import Expected
 from hushfit.errors import InputError, VerificationError
 from hushfit.ledger import Entry, Ledger, inventory_records
-from hushfit.masking.copies import maskings_and_erasures
 from hushfit.runs.folder import find_release, find_result
 from hushfit.runs.internal import SavedRun, schema_of
 from hushfit.runs.label import Label, read_label
@@ -241,7 +240,7 @@ def _view_of(
     chain_error = None
     try:
         entries = ledger.history(names[0])
-        masked = maskings_and_erasures(ledger, names[0])
+        masked = inventory_records.maskings_and_erasures(ledger, names[0])
         for place, name in enumerate(names):
             ledger.verify(name, hashes[place : place + 1])
     except VerificationError as error:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from hushfit.federated.protocol.terms import Protection
 from hushfit.privacy.gdp import PrivacyCost, epsilon_for
 from hushfit.privacy.plan import LEAST_NOISE, PrivacyCurve
 from hushfit.runs.label import FederationRecord, Label
@@ -23,6 +22,8 @@ def hidden_shares(record: FederationRecord, colluders: int) -> int:
 
     Raises `ValueError` if no site would have accepted the record's terms.
     """
+    from hushfit.federated.protocol.terms import Protection  # Other runs needn't wait for it to load.
+
     return Protection.model_validate(
         {
             "size": record.most_in_a_sum,
