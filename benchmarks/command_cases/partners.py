@@ -13,7 +13,7 @@ def _pair(bench, north, south, python, note=""):
     theirs.wait()
 
 
-@case("psi", 5000, "IDs a side")
+@case("psi", 50_000, "IDs a side")
 def psi(bench):
     bench.need("members", bench.size)
     bench.introduce("north", "south")
@@ -46,7 +46,7 @@ def _train_jointly(bench, note, options="", keywords=""):
     _pair(bench, north, command.format("south"), f"{python}, out='north-run'{keywords}", note)
 
 
-@case("vertical train, vertical dealer, vertical score", 2000)
+@case("vertical train, vertical dealer, vertical score", 10_000)
 def vertical(bench):
     bench.need("halves", bench.size)
     bench.introduce("north", "south", "dealer")
@@ -65,14 +65,14 @@ def no_dealer(bench):
     _train_jointly(bench, "with no dealer")
 
 
-@case("vertical simulate", 2000)
+@case("vertical simulate", 10_000)
 def vertical_simulate(bench):
     bench.need("halves", bench.size)
     python = "hushfit.vertical.simulate(frame('north.csv'), frame('south.csv'), id='account', target='left', out='run')"
     bench.time("vertical simulate north.csv south.csv --id account --target left --out run", python)
 
 
-@case("vertical infer", 1000)
+@case("vertical infer", 10_000)
 def infer(bench):
     bench.need("network", bench.size)
     bench.introduce("north", "south", "dealer")
@@ -149,7 +149,7 @@ def enclave_intersect(bench):
     enclave.wait()
 
 
-@case("enclave policy predict, enclave send-model, enclave predict", 5000)
+@case("enclave policy predict, enclave send-model, enclave predict", 1000)
 def enclave_predict(bench):
     bench.need("trained")
     bench.need("later", bench.size)

@@ -110,7 +110,7 @@ def encrypted(bench):
     bench.time("encrypted encrypt secret later.csv --out request")
     bench.time("encrypted evaluate run public request --out reply")
     bench.time("encrypted decrypt secret request reply")
-    bench.environment["HUSHFIT_API_KEY"] = bench.do("api-key create client --scope encrypted")
+    bench.environment["HUSHFIT_API_KEY"] = bench.do("api-key create client --scope predict")
     bench.behind(f"serve run --encrypted --detail exact --port {(number := port())}").until("Serving")
     python = f"""
 host = hushfit.EncryptedHost({RUN})
