@@ -58,7 +58,7 @@ def vertical(bench):
     _pair(bench, command.format("north") + " --out scores.csv", command.format("south"), python)
 
 
-@case("vertical train", 500)
+@case("vertical train", 2000)
 def no_dealer(bench):
     bench.need("halves", bench.size)
     bench.introduce("north", "south")
