@@ -36,7 +36,7 @@ def evidence(bench):
 def erase(bench):
     bench.need("households", bench.size)
     bench.do("stats households.csv count --unit account --epsilon 1")
-    python = "hushfit.erase(frame('households.csv'), 'account', open('ids.txt').read().split(), out='kept.csv')"
+    python = "hushfit.erase(frame('households.csv'), 'account', open('ids.txt').read().split())"
     bench.time("erase households.csv --column account --ids ids.txt --out kept.csv", python)
 
 
