@@ -7,7 +7,7 @@ venv: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[attestation,dask,encrypted,federated,formats,onnx,postgres,serve,sql,torch,transformers,dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[attestation,dask,device,encrypted,federated,formats,onnx,postgres,serve,sql,torch,transformers,dev]"
 # Faster than pip's compiling: on all cores, and without the packages' own tests and unused models.
 # Some packages ship files that don't compile.
 	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|transformers/models)/' .venv/lib src || true

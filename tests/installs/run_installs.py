@@ -7,6 +7,7 @@ what users get and `make test` never sees.
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import sqlite3
@@ -28,11 +29,10 @@ ROOT = Path(__file__).resolve().parents[2]
 
 MOST_BYTES = 1.2e9
 QUERY = "sqlite:///rows.db --query 'SELECT * FROM stays WHERE age > 30' --unit row"
-ON_A_CLUSTER = """
-import distributed, hushfit
-with distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
-    hushfit.train("rows.csv", "readmitted", out="on-a-cluster", audit=False, scheduler=cluster.scheduler_address)
-"""
+TDX = (
+    "tdx_quote --kind tdx --at 1750415547 --collateral tdx_quote_collateral.json --measurement "
+    "91eb2b44d141d4ece09f0c75c2c53d247a3c68edd7fafe8a3520c942a604a407de03ae6dc5f87f27428b2538873118b7"
+)
 
 # For each extra: a command that needs it, and what it then says. They run beside a finished run.
 NEEDS = {
@@ -52,11 +52,25 @@ NEEDS = {
     "torch": ("-c 'import hushfit; print(hushfit.Training)'", "Training"),
     "transformers": ("redact note.txt", "[PERSON"),
 }
-# Further jobs that must succeed with an extra alone.
+# For each extra, the job that it is for, which must succeed with that extra alone. The programs are in jobs/.
 JOBS = {
-    "dask": [f"-c {shlex.quote(ON_A_CLUSTER)}"],
+    "attestation": [f"attest verify {TDX}"],
+    "dask": ["cluster.py"],
+    "device": ["device.py", "verify on-devices", "report on-devices"],
+    "encrypted": [
+        "encrypted keys offer --secret mine.secret --public mine.keys",
+        "encrypted encrypt mine.secret few.csv --out request",
+        "encrypted evaluate run mine.keys request --out reply",
+        "encrypted decrypt mine.secret request reply",
+    ],
+    "federated": ["federated.py", "verify across-sites"],
     "formats": [f"inspect rows.{ending}" for ending in ("dta", "arrows", "csv.zst")],
+    "onnx": ["export run --out again.onnx"],
+    "postgres": ["stats rows.csv count --epsilon 0.1", "budget list"],
+    "serve": ["serve.py"],
     "sql": [f"inspect {QUERY.removesuffix(' --unit row')}"],
+    "torch": ["pytorch.py", "verify network"],
+    "transformers": ["hugging_face.py", "verify tuned"],
 }
 
 
@@ -72,7 +86,8 @@ class Environment:
     def run(self, *words, check=True, **variables):
         variables = {**os.environ, "HUSHFIT_HOME": str(self.work / "home"), "PYTHONPATH": "", **variables}
         variables["PIP_CONSTRAINT"] = str(self.work / "torch.txt")
-        done = subprocess.run(words, cwd=self.work, env=variables, capture_output=True, text=True, check=False)
+        options = {"capture_output": True, "text": True, "timeout": 1200}
+        done = subprocess.run(words, cwd=self.work, env=variables, check=False, **options)
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done
 
@@ -80,7 +95,9 @@ class Environment:
         return self.run(self.python, "-m", "pip", *words)
 
     def hushfit(self, line, **options):
-        """Runs a command of Hushfit's, or after `-c` a program."""
+        """Runs a command of Hushfit's, or after `-c` a program, or a file of jobs/."""
+        if line.endswith(".py"):
+            return self.run(self.python, Path(__file__).with_name("jobs") / line, **options)
         program = [] if line.startswith("-c ") else ["-m", "hushfit"]
         return self.run(self.python, *program, *shlex.split(line), **options)
 
@@ -90,6 +107,7 @@ class Environment:
 
 def _write_tables(table, work):
     table.write_csv(work / "rows.csv")
+    table.head(5).write_csv(work / "few.csv")
     table.write_ipc_stream(work / "rows.arrows")
     table.to_pandas().to_stata(work / "rows.dta", write_index=False)
     (work / "rows.csv.zst").write_bytes(zstandard.compress((work / "rows.csv").read_bytes()))
@@ -140,12 +158,13 @@ def test_an_install_from_a_git_url_does_the_main_job(base, tmp_path):
     environment = base.copy(tmp_path / "venv")
     environment.pip("uninstall", "--yes", "hushfit")
     environment.pip("install", f"git+{ROOT.as_uri()}")
-    environment.hushfit("train rows.csv --target readmitted --out from-git --no-audit")
+    environment.hushfit("train rows.csv --target readmitted --out from-git")
+    assert "epsilon_lower_bound" in json.loads((base.work / "from-git" / "internal" / "audit.json").read_text())
     assert (base.work / "from-git" / "internal" / "report.html").is_file()
 
 
 @pytest.mark.parametrize("extra", NEEDS)
-def test_a_missing_extra_gives_the_command_that_adds_it_alone(base, extra, tmp_path):
+def test_an_extra_is_asked_for_installs_alone_and_does_its_job(base, extra, tmp_path, request):
     environment, (line, expected) = base.copy(tmp_path / "venv"), NEEDS[extra]
     ledger = {"HUSHFIT_LEDGER": f"postgresql:///absent?host={tmp_path}"} if extra == "postgres" else {}
     refused = environment.hushfit(line, check=False, **ledger)
@@ -154,14 +173,22 @@ def test_a_missing_extra_gives_the_command_that_adds_it_alone(base, extra, tmp_p
     command = next(line for line in refused.stderr.splitlines() if "pip install" in line)
     environment.run(*shlex.split(command), PIP_COMPILE="0")  # Compiling all of torch takes longer than the test.
     environment.pip("check")
+    (wheel,) = base.work.glob("dist/*.whl")
+    environment.pip("install", f"{wheel}[{extra}]", "--no-index", "--no-compile")  # That command left nothing out.
     assert environment.has("torch") == (extra in ("torch", "transformers"))
     done = environment.hushfit(line, check=False, **ledger)
     assert done.returncode in (0, 2, 4) and "hushfit[" not in done.stderr
     assert expected in done.stdout + done.stderr
-    for job in JOBS.get(extra, ()):
-        environment.hushfit(job)
+    if extra == "postgres":
+        ledger = {"HUSHFIT_LEDGER": request.getfixturevalue("server").url("postgres")}
+    if extra == "attestation":
+        shutil.copytree(request.getfixturevalue("shared_data") / "attestation" / "tdx", base.work, dirs_exist_ok=True)
+    for job in JOBS[extra]:
+        environment.hushfit(job, **ledger)
 
 
 def test_every_extra_is_tried():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert set(extras) - {"dev"} == set(NEEDS)
+    assert set(extras) - {"dev"} == set(NEEDS) == set(JOBS)
+    (listed,) = re.findall(r'pip install "\.\[(.*)\]"', (ROOT / "README.md").read_text())
+    assert set(listed.split(",")) == set(NEEDS)

@@ -1,3 +1,4 @@
+import re
 import shlex
 import sys
 import tomllib
@@ -31,5 +32,7 @@ def test_two_missing_extras_take_one_command_even_without_pip(monkeypatch):
 
 
 def test_every_extra_goes_through_the_one_check():
-    assert set(EXTRA_OF.values()) == set(DECLARED) - {"dev"}
-    assert not [path for path in (ROOT / "src").rglob("*.py") if "pip install" in path.read_text()]
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
+    named = re.findall(r'require\(.*extra="(\w+)"', source)  # Those whose modules another extra has too
+    assert {*EXTRA_OF.values(), *named} == set(DECLARED) - {"dev"}
+    assert "pip install" not in source
