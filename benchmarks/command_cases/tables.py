@@ -98,7 +98,7 @@ def serve_stats(bench):
 
 @case(
     "encrypted publish, encrypted keys, encrypted encrypt, encrypted evaluate, encrypted decrypt, encrypted predict",
-    1000,
+    200,
 )
 def encrypted(bench):
     bench.need("trained")

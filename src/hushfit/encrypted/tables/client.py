@@ -159,6 +159,11 @@ class EncryptedClient:
             raise InputError("The table has no rows, so there is nothing to encrypt.")
         return inputs
 
+    @property
+    def rows_a_request(self) -> int:
+        """How many rows go into one request."""
+        return self._client.rows_per_ciphertext
+
     def requests(self, inputs: Inputs) -> Iterator[bytes]:
         """Encrypts encoded rows, a chunk at a time: the second half of `encrypt`.
 
@@ -168,7 +173,7 @@ class EncryptedClient:
         Yields:
             A request for each chunk.
         """
-        size = self._client.rows_per_ciphertext
+        size = self.rows_a_request
         starts = range(0, len(inputs.places), size)
         for place, start in enumerate(starts):
             places, exposures = inputs.rows(slice(start, start + size))

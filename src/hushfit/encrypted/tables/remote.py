@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import ssl
 import tempfile
@@ -18,6 +19,7 @@ from hushfit.encrypted.tables.messages import MOST_OFFER_BYTES, TableReply
 from hushfit.errors import HushfitError, InputError, PeerError, PolicyError, ProtocolError
 from hushfit.io.table import ReadOptions
 from hushfit.net.address import Address
+from hushfit.runs.log import RunLog
 from hushfit.system.terminal import say
 from hushfit.table_model.outcomes import check_horizon
 
@@ -55,9 +57,12 @@ def predict_remotely(
             inputs = client.places(data, options, date_order)
             receipts = []
             _call(http, "POST", "keys", client.public_keys, _MOST_NOTE_BYTES)
-            for request in client.requests(inputs):
-                receipts.append(client.receipt(request))
-                write_records(replies, [_answer(http, client, request)])
+            total = math.ceil(len(inputs.places) / client.rows_a_request)
+            with RunLog().progress("Asking the server", total) as advance:
+                for request in client.requests(inputs):
+                    receipts.append(client.receipt(request))
+                    write_records(replies, [_answer(http, client, request)])
+                    advance()
             with contextlib.suppress(HushfitError):  # Only a courtesy: the host drops old keys by itself.
                 _call(http, "DELETE", f"keys/{client.keys_name.hex()}", None, _MOST_NOTE_BYTES, tries=1)
         replies.seek(0)
