@@ -16,6 +16,7 @@ from hushfit.errors import HushfitError, InputError, VerificationError
 from hushfit.option_names import running_a_command
 from hushfit.system.files import create_file, rescue
 from hushfit.system.interrupts import uninterrupted
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import RELEASE
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -109,4 +110,4 @@ def telling_of_run(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _holds_run(out: Path | None) -> bool:
-    return out is not None and os.access(out.expanduser() / RELEASE, os.F_OK)
+    return out is not None and os.access(expanded(out) / RELEASE, os.F_OK)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -34,6 +33,7 @@ from hushfit.parts import Part, Parts, Workspace
 from hushfit.parts.reading import parts_of
 from hushfit.system.home import home_path
 from hushfit.system.option_groups import takes_options
+from hushfit.system.paths import expanded
 
 _WITH_ITS_KEY = ", with the key that masked it as --key FILE. Until then, runs on it are refused."
 
@@ -124,7 +124,7 @@ def erase(
     is_frame = not (isinstance(data, str | os.PathLike) or is_database(data))
     if isinstance(data, pl.LazyFrame):
         data = data.collect()  # Once, since another run could give its rows in another order.
-    target = None if out is None else Path(out).expanduser()
+    target = None if out is None else expanded(out)
     check_out(data, is_frame, target)
     reading = ReadOptions.of(options)
     with Workspace(options.get("scheduler")) as workspace, ExitStack() as opened:

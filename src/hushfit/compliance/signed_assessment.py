@@ -8,6 +8,7 @@ from pathlib import Path
 from hushfit.compliance.verify import KeySource, given_keys, own_keys
 from hushfit.errors import InputError, VerificationError
 from hushfit.runs.statement.facts import Predicate, Text, digest_of, open_signed, participant, sign
+from hushfit.system.paths import expanded
 from hushfit.system.signing import private_key
 
 SUFFIXES = (".html", ".md", ".csv")
@@ -69,7 +70,7 @@ def verify_assessment(path: str | os.PathLike[str], keys: KeySource | Iterable[K
         'ready'
     """
     given = given_keys(keys)
-    file = Path(path).expanduser()
+    file = expanded(path)
     beside = signature_path(file)
     if file.is_file() and not beside.is_file():
         raise VerificationError(

@@ -20,6 +20,7 @@ from hushfit.device.messages import SIGNATURE_BYTES, Refusal, labelled
 from hushfit.device.task import Task
 from hushfit.errors import InputError, PeerError, ProtocolError
 from hushfit.system import wire
+from hushfit.system.paths import expanded
 from hushfit.system.wire import Message
 
 # The two resources, named for who may call them.
@@ -133,7 +134,7 @@ class Link:
         self._url = messages.url(self._peer.url, task.digest, caller)
         self._info = _info(task, aggregator, caller)
         try:
-            trusted = ssl.create_default_context(cafile=ca_cert and Path(ca_cert).expanduser())
+            trusted = ssl.create_default_context(cafile=ca_cert and expanded(ca_cert))
         except OSError:
             raise InputError("--ca-cert must be a readable PEM file of a certificate.") from None
         timeout = httpx.Timeout(_SECONDS_TO_ANSWER, connect=10)

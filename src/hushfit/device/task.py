@@ -13,12 +13,12 @@ import math
 import re
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, get_args
 
 from hushfit.device.fields import Field, Words, check_words, fields_of
 from hushfit.errors import InputError
 from hushfit.privacy.gdp import SLACK_SHARE, check_delta, check_epsilon, mu_for
+from hushfit.system.paths import expanded
 from hushfit.system.versioned import StoredFile
 from hushfit.table_model.plain import PlainSchema
 
@@ -256,7 +256,7 @@ class Task:
         """
         if isinstance(source, Task):
             return source
-        with _stored(f"The task {source}").reading(), Path(source).expanduser().open("rb") as file:
+        with _stored(f"The task {source}").reading(), expanded(source).open("rb") as file:
             return cls.from_json(file.read(LARGEST_TASK + 1), f"The task {source}")
 
     def _document(self) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from pathlib import Path
 from typing import Literal, Self
 
 from hushfit.errors import InputError
@@ -23,6 +22,7 @@ from hushfit.federated.transport.deployment.folders import (
 )
 from hushfit.federated.transport.link_log import LinkState, read_link
 from hushfit.federated.transport.presence import SitePresence, hub_presence
+from hushfit.system.paths import expanded
 from hushfit.system.terminal import aligned
 from hushfit.system.wire import Message
 
@@ -164,7 +164,7 @@ def status(folder: str | os.PathLike[str], *, proxy: str | None = None) -> HubSt
     """
     if is_hub(folder):
         return _hub_status(folder)
-    if not os.access(Path(folder).expanduser() / SITE_KEYS, os.F_OK):
+    if not os.access(expanded(folder) / SITE_KEYS, os.F_OK):
         raise InputError(
             f"{folder} is neither a hub's folder nor a site's, or belongs to another user. Check the path."
         )

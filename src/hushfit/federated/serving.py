@@ -22,6 +22,7 @@ from hushfit.federated.transport.deployment import SiteFolder
 from hushfit.federated.transport.node import Ask
 from hushfit.runs.folder import Destination
 from hushfit.runs.spend import Spend
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import RELEASE, STATEMENT
 from hushfit.system.terminal import say
 
@@ -97,7 +98,7 @@ class OneRun:
         self._keeps_release = out is not None or self._complete is not None
         with self._runs.claimed(), contextlib.ExitStack() as stack:
             earlier = self._earlier_run(abandon)
-            is_written = bool(out and earlier and earlier.release and holds(Path(out).expanduser(), earlier.release))
+            is_written = bool(out and earlier and earlier.release and holds(expanded(out), earlier.release))
             destination = None if out is None or is_written else stack.enter_context(Destination(out))
             record, release, is_own_data = self._await_end_through_changes(earlier)
             if not release:
@@ -109,7 +110,7 @@ class OneRun:
                 self._runs.settle(record)
                 raise
             say(f"Run {record.run} has finished.")
-            path = None if out is None else Path(out).expanduser()
+            path = None if out is None else expanded(out)
             if destination is not None:
                 path = destination.publish_files(result.in_folder, paid=True)
             self._runs.settle(record)

@@ -19,6 +19,7 @@ from hushfit.ledger.people.recognition import MASKING, MatchKind, recognise, rem
 from hushfit.parts import Parts
 from hushfit.redact.masking import Masker
 from hushfit.redact.masking.pseudonyms import PseudonymKey, are_pseudonyms
+from hushfit.system.paths import expanded
 
 
 def record_masking(
@@ -105,7 +106,7 @@ class MaskedCopies:
         found = inventory_records.maskings(ledger)
         matched = matching_budgets(ledger, people, budget) if found else set()
         own = {entry.run_id: entry for budget_id, entry in found if budget_id in matched}
-        given = [] if key is None else [PseudonymKey(Path(key).expanduser(), None)]
+        given = [] if key is None else [PseudonymKey(expanded(key), None)]
         if given and all(entry.details.get("key_id") != given[0].id for entry in own.values()):
             raise InputError("No masked copy of this table was made with that --key. Nothing was recorded or written.")
         return cls(sorted(own.values(), key=lambda entry: entry.id), [*home_key(), *given])

@@ -30,6 +30,7 @@ from hushfit.redact.masking.uniqueness import Uniqueness, by_person, uniqueness
 from hushfit.redact.progress import Progress
 from hushfit.system.files import check_new_file, create_file
 from hushfit.system.option_groups import takes_options
+from hushfit.system.paths import expanded
 
 PathLike = str | os.PathLike[str]
 
@@ -113,7 +114,7 @@ def mask(
         >>> masked = hushfit.mask("patients.csv", out="masked.csv", policy="policy.toml", names=False)
         >>> unique_rows = masked.after.unique_rows
     """
-    target = None if out is None else Path(out).expanduser()
+    target = None if out is None else expanded(out)
     proposal_file = target.with_name(f"{target.name}.policy.toml") if target and policy is None else None
     form = None if target is None else form_of(target)
     for path in filter(None, (target, proposal_file)):
@@ -218,11 +219,11 @@ def propose_masking(
 
 
 def as_policy(policy: PathLike | Policy) -> Policy:
-    return policy if isinstance(policy, Policy) else Policy.read(Path(policy).expanduser())
+    return policy if isinstance(policy, Policy) else Policy.read(expanded(policy))
 
 
 def as_path(key: PathLike | None) -> Path | None:
-    return None if key is None else Path(key).expanduser().absolute()
+    return None if key is None else expanded(key).absolute()
 
 
 def pinned(policy: Policy, key: PseudonymKey | None) -> Policy:

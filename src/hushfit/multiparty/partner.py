@@ -13,6 +13,7 @@ from hushfit.multiparty.sharing import deal
 from hushfit.net.address import Address
 from hushfit.net.channel import PATIENCE, Channel, check_patience, connect, listening
 from hushfit.system.files import check_new_file
+from hushfit.system.paths import expanded
 from hushfit.system.signing import PublicKey, own_key
 from hushfit.system.terminal import say
 
@@ -74,7 +75,7 @@ def _meet(own_address: str | int | None, partner_address: str | None, key: Publi
 
 def result_file(out: str | os.PathLike[str]) -> Path:
     """A new table's path. Checked early, so that the partner doesn't give a result that this side then loses."""
-    path = Path(out).expanduser()
+    path = expanded(out)
     form_of(path)
     check_new_file(path)
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))

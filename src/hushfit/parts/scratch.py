@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from hushfit.errors import InputError
+from hushfit.system.paths import expanded
 
 _PREFIX = "hushfit-scratch-"
 _LOCK = "in-use"
@@ -33,7 +34,7 @@ for pause in (0, 1, 10, 60):
 
 def scratch_folder() -> AbstractContextManager[Path]:
     """A new folder under $HUSHFIT_SCRATCH, or else under the system's temporary folder."""
-    parent = Path(os.environ.get("HUSHFIT_SCRATCH") or tempfile.gettempdir()).expanduser().absolute()
+    parent = expanded(os.environ.get("HUSHFIT_SCRATCH") or tempfile.gettempdir()).absolute()
     return passing_folder(parent, _PREFIX, "Set HUSHFIT_SCRATCH to a folder with room.")
 
 

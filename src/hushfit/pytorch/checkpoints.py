@@ -15,6 +15,7 @@ from hushfit.errors import InputError, PolicyError
 from hushfit.ledger import Ledger
 from hushfit.runs.label import Cost
 from hushfit.runs.torch_files.loading import Misfit, load_state
+from hushfit.system.paths import expanded
 from hushfit.training.engine import Engine
 from hushfit.training.process_group import ProcessGroup
 from hushfit.training.sharding.shards import state_for, whole_state
@@ -53,7 +54,7 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            state = state_from_bytes(path.expanduser().read_bytes())
+            state = state_from_bytes(expanded(path).read_bytes())
         except OSError as error:
             raise InputError(f"Can't read the checkpoint {path}: {error.strerror}. Nothing was charged.") from None
         with CHECKPOINT.reading():

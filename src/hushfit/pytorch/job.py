@@ -36,6 +36,7 @@ from hushfit.runs.receipt import Guarantee, Receipt
 from hushfit.runs.release import UnsavedRun, make_label
 from hushfit.runs.spend import Spend, check_lineage
 from hushfit.runs.torch_files.configs import tokenizer_files
+from hushfit.system.paths import expanded
 from hushfit.training.advice import PlanWarning, advice_on
 from hushfit.training.batches import RecordSource
 from hushfit.training.clip_norms import AUTO, ClipNorms
@@ -300,7 +301,7 @@ def save_run(draft: UnsavedRun, engine: Engine, out: str | os.PathLike[str], aud
         try:
             destination = stack.enter_context(Destination(out))
         except InputError:
-            taken = Path(out).expanduser()
+            taken = expanded(out)
             if not os.path.lexists(taken):
                 raise
             destination = stack.enter_context(Destination(f"{taken.resolve()}-{secrets.token_hex(3)}"))

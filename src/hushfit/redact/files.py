@@ -17,6 +17,7 @@ from hushfit.redact.progress import Progress
 from hushfit.redact.redactor import Redacted, Redactor
 from hushfit.redact.settings_files import MARK, QUOTERS
 from hushfit.redact.stream import Stream
+from hushfit.system.paths import expanded
 
 _BLOCK = 1 << 17
 _SLOW_BLOCK = 1 << 15  # Enough sentences for a names model's batches, and few enough to show progress.
@@ -29,7 +30,7 @@ def opened(file: Path | None) -> Iterator[BufferedReader]:
         yield cast(BufferedReader, sys.stdin.buffer)
         return
     try:
-        source = file.expanduser().open("rb")
+        source = expanded(file).open("rb")
     except OSError as error:
         raise InputError(f"Can't read {file}: {error.strerror}. Give the path of a text file.") from None
     with source:

@@ -14,6 +14,7 @@ from typing import Self
 from hushfit.errors import InputError, VerificationError
 from hushfit.system.files import rename, rescue, sync
 from hushfit.system.locks import locked
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import FAILED, INTERNAL, LABEL, RELEASE, RESULT, SHARE_FILE, STATEMENT, WEIGHT_FILES
 from hushfit.system.terminal import say
 
@@ -30,7 +31,7 @@ class Destination:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
         self._target = self.path.resolve()
         self._staging = self._target.parent / f".{self._target.name}.partial"
         self._published = False
@@ -146,7 +147,7 @@ def mode_of(name: str, widest: int) -> int:
 
 def find_release(path: str | os.PathLike[str]) -> Path:
     """The release folder of a run, given either of the two."""
-    folder = Path(path).expanduser()
+    folder = expanded(path)
     # The outer folder comes first, or a good copy tucked inside a changed release would be checked in its place.
     for candidate in (folder, folder / RELEASE):
         if any(os.path.lexists(candidate / name) for name in (LABEL, *WEIGHT_FILES, STATEMENT)):

@@ -11,6 +11,7 @@ from hushfit.errors import InputError, PolicyError
 from hushfit.runs.folder import find_release
 from hushfit.runs.label import Label
 from hushfit.system.home import ledger_may_exist
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import LABEL, RELEASE
 from hushfit.system.terminal import plain, say
 
@@ -65,7 +66,7 @@ def revoke(run: Place, reason: str, *, search: Place | Iterable[Place] = ()) -> 
     from hushfit.ledger import inventory_records, revocations
 
     run_id, beside = _identify(run)
-    folders = [Path(each).expanduser() for each in ([search] if isinstance(search, str | os.PathLike) else search)]
+    folders = [expanded(each) for each in ([search] if isinstance(search, str | os.PathLike) else search)]
     if absent := [folder for folder in folders if not folder.is_dir()]:
         raise InputError(f"{absent[0]} isn't a folder. Search a folder that holds runs. Nothing was revoked.")
     with _existing_ledger() as ledger:
@@ -161,7 +162,7 @@ def _identify(run: Place) -> tuple[str, list[Path]]:
     """The run's ID, and the folder that holds it. A run whose other files are damaged can still be revoked."""
     if not isinstance(run, str | os.PathLike):
         raise InputError("Give the run's folder, or its ID, which is `run.label.run`.")
-    if not os.path.lexists(Path(run).expanduser()):
+    if not os.path.lexists(expanded(run)):
         return str(run), []
     release = find_release(run).resolve()
     try:

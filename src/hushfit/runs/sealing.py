@@ -25,6 +25,7 @@ from hushfit.system.age_keys import Identity, Source
 from hushfit.system.files import check_new_file, create_file
 from hushfit.system.home import home
 from hushfit.system.locks import locked
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import FAILED, INTERNAL, LABEL, RELEASE
 
 
@@ -68,9 +69,9 @@ def seal(
     if not recipients:
         raise InputError("Name at least one recipient with --to. `hushfit key --recipient` prints your own.")
     release = find_release(run)
-    folder = Path(run).expanduser().resolve()
+    folder = expanded(run).resolve()
     whole = release.resolve() != folder
-    target = folder.with_name(f"{folder.name}.age") if out is None else Path(out).expanduser()
+    target = folder.with_name(f"{folder.name}.age") if out is None else expanded(out)
     check_new_file(target)
     if target.resolve().is_relative_to(folder):
         raise InputError(f"{target} lies inside the run itself. Choose another --out.")
@@ -119,14 +120,14 @@ def unseal(file: Source, out: Source, *, identity: Source | None = None) -> Path
         >>> folder = hushfit.unseal("runs/a.age", "runs/opened")
     """
     Destination(out).check()
-    files = _run_files(Path(file).expanduser(), identity)
+    files = _run_files(expanded(file), identity)
     with Destination(out) as destination:
         return destination.publish_files(files)
 
 
 def open_release(path: str | os.PathLike[str], identity: str | os.PathLike[str] | None, failed_too: bool) -> Release:
     """The checked release of a folder or a sealed run. Unless `failed_too`, a failed or revoked one is refused."""
-    if (file := Path(path).expanduser()).is_file():
+    if (file := expanded(path)).is_file():
         release = Release(sealed_release(file, identity, failed_too=failed_too))
     else:
         folder = find_release(path)
@@ -161,7 +162,7 @@ def _openers_for_removal(folder: Path, recipients: list[age_keys.Recipient], ide
             "With --remove you must be able to open the sealed file. Add your own recipient (`hushfit key "
             "--recipient`) with --to, or give a recipient's --identity. Nothing was written."
         )
-    for kept in (home(), *([Path(identity).expanduser()] if identity else [])):
+    for kept in (home(), *([expanded(identity)] if identity else [])):
         if kept.resolve().is_relative_to(folder):
             raise InputError(f"--remove would delete the keys in {kept}. Move them out of the run first.")
     return openers

@@ -14,6 +14,7 @@ from hushfit.options import Place
 from hushfit.stats.figures import Answer
 from hushfit.system.files import create_file, rescue
 from hushfit.system.interrupts import uninterrupted
+from hushfit.system.paths import expanded
 from hushfit.system.terminal import say
 
 
@@ -32,7 +33,7 @@ class Outputs:
             _form_of(outputs.table)
         for path in filter(None, (outputs.table, outputs.picture)):
             create_file(path, b"\n")
-            path.expanduser().unlink()
+            expanded(path).unlink()
         return outputs
 
     def write(self, answer: Answer, remarks: Sequence[str]) -> None:

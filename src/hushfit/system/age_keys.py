@@ -1,13 +1,13 @@
 """Recipients and identities in the age format, and this user's own."""
 
 import os
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyrage
 
 from hushfit.errors import InputError
 from hushfit.system.keys import has_secret, secret
+from hushfit.system.paths import expanded
 
 Source = str | os.PathLike[str]
 # pyrage's classes share no base.
@@ -63,7 +63,7 @@ def _read(source: Source, what: str) -> bytes:
     if any(mark in os.fspath(source).upper() for mark in (_SECRET_PREFIX + "1", "PRIVATE KEY-")):
         raise InputError(f"That {what} is a secret key itself. An identity is given as a file; a recipient is public.")
     try:
-        with Path(source).expanduser().open("rb") as file:
+        with expanded(source).open("rb") as file:
             content = file.read(_MAX_KEY_FILE + 1)
     except OSError as error:
         raise InputError(f"Can't read the {what} file {source}: {error.strerror}.") from None

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from hushfit.errors import InputError
 from hushfit.system.home import home, unwritable
+from hushfit.system.paths import expanded
 from hushfit.system.posix import IS_POSIX
 
 _OWN_FILES = "/proc/self/fd"
@@ -77,7 +78,7 @@ def rename(path: Path, target: Path) -> Path:
 
 
 def check_new_file(path: Path) -> None:
-    if os.path.lexists(path.expanduser()):
+    if os.path.lexists(expanded(path)):
         raise InputError(f"{path} already exists, and Hushfit never overwrites it. Choose another name.")
 
 
@@ -93,7 +94,7 @@ def replace_file(path: Path, content: bytes | Stream) -> None:
 
 
 def _write(path: Path, content: bytes | Stream, *, new: bool) -> None:
-    path = path.expanduser()
+    path = expanded(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with staged_file(path, [content] if isinstance(content, bytes) else content) as staged:

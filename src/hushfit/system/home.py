@@ -10,6 +10,7 @@ import platformdirs
 
 from hushfit.errors import InputError
 from hushfit.system.lending import only_the_driver
+from hushfit.system.paths import expanded
 
 LEDGER_FILE = "ledger.db"
 # Besides those under holdout/, the keys that are made only for a job that is charged.
@@ -22,7 +23,7 @@ def home_path() -> Path:
     """Where the home folder is, or would be."""
     only_the_driver("use the home folder, its keys or the ledger")
     folder = os.environ.get("HUSHFIT_HOME") or platformdirs.user_data_dir("hushfit", appauthor=False)
-    return Path(folder).expanduser().absolute()
+    return expanded(folder).absolute()
 
 
 def ledger_may_exist() -> bool:

@@ -4,7 +4,6 @@ import getpass
 import hashlib
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -12,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat,
 
 from hushfit.errors import InputError, VerificationError
 from hushfit.system.keys import secret
+from hushfit.system.paths import expanded
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class PublicKey:
     def read(cls, source: str | os.PathLike[str]) -> "PublicKey":
         """Reads a key from a PEM file, as `hushfit key` prints it."""
         try:
-            key = load_pem_public_key(Path(source).expanduser().read_bytes())
+            key = load_pem_public_key(expanded(source).read_bytes())
         except OSError as error:
             raise InputError(f"Can't read the key {source}: {error.strerror}.") from None
         except (ValueError, UnsupportedAlgorithm):

@@ -14,6 +14,7 @@ from hushfit.io.numbers import write_numbers
 from hushfit.io.writing import form_of, table_bytes
 from hushfit.runs.run import Run, load_table_run
 from hushfit.system.files import check_new_file, create_file
+from hushfit.system.paths import expanded
 from hushfit.table_model.encoding import Floats
 from hushfit.table_model.model import class_shares
 from hushfit.table_model.prefixes import keys_of
@@ -81,7 +82,7 @@ def _schema_of(source: Any, identity: str | os.PathLike[str] | None) -> Schema:
     if isinstance(source, Schema | dict):
         return read_schema(source)
     if Path(source).suffix.lower() in (".json", ".toml"):
-        return read_schema(Path(source).expanduser())
+        return read_schema(expanded(source))
     return load_table_run(source, identity=identity).schema
 
 

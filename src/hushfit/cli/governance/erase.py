@@ -13,6 +13,7 @@ from hushfit.cli.parameters import JsonOption, option
 from hushfit.errors import InputError
 from hushfit.io.sql_address import shown
 from hushfit.options import BudgetOptions, ClusterOptions, ReadingOptions
+from hushfit.system.paths import expanded
 
 if TYPE_CHECKING:
     from hushfit.compliance.erasure import Retraining
@@ -89,7 +90,7 @@ def _read_ids(path: Path, column: str) -> list[str]:
     from hushfit.io.text import fold_name
 
     try:
-        text, _ = decode(path.expanduser().read_bytes(), None)
+        text, _ = decode(expanded(path).read_bytes(), None)
     except OSError as error:
         raise InputError(f"Can't read the file of IDs: {error.strerror}. Give --ids a text file.") from None
     except InputError:  # --encoding is the table's.

@@ -14,6 +14,7 @@ from hushfit.cli.console import plain
 from hushfit.errors import InputError
 from hushfit.options import Encoding
 from hushfit.system.files import replace_file
+from hushfit.system.paths import expanded
 
 
 def redact(
@@ -63,7 +64,7 @@ def redact(
 
     with files.opened(file) as source:
         if out is not None:
-            _write(out.expanduser(), masked(source), [source, rules and rules.expanduser()])
+            _write(expanded(out), masked(source), [source, rules and expanded(rules)])
             return
         for chunk in masked(source):
             sys.stdout.buffer.write(chunk)

@@ -29,6 +29,7 @@ from hushfit.runs.label import Label, read_label
 from hushfit.runs.report.trust_wording import is_on_devices, real_federation
 from hushfit.runs.revocation import revocation_status
 from hushfit.system.files import check_new_file, create_file, replace_file
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import FAILED, INTERNAL, LABEL
 from hushfit.system.terminal import say
 from hushfit.system.versioned import StoredFile
@@ -93,7 +94,7 @@ def report(
     if sign and out is not None:
         check_new_file(signature_path(path))
     signature, signature_error = _signature(run, keys, expected, policy)
-    answers_path = _own_answers(saved, path, label, words) if answers is None else Path(answers).expanduser()
+    answers_path = _own_answers(saved, path, label, words) if answers is None else expanded(answers)
     stated = read_answers(answers_path)
     built_on = dict.fromkeys(cost.run for cost in label.reused)
     records = RunRecords(
@@ -147,7 +148,7 @@ def _output(out: str | os.PathLike[str] | None, release: Path, saved: SavedRun |
                 "--out. Otherwise give the whole run."
             )
         return saved.internal / f"assessment-{lang}.html"
-    path = Path(out).expanduser()
+    path = expanded(out)
     if path.suffix.lower() not in _FORMS:
         raise InputError(f"Can't tell what form {path} should take. End its name in {', '.join(_FORMS)}.")
     if path.resolve().is_relative_to(release.resolve()):

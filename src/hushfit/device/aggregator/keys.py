@@ -4,7 +4,6 @@ import dataclasses
 import json
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,6 +15,7 @@ from hushfit.device.messages import labelled
 from hushfit.device.task import Aggregator, Task
 from hushfit.errors import InputError
 from hushfit.system.keys import has_secret, secret
+from hushfit.system.paths import expanded
 from hushfit.system.signing import own_key, private_key
 from hushfit.system.versioned import StoredFile
 
@@ -36,7 +36,7 @@ def card_text(card: Aggregator) -> str:
 def read_card(path: str | PathLike[str]) -> Aggregator:
     remedy = "Its operator makes one with `hushfit device keys`."
     stored = StoredFile(str(path), remedy, "an aggregator's card")
-    with stored.reading(AttributeError), Path(path).expanduser().open("rb") as file:
+    with stored.reading(AttributeError), expanded(path).open("rb") as file:
         document = json.loads(file.read(_LARGEST_CARD))
         stored.check_version(document.pop("format"), FORMAT)
         return Aggregator(**document)

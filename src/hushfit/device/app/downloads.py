@@ -10,6 +10,7 @@ import platformdirs
 
 from hushfit.errors import InputError, PeerError, VerificationError
 from hushfit.system.files import replace_file
+from hushfit.system.paths import expanded
 from hushfit.system.terminal import say
 
 _STALL_SECONDS = 60
@@ -50,7 +51,7 @@ def cache_folder() -> Path:
 
 def obtain(pinned: Pinned, folder: Path | None = None) -> bytes:
     """The file's checked bytes. Given a folder, it looks only there, and never uses the network."""
-    path = (folder or cache_folder()).expanduser() / pinned.name
+    path = expanded(folder or cache_folder()) / pinned.name
     try:
         with path.open("rb") as file:
             content = file.read(pinned.size + 1)

@@ -18,6 +18,7 @@ from hushfit.device.task import Task
 from hushfit.errors import InputError
 from hushfit.system.files import check_new_file, rename
 from hushfit.system.home import unwritable
+from hushfit.system.paths import expanded
 
 FORMAT = "hushfit-app-1"
 PAGE = "index.html"
@@ -47,7 +48,7 @@ class Site:
 
     def write(self, folder: Path) -> None:
         """Writes a new folder, whole or not at all. `_headers` is for the hosts that read such a file."""
-        folder = folder.expanduser()
+        folder = expanded(folder)
         check_new_file(folder)
         listed = "/*\n" + "".join(f"  {name}: {value}\n" for name, value in self.headers.items())
         try:

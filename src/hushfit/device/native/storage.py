@@ -12,6 +12,7 @@ from hushfit.errors import InputError
 from hushfit.system.files import replace_file, sync
 from hushfit.system.home import unwritable
 from hushfit.system.locks import locked
+from hushfit.system.paths import expanded
 
 _NAME = re.compile(r"[a-z0-9-]+")
 # The folder may hold other files too, which erasure must leave alone.
@@ -26,7 +27,7 @@ class FolderStorage:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = Path(folder).expanduser().absolute()
+        self._folder = expanded(folder).absolute()
         self._waiting = threading.local()
 
     def read(self, name: str) -> bytes | None:

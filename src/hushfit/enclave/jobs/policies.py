@@ -35,6 +35,7 @@ from hushfit.stats.request import Request, by_texts, read_by
 from hushfit.stats.spec import StatisticSpec
 from hushfit.system.files import create_file
 from hushfit.system.option_groups import filled, members_of, takes_options
+from hushfit.system.paths import expanded
 from hushfit.system.signing import PublicKey
 from hushfit.system.versioned import refuse_newer
 from hushfit.system.wire import first_fault
@@ -365,7 +366,7 @@ def read_policy(source: PolicySource) -> EnclavePolicy:
     if isinstance(source, EnclavePolicy):
         return source
     try:
-        with Path(source).expanduser().open("rb") as file:
+        with expanded(source).open("rb") as file:
             content = file.read(_LONGEST)
         # An editor or a shell on Windows may have saved it with a byte order mark, or as UTF-16.
         text = content.decode(json.detect_encoding(content), "replace")

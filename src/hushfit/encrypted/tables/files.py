@@ -24,6 +24,7 @@ from hushfit.io.table import ReadOptions
 from hushfit.options import Place
 from hushfit.runs.run import load_table_run
 from hushfit.system.files import check_new_file, create_file
+from hushfit.system.paths import expanded
 
 _LENGTH_BYTES = 4
 
@@ -40,14 +41,14 @@ def publish(run: Path, out: Path, identity: Place | None = None) -> float:
 def make_keys(offer: Path, secret: Path, public: Path) -> None:
     check_new_file(secret)
     check_new_file(public)
-    if secret.expanduser().resolve() == public.expanduser().resolve():
+    if expanded(secret).resolve() == expanded(public).resolve():
         raise InputError("--secret and --public name one file. Give each its own.")
     client = EncryptedClient(_whole(offer, TableOffer))
     create_file(secret, client.secret)
     try:
         create_file(public, client.public_keys)
     except InputError:
-        secret.expanduser().unlink()  # It has opened nothing yet, and would block a second try.
+        expanded(secret).unlink()  # It has opened nothing yet, and would block a second try.
         raise
 
 
@@ -97,7 +98,7 @@ def records_in(file: BinaryIO, kind: type[TableRecord]) -> Iterator[bytes]:
 
 def _opened(path: Path) -> BinaryIO:
     try:
-        return path.expanduser().open("rb")
+        return expanded(path).open("rb")
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Check the name.") from None
 

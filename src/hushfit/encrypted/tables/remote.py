@@ -20,6 +20,7 @@ from hushfit.errors import HushfitError, InputError, PeerError, PolicyError, Pro
 from hushfit.io.table import ReadOptions
 from hushfit.net.address import Address
 from hushfit.runs.log import RunLog
+from hushfit.system.paths import expanded
 from hushfit.system.terminal import say
 from hushfit.table_model.outcomes import check_horizon
 
@@ -92,7 +93,7 @@ def _connection(address: str, key_variable: str, ca_cert: Path | None) -> httpx.
     if not (key and key.isascii() and key.isprintable()):
         raise InputError("The variable for your API key (HUSHFIT_API_KEY, or --key-env) holds none. Export it first.")
     try:
-        trusted = ssl.create_default_context(cafile=ca_cert and ca_cert.expanduser())
+        trusted = ssl.create_default_context(cafile=ca_cert and expanded(ca_cert))
     except OSError:
         raise InputError("--ca-cert must be a readable PEM file of a certificate.") from None
     return httpx.Client(

@@ -28,6 +28,7 @@ from hushfit.privacy.scales import Noisy
 from hushfit.runs.label import ScopeRecord
 from hushfit.runs.run import Run
 from hushfit.system.option_groups import takes_options
+from hushfit.system.paths import expanded
 from hushfit.table_model.fit.metrics import Quality
 from hushfit.table_model.queries.definitions import Query
 from hushfit.table_model.schema import Column
@@ -161,7 +162,7 @@ def dry_run(
 def _read(run: Run | Place, out: Place | None, options: Mapping[str, Any]) -> tuple[Measuring, Run, Job]:
     measuring = Measuring.of(options, 1.0)
     if out is not None:
-        check_writable(Path(out).expanduser())
+        check_writable(expanded(out))
     released = open_run(run, options.get("identity"))
     return measuring, released, _job(measuring, released, bool(options.get("drift_only")))
 

@@ -25,6 +25,7 @@ from hushfit.federated.transport.deployment.folders import (
 from hushfit.federated.transport.deployment.records import Federation, read_fingerprint
 from hushfit.federated.transport.node import HubAway
 from hushfit.federated.transport.proxy import Proxy
+from hushfit.system.paths import expanded
 from hushfit.system.wire import encode
 
 Vouch = Callable[[Federation, str], str]
@@ -43,11 +44,9 @@ def enrol(
     """Enrols a site, and waits until it is a member. The same call goes on after a crash."""
     from hushfit.federated.transport.flower import ask_as_guest
 
-    folder = path.expanduser()
+    folder = expanded(path)
     kept = folder / _KEPT_INVITATION
-    invitation = Invitation.read(
-        kept if kept.exists() and not invitation_file.expanduser().exists() else invitation_file
-    )
+    invitation = Invitation.read(kept if kept.exists() and not expanded(invitation_file).exists() else invitation_file)
     if proxy is not None:
         Proxy.named(proxy)
     if not (folder / SITE_KEYS).exists():

@@ -17,6 +17,7 @@ from hushfit.federated.protocol.job import Job
 from hushfit.federated.protocol.terms import SitePolicy
 from hushfit.io.sql_address import shown
 from hushfit.system.files import replace_file
+from hushfit.system.paths import expanded
 from hushfit.system.versioned import StoredFile
 from hushfit.system.wire import Message
 
@@ -98,7 +99,7 @@ class Approvals:
     """The approvals in a site's folder, a file for each."""
 
     def __init__(self, site: str | os.PathLike[str]) -> None:
-        self._folder = Path(site).expanduser() / _FOLDER
+        self._folder = expanded(site) / _FOLDER
 
     def read(self) -> tuple[list[StandingApproval], list[InputError]]:
         """Those that can be read, newest first, and what is wrong with any other."""

@@ -10,6 +10,7 @@ from hushfit.errors import InputError
 from hushfit.federated.site_runs import RunRecord
 from hushfit.runs.folder import Destination
 from hushfit.runs.log import now
+from hushfit.system.paths import expanded
 
 MOST_BYTES = 1 << 30
 _LEAST_BYTES = 1 << 20  # A run also leaves a filter, a key and entries in the ledger.
@@ -30,7 +31,7 @@ class Outcomes:
     """A folder for each run, under the run's ID. Its form is fixed, so a coordinator chooses no path."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = expanded(path).absolute()
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:

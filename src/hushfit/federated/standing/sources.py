@@ -7,6 +7,7 @@ from pathlib import Path
 from hushfit.errors import InputError
 from hushfit.io.sources.listing import Listing
 from hushfit.io.sql_address import is_database
+from hushfit.system.paths import expanded
 
 _IN_A_FILE = ("sqlite", "duckdb")
 
@@ -16,7 +17,7 @@ def lasting_source(data: object) -> str:
     if is_database(data):
         return _lasting_url(data)
     if isinstance(data, str | os.PathLike):
-        path = Path(data).expanduser().absolute()
+        path = expanded(data).absolute()
         # A pipe can be read only once, and each process has its own descriptors.
         if not (path.parts[1:2] in (("dev",), ("proc",)) and "shm" not in path.parts) and not path.is_fifo():
             return str(path)

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from hushfit.errors import InputError
 from hushfit.io.keys import PADDING
 from hushfit.io.sql_address import is_database
+from hushfit.system.paths import expanded
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -36,7 +37,7 @@ class Listing:
             return cls(path) if path.is_dir() else None
         if not _WILDCARD.search(str(path)):
             return None
-        path = Path(os.path.expanduser(path))  # noqa: PTH111 (A pattern is quoted, so the shell left `~`.)
+        path = expanded(path)  # A pattern is quoted, so the shell left `~`.
         root = next((parent for parent in path.parents if os.path.isdir(parent)), path.parent)  # noqa: PTH112
         return cls(root, path.relative_to(root).as_posix())
 
@@ -116,7 +117,7 @@ def check_outside(path: Path, source: object) -> None:
     """Refuses a place for a new file where the next reader of `source` would take it for a part."""
     if not isinstance(source, str | os.PathLike) or is_database(source):
         return
-    if (listing := Listing.of(Path(source))) and listing.would_hold(path.expanduser()):
+    if (listing := Listing.of(Path(source))) and listing.would_hold(expanded(path)):
         raise InputError(
             f"{str(path)!r} would lie among the parts of {str(listing)!r}, and be read as one. Choose another place."
         )

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from hushfit.redact.output.meaning import Embedder, Meanings, comparable, unit_v
 from hushfit.redact.output.sentences import sentences
 from hushfit.redact.output.verbatim import LEAST, MOST_LEAST, RECORD_END, SHORTEST_RECORD, Passages, is_least_length
 from hushfit.system.age_keys import Source
+from hushfit.system.paths import expanded
 
 # Its vector is stored, because another model's vectors would match nothing and raise no error.
 _PROBE = "this sentence tells one model from another. 这句话用来区分模型。"
@@ -135,7 +135,7 @@ def _distinct(texts: Iterable[str], what: str) -> list[str]:
 def _embedder(model: Source | Embedder) -> tuple[Embedder, str | None]:
     if callable(model):
         return model, None
-    folder = Path(model).expanduser()
+    folder = expanded(model)
     name = os.fspath(folder.resolve() if folder.is_dir() else model)
     return MeanPooling(name), name
 

@@ -16,6 +16,7 @@ from hushfit.redact.output.verbatim import is_least_length
 from hushfit.system import age_keys
 from hushfit.system.age_keys import Source
 from hushfit.system.files import check_new_file, create_file
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import LABEL, RELEASE
 from hushfit.system.versioned import StoredFile
 
@@ -25,7 +26,7 @@ _MEANINGS = {"vectors": (np.float32, 2), "probe": (np.float32, 1)}
 
 def check_destination(path: Source, recipients: Iterable[Source]) -> list[age_keys.Recipient]:
     """Refuses what would stop the writing, which may come after hours of building. Gives those who may read it."""
-    place = Path(path).expanduser()
+    place = expanded(path)
     if any(folder.name == RELEASE or os.path.lexists(folder / LABEL) for folder in place.resolve().parents):
         raise PolicyError(f"An index holds training text, and {path} is in a release folder. Choose another place.")
     check_new_file(place)
@@ -42,7 +43,7 @@ def write_index(path: Source, settings: dict[str, Any], arrays: dict[str, Any], 
 
 def read_index(path: Source, identity: Source | None) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
-        plain = pyrage.decrypt(Path(path).expanduser().read_bytes(), age_keys.identities(identity))
+        plain = pyrage.decrypt(expanded(path).read_bytes(), age_keys.identities(identity))
     except (pyrage.DecryptError, OSError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Can't read the index {path}: {error.strerror}.") from None

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from hushfit.runs.torch_files.manifest import Fingerprint
 from hushfit.runs.torch_files.tensors import first_names, is_pretrained
+from hushfit.system.paths import expanded
 from hushfit.training.states import on_cpu
 
 _FLOATS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -85,7 +86,7 @@ def _files_of(config: Any) -> list[Path]:
 
     if not (name := config.name_or_path):
         return []
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     if not folder.is_dir():
         try:
             cached = try_to_load_from_cache(name, "config.json", revision=getattr(config, "_commit_hash", None))

@@ -31,6 +31,7 @@ from hushfit.runs.run import Run, load_table_run
 from hushfit.runs.spend import Spend
 from hushfit.system.files import check_new_file
 from hushfit.system.option_groups import fields_of
+from hushfit.system.paths import expanded
 from hushfit.table_model.queries.rows import Rows
 from hushfit.table_model.schema import Column, Schema
 from hushfit.table_model.vocabulary import events_of
@@ -65,7 +66,7 @@ class EvaluationJob:
     ) -> "EvaluationJob":
         check_terms(options.epsilon, options.delta, options.unit)
         if out is not None:
-            check_writable(Path(out).expanduser())
+            check_writable(expanded(out))
         run = open_run(run, options.identity)
         schema = run.schema
         task = run.model.task

@@ -9,6 +9,7 @@ from hushfit.runs.revocation import check_not_revoked
 from hushfit.runs.run import Run, load_table_run
 from hushfit.system.extras import require
 from hushfit.system.files import check_new_file, create_file
+from hushfit.system.paths import expanded
 from hushfit.system.terminal import say
 
 Where = str | os.PathLike[str]
@@ -39,7 +40,7 @@ def export(run: Run | Where, out: Where, *, identity: Where | None = None) -> Pa
     require("Exporting", "onnx")
     from hushfit.tabular.onnx.model import to_onnx
 
-    path = Path(out).expanduser()
+    path = expanded(out)
     check_new_file(path)
     loaded = run if isinstance(run, Run) else load_table_run(run, identity=identity)
     if loaded is run:

@@ -1,7 +1,6 @@
 """`hushfit.vertical.score`: one party's steps through joint scoring."""
 
 import contextlib
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,6 +16,7 @@ from hushfit.options import LinkOptions, PartnerOptions, ScoreTermsOptions, Vert
 from hushfit.runs.predict import predictions_frame
 from hushfit.runs.run import load_table_run
 from hushfit.system.option_groups import filled, takes_options
+from hushfit.system.paths import expanded
 from hushfit.system.run_layout import SHARE_FILE
 from hushfit.system.terminal import say
 from hushfit.table_model.schema import Schema
@@ -85,7 +85,7 @@ def score(
     table = rows.table
     names = table.cells[table.column(ids.id)]
     scorer: OpenedScorer | SharedScorer
-    if (path := Path(run).expanduser() / SHARE_FILE).exists():
+    if (path := expanded(run) / SHARE_FILE).exists():
         dealing = dealer_channel(dealer, dealer_key, partner["patience"]) if dealer and dealer_key else None
         if dealing is None:
             require_bfv()

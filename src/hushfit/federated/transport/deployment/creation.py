@@ -25,6 +25,7 @@ from hushfit.federated.transport.deployment.records import Card, Federation, Sit
 from hushfit.net.address import Address
 from hushfit.net.certificates import Authority
 from hushfit.system.files import create_file
+from hushfit.system.paths import expanded
 
 TRIAL_HUB = "hub"
 
@@ -47,7 +48,7 @@ def accept(path: Path, offered: Path, fingerprint: str) -> SiteFolder:
             f"{offered} doesn't have that fingerprint, so it isn't the file that the other sites hold. Check the "
             "digits with them, and ask the coordinator for the file again."
         )
-    return pin(path.expanduser(), History.of(federation))
+    return pin(expanded(path), History.of(federation))
 
 
 def pin(folder: Path, history: History) -> SiteFolder:

@@ -14,6 +14,7 @@ from hushfit.federated.protocol.roster import OTHER_ROSTER, Roster
 from hushfit.federated.transport.deployment.changes import Change, ChangeLog, History, RevokedKeys
 from hushfit.federated.transport.deployment.records import Card, Federation, SiteKeys
 from hushfit.system.locks import locked
+from hushfit.system.paths import expanded
 from hushfit.system.posix import require_posix
 from hushfit.system.versioned import StoredFile
 
@@ -53,7 +54,7 @@ class SiteFolder(_Folder):
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], proxy: str | None = None) -> Self:
-        folder = Path(path).expanduser()
+        folder = expanded(path)
         held = held_keys(folder)
         if not (folder / FEDERATION).exists():
             raise InputError(
@@ -137,7 +138,7 @@ class HubFolder(_Folder):
 
 def hub_path(path: str | os.PathLike[str]) -> Path:
     """The path of a hub's folder, whether or not its sites have enrolled."""
-    folder = Path(path).expanduser().absolute()
+    folder = expanded(path).absolute()
     _check_private(folder / HUB_KEY, "a hub's", "invite DIR NAME... --hub HOST:PORT")
     heading = (folder / HUB_KEY).read_bytes().partition(b"-----")[0].decode("ascii", "replace")
     version = next((word for word in heading.split() if word.startswith("hushfit-hub-key-")), None)
@@ -146,7 +147,7 @@ def hub_path(path: str | os.PathLike[str]) -> Path:
 
 
 def is_hub(path: str | os.PathLike[str]) -> bool:
-    return os.access(Path(path).expanduser() / HUB_KEY, os.F_OK)
+    return os.access(expanded(path) / HUB_KEY, os.F_OK)
 
 
 def read_history(folder: Path) -> History:
@@ -217,7 +218,7 @@ def changing(folder: Path) -> Iterator[None]:
 
 def new_folder(path: Path) -> Path:
     require_posix(_PURPOSE)
-    folder = path.expanduser()
+    folder = expanded(path)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(folder.iterdir()):

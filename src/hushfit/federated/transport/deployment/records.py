@@ -18,6 +18,7 @@ from hushfit.errors import InputError
 from hushfit.federated.protocol.roster import MOST_SITES, Roster, RosterSite
 from hushfit.net.address import Address
 from hushfit.system.files import create_file, replace_file
+from hushfit.system.paths import expanded
 from hushfit.system.versioned import refuse_newer
 from hushfit.system.wire import Message, encode, first_fault
 
@@ -59,7 +60,7 @@ class DeploymentFile(Message):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            with path.expanduser().open("rb") as file:
+            with expanded(path).open("rb") as file:
                 content = file.read(_LARGEST_FILE)
             text = content.decode(json.detect_encoding(content))  # Notepad and PowerShell may save UTF-16.
             if (found := _Header.model_validate_json(text).format) == cls.FORMAT:
