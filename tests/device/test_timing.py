@@ -1,8 +1,10 @@
 """Whether and when a report leaves tells nothing of the records, even if the task or question is made to be slow."""
 
+import sys
+
 import pytest
 
-from hushfit.device import RecordError
+from hushfit.device import RecordError, encoding
 from hushfit.device.client import answer, visit
 from hushfit.device.client.pace import Pace
 from hushfit.device.queries import Query, read_query
@@ -66,7 +68,7 @@ def test_every_request_leaves_at_the_same_moment_however_slow_the_records_are(re
         device.add_record(RECORD | {"note": None})
     owner, name, seconds = {
         "query": (Query, "contributions", lambda _, held: 0.1 * len(held[0])),
-        "text": (answer, "with_words_found", lambda *_: 0.3),
+        "text": (answer, "words_in", lambda *_: 0.3),
         "storage": (storage, "lock", lambda: records / 4000),
     }[slow]
     monkeypatch.setattr(owner, name, slowed(getattr(owner, name), clock, seconds))
@@ -74,6 +76,32 @@ def test_every_request_leaves_at_the_same_moment_however_slow_the_records_are(re
     share = 8.5 + 1.6 * (slow == "query")
     assert times_of_requests(site, device, clock) == pytest.approx([0.5, 1, 1.5, 2, share, share + 0.5, share + 1])
     assert site.last_vector().any() == bool(records)
+
+
+NOTES = [f"note {number}" for number in range(30)]
+WORDS = [SCHEMA["columns"][2] | {"name": f"{each}: a", "mention": [each, "a"]} for each in NOTES]
+MANY_NOTES = SCHEMA | {"columns": SCHEMA["columns"] + WORDS}
+
+
+def test_one_record_with_many_slow_texts_doesnt_outlast_the_wait(clock, monkeypatch):
+    site = Scripted(schema=MANY_NOTES)
+    device = site.device()
+    device.add_record(RECORD | dict.fromkeys(NOTES, "a"))
+    monkeypatch.setattr(encoding, "mentions", slowed(encoding.mentions, clock, lambda texts, *_: any(texts)))
+    assert times_of_requests(site, device, clock)[4] == pytest.approx(8.5)
+
+
+def test_a_records_texts_are_bounded_together():
+    device = Scripted(schema=MANY_NOTES).device()
+    device.add_record(dict.fromkeys(NOTES[:2], "it is " * 333))
+    with pytest.raises(RecordError, match="too much text"):
+        device.add_record(dict.fromkeys(NOTES[:3], "it is " * 333))
+
+
+def test_the_trial_on_blank_records_needs_nothing_that_a_real_one_may_have_loaded(monkeypatch):
+    schema = make_task().plain
+    monkeypatch.setitem(sys.modules, "hushfit.redact.redactor", None)
+    assert not read_query(PROFILE, schema).contributions([[{}]]).any()
 
 
 @pytest.mark.parametrize("records", [0, 1, 20])

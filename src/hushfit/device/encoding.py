@@ -74,10 +74,10 @@ class Records:
         return [_text(record.get(name)) for record in self._records]
 
 
-def with_words_found(record: Record, schema: Described) -> Record:
-    """The record with each text replaced by the set of its words, which is the slow part of encoding it."""
-    found = {name: mentions([_text(record.get(name)) or ""], name, schema) for name in schema.words}
-    return {**record, **{name: frozenset(word for word in each if each[word][0]) for name, each in found.items()}}
+def words_in(record: Record, name: str, schema: Described) -> frozenset[str]:
+    """The words of one of its texts, which may stand in for that text. Finding them is the slow part of encoding."""
+    found = mentions([_text(record.get(name)) or ""], name, schema)
+    return frozenset(word for word in found if found[word][0])
 
 
 def mask_text(text: str, name: str, schema: Described) -> "Redacted":

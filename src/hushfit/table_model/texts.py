@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Chinese, Japanese and Thai put no spaces between words.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
-_LETTER = rf"[^\W_{_UNSPACED}]"
+_LETTER = re.compile(rf"[^\W_{_UNSPACED}]")
 
 
 @lru_cache(maxsize=32)
@@ -44,6 +44,8 @@ def masked(texts: Sequence[str], name: str, schema: Described) -> list[str]:
 
 def mentions(texts: Sequence[str], name: str, schema: Described) -> dict[str, NDArray[np.bool_]]:
     """For each word of a text column, whether each stored text has it, once it is masked again."""
+    if not any(texts):  # Loading the redactor takes time unless a record has done so, which a blank trial would show.
+        return {word: np.zeros(len(texts), dtype=bool) for word in schema.words[name]}
     from hushfit.redact.redactor import LABELS
     from hushfit.redact.rules import Selection
 
@@ -51,8 +53,8 @@ def mentions(texts: Sequence[str], name: str, schema: Described) -> dict[str, ND
     folded = [_folded(policy.without_placeholders(text)) for text in masked(texts, name, schema)]
     found = {}
     for word in schema.words[name]:
-        plain, whole = _finder(word)
-        found[word] = np.array([plain in text and bool(whole.search(text)) for text in folded], dtype=bool)
+        plain = _folded(word)
+        found[word] = np.array([_has(text, plain) for text in folded], dtype=bool)
     return found
 
 
@@ -65,10 +67,14 @@ def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
 
 
-@lru_cache(maxsize=4096)
-def _finder(word: str) -> tuple[str, re.Pattern[str]]:
-    """A word as folded texts spell it, and a pattern that finds it only where no letter or digit continues it."""
-    plain = _folded(word)
-    before = f"(?<!{_LETTER})" if re.match(_LETTER, plain[:1]) else ""
-    after = f"(?!{_LETTER})" if re.match(_LETTER, plain[-1:]) else ""
-    return plain, re.compile(before + re.escape(plain) + after)
+def _has(text: str, word: str) -> bool:
+    """Whether the word is anywhere that no letter or digit continues it. A pattern for each word is slow to compile."""
+    start = text.find(word) if word else -1
+    while start >= 0:
+        end = start + len(word)
+        joins_before = start > 0 and _LETTER.match(text, start - 1) and _LETTER.match(word)
+        joins_after = _LETTER.match(text, end) and _LETTER.match(word[-1:])
+        if not (joins_before or joins_after):
+            return True
+        start = text.find(word, start + 1)
+    return False

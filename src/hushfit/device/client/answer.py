@@ -1,12 +1,12 @@
 """A device's answer to a query, in the time that it has."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hushfit.device.client.pace import ANSWER_SECONDS, Pace
-from hushfit.device.encoding import Record, with_words_found
+from hushfit.device.encoding import Record, words_in
 from hushfit.device.queries import Query
 
 _FIRST = 16
@@ -23,12 +23,7 @@ def answer(query: Query, records: Sequence[Record], pace: Pace) -> np.ndarray:
     with contextlib.suppress(Exception), np.errstate(all="ignore"):
         if _is_too_slow(query, pace):
             return row
-        read: list[Record] = []
-        kept_for_query = pace.seconds_to_answer / 3
-        for record in reversed(records):
-            if pace.seconds_to_answer <= kept_for_query:
-                break
-            read.append(with_words_found(record, query.schema))
+        read = list(_with_words_found(records, query, pace))
         # A query can't be stopped halfway, so it is timed on a few records before it is given more.
         count = _FIRST
         while read:
@@ -39,6 +34,18 @@ def answer(query: Query, records: Sequence[Record], pace: Pace) -> np.ndarray:
                 break
             count *= _GROWTH
     return row
+
+
+def _with_words_found(records: Sequence[Record], query: Query, pace: Pace) -> Iterator[Record]:
+    """The newest first. The clock is read before each text, since one record may have many."""
+    kept_for_query = pace.seconds_to_answer / 3
+    for record in reversed(records):
+        found = {}
+        for name in query.schema.words:
+            if pace.seconds_to_answer <= kept_for_query:
+                return
+            found[name] = words_in(record, name, query.schema)
+        yield {**record, **found}
 
 
 def _is_too_slow(query: Query, pace: Pace) -> bool:

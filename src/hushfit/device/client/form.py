@@ -19,6 +19,7 @@ from hushfit.errors import InputError
 
 LONGEST_TEXT = 2000
 # Placeholders lengthen a text, and a task's own could do so until reading it again outlasts a round's wait.
+# For all of a record's texts together, since a device must read them, and its whole storage, in a fixed time.
 _LONGEST_MASKED = 2 * LONGEST_TEXT
 # Fewer than a phone number has, which could otherwise be kept as a number's decimals.
 _DIGITS = 9
@@ -77,11 +78,11 @@ def checked(task: Task, typed: Mapping[str, Any]) -> tuple[dict[str, Value], dic
             faults[field.name] = fault(found.args[0], field, LONGEST_TEXT)
     if faults:
         raise RecordError(faults)
-    masked = {}
+    masked, room = {}, _LONGEST_MASKED
     for field in task.fields:
         if field.kind == "text" and isinstance(text := values[field.name], str):
             values[field.name], spans = mask_text(text, field.name, task.plain)
-            if len(str(values[field.name])) > _LONGEST_MASKED:
+            if (room := room - len(str(values[field.name]))) < 0:
                 raise RecordError({field.name: fault("swollen", field, LONGEST_TEXT)})
             if spans:
                 masked[field.name] = [span.label for span in spans]

@@ -87,7 +87,10 @@ _FAULTS = {
     "date": ("Enter a date, such as 2024-01-31.", "请输入日期，例如 2024-01-31。"),
     "category": ("Choose one of the listed answers.", "请从列出的选项中选择。"),
     "text": ("Enter text.", "请输入文字。"),
-    "swollen": ("This text is too long once its details are masked. Shorten it.", "遮盖个人信息后文字过长，请缩短。"),
+    "swollen": (
+        "This record has too much text once its details are masked. Shorten it.",
+        "遮盖个人信息后，这条记录的文字过长，请缩短。",
+    ),
     "long": ("Use at most {longest:,} characters.", "最多可输入 {longest:,} 个字符。"),
 }
 _LOG = {
