@@ -20,7 +20,7 @@ try:
     for number, site in enumerate(SITES):
         Path(f"{site}.csv").write_text("\n".join([header, *rows[number :: len(SITES)]]))
         parties.append(start(f"join trial/{site} {site}.csv --unit row --epsilon 2"))
-    assert start("train trial/hub --target readmitted --unit row --epsilon 2 --out across-sites").wait() == 0
+    assert start("train trial/hub --target readmitted --epsilon 2 --out across-sites").wait() == 0
 finally:
     for party in parties:
         party.kill()
