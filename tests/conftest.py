@@ -27,6 +27,14 @@ def pytest_configure():
         polars.thread_pool_size()
 
 
+def pytest_itemcollected(item):
+    """Garbage is collected at any moment, so a test that forbids warnings mustn't fail for what an earlier one left."""
+    lenient = pytest.mark.filterwarnings("default::ResourceWarning", "default::pytest.PytestWarning")
+    for node, mark in list(item.iter_markers_with_node("filterwarnings")):
+        if mark.args == ("error",) and lenient.mark not in node.own_markers:
+            node.add_marker(lenient)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _seeded_noise_and_no_flushing():
     from support import no_flushing, seeded_noise
