@@ -60,6 +60,13 @@ def test_nothing_is_stored_or_sent_before_consent(site, tmp_path):
     assert not site.requests and not list(tmp_path.iterdir())
 
 
+def test_an_invitations_whole_link_serves_as_its_token():
+    site = Scripted()
+    device = Device(site.task, MemoryStorage(), site)
+    device.consent(f"https://diary.example.org/#token={site.token()}\n")
+    assert device.status()["has_token"]
+
+
 @pytest.mark.parametrize(("language", "label"), [("en", "Hours of sleep"), ("zh", "睡眠时长")])
 def test_the_consent_text_says_what_the_task_does(language, label):
     def text(**changes):

@@ -372,7 +372,8 @@ class Device:
 
 
 def _token(text: str) -> Token:
-    return Token.parse(text if isinstance(text, str) else "")
+    """A token, or the link that holds it."""
+    return Token.parse(text.rpartition("#token=")[2] if isinstance(text, str) else "")
 
 
 def _storage(storage: Storage | str | PathLike[str]) -> Storage:

@@ -8,10 +8,10 @@ const inBoth = (key) => ({ en: wordsOf("en")[key], zh: wordsOf("zh")[key] });
 export const tokenField = (draft, hint = words.tokenHint) =>
   field("token", { name: "token", kind: "token", label: inBoth("token") }, draft, hint);
 
-/** Hands `use` the token in what was pasted, which may be the whole link. A refusal becomes the field's error. */
+/** Hands `use` what was pasted, which may be the whole link. A refusal becomes the field's error. */
 export async function withToken(pasted, use) {
   try {
-    return await use(pasted?.split("#token=").pop().trim() || null);
+    return await use(pasted?.trim() || null);
   } catch (error) {
     if (error.kind === "input") error.fields = { token: inBoth("tokenFault") };
     throw error;
