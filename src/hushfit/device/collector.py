@@ -101,7 +101,8 @@ class HttpCollector:
     def collect(self, round: int, query: bytes, width: int) -> Collected:
         """Opens a round, waits for it to close, and returns its noisy sum and count."""
         asked = self.open(round, query, width).digest(self._task.digest)
-        with self._log.progress(f"Round {round + 1} of {len(self._task.rounds)}: waiting for devices", 100) as advance:
+        title = f"Round {round + 1} of at most {len(self._task.rounds)}: waiting for devices"
+        with self._log.progress(title, 100) as advance:
             answers = [self._answer(LEADER, round, advance), self._answer(HELPER, round, lambda: None)]
         for aggregator, answer in enumerate(answers):
             receipts.check_receipt(self._task, answer.receipt, round, aggregator)

@@ -12,6 +12,7 @@ import hushfit
 from hushfit.device.aggregator.keys import Identity, read_card
 from hushfit.device.aggregator.store import Store
 from hushfit.device.messages import Token
+from hushfit.device.task import Task
 from hushfit.errors import InputError, PolicyError
 from hushfit.ledger import Ledger
 
@@ -80,6 +81,9 @@ def test_a_dry_run_shows_the_terms(cli, task_file, tmp_path):
         said = cli("device", "aggregate", task_file, "--budget", "users", "--dry-run", check=True).err
         assert charges() == []
     assert all(each in said for each in ("Example Health", "ε = 1 ", "the helper", "'users'"))
+    # What the operators must confirm with each other, and with a run's reader, as other commands print it.
+    leader, helper = Task.read(task_file).aggregators
+    assert all(each in said for each in (leader.fingerprint, helper.fingerprint, helper.signing_key[:16]))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hushfit.device.aggregator.routes import Routes
 from hushfit.device.aggregator.service import Service
 from hushfit.device.aggregator.store import Store
 from hushfit.device.messages import HELPER, LEADER
-from hushfit.device.task import Task
+from hushfit.device.task import Aggregator, Task
 from hushfit.net.http_connection import Limits
 from hushfit.net.listening import Listening
 from hushfit.options import Place
@@ -82,11 +82,16 @@ def terms(task: Task, role: int) -> list[str]:
             ("Digest", task.digest.hex()),
             ("Guarantee", f"ε = {task.epsilon:g} and δ = {task.delta:g} for each device, in {len(task.rounds)} rounds"),
             ("Noise", noise),
-            ("You", f"{own.name}, the {'leader' if role == LEADER else 'helper'}, at {own.url}"),
-            ("The other", f"{other.name}, at {other.url}, with the key {PublicKey(other.signing_key).fingerprint}"),
+            ("You", f"{own.name}, the {'leader' if role == LEADER else 'helper'}, {_card(own)}"),
+            ("The other", f"{other.name}, {_card(other)}"),
+            ("Receipts", f"a run names yours by the key {own.signing_key[:16]}"),
             ("Trainer", f"the key {PublicKey(task.trainer_key).fingerprint}"),
         ]
     )
+
+
+def _card(aggregator: Aggregator) -> str:
+    return f"at {aggregator.url}, with the fingerprint {aggregator.fingerprint}"
 
 
 async def _nothing(scope: object, receive: object, send: object) -> None:
