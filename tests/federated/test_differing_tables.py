@@ -24,7 +24,7 @@ from hushfit.federated.tables.site import TrainingQueries
 from hushfit.federated.tables.site_table import SiteTable
 from hushfit.ledger import Ledger
 from hushfit.privacy.gdp import PrivacyCost
-from hushfit.table_model.queries.definitions import UnitCount
+from hushfit.table_model.queries.definitions import DistinctValues, UnitCount
 from hushfit.table_model.queries.local import LocalBackend
 
 from support.brief_training import shorten_plans
@@ -355,6 +355,18 @@ def test_a_job_that_names_its_class_lets_no_other_be_read_as_it():
     query = TableQuery(columns=("y",), same_class=(("no", "yes"),), question=batch).content
     with pytest.raises(hushfit.errors.ProtocolError, match="fixes the target's classes"):
         TrainingQueries(table, Job(kind="train", target="y", positive="yes"), bytes(32), {}).read(query)
+
+
+def test_a_site_reads_no_cell_for_same_class_until_the_question_is_charged_and_paced(monkeypatch):
+    table = SiteTable.open(pl.DataFrame({"y": ["died", "dead", "alive"], "x": 1}), {})
+    read = []
+    monkeypatch.setattr("hushfit.federated.tables.yes_no.category_keys", lambda cells: read.extend(cells) or cells)
+    batch = Batch(parts=(BatchPart(question=DistinctValues(column="y"), weight=1),))
+    query = TableQuery(columns=("y",), same_class=(("died", "dead"),), question=batch).content
+    job = TrainingQueries(table, Job(kind="train", target="y"), bytes(32), {}).read(query)
+    assert "alive" not in read
+    job.compute(QueryCost.once(PrivacyCost(1, 1e-9)))
+    assert "alive" in read
 
 
 def test_a_sites_check_of_its_class_draws_with_just_its_share_of_the_price(monkeypatch):

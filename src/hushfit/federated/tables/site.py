@@ -50,6 +50,7 @@ class TrainingQueries:
             self._rows.formats = self.memory
             self._no_rows = without_rows(columns)
             self._reading = columns, same_class
+            self._designed = None  # The new rows have no features yet.
 
     def _job(self, query: Any) -> Computation:
         if isinstance(query, Batch):

@@ -22,7 +22,7 @@ from hushfit.errors import InputError
 from hushfit.federated.jobs.job_file import JobFile
 from hushfit.federated.protocol.job import Job
 from hushfit.federated.tables.columns import with_columns
-from hushfit.federated.tables.yes_no import OnePairRows, SameClass, read_as
+from hushfit.federated.tables.yes_no import OnePairRows, SameClass
 from hushfit.io.table import ReadOptions, Table
 from hushfit.io.text import fold_name, names_of
 from hushfit.option_names import quoted
@@ -125,14 +125,15 @@ class SiteTable:
         return data_digest(self.rows.parts, "\0".join(said).encode()).encode()
 
     def queried(self, columns: Sequence[str], split_key: bytes, job: Job, same_class: SameClass = ()) -> PrivateRows:
-        """These rows with a run's columns, as its queries read them. `split_key` is secret and the run's own."""
+        """These rows with a run's columns, as its queries read them. `split_key` is secret and the run's own.
+
+        No cell is read here, since a coordinator can time this step and isn't charged for it.
+        """
         rows = self.rows
         table = with_columns(self.table, columns)
-        target = next(iter(found_in(columns, names_of(job.target)).values()), None)
-        if target is not None and same_class:
-            table = replace(table, cells=table.cells.with_columns(read_as(table.cells[target], same_class)))
         paired = OnePairRows(table, rows.units, lambda: rows.identities, split_key)
-        paired.target = target
+        paired.target = next(iter(found_in(columns, names_of(job.target)).values()), None)
+        paired.same_class = same_class
         return paired
 
     def check_cells(self, job: JobFile, delta: float | None = None, **details: str) -> None:

@@ -116,6 +116,13 @@ class OnePairRows(PrivateRows):
     """A site's rows, in which the `target` is `respelt` after the classes that each query names."""
 
     target: str | None = None
+    same_class: SameClass = ()
+
+    def column(self, name: str) -> pl.Series:
+        cells = super().column(name)
+        if name != self.target or not self.same_class:
+            return cells
+        return self.cached("same class", self.same_class, lambda: read_as(cells, self.same_class))
 
     def places(self, column: Column) -> Floats:
         if column.name != self.target or column.kind != "category":
