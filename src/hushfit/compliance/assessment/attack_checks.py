@@ -17,7 +17,8 @@ def inference(records: RunRecords, words: Words) -> Check:
     audit = records.audit or {}
     guessed = [(name, own) for name, found in audit.get("attribute", {}).items() if "accuracy" in (own := _own(found))]
     parts = [_membership(_own(audit.get("membership", {})), words)]
-    untested = Check(State.UNTESTED, [*_untested("attribute", words).lines, words("attack.no_attribute")])
+    remedy = [words("attack.no_attribute")] if records.schema and not records.is_joint else []
+    untested = Check(State.UNTESTED, [*_untested("attribute", words).lines, *remedy])
     parts += [_attribute(name, found, words) for name, found in guessed] or [untested]
     return _together(parts, words)
 
