@@ -281,6 +281,10 @@ def bills(postgres):
         "CREATE TABLE bills (id INT PRIMARY KEY, patient_id INT, day INT, cost FLOAT, paid NUMERIC)",
         "INSERT INTO bills SELECT n, n % 300, 1, (n / 300 + 1) / 10.0, 1 FROM generate_series(0, 899) n"
         " ORDER BY md5(n::text)",
+        "ALTER TABLE bills ADD place POINT",
+        "CREATE DOMAIN amount AS FLOAT",
+        "CREATE AGGREGATE total_of (FLOAT) (SFUNC = float8pl, STYPE = FLOAT)",
+        "CREATE AGGREGATE median (FLOAT) (SFUNC = float8pl, STYPE = FLOAT)",
     )
     return postgres
 
@@ -315,6 +319,10 @@ def test_one_person_changes_how_postgresql_rounds_the_sums_of_others(bills):
         (TOTAL, "var_pop(paid::real)", "var_pop(paid) FILTER (WHERE cost > 5)"),
         (TOTAL, "sum(CASE WHEN day > 1 THEN cost END)", "sum(CASE WHEN sqrt(cost) > 5 THEN paid ELSE 0 END)"),
         (TOTAL, "sum(sqrt(day))", "sum(sqrt(day) ORDER BY id)"),
+        (TOTAL, "sum(floor(cost) / 10)", "sum(floor(cost))"),
+        (TOTAL, "sum(round(day) / 10)", "sum(round(paid, 1) / 10)"),
+        (TOTAL, "sum(paid::amount)", "sum(round(cost::numeric, 2))"),
+        (TOTAL, "sum(place[0])", "sum(day)"),
         (TOTAL, "corr(day, paid)", "max(cost)"),
         (TOTAL, "regr_slope(day, paid)", "regr_slope(day, paid ORDER BY id)"),
         (RENAMED, "cost", "day"),
@@ -325,6 +333,15 @@ def test_a_sum_of_floats_needs_an_order_of_its_own(bills, query, rounding, exact
     with pytest.raises(InputError, match="floating-point numbers"):
         source_of(bills, query.format(rounding)).check("who")
     source_of(bills, query.format(exact)).check("who")
+
+
+@pytest.mark.parametrize("name", ["total_of", "median"])
+def test_an_aggregate_that_was_added_needs_an_order_and_is_named_as_unchecked(bills, name):
+    with pytest.raises(InputError, match="added to the database"):
+        source_of(bills, TOTAL.format(f"{name}(cost)")).check("who")
+    source = source_of(bills, TOTAL.format(f"{name}(cost ORDER BY id)"))
+    source.check("who")
+    assert f"function “{name}” wasn't looked into" in " ".join(source.sentences("who"))
 
 
 def test_every_aggregate_that_the_database_has_is_known_as_one(clinic):

@@ -16,14 +16,21 @@ _AGGREGATES = {
     "sqlite": "SELECT name FROM pragma_function_list WHERE type IN ('a', 'w')",
 }
 _SET_RETURNING = {"postgresql": "SELECT proname FROM pg_catalog.pg_proc WHERE proretset"}
-_POSTGRESQL_FLOATS = (700, 701, 1021, 1022)  # The OIDs of real, of double precision, and of their arrays.
+# Those that PostgreSQL didn't come with. An extension's `max` for its own type is taken to be like the others.
+_ADDED_AGGREGATES = {
+    "postgresql": "SELECT proname FROM pg_catalog.pg_proc WHERE prokind IN ('a', 'w') GROUP BY proname"
+    " HAVING bool_and(pronamespace <> 'pg_catalog'::regnamespace)"
+}
+# The OIDs of the types that hold no floating-point number: integers, numeric, money, times, booleans, text, and the
+# arrays of integers and of numeric.
+_POSTGRESQL_EXACT = (20, 21, 23, 1700, 790, 1082, 1083, 1114, 1184, 1186, 16, 25, 1042, 1043, 1005, 1007, 1016, 1231)
 
 
 @dataclass(frozen=True)
 class Relation:
     """A table or a view. `references` has the column, and the table and column referred to, of each foreign key.
 
-    `floats` are the columns that PostgreSQL holds in floating point.
+    `floats` are the columns that PostgreSQL may hold in floating point, whole or in part.
     """
 
     name: str
@@ -75,7 +82,7 @@ class Catalog:
         ) as result:
             columns = tuple(result.keys())
             types = [each[1] for each in result.cursor.description]
-        floats = tuple(name for name, kind in zip(columns, types, strict=True) if kind in _POSTGRESQL_FLOATS)
+        floats = tuple(name for name, kind in zip(columns, types, strict=True) if kind not in _POSTGRESQL_EXACT)
         is_view = self.is_view(schema, name)
         try:
             keys = [] if is_view else self._inspector.get_foreign_keys(name, schema)
@@ -93,6 +100,10 @@ class Catalog:
     @cached_property
     def aggregates(self) -> frozenset[str]:
         return self._functions(_AGGREGATES)
+
+    @cached_property
+    def added_aggregates(self) -> frozenset[str]:
+        return self._functions(_ADDED_AGGREGATES)
 
     @cached_property
     def set_returning(self) -> frozenset[str]:

@@ -18,6 +18,7 @@ from hushfit.io.sql.catalog import Catalog, Relation
 from hushfit.io.sql.clauses import Fault, check_clauses, cte_of, is_stored, may_repeat
 from hushfit.io.sql.lineage import Lineage
 from hushfit.io.sql.rounding import mark_rounding
+from hushfit.io.sql.ties import mark_added_aggregates
 from hushfit.io.sql_source import SqlSource
 from hushfit.io.text import fold_name
 
@@ -34,11 +35,13 @@ def describe(query: str, catalog: Catalog) -> SqlSource:
         tree = _one_select(query, dialect)
         stored = [table for table in tree.find_all(exp.Table) if is_stored(table) and cte_of(table) is None]
         relations = _stand_ins(stored, catalog, dialect)
+        unknown = {call.name.lower() for call in tree.find_all(exp.Anonymous)} - catalog.aggregates
+        added = mark_added_aggregates(tree, catalog.added_aggregates)
         source = SqlSource(
             catalog.system,
             tables=tuple(sorted({each.name for each in relations.values()})),
             views=tuple(sorted({each.name for each in relations.values() if each.is_view})),
-            functions=tuple(sorted({call.name.lower() for call in tree.find_all(exp.Anonymous)} - catalog.aggregates)),
+            functions=tuple(sorted(unknown | added)),
             is_query=True,
             may_repeat=may_repeat(tree, catalog.set_returning),
         )

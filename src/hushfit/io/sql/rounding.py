@@ -13,18 +13,23 @@ from hushfit.io.sql.clauses import cte_of, is_stored
 
 _MARK = "rounds"
 _SUMS = (exp.Sum, exp.Avg, exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
+_FLOAT_TYPES = ("FLOAT", "DOUBLE", "POINT", "VECTOR", "USERDEFINED")  # A domain may stand for any.
 _ALWAYS_IN_FLOATS = ("corr", "covar", "regr")
 # Functions that give a float only if they get one, and those that never do. Any other is taken to give one.
 _AS_GIVEN = (
-    *(*_SUMS, exp.Min, exp.Max, exp.Abs, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least, exp.Round),
+    *(*_SUMS, exp.Min, exp.Max, exp.Abs, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least),
     *(exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.NthValue, exp.Unnest, exp.Explode),
 )
-_EXACT = (exp.Predicate, exp.Count, exp.Length, exp.Floor, exp.Ceil, exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile)
+_EXACT = (exp.Predicate, exp.Count, exp.Length, exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile)
+# With one argument these give a float even for an integer, though one that adds up exactly.
+_TO_WHOLE = (exp.Floor, exp.Ceil, exp.Round)
 
 
 def mark_rounding(tree: exp.Query, relations: Mapping[str, Relation]) -> None:
     """Marks the calls for which `rounds` holds. Every column must name its source."""
     for call in tree.find_all(exp.AggFunc):
+        if isinstance(call, exp.Sum | exp.Avg) and isinstance(call.this, _TO_WHOLE):
+            continue
         if call.key.startswith(_ALWAYS_IN_FLOATS) or (isinstance(call, _SUMS) and _may_be_float(call, relations)):
             call.meta[_MARK] = True
 
@@ -33,16 +38,21 @@ def rounds(node: exp.Expr) -> bool:
     return _MARK in node.meta
 
 
+def _has_decimals(node: exp.Expr) -> bool:
+    """Whether this rounds to a number of places, which PostgreSQL does only for numeric."""
+    return isinstance(node, exp.Round) and node.args.get("decimals") is not None
+
+
 def _may_be_float(value: exp.Expr, relations: Mapping[str, Relation]) -> bool:
     waiting = [value]
     seen = set()
     while waiting:
         node = waiting.pop()
-        if id(node) in seen or isinstance(node, _EXACT):
+        if id(node) in seen or isinstance(node, _EXACT) or _has_decimals(node):
             continue
         seen.add(id(node))
         if isinstance(node, exp.Cast):
-            if any(each.is_type("float", "double") for each in node.to.find_all(exp.DataType)):
+            if any(each.this.name in _FLOAT_TYPES for each in node.to.find_all(exp.DataType)):
                 return True
         elif isinstance(node, exp.Column):
             source = _source_of(node)

@@ -4,7 +4,7 @@ PostgreSQL sorts everybody's rows at once, and not stably. So one more person ca
 first for half of all the others, although the step stays within each unit.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -14,6 +14,7 @@ from hushfit.io.sql.rounding import rounds
 _BY_POSITION = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.NthValue)
 _BY_ARRIVAL = (exp.GroupConcat, exp.AnyValue, exp.First, exp.Last, exp.ArgMax, exp.ArgMin)
 _FLOAT_SUM = "A sum or mean of floating-point numbers, unlike one of CAST(... AS numeric),"
+_ADDED = "added"
 
 
 class _Step(NamedTuple):
@@ -26,6 +27,17 @@ class _Step(NamedTuple):
     keys: list[exp.Expr]
     given: list[exp.Expr]
     sort: tuple[exp.Expr, ...] = ()
+
+
+def mark_added_aggregates(tree: exp.Query, names: Collection[str]) -> set[str]:
+    """Marks the calls of aggregates that the database didn't come with, as any may go by order. Returns their names."""
+    called = set()
+    for call in tree.find_all(exp.Func):
+        spellings = [call.name] if isinstance(call, exp.Anonymous) else call.sql_names()
+        if found := {name.lower() for name in spellings if name.lower() in names}:
+            call.meta[_ADDED] = True
+            called |= found
+    return called
 
 
 def step_with_ties(
@@ -108,6 +120,7 @@ def _steps(query: exp.Select, own: Sequence[exp.Expr]) -> Iterator[_Step]:
             # DISTINCT sorts the values themselves.
             if order or not node.find(exp.Distinct):
                 name = _FLOAT_SUM if rounds(node) else "An aggregate that lists or picks values"
+                name = "An aggregate that was added to the database" if _ADDED in node.meta else name
                 yield _Step(name, [*grouped, *order], [node])
 
 
@@ -130,6 +143,8 @@ def _is_over_a_window(call: exp.Expr) -> bool:
 
 def _follows_arrival(node: exp.Expr) -> bool:
     """Whether this is an aggregate whose result depends on the order in which it gets its rows."""
+    if _ADDED in node.meta:
+        return True
     if isinstance(node, exp.Anonymous):
         name = node.name.lower()
         return "_agg" in name or name.endswith(("agg", "_group_array", "_group_object"))
