@@ -48,12 +48,12 @@ def test_cbor_that_can_cost_more_than_its_size_is_refused(content):
         decode(content, Sample)
 
 
-def test_keys_that_can_collide_are_not_hashed_unless_the_type_has_them(monkeypatch):
-    monkeypatch.setattr("pydantic.TypeAdapter.validate_python", lambda self, value: value)
-    content = cbor2.dumps({(-1, -2): 0})
-    assert decode(content, Numbered)
-    with pytest.raises(ProtocolError):
-        decode(content, Sample)
+@pytest.mark.parametrize("keys", [[2**61 - 1], [2**70], [(-1, -2)], [0.5], range(4097)])
+def test_keys_that_can_be_made_to_collide_are_refused(keys):
+    sound = [{4: 1.5, "a": [2**70, b"x" * 300, None]}, dict.fromkeys(range(4096), -300)]
+    assert parse(cbor2.dumps(sound)) == sound
+    with pytest.raises(ValueError):
+        parse(cbor2.dumps([*sound, {"within": dict.fromkeys(keys)}]))
 
 
 @pytest.mark.parametrize("shape", [[0] * 65, [0, 2**63]])

@@ -1,5 +1,6 @@
 """Messages between processes that don't trust each other: typed records, carried as CBOR."""
 
+import contextlib
 import functools
 import hashlib
 import math
@@ -15,6 +16,10 @@ from hushfit.errors import ProtocolError
 _ARRAY_TYPES = {np.dtype(name).str for name in ("?", "u1", "i1", "<i2", "<i4", "<i8", "<u4", "<u8", "<f4", "<f8")}
 _MOST_AXES = 64  # NumPy's own limit
 _WRITTEN_TAGS = {0, 2, 3, 1004}  # a time, long integers and a date
+# CBOR's major types, and the first byte of a whole number under 2³².
+_STRINGS, _LIST, _MAP, _TAG = (2, 3), 4, 5, 6
+_LAST_SHORT_NUMBER = 26
+_MOST_NUMBERED = 4096  # More than a roster has sites.
 
 
 def _to_array(value: Any) -> np.ndarray:
@@ -74,23 +79,47 @@ class _OtherTags(Mapping[int, Any]):
         raise cbor2.CBORDecodeError("unknown tag")
 
 
-def parse(content: bytes, text_keys: bool = False) -> Any:
-    """The plain values that `content` holds. Raises ValueError if it isn't CBOR as `encode` writes it.
-
-    `text_keys` refuses a map's other keys, which can be chosen to have equal hashes.
-    """
+def parse(content: bytes) -> Any:
+    """The plain values that `content` holds. Raises ValueError if it isn't CBOR as `encode` writes it."""
+    read = functools.partial(cbor2.loads, content, semantic_decoders=_OtherTags(), allow_duplicate_keys=False)
     try:
-        return cbor2.loads(
-            content, semantic_decoders=_OtherTags(), allow_duplicate_keys=False, strict_hashable_types=text_keys
-        )
-    except cbor2.CBORError:
+        with contextlib.suppress(cbor2.CBORError):
+            return read(strict_hashable_types=True)  # Most messages have only text for keys.
+        _check_keys(content)
+        return read()
+    except (cbor2.CBORError, IndexError, RecursionError):
         raise ValueError("not CBOR") from None
+
+
+def _check_keys(content: bytes, at: int = 0) -> int:
+    """Where the item that starts `at` ends. Raises ValueError for a map whose keys could be chosen to collide.
+
+    Python salts the hashes of text and bytes alone. The only other keys that we write are the numbers of sites.
+    """
+    kind, size = divmod(content[at], 32)
+    at += 1
+    if size > 27:
+        raise ValueError("no definite length")
+    if size > 23:
+        start, at = at, at + 2 ** (size - 24)
+        size = int.from_bytes(content[start:at])
+    if kind in _STRINGS:
+        return at + size
+    for _ in range(size if kind in (_LIST, _MAP) else kind == _TAG):
+        if kind == _MAP:
+            if content[at] >> 5 not in _STRINGS and content[at] > _LAST_SHORT_NUMBER:
+                raise ValueError("a key is neither text nor a small number")
+            if content[at] <= _LAST_SHORT_NUMBER and size > _MOST_NUMBERED:
+                raise ValueError("too many numbered keys")
+            at = _check_keys(content, at)
+        at = _check_keys(content, at)
+    return at
 
 
 def decode(content: bytes, kind: Any) -> Any:
     """The message of this type, or union of types, that `content` holds."""
     try:
-        return _adapter(kind).validate_python(parse(content, _has_text_keys(kind)))
+        return _adapter(kind).validate_python(parse(content))
     except (ValueError, TypeError, RecursionError, OverflowError):
         raise ProtocolError("A peer's message is malformed. Check that both sides run the same Hushfit.") from None
 
@@ -103,24 +132,3 @@ def first_fault(error: ValidationError) -> str:
 
 
 _adapter = functools.cache(TypeAdapter)
-
-
-@functools.cache
-def _has_text_keys(kind: Any) -> bool:
-    """Whether this type is sure to have no use for a map with other keys."""
-
-    def allows_others(schema: Any) -> bool:
-        if not isinstance(schema, dict):
-            return isinstance(schema, list | tuple) and any(map(allows_others, schema))
-        match schema:
-            case {"type": "any" | "function-before" | "function-wrap"}:
-                return True
-            case {"type": "function-plain", "function": {"function": function}}:
-                return function is not _to_array
-            case {"type": "dict"} if schema.get("keys_schema", {}).get("type") != "str":
-                return True
-            case {"type": "model"} if schema.get("config", {}).get("extra_fields_behavior") != "forbid":
-                return True
-        return any(allows_others(part) for name, part in schema.items() if name != "serialization")
-
-    return not allows_others(_adapter(kind).core_schema)
