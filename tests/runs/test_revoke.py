@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pickle
@@ -6,6 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -163,6 +165,19 @@ def test_no_model_is_used_while_its_ledger_is_unreadable(run, home):
         spoil(home / "ledger.db")
         with pytest.raises(InputError, match="may have been revoked"):
             hushfit.load(run.path)
+
+
+def test_a_model_waits_for_a_ledger_that_another_job_is_writing(run, home, monkeypatch):
+    monkeypatch.setattr("hushfit.ledger.database._GLANCE_SECONDS", 0)
+    with contextlib.closing(sqlite3.connect(home / "ledger.db", check_same_thread=False)) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        assert not hushfit.verify_run(run.path).revocation_checked
+        finishing = threading.Timer(0.3, writer.rollback)
+        finishing.start()
+        try:
+            hushfit.load(run.path)
+        finally:
+            finishing.join()
 
 
 def test_a_server_pauses_while_its_ledger_is_unreadable(run, home, monkeypatch):

@@ -236,13 +236,14 @@ def is_yet_to_be_made() -> bool:
 
 
 @contextlib.contextmanager
-def glance(*, even_if_lost: bool = False) -> Iterator[sa.Connection]:
+def glance(*, even_if_lost: bool = False, patient: bool = False) -> Iterator[sa.Connection]:
     """A connection for reading that creates, migrates and records nothing.
 
-    It soon gives up, with `InputError` or `LostLedger`.
+    It soon gives up, with `InputError` or `LostLedger`. A `patient` one waits for a lock as long as a job would.
     """
     url = _configured_url()
-    milliseconds = _GLANCE_SECONDS * 1000
+    seconds = LOCK_WAIT_SECONDS if patient else _GLANCE_SECONDS
+    milliseconds = seconds * 1000
     watch = LedgerWatch(url)
     try:
         watch.check_file()
@@ -251,12 +252,12 @@ def glance(*, even_if_lost: bool = False) -> Iterator[sa.Connection]:
             # Opened read-only, SQLite couldn't undo a killed writer's journal, and so would refuse to read at all.
             address = f"{Path(url.database or '').absolute().as_uri()}?mode=rw"
             engine = sa.create_engine(
-                "sqlite://", creator=lambda: sqlite3.connect(address, _GLANCE_SECONDS, uri=True), poolclass=sa.NullPool
+                "sqlite://", creator=lambda: sqlite3.connect(address, seconds, uri=True), poolclass=sa.NullPool
             )
             opening = "BEGIN"
         else:
             waits = {"connect_timeout": str(_GLANCE_SECONDS), "tcp_user_timeout": str(milliseconds)}
-            engine = sa.create_engine(url.update_query_dict(waits), poolclass=sa.NullPool)
+            engine = sa.create_engine(url if patient else url.update_query_dict(waits), poolclass=sa.NullPool)
             opening = f"SET LOCAL statement_timeout = {milliseconds}"
         with engine.connect() as connection:
             connection.exec_driver_sql(opening).close()

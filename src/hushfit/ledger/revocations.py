@@ -42,10 +42,10 @@ class RevocationStatus:
             )
 
 
-def look_up(run: str) -> RevocationStatus | None:
+def look_up(run: str, *, patient: bool = True) -> RevocationStatus | None:
     """A run's status, or None if this ledger didn't pay for it. It changes nothing, and checks no hashes."""
     try:
-        with glance() as connection:
+        with glance(patient=patient) as connection:
             return _status(connection, run)
     except LostLedger as lost:
         # What is left can still show that a run was revoked, though not that it wasn't.

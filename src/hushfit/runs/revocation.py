@@ -107,19 +107,19 @@ def record_recipient(run: Place, name: str) -> None:
         revocations.add_recipient(ledger, _identify(run)[0], name.strip())
 
 
-def look_up(run_id: str) -> "RevocationStatus | None":
+def look_up(run_id: str, *, patient: bool = True) -> "RevocationStatus | None":
     """A run's status, or None if no ledger here paid for it. Raises `InputError` if the ledger can't be read."""
     if not _has_ledger():
         return None
     from hushfit.ledger import revocations
 
-    return revocations.look_up(run_id)
+    return revocations.look_up(run_id, patient=patient)
 
 
 def revocation_status(run_id: str) -> "RevocationStatus | None":
     """Like `look_up`, for a job that uses no model and reports what it couldn't check. It only warns."""
     try:
-        return look_up(run_id)
+        return look_up(run_id, patient=False)
     except InputError as error:
         say(f"Couldn't check whether run {run_id} is revoked. {error}")
         return None

@@ -52,7 +52,7 @@ class RevocationWatcher:
         while self._notice is None:
             await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
             try:
-                self._notice = notice(await asyncio.to_thread(look_up, self._run_id))
+                self._notice = notice(await asyncio.to_thread(look_up, self._run_id, patient=False))
                 failing_since = None
             except InputError as error:
                 if failing_since is None:
