@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import hushfit
 from hushfit.table_model.score_histogram import ScoreHistogram, spread_inside
@@ -193,3 +193,20 @@ def test_a_label_without_a_histogram_says_so():
     release = next((Path(__file__).parents[1] / "stored/table-run-1").rglob("label.json")).parent
     with pytest.raises(hushfit.InputError, match="no histogram"):
         hushfit.load(release).at_threshold(0.5)
+
+
+def test_a_listed_threshold_is_not_rounded_past_a_score_that_many_rows_share():
+    shared = logit(0.2) + 5e-5
+    scores = np.repeat([-3, shared, shared + 1e-4, 0], [2000, 3000, 100, 900])
+    cuts = np.array([-2, shared + 5e-5, -0.5])
+    halves = tuple(np.bincount(np.searchsorted(cuts, scores)) / 2)
+    histogram = ScoreHistogram(
+        cuts=tuple(cuts),
+        negatives=halves,
+        positives=halves,
+        deviation=1,
+        rows_per_unit=1,
+        inside=spread_inside(cuts, scores),
+    )
+    for decision in Thresholds(histogram).usual():
+        assert decision.alert_rate.low <= np.mean(expit(scores) >= decision.threshold) <= decision.alert_rate.high

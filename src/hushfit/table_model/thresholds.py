@@ -15,7 +15,9 @@ from hushfit.table_model.schema import Task
 from hushfit.table_model.score_histogram import ScoreHistogram
 
 _USUAL_ALERT_RATES = (0.5, 0.3, 0.2, 0.1, 0.05)
-_AT_A_CUT = 2e-4  # In logits: how far a cut may move when it is rounded for people to type.
+# In logits: the least and the most that a cut may move when it is rounded for people to type.
+_LEEWAY = (1e-7, 2e-4)
+_KNOT_ROUNDING = 1e-5
 _WIDEST = 0.7
 _WIDEST_AT_AN_END = 0.05
 NO_THRESHOLDS = f"Noise swamped the histogram of scores, because {WHY_ABSENT}. More rows or a larger ε would give it."
@@ -79,6 +81,10 @@ class Thresholds:
             counts[0] = to_total(counts[0], max(counts[0].sum(), 1))
         self._edges = np.concatenate([[0], expit(histogram.cuts), [1]])
         self._cuts = np.array(histogram.cuts)
+        # A cut often lies just past a score that many rows share, so it may not move past any made-up row.
+        inside = np.array(histogram.inside)
+        gaps = np.minimum(self._cuts - inside[:-1, -1], inside[1:, 0] - self._cuts)
+        self._leeway = np.clip(gaps - _KNOT_ROUNDING, *_LEEWAY)
         self._chances = guessed_chances(histogram, self._negatives[0] + self._positives[0])
 
     def at(self, threshold: float) -> Decision:
@@ -115,7 +121,8 @@ class Thresholds:
         rows = self._negatives[0] + self._positives[0]
         rates = 1 - np.cumsum(rows)[:-1] / rows.sum()
         nearest = {np.abs(rates - rate).argmin() for rate in _USUAL_ALERT_RATES}
-        return [self.at(threshold) for threshold in sorted({_rounded(self._cuts[index]) for index in nearest})]
+        thresholds = {_rounded(self._cuts[index], self._leeway[index]) for index in nearest}
+        return [self.at(threshold) for threshold in sorted(thresholds)]
 
     def curve(self) -> list[Decision]:
         return [self.at(threshold) for threshold in np.linspace(0, self._chances.max(), 60)]
@@ -134,8 +141,8 @@ class Thresholds:
             shares = np.full((2, 3, len(self._chances)), 1.0 - threshold)
         else:
             score = logit(threshold)
-            least = np.append(-np.inf, self._cuts) >= score - _AT_A_CUT
-            most = np.append(self._cuts, np.inf) > score + _AT_A_CUT
+            least = np.append(-np.inf, self._cuts + self._leeway) >= score
+            most = np.append(self._cuts - self._leeway, np.inf) > score
             guesses = (
                 np.average(self._chances >= threshold, weights=weights, axis=1)
                 for weights in (1 - self._chances, self._chances)
@@ -159,11 +166,11 @@ class Thresholds:
         return thresholds, reaching(self._negatives[0], 1 - self._chances), reaching(self._positives[0], self._chances)
 
 
-def _rounded(cut: float) -> float:
+def _rounded(cut: float, leeway: float) -> float:
     """The probability at a cut, in the fewest digits that still count as that cut."""
     exact = float(expit(cut))
     shorter = (float(f"{exact:.{digits}g}") for digits in range(2, 16))
-    return next((each for each in shorter if abs(logit(each) - cut) < _AT_A_CUT), exact)
+    return next((each for each in shorter if abs(logit(each) - cut) < leeway), exact)
 
 
 def _share(part: Floats, whole: Floats) -> NoisyFigure | None:
