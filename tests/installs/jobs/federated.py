@@ -1,13 +1,15 @@
-"""Trains across three sites through a hub."""
+"""Trains across three sites through a hub, each with a ledger of its own."""
 
+import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 
-def start(line):
-    return subprocess.Popen([sys.executable, "-m", "hushfit", "federate", *line.split()])
+def start(line, home=os.environ["HUSHFIT_HOME"]):
+    command = [sys.executable, "-m", "hushfit", "federate", *line.split()]
+    return subprocess.Popen(command, env=os.environ | {"HUSHFIT_HOME": str(Path(home).resolve())})
 
 
 SITES = ("north", "south", "west")
@@ -19,7 +21,7 @@ parties = [start("hub trial/hub")]
 try:
     for number, site in enumerate(SITES):
         Path(f"{site}.csv").write_text("\n".join([header, *rows[number :: len(SITES)]]))
-        parties.append(start(f"join trial/{site} {site}.csv --unit row --epsilon 2"))
+        parties.append(start(f"join trial/{site} {site}.csv --unit row --epsilon 2", home=f"{site}-home"))
     assert start("train trial/hub --target readmitted --epsilon 2 --out across-sites").wait() == 0
 finally:
     for party in parties:
