@@ -284,18 +284,6 @@ def test_a_site_of_another_release_is_refused_before_any_charge(tmp_path, monkey
     assert trial.charges() == [[], []]
 
 
-def test_an_earlier_releases_unfinished_run_is_neither_resumed_nor_charged_again(tmp_path):
-    trial = Trial(tmp_path)
-    trial.join_all(clinics())
-    checkpoint = CoordinatorCheckpoint(shutil.copytree(STORED / "unfinished-run", trial.hub.path / "unfinished-run"))
-    stored = checkpoint.read("agreement", Agreement)
-    terms = stored.terms.model_copy(update={"roster": trial.hub.roster.digest})
-    checkpoint.write("agreement", stored.model_copy(update={"terms": terms}))
-    with pytest.raises(InputError, match=r"begun by another release.*`abandon=True`"):
-        trial.train()
-    assert trial.charges() == [[]] * 3 and checkpoint.outcome(1) is not None
-
-
 def test_a_stored_filter_checkpoint_and_run_still_open(command, home):
     shutil.copytree(STORED / "run", "run")
     assert_usable(command, "run")

@@ -58,6 +58,10 @@ class LedgerAccount:
             self.record = record
         return self.record is not None
 
+    @property
+    def ignores_consent(self) -> bool:
+        return self._most.rows.scope.ignore_consent
+
     def quote(self, run: str, epsilon: float, delta: float | None) -> SiteQuote:
         return site_quote(self._spend(run, epsilon, delta))
 
@@ -152,6 +156,7 @@ class SimulatedAccount:
     def __init__(self, spend: Spend) -> None:
         self._spend = spend
         self._quote = site_quote(spend)
+        self.ignores_consent = self._quote.ignores_consent
 
     def quote(self, run: str, epsilon: float, delta: float | None) -> SiteQuote:
         return self._quote

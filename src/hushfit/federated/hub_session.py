@@ -45,12 +45,12 @@ def hub_session(
     from hushfit.federated.transport.flower import FlowerLink
 
     folder = HubFolder.open(hub)
-    digest, builds_on = _checked(folder.roster, hello, aggregation, settings, reused)
+    digests, builds_on = _checked(folder.roster, hello, aggregation, settings, reused)
     with FlowerLink(folder) as link:
         log.on_progress = link.report
         if abandon:
             _give_up(folder, link, log)
-        earlier = _to_resume(folder, digest, check_unfinished)
+        earlier = _to_resume(folder, digests, check_unfinished)
         if earlier is None:
             # A crash may have left some of a finished run's sums, which would pass for this one's.
             shutil.rmtree(folder.path / _UNFINISHED, ignore_errors=True)
@@ -62,7 +62,7 @@ def hub_session(
             log.note(hello.job.in_words())
         if earlier is None:
             log.note(f"Asking {len(aggregation.members(folder.roster))} sites to take part.")
-            session = agreed(dispatcher, hello, aggregation, digest, builds_on, checkpoint, hub=_services(folder))
+            session = agreed(dispatcher, hello, aggregation, digests[0], builds_on, checkpoint, hub=_services(folder))
         else:
             log.note(f"Resuming run {earlier.terms.run}. The sites aren't charged again.")
             session = Session(dispatcher, earlier, checkpoint, hub=_services(folder))
@@ -98,9 +98,9 @@ def hub_rehearsal(
     from hushfit.federated.transport.flower import FlowerLink
 
     folder = HubFolder.open(hub)
-    digest, builds_on = _checked(folder.roster, hello, aggregation, settings, reused)
+    digests, builds_on = _checked(folder.roster, hello, aggregation, settings, reused)
     with FlowerLink(folder) as link:
-        earlier = _to_resume(folder, digest, check_unfinished)
+        earlier = _to_resume(folder, digests, check_unfinished)
         dispatcher = SiteDispatcher(link, folder.roster, earlier.terms.run if earlier else new_run_id(), waits, say)
         if earlier is not None:
             return rehearse_resuming(dispatcher, earlier)
@@ -137,14 +137,18 @@ def settings_digest(
 
 def _checked(
     roster: Roster, hello: SiteHello, aggregation: AggregationOptions, settings: object, reused: Sequence[Cost]
-) -> tuple[bytes, list[str]]:
-    """The digest of the settings and the runs that they build on, after the checks that need no site."""
+) -> tuple[list[bytes], list[str]]:
+    """The digests of the settings and the runs that they build on, after the checks that need no site.
+
+    The first digest is the one to store. The first release named no job, so a table's run may have that other one.
+    """
     members = aggregation.members(roster)
     aggregation.protection(roster, members)
     for cost in reused:
         check_not_revoked(cost.run)
     subset = members if len(members) < len(roster.sites) else ()
-    return settings_digest(hello, aggregation, settings, subset), [cost.run for cost in reused]
+    hellos = [hello, hello.model_copy(update={"job": None})] if hello.job and hello.job.kind == "train" else [hello]
+    return [settings_digest(each, aggregation, settings, subset) for each in hellos], [cost.run for cost in reused]
 
 
 def _services(folder: HubFolder) -> HubServices:
@@ -157,11 +161,11 @@ def _services(folder: HubFolder) -> HubServices:
     return HubServices(connected, lambda terms, release: store.keep(terms, folder.roster, release), store.mark_heard)
 
 
-def _to_resume(folder: HubFolder, digest: bytes, check: Callable[[Agreement], None]) -> Agreement | None:
+def _to_resume(folder: HubFolder, digests: list[bytes], check: Callable[[Agreement], None]) -> Agreement | None:
     earlier = _agreement_in(CoordinatorCheckpoint(folder.path / _UNFINISHED, starts=False), folder.roster)
     if earlier is not None:
         check(earlier)
-        if earlier.settings != digest:
+        if earlier.settings not in digests:
             raise InputError(
                 f"Run {earlier.terms.run} is unfinished, and had other options. Repeat its command to resume it, "
                 "or add --abandon to give it up and start this one, which charges the sites again."

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from hushfit.errors import InputError, PolicyError
 from hushfit.federated.accounts import SimulatedAccount
-from hushfit.federated.protocol.checkpoint import CoordinatorCheckpoint
+from hushfit.federated.protocol.checkpoint import CoordinatorCheckpoint, Restart
 from hushfit.federated.protocol.coordinator import Coordinator, gather_offers
 from hushfit.federated.protocol.dispatcher import SiteDispatcher, Waits
 from hushfit.federated.protocol.job import Job
@@ -25,6 +25,7 @@ from hushfit.federated.protocol.terms import FederationTerms, Protection, SitePo
 from hushfit.io.sql_address import is_database
 from hushfit.io.text import fold_name, names_of
 from hushfit.options import BufferedSumOptions, SumOptions
+from hushfit.privacy.filter import PrivacyFilter
 from hushfit.runs.label import Cost, FederationRecord, SiteRecord
 from hushfit.runs.log import RunLog, now
 from hushfit.runs.receipt import Guarantee, Receipt, peers_decisions
@@ -89,7 +90,7 @@ class Agreement(Message):
     """The terms and offers that a run began with, and a digest of the coordinator's `settings`.
 
     `absent` names the sites that were asked and didn't answer. It is None if a release that counted no drop-outs began
-    the run.
+    the run. After a `restart`, the offers and the terms' job are as they stood then.
     """
 
     settings: bytes
@@ -97,6 +98,7 @@ class Agreement(Message):
     terms: FederationTerms
     offers: dict[int, SiteOffer]
     absent: tuple[str, ...] | None = None
+    restart: Restart | None = None
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class Session:
         self.terms = agreement.terms
         self.offers = agreement.offers
         self.started = agreement.started
-        self.coordinator = Coordinator(dispatcher, self.terms, self.offers, checkpoint)
+        self.coordinator = Coordinator(dispatcher, self.terms, self.offers, checkpoint, agreement.restart)
         self.roster = dispatcher.roster
         self._agreement = agreement
         self._spend = spend
@@ -136,6 +138,18 @@ class Session:
     def ignores_consent(self) -> bool:
         return any(offer.ignores_consent for offer in self.offers.values())
 
+    def started_over(self, job: Job, offers: dict[int, SiteOffer], share_left: float) -> "Session":
+        """This run from its beginning, with none of its sums so far. Nothing is sent or written until `start`."""
+        coordinator = self.coordinator
+        restart = Restart(first_question=coordinator.checkpoint.unused_number(coordinator.asked), share_left=share_left)
+        terms = self.terms.model_copy(update={"job": self.terms.job or job})
+        agreement = self._agreement.model_copy(update={"terms": terms, "offers": offers, "restart": restart})
+        return Session(coordinator.dispatcher, agreement, coordinator.checkpoint, self._spend, self._hub)
+
+    @property
+    def is_resumed(self) -> bool:
+        return self.coordinator.checkpoint.epoch > 0
+
     def start(self, reused: Sequence[Cost], note: Callable[[str], None]) -> Receipt:
         """Has every site charged, unless no label could count the `reused` runs together with this one."""
         guarantee = guarantee_of(self.terms, self.offers, reused)
@@ -143,7 +157,8 @@ class Session:
         self.coordinator.checkpoint.write("agreement", self._agreement)
         self.is_started = True
         self.coordinator.commit()
-        return paid_here or Receipt.remote(guarantee)
+        left = guarantee.allowance.share(self.coordinator.share_of_charge)
+        return paid_here or replace(Receipt.remote(guarantee), filter=PrivacyFilter(left))
 
     def finish(self, release: dict[str, bytes]) -> None:
         """Hands the release to the sites or, with none, tells them that the run was given up."""

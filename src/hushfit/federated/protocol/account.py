@@ -28,6 +28,9 @@ class SiteQuote:
 class SiteAccount(Protocol):
     """The site's ledger, and a safe place for its privacy filters."""
 
+    @property
+    def ignores_consent(self) -> bool: ...
+
     def quote(self, run: str, epsilon: float, delta: float | None) -> SiteQuote: ...
 
     def check(self, terms: FederationTerms, builds_on: Sequence[str]) -> None:

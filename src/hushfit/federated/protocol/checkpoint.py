@@ -1,5 +1,6 @@
 """What the coordinator writes down, so that it can go on after a crash. It holds only what the coordinator has seen."""
 
+import itertools
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -50,6 +51,13 @@ class Attendance(Message):
         return Attendance(next_sum=next_sum, sums=self.sums + 1, missed=missed)
 
 
+class Restart(Message):
+    """The question at which a run began again, and the share of its charge that every site had left then."""
+
+    first_question: Number
+    share_left: Annotated[float, Field(gt=0, le=1)]
+
+
 class _Cover(Message):
     """A checkpoint's format, and how often the coordinator has started from it."""
 
@@ -84,6 +92,10 @@ class CoordinatorCheckpoint:
     def transcript(self, number: int) -> RoundTranscript | None:
         transcript = self.read("tape", RoundTranscript)
         return transcript if transcript and transcript.question.number == number else None
+
+    def unused_number(self, least: int) -> int:
+        """The first number from `least` on under which no question was put."""
+        return next(each for each in itertools.count(least) if not (self.outcome(each) or self.transcript(each)))
 
     def keep_transcript(self, transcript: RoundTranscript) -> None:
         self.write("tape", transcript)

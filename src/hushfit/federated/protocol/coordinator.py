@@ -8,13 +8,15 @@ from typing import cast
 
 from hushfit.errors import InputError, PeerError, PolicyError
 from hushfit.federated.aggregation.encoding import Compression, Encoding, Floats
-from hushfit.federated.protocol.checkpoint import Attendance, CoordinatorCheckpoint, RoundOutcome
+from hushfit.federated.protocol.checkpoint import Attendance, CoordinatorCheckpoint, Restart, RoundOutcome
 from hushfit.federated.protocol.dispatcher import Answers, SiteDispatcher, reasons_of
 from hushfit.federated.protocol.messages import (
+    BalanceCall,
     Farewell,
     Part,
     Proposal,
     RoundHeader,
+    SiteBalance,
     SiteHello,
     SiteOffer,
     SiteQuery,
@@ -92,7 +94,7 @@ def noise_factor(terms: FederationTerms, offers: Mapping[int, SiteOffer], sites:
 class Coordinator:
     """Puts queries to the sites, and gets their noisy sums.
 
-    Sums that an earlier attempt made are read from its `checkpoint`.
+    Sums that an earlier attempt made are read from its `checkpoint`, but for those before a `restart`.
     """
 
     def __init__(
@@ -101,6 +103,7 @@ class Coordinator:
         terms: FederationTerms,
         offers: Mapping[int, SiteOffer],
         checkpoint: CoordinatorCheckpoint,
+        restart: Restart | None = None,
     ) -> None:
         self.dispatcher = dispatcher
         self.terms = terms
@@ -108,7 +111,9 @@ class Coordinator:
         self._offers = offers
         self.attendance: Attendance = checkpoint.read("attendance", Attendance) or Attendance()
         self._rounds = Rounds(dispatcher, terms, checkpoint)
-        self.asked = 0
+        self._restart_at = restart.first_question if restart else None
+        self.asked = self._restart_at or 0
+        self.share_of_charge = restart.share_left if restart else 1.0
         self.lost = 0
 
     @property
@@ -123,8 +128,22 @@ class Coordinator:
 
     def commit(self) -> None:
         """Has each site charge its ledger, unless it already has."""
-        if reasons := self._put(Proposal(terms=self.terms, commit=True), self.terms.protection.threshold):
+        proposal = Proposal(terms=self.terms, commit=True, restart_at=self._restart_at)
+        if reasons := self._put(proposal, self.terms.protection.threshold):
             self.dispatcher.note(f"Some sites won't take part after all. {reasons}")
+
+    def balances(self) -> dict[int, SiteBalance]:
+        """What each site that is still in the run has left. It waits for all, since any may have spent the most."""
+        replies = self.dispatcher.exchange(dict.fromkeys(self.terms.nonces, (BalanceCall(),)), len(self.terms.nonces))
+        found = {
+            site: decode(answer, SiteBalance)
+            for site, answers in replies.items()
+            for answer in answers
+            if isinstance(answer, bytes)
+        }
+        if len(found) < self.terms.protection.threshold:
+            raise PolicyError(f"Too few sites are still in the run. {reasons_of(self.dispatcher, replies)}")
+        return found
 
     def dismiss(
         self, release: dict[str, bytes], connected: Connected = maybe_connected, is_kept: bool = False

@@ -53,6 +53,8 @@ class Proposal(Message):
 
     `builds_on` names the runs whose schema or weights this one starts from, which a site may have revoked. In a
     `dry_run` no commitment follows, so the site leaves no request for an approval.
+
+    With `restart_at`, a run that has been charged begins again at the question of that number, on what is left.
     """
 
     kind: Literal["proposal"] = "proposal"
@@ -60,12 +62,27 @@ class Proposal(Message):
     commit: bool
     builds_on: Annotated[tuple[RunId, ...], Field(max_length=10_000)] = ()
     dry_run: _Flag = False
+    restart_at: Annotated[Number | None, Field(exclude_if=lambda number: number is None)] = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.commit and self.dry_run:
             raise ValueError("a dry run commits to nothing")
         return self
+
+
+class BalanceCall(Message):
+    """Asks a site what is left of the run's charge. It changes nothing there."""
+
+    kind: Literal["balance"] = "balance"
+
+
+class SiteBalance(Message):
+    """The share of its charge that a site has left, and those parts of its offer that an upgrade can change."""
+
+    share_left: Annotated[float, Field(ge=0, le=1)]
+    task: bytes
+    ignores_consent: bool
 
 
 class SiteQuery(Message):
@@ -131,7 +148,8 @@ class Farewell(Message):
 
 
 Part = Annotated[
-    SiteHello | Proposal | SiteQuery | Turn | ContributionCall | Ping | Farewell, Field(discriminator="kind")
+    SiteHello | Proposal | BalanceCall | SiteQuery | Turn | ContributionCall | Ping | Farewell,
+    Field(discriminator="kind"),
 ]
 
 

@@ -16,10 +16,13 @@ from hushfit.federated.aggregation.scheme import Contributor
 from hushfit.federated.protocol import messages
 from hushfit.federated.protocol.abridging import LastQuestion
 from hushfit.federated.protocol.account import AwaitsApproval, SiteAccount
+from hushfit.federated.protocol.job import Job
 from hushfit.federated.protocol.messages import (
+    BalanceCall,
     ContributionCall,
     Farewell,
     Proposal,
+    SiteBalance,
     SiteHello,
     SiteOffer,
     SiteQuery,
@@ -99,8 +102,15 @@ class Site:
         self._answer: _Answer | None = None
         self._pace = pace
         self._is_alike = True
+        self._lacks_job = False
         if (earlier := account.unfinished()) is not None:
             self._check(earlier.terms)
+            try:
+                task.consider(earlier.terms.job)
+            except PolicyError:
+                if earlier.terms.job is not None:
+                    raise
+                self._lacks_job = True  # The first release named none. The run gets one when it begins again.
             self._begin(earlier)
             note(f"Resuming run {earlier.terms.run}, which has already been charged.")
 
@@ -131,16 +141,22 @@ class Site:
                 pass
             case _, None:
                 raise ProtocolError("This site hasn't agreed to the run.")
+            case Farewell(release=release), SiteFilter():
+                self.end(release)
+            case BalanceCall(), SiteFilter(share_left=left):
+                ignores = self._account.ignores_consent
+                return encode(SiteBalance(share_left=left, task=self._task.description, ignores_consent=ignores))
+            case _ if self._lacks_job:
+                raise ProtocolError("An earlier release began the run, and this site hasn't heard it begin again.")
             case SiteQuery() as question, SiteFilter() as site_filter:
                 self._work_out(self._last_question.completed(question), site_filter)
             case Turn() | ContributionCall() as step, SiteFilter() as site_filter:
                 return self._take_turn(step, site_filter)
-            case Farewell(release=release), SiteFilter():
-                self.end(release)
         return b""
 
     def _begin(self, site_filter: SiteFilter) -> None:
-        self._task.begin(site_filter.terms, site_filter.memory)
+        if not self._lacks_job:
+            self._task.begin(site_filter.terms, site_filter.memory)
         self.filter = site_filter
         self._newest_round = site_filter.round
         self._scheme = site_filter.terms.protection.scheme()
@@ -173,12 +189,15 @@ class Site:
     def _consider(self, run: str, proposal: Proposal) -> None:
         terms = proposal.terms
         if self.filter is not None:
+            if proposal.commit and proposal.restart_at is not None and not self.filter.finished:
+                self._start_over(self.filter, terms.job, proposal.restart_at)
             if terms != self.filter.terms:
                 raise ProtocolError("The run's terms were changed after this site agreed to them.")
             return
         if terms.run != run or terms.nonces.get(self._number) != self._nonce:
             raise ProtocolError("The terms aren't this run's, or are those of an earlier one.")
         self._check(terms)
+        self._task.consider(terms.job)
         self._check_terms(terms)
         quote = self._in_private(lambda: self._account.quote(run, terms.epsilon, terms.delta))
         if terms.mu_squared > quote.allowance.mu_squared or terms.slack > quote.allowance.slack:
@@ -190,6 +209,19 @@ class Site:
             self._keep(site_filter := SiteFilter(terms=terms))
             self._begin(site_filter)
             self._note(_in_words(terms, self._roster))
+
+    def _start_over(self, site_filter: SiteFilter, job: Job | None, first_question: int) -> None:
+        """Lets the run begin again. That frees none of the charge, so a coordinator gains nothing by asking for it."""
+        if self._lacks_job and job is not None and job.kind == "train":
+            self._policy.check_job(job)
+            self._task.consider(job)
+            terms = site_filter.terms.model_copy(update={"job": job})
+            self._keep(site_filter := site_filter.started_over().model_copy(update={"terms": terms}))
+            self._lacks_job = False
+            self._begin(site_filter)
+            self._note(f"The run begins again, with {site_filter.share_left:.0%} of its charge. {job.in_words()}")
+        elif site_filter.question < first_question:  # Or else it has begun again, and is only being resumed.
+            self._keep(site_filter.started_over())
 
     def _check(self, terms: FederationTerms) -> None:
         if terms.roster != self._roster.digest:
@@ -203,7 +235,6 @@ class Site:
         if terms.buffered and terms.protection.aggregation == "sparse":
             raise ProtocolError("Whoever picks a buffer's sites would pick their sparse graph too.")
         self._policy.check(terms, self._roster)
-        self._task.consider(terms.job)
 
     def _in_private(self, use_ledger: Callable[[], Any]) -> Any:
         """Uses the ledger, and hides the cause of a refusal from the coordinator.

@@ -1,6 +1,6 @@
 """What a site has given so far in a run. It is the site's privacy filter, and trusts nothing of the coordinator's."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field
 
@@ -85,6 +85,26 @@ class SiteFilter(Message):
             raise ProtocolError("The question takes more steps than were paid for.")
         changes = {"spent": spent, "series": (cost, payers), "steps_left": left - steps, "question": question}
         return self.model_copy(update=changes | {"held_out_share": self.held_out_share or share})
+
+    def started_over(self) -> "SiteFilter":
+        """The filter for a run that begins again, in which every unit counts as having paid what the dearer side did.
+
+        So nothing is spent twice, even if the sides are now drawn otherwise. Steps that were paid for and not taken are
+        lost: the coordinator chose when to stop, and a sampled plan's cost holds only for the plan as a whole.
+        """
+        changes = {"spent": {"all": self._most_spent}, "held_out_share": None, "series": None, "steps_left": 0}
+        return self.model_copy(update=changes)
+
+    @property
+    def share_left(self) -> float:
+        """The share of the charge that no unit has spent. It follows from the coordinator's questions alone."""
+        mu_squared, slack = self._most_spent
+        return max(0, 1 - max(mu_squared / self.terms.mu_squared, slack / self.terms.slack))
+
+    @property
+    def _most_spent(self) -> tuple[float, float]:
+        everyone, one, other = (self.spent.get(payers, (0, 0)) for payers in get_args(Payers))
+        return everyone[0] + max(one[0], other[0]), everyone[1] + max(one[1], other[1])
 
     def _paying(self, cost: QueryCost, payers: Payers) -> dict[Payers, tuple[float, float]]:
         before = self.spent.get(payers, (0, 0))

@@ -72,7 +72,7 @@ class TableSums:
     def __init__(self, coordinator: Coordinator, write: Callable[[Sequence[Pending]], bytes]) -> None:
         self._coordinator = coordinator
         self._write = write
-        self._left = coordinator.terms.mu_squared
+        self._left = coordinator.terms.mu_squared * coordinator.share_of_charge
         self._affordable = 1.0
 
     def alone(self, question: bytes, cost: PrivacyCost, width: int, bound: float) -> Noisy:

@@ -1,6 +1,5 @@
 """The coordinator's part in a table's run."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -19,6 +18,7 @@ from hushfit.federated.session import AggregationOptions, Agreement, Session
 from hushfit.federated.tables.classes import ClassChoice, OnePairBackend
 from hushfit.federated.tables.columns import for_many_tables, run_columns
 from hushfit.federated.tables.messages import QUERIES_VERSION, Header
+from hushfit.federated.tables.restart import has_other_queries, under_this_release
 from hushfit.io.table import Table
 from hushfit.io.text import fold_name, names_of
 from hushfit.ledger.validation import check_terms
@@ -99,7 +99,8 @@ def train(
 ) -> Run:
     """Coordinates a table model's run across the sites that have joined a hub.
 
-    The same call resumes a run that was cut short, which costs nothing more.
+    The same call resumes a run that was cut short, which costs nothing more. If a release with other queries began it,
+    it begins again on what is left of its charge.
 
     Args:
         hub: The hub's folder, from `hushfit federate init`. The hub must be running.
@@ -132,10 +133,9 @@ def train(
     request = TableRequest.of(target, options)
     log = RunLog(progress)
     waits = Waits(deadline, patience)
-    opening = hub_session(
-        hub, request.hello, request.aggregation, request.said, request.reused, waits, abandon, log, check_same_queries
-    )
-    with Destination(out) as destination, opening as session:
+    opening = hub_session(hub, request.hello, request.aggregation, request.said, request.reused, waits, abandon, log)
+    with Destination(out) as destination, opening as opened:
+        session = under_this_release(opened, request.training.job, log.note)
         headers = site_headers(session)
         choice = ClassChoice(session, request.settings.positive, names_of(same_class))
         header, task_spec = request.planned(headers, session.terms, choice.first, log)
@@ -143,7 +143,9 @@ def train(
         task_spec = dataclasses.replace(choice.applied(task_spec), scope=scope)
         receipt = session.start(task_spec.reused, log.note)
         result = fit_across(session, receipt, task_spec, header, log, choice)
-        run = table_run(result, task_spec, receipt, log, session.started, None, session.record(ALGORITHM))
+        record = session.record(ALGORITHM)
+        spent = 1 - session.coordinator.share_of_charge
+        run = table_run(result, task_spec, receipt, log, session.started, None, record, spent_before=spent)
         run.publish(destination)
         session.finish({file.name: file.read_bytes() for file in (destination.path / RELEASE).iterdir()})
     return run
@@ -191,6 +193,7 @@ def check_unit(terms: FederationTerms, file: JobFile | None) -> None:
 
 def site_headers(session: Session | Rehearsal) -> dict[str, Header]:
     headers = {}
+    is_unfinished = isinstance(session, Rehearsal) and session.resumes  # Its offers may predate an upgrade.
     for site, offer in session.offers.items():
         name = session.roster.sites[site].name
         try:
@@ -199,7 +202,7 @@ def site_headers(session: Session | Rehearsal) -> dict[str, Header]:
             raise InputError(
                 f"{name} hasn't joined with a table, or runs a newer Hushfit. No site was charged."
             ) from None
-        if headers[name].queries_version != QUERIES_VERSION:
+        if headers[name].queries_version != QUERIES_VERSION and not is_unfinished:
             raise InputError(
                 f"{name} runs another release of Hushfit. Install the same one everywhere. No site was charged."
             )
@@ -207,15 +210,14 @@ def site_headers(session: Session | Rehearsal) -> dict[str, Header]:
 
 
 def check_same_queries(unfinished: Agreement) -> None:
-    """Refuses to resume from sums that answer other queries than this release would ask."""
-    for offer in unfinished.offers.values():
-        with contextlib.suppress(ProtocolError):  # It isn't a table's run, which the options' digest will show.
-            if decode(offer.task, Header).queries_version != QUERIES_VERSION or unfinished.terms.job is None:
-                raise InputError(
-                    f"Run {unfinished.terms.run} is unfinished, and was begun by another release of Hushfit. Finish it "
-                    "with that release, which costs nothing more. Or give it up with --abandon, here and at each "
-                    "site, and start again, which charges the sites again."
-                )
+    """Refuses to resume statistics or an evaluation from sums that answer other queries than this release's."""
+    job = unfinished.terms.job
+    if job is not None and job.kind in ("stats", "evaluate") and has_other_queries(unfinished.offers):
+        raise InputError(
+            f"Run {unfinished.terms.run} is unfinished, and was begun by another release of Hushfit. Finish it "
+            "with that release, which costs nothing more. Or give it up with --abandon, here and at each "
+            "site, and start again, which charges the sites again."
+        )
 
 
 def _shared_table(headers: Mapping[str, Header], request: TableRequest, unit: str, log: RunLog) -> Table:

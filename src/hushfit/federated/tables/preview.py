@@ -13,7 +13,7 @@ from hushfit.federated.protocol.dispatcher import Waits
 from hushfit.federated.protocol.job import Job
 from hushfit.federated.rehearsal import Rehearsal, SiteState
 from hushfit.federated.session import guarantee_of
-from hushfit.federated.tables.coordinator import OF_A_SITE, Place, TableRequest, check_same_queries, site_headers
+from hushfit.federated.tables.coordinator import OF_A_SITE, Place, TableRequest, site_headers
 from hushfit.options import CoordinatorOptions
 from hushfit.runs.folder import Destination
 from hushfit.runs.log import RunLog
@@ -109,9 +109,7 @@ def dry_run(
     request = TableRequest.of(target, options)
     if out is not None:
         Destination(out).check()
-    rehearsal = hub_rehearsal(
-        hub, request.hello, request.aggregation, request.said, request.reused, Waits(deadline), check_same_queries
-    )
+    rehearsal = hub_rehearsal(hub, request.hello, request.aggregation, request.said, request.reused, Waits(deadline))
     return preview_of(request.training.job, rehearsal, lambda preview: _with_columns(preview, request, rehearsal))
 
 

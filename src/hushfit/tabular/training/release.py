@@ -36,10 +36,14 @@ def table_run(
     federation: FederationRecord | None = None,
     later: LaterRows | None = None,
     amended: Callable[[Label], Label] = lambda label: label,
+    spent_before: float = 0,
 ) -> Run:
-    """The unsaved run of a fitted model, with its label and warnings."""
-    model = replace(result.fit.model, schema=_with_sources(result, task_spec, receipt))
-    label = amended(_label(result, task_spec, receipt, started, federation, later))
+    """The unsaved run of a fitted model, with its label and warnings.
+
+    `spent_before` is the share of the charge that an earlier attempt used, so that the fit had only the rest.
+    """
+    model = replace(result.fit.model, schema=_with_sources(result, task_spec, receipt, spent_before))
+    label = amended(_label(result, task_spec, receipt, started, federation, later, spent_before))
     warnings = warnings_for(model.schema, result.fit.metrics)
     for warning in warnings:
         log.note(warning)
@@ -61,7 +65,7 @@ def audit_new_run(run: Run, rows: AuditRows, sensitive: Sequence[str], log: RunL
     run.unsaved.audit.raise_if_failed()
 
 
-def _with_sources(result: TableFit, task_spec: TaskSpec, receipt: Receipt) -> Schema:
+def _with_sources(result: TableFit, task_spec: TaskSpec, receipt: Receipt, spent_before: float) -> Schema:
     """The learned schema, naming every run that paid for part of it, so that a later label can count them."""
     schema = result.fit.model.schema
     sources = task_spec.declared.learned_by
@@ -72,7 +76,8 @@ def _with_sources(result: TableFit, task_spec: TaskSpec, receipt: Receipt) -> Sc
             for cost in task_spec.reused
         )
     if result.profile_share:
-        most = receipt.guarantee.allowance.share(LARGEST_SHARE)
+        # What an earlier attempt left depends on its answers, so then only the whole is a bound known beforehand.
+        most = receipt.guarantee.allowance.share(1 if spent_before else LARGEST_SHARE)
         cost = receipt.guarantee.cost.model_dump(include={"run", "unit", "cohorts"})
         sources += (SchemaOrigin(**cost, mu_squared=most.mu_squared, slack=most.slack, precision=result.precision),)
     return schema.model_copy(update={"learned_by": sources})
@@ -85,6 +90,7 @@ def _label(
     started: str,
     federation: FederationRecord | None,
     later: LaterRows | None,
+    spent_before: float,
 ) -> Label:
     fit = result.fit
     public = ["The table's column names, separator and encoding.", "The options of the run."]
@@ -100,7 +106,7 @@ def _label(
         federation,
         started=started,
         model="table",
-        stages=_stages(result, later),
+        stages=_stages(result, later, spent_before),
         scope=task_spec.scope,
         source=task_spec.source,
         start=result.start,
@@ -121,11 +127,12 @@ def _label(
     )
 
 
-def _stages(result: TableFit, later: LaterRows | None) -> tuple[Stage, ...]:
+def _stages(result: TableFit, later: LaterRows | None, spent_before: float) -> tuple[Stage, ...]:
     fit = result.fit
-    whole = later.earlier_share if later else 1
+    whole = later.earlier_share if later else 1 - spent_before
     rest = whole * (1 - result.profile_share)
     return (
+        *([Stage(name="earlier attempt", units="all", share=spent_before)] if spent_before else []),
         Stage(name="profile", units="earlier" if later else "all", share=whole * result.profile_share),
         *(Stage(name=name, units="training", share=rest * part) for name, part in fit.training_shares.items()),
         *(Stage(name=name, units="held out", share=rest * part) for name, part in fit.held_out_shares.items()),
