@@ -42,6 +42,8 @@ def paused(path, stage):
     shutil.rmtree(path / "federation")
     for layer in ("in-profile", stage):
         shutil.copytree(STORED / layer, path, dirs_exist_ok=True)
+    for each in path.rglob("*"):  # Git keeps no modes, and keys must be private.
+        each.chmod(0o700 if each.is_dir() else 0o600)
     rejoin(trial)
     return trial
 
