@@ -69,6 +69,8 @@ def ran(tmp_path_factory):
     (folder / "empty").mkdir()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HUSHFIT_HOME", str(folder / "home #1"))
+        # Without fcntl the locks differ, so another test's job would sweep a shared scratch folder as abandoned.
+        patch.setenv("HUSHFIT_SCRATCH", str(folder / "scratch"))
         recipient = str(own_identity().to_public())
         commands = {
             name: shlex.split(line.replace("RECIPIENT", recipient).replace("FOLDER", str(folder)))
