@@ -13,12 +13,11 @@ from hushfit.io.table import read_table
 from hushfit.privacy import mechanisms
 from hushfit.privacy.filter import PrivacyFilter
 from hushfit.privacy.gdp import PrivacyCost
-from hushfit.privacy.scales import Noisy, pure_epsilon
+from hushfit.privacy.scales import pure_epsilon
 from hushfit.privacy.units import Units
 from hushfit.stats.learning import Learner
 from hushfit.stats.numbers import noisy_quantile, ratio_interval
 from hushfit.stats.ordering import Order
-from hushfit.table_model.profile.limits import balanced_rows
 from hushfit.table_model.queries import local
 from hushfit.table_model.queries.local import LocalBackend
 from hushfit.table_model.queries.statistics import (
@@ -218,18 +217,6 @@ def test_a_thin_tail_of_busy_people_is_inside_the_learned_bounds():
     frame = pl.DataFrame({"who": who, "paid": np.where(np.arange(len(who)) % 100 == 0, 9000, 3)})
     result = answer(frame, "sum", "paid", "who")
     assert result.bounds[1] >= 9000 and result.max_rows >= 50
-
-
-def test_a_few_busy_people_are_weighed_down_only_where_their_noise_would_cost_more():
-    who = np.repeat(np.arange(10_150), np.repeat([2, 12], [10_000, 150]))
-    frame = pl.DataFrame({"who": who, "rare": np.where(np.arange(len(who)) % 70 == 0, 1000, 0), "even": 1000})
-    rare, even = (answer(frame, "sum", name, "who") for name in ("rare", "even"))
-    assert rare.statistics[0].max_rows <= 16 < even.statistics[0].max_rows
-
-
-def test_the_limit_on_rows_falls_as_the_noise_of_a_total_grows():
-    sizes = Noisy(np.array([0, 20_000, 0, 0, 100, *[0] * 16]), 10)
-    assert [balanced_rows(sizes, 32, noise) for noise in (5, 100, 1500)] == [32, 16, 4]
 
 
 def test_years_and_dates_get_close_bounds_and_dates_come_back_as_dates():

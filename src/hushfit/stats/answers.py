@@ -149,7 +149,6 @@ class _Answering:
         self.groups = groups
         self.max_rows = min(rows, len(groups.names)) if statistic.counts_people else rows
         self.room = 0.0
-        self.spread = 0.0
         self.clamped: Ordered | None = None
         measure.max_rows = None if spec.unit is None else self.max_rows
 
@@ -184,9 +183,6 @@ class _Answering:
         if isinstance(column, YesNo):
             return self._yes_no(declared, None), (0, 1)
         column, found = self._bounded(column)
-        low, high = found.padded
-        size = (high - low) / 2 if self.statistic.kind == "mean" else max(-low, high)
-        self.spread = max(self.spread, size / found.usual)
         return column, found.padded
 
     def _bounded(self, column: Column) -> tuple[Column, Range]:
@@ -221,9 +217,6 @@ class _Answering:
 
     def _tabulate(self, cells: AnyPartition, *limits: _Limit) -> Tabulation:
         """The groups by `cells`. Also counts, with noise, the units that its limit on rows or `limits` change."""
-        if self.spread and self.spec.unit is not None and self.statistic.kind in ("sum", "mean", "ratio"):
-            rows = self.learner.rows_for_totals(self.max_rows, self.spread, self.room / len(limits))
-            self.max_rows = self.measure.max_rows = rows
         tabulation = self._groups_by(cells)
         limits = tuple(limit for limit in limits if not isinstance(limit[0], YesNo))
         if limits or self.spec.unit is not None:

@@ -10,20 +10,13 @@ import polars as pl
 from hushfit.io.cells import Shape
 from hushfit.privacy.filter import PrivacyFilter
 from hushfit.privacy.gdp import PrivacyCost
-from hushfit.privacy.scales import RAREST_KEY, Noisy, count_scale
+from hushfit.privacy.scales import RAREST_KEY, Noisy
 from hushfit.stats.figures import OTHER_NAME
 from hushfit.stats.spec import Statistic, StatisticSpec
 from hushfit.table_model.profile.formats import format_is_open, merge_booleans, merge_spellings, with_format
-from hushfit.table_model.profile.limits import (
-    MOST_BOUNDS_SHARE,
-    NothingFound,
-    Range,
-    balanced_rows,
-    learn_range,
-    most_rows,
-)
+from hushfit.table_model.profile.limits import MOST_BOUNDS_SHARE, NothingFound, Range, learn_range, most_rows
 from hushfit.table_model.queries.backend import ProfileBackend
-from hushfit.table_model.queries.definitions import MISSING, KeyCounts, Shapes, UnitSizes
+from hushfit.table_model.queries.definitions import MISSING, KeyCounts, Shapes
 from hushfit.table_model.queries.statistics import (
     MISSING_NAME,
     ByBin,
@@ -103,27 +96,14 @@ class Learner:
         self._values: dict[str, dict[str, float]] = {}
         self._ranges: dict[tuple[str, str | None], Range | None] = {}
         self._halves: dict[str, Noisy] = {}
-        self._sizes: Noisy | None = None
 
     def take(self, share: float, purpose: str) -> PrivacyCost:
         # Noise can make a column one kind to one statistic and another to the next, which `thrift` doesn't foresee.
         return self.privacy_filter.take(min(share * self.thrift, 0.6 * self.privacy_filter.left), purpose)
 
     def max_rows(self, spec: StatisticSpec) -> int:
-        if spec.max_rows:
-            return spec.max_rows
-        self._sizes = self.backend.ask(UnitSizes(), self.take(ROWS_SHARE, "rows per unit"))
         keep = _ROWS_KEPT_FOR_RANKS if all(each.kind == "quantile" for each in spec.statistics) else 1
-        return most_rows(self._sizes, keep)
-
-    def rows_for_totals(self, most: int, spread: float, share: float) -> int:
-        """A learned limit on rows, lowered where its noise would drown what the busiest people add.
-
-        The totals cost `share` of the charge, and their values are clamped at `spread` times their usual size.
-        """
-        if self._sizes is None:
-            return most
-        return balanced_rows(self._sizes, most, spread * count_scale(self.privacy_filter.whole.share(share).mu))
+        return spec.max_rows or most_rows(self.backend, self.take(ROWS_SHARE, "rows per unit"), keep)
 
     def shapes(self, name: str, share: float = FORMAT_SHARE) -> Noisy:
         if name not in self._shapes:

@@ -27,7 +27,6 @@ MOST_BOUNDS_SHARE = BOUNDS_SHARE + _ZOOMS * _ZOOM_SHARE
 # In deviations. An empty cell taken for a full one can make the noise 2⁶⁰ times too large, so that must be rare.
 SURE = 5.3
 _LIKELY = 2.0
-_BUSY_WORTH = 3  # How many times the usual value a row of the busiest units is taken to have.
 _POWERS = 2.0 ** np.arange(-32, 65)
 _EDGES: Floats = np.concatenate([-_POWERS[::-1], _POWERS], dtype=np.float64)
 ZERO_OCTAVE = len(_POWERS) - 1
@@ -41,13 +40,11 @@ class NothingFound(Exception):
 class Range:
     """Where nearly all of a column's values lie, and the same with room for a tail too thin to see.
 
-    Zeros alone give no scale for such room, so their `padded` range is 0 to 0. `usual` is a high guess at the values'
-    mean size, if they were looked at.
+    Zeros alone give no scale for such room, so their `padded` range is 0 to 0.
     """
 
     tight: tuple[float, float]
     padded: tuple[float, float]
-    usual: float = math.inf
 
 
 def usual_rows(backend: Answerer, cost: PrivacyCost, default: int | None = None) -> int:
@@ -63,11 +60,9 @@ def usual_rows_in(noisy: Noisy, default: int | None = None) -> int:
     return default or 2 ** int(noisy.values.argmax())
 
 
-def most_rows(noisy: Noisy, keep: float = 1) -> int:
-    """A power of two that nearly no unit exceeds or, with `keep` under 1, that keeps about that share of the rows.
-
-    `noisy` is a histogram of `UnitSizes`.
-    """
+def most_rows(backend: Answerer, cost: PrivacyCost, keep: float = 1) -> int:
+    """A power of two that nearly no unit exceeds or, with `keep` under 1, that keeps about that share of the rows."""
+    noisy = backend.ask(UnitSizes(), cost)
     if (occupied := _occupied(noisy)) is None:
         raise NothingFound("The noise hid how many rows a person has. Declare --max-rows.")
     last = occupied[1]
@@ -77,17 +72,6 @@ def most_rows(noisy: Noisy, keep: float = 1) -> int:
     sizes = 2 ** np.arange(last + 1)
     kept = np.minimum.outer(sizes, sizes) @ np.maximum(noisy.values[: last + 1], 0)
     return int(sizes[np.argmax(kept >= keep * kept[-1])])
-
-
-def balanced_rows(noisy: Noisy, most: int, noise: float) -> int:
-    """The least power of two, up to `most`, that loses little beside the noise that it brings.
-
-    `noisy` is a histogram of `UnitSizes`. `noise` is a total's deviation at a limit of 1, in rows of the usual value.
-    """
-    sizes = 2 ** np.arange(min(most.bit_length(), len(noisy.values)))
-    units = np.maximum(noisy.values[: len(sizes)], 0) + noisy.deviation
-    lost = np.maximum(sizes - sizes[:, None], 0) @ units
-    return int(sizes[np.argmax(_BUSY_WORTH * lost <= noise * sizes)])
 
 
 def octaves_of(column: Column) -> ExtremeRanges:
@@ -108,9 +92,6 @@ def learn_range(backend: Answerer, column: Column, take: Callable[[float], Priva
     low = 0.0 if first == ZERO_OCTAVE else _EDGES[first]
     high = 0.0 if last == ZERO_OCTAVE else _EDGES[last + 1]
     widest = (min(2 * low, 0), max(2 * high, 0))
-    sizes = np.maximum(-_EDGES[:-1], _EDGES[1:])[first : last + 1]
-    units = np.maximum(noisy.values[first : last + 1], 0)
-    usual = float(sizes @ (units + noisy.deviation) / units.sum())
     room = math.inf
     # Years, dates and coordinates huddle far from zero, where an octave is much too wide.
     for _ in range(_ZOOMS):
@@ -126,8 +107,7 @@ def learn_range(backend: Answerer, column: Column, take: Callable[[float], Priva
         room = high - low
         if full[-1] - full[0] > 3:
             break
-    padded = _fitted(column, max(low - room, widest[0]), min(high + room, widest[1]))
-    return Range(_fitted(column, low, high), padded, usual)
+    return Range(_fitted(column, low, high), _fitted(column, max(low - room, widest[0]), min(high + room, widest[1])))
 
 
 def _fitted(column: Column, low: float, high: float) -> tuple[float, float]:
