@@ -319,7 +319,7 @@ def test_one_person_changes_how_postgresql_rounds_the_sums_of_others(bills):
         (TOTAL, "var_pop(paid::real)", "var_pop(paid) FILTER (WHERE cost > 5)"),
         (TOTAL, "sum(CASE WHEN day > 1 THEN cost END)", "sum(CASE WHEN sqrt(cost) > 5 THEN paid ELSE 0 END)"),
         (TOTAL, "sum(sqrt(day))", "sum(sqrt(day) ORDER BY id)"),
-        (TOTAL, "sum(floor(cost) / 10)", "sum(floor(cost))"),
+        (TOTAL, "sum(floor(cost))", "sum(floor(cost)::numeric)"),
         (TOTAL, "sum(round(day) / 10)", "sum(round(paid, 1) / 10)"),
         (TOTAL, "sum(paid::amount)", "sum(round(cost::numeric, 2))"),
         (TOTAL, "sum(place[0])", "sum(day)"),

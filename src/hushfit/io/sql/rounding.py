@@ -21,15 +21,11 @@ _AS_GIVEN = (
     *(exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.NthValue, exp.Unnest, exp.Explode),
 )
 _EXACT = (exp.Predicate, exp.Count, exp.Length, exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile)
-# With one argument these give a float even for an integer, though one that adds up exactly.
-_TO_WHOLE = (exp.Floor, exp.Ceil, exp.Round)
 
 
 def mark_rounding(tree: exp.Query, relations: Mapping[str, Relation]) -> None:
     """Marks the calls for which `rounds` holds. Every column must name its source."""
     for call in tree.find_all(exp.AggFunc):
-        if isinstance(call, exp.Sum | exp.Avg) and isinstance(call.this, _TO_WHOLE):
-            continue
         if call.key.startswith(_ALWAYS_IN_FLOATS) or (isinstance(call, _SUMS) and _may_be_float(call, relations)):
             call.meta[_MARK] = True
 
