@@ -51,11 +51,10 @@ def mentions(texts: Sequence[str], name: str, schema: Described) -> dict[str, ND
 
     policy = Selection(None, (), (*LABELS, *(schema.masking.patterns if schema.masking else ())))
     folded = [_folded(policy.without_placeholders(text)) for text in masked(texts, name, schema)]
-    found = {}
-    for word in schema.words[name]:
-        plain = _folded(word)
-        found[word] = np.array([_has(text, plain) for text in folded], dtype=bool)
-    return found
+    plain = {word: _folded(word) for word in schema.words[name]}
+    # Once for words that fold alike, or a task could list one letter in a thousand ways and time the search for it.
+    found = {word: [_has(text, word) for text in folded] for word in set(plain.values())}
+    return {word: np.array(found[plain[word]], dtype=bool) for word in plain}
 
 
 def raw_mentions(texts: Sequence[str], name: str, schema: Described) -> dict[str, NDArray[np.bool_]]:
