@@ -322,7 +322,7 @@ def test_a_visit_by_keyboard_alone_in_chinese_with_large_text_on_a_small_phone(w
         expect(page.locator("#spoken")).to_have_text("本轮内容已发送。")
         expect(button(page, "立即参与")).to_be_focused()
         press(page, "立即参与")
-        expect(page.locator("#spoken")).to_have_text("下一轮开始前，无需发送任何内容。")
+        expect(page.locator("#spoken")).to_have_text("目前没有本机可参与的轮次，无需发送任何内容。")
         press(page, page.locator(".open"), "您的预测")
         expect(page.locator(".figure")).to_have_text("是")
         press(page, "再添加一条记录", "新记录")

@@ -258,7 +258,7 @@ class Device:
 
         Returns:
             The "round" that was sent, from 0, whether the "model_updated", and the "status": "uploaded", "waiting",
-            "finished", "offline", "no_consent", "no_token", "bad_token", "refused", "budget" or "damaged".
+            "finished", "offline", "untrusted", "no_consent", "no_token", "bad_token", "refused", "budget" or "damaged".
         """
         return await self._visit().run()
 

@@ -5,6 +5,7 @@ import json
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from hushfit.errors import PeerError
 from hushfit.system.versioned import refuse_newer
 
 FORMAT = 1
@@ -51,6 +52,10 @@ class Storage(Protocol):
         Returns:
             A context manager. It is never nested, and never held over an `await`.
         """
+
+
+class UntrustedCertificate(PeerError):
+    """A server answered with a certificate that the transport doesn't trust, which waiting won't mend."""
 
 
 class Transport(Protocol):

@@ -13,7 +13,7 @@ from hushfit.device import messages
 from hushfit.device.client.answer import answer
 from hushfit.device.client.budget import Budget, DamagedSpend
 from hushfit.device.client.contribution import uploads
-from hushfit.device.client.host import Transport
+from hushfit.device.client.host import Transport, UntrustedCertificate
 from hushfit.device.client.pace import Pace
 from hushfit.device.client.records import Records
 from hushfit.device.client.state import State
@@ -285,6 +285,8 @@ class Visit:
         await self._pace.before_request()
         try:
             return await self._transport.fetch("GET" if body is None else "POST", url, body, limit)
+        except UntrustedCertificate:
+            raise _Ended("untrusted") from None
         except Exception:  # Each platform has its own errors for a network that is down.
             raise _Ended("offline") from None
         finally:

@@ -10,6 +10,7 @@ from os import PathLike
 from urllib.parse import urlsplit
 
 from hushfit.device import sealing
+from hushfit.device.client.host import UntrustedCertificate
 from hushfit.errors import InputError, PeerError
 
 
@@ -61,6 +62,10 @@ class HttpTransport:
                     return reply.status, content
             finally:
                 deadline.cancel()
+        except ssl.SSLCertVerificationError:
+            raise UntrustedCertificate(
+                f"The certificate of {address.netloc} isn't trusted. Give its issuer as `ca_cert=`."
+            ) from None
         except (OSError, http.client.HTTPException):
             raise PeerError(f"Can't reach {address.netloc}. Try again later.") from None
         finally:

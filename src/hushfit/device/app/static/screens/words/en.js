@@ -123,7 +123,7 @@ export default {
   useToken: "Use this code",
   tries: {
     uploaded: "Your part of this round has been sent.",
-    waiting: "There is nothing to send until the next round.",
+    waiting: "No round is open for this phone, so there is nothing to send.",
     finished: "This phone has finished its rounds. Thank you.",
     offline: "The servers couldn't be reached. The app will try again.",
     no_token: "This phone needs an invitation code before it can take part.",

@@ -119,7 +119,7 @@ export default {
   useToken: "使用此邀请码",
   tries: {
     uploaded: "本轮内容已发送。",
-    waiting: "下一轮开始前，无需发送任何内容。",
+    waiting: "目前没有本机可参与的轮次，无需发送任何内容。",
     finished: "这部手机已完成所有轮次，谢谢您的参与。",
     offline: "无法连接服务器，应用稍后会重试。",
     no_token: "需要填写邀请码才能参与。",
