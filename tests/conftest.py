@@ -1,3 +1,5 @@
+import atexit
+import functools
 import gc
 import os
 import shutil
@@ -33,6 +35,22 @@ def pytest_itemcollected(item):
     for node, mark in list(item.iter_markers_with_node("filterwarnings")):
         if mark.args == ("error",) and lenient.mark not in node.own_markers:
             node.add_marker(lenient)
+
+
+def pytest_collection_finish():
+    """What was imported stays for good, so the garbage collector needn't go through it again and again."""
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # Or Triton lists its objects as leaks.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_privacy_curve_once():
+    """A curve follows from its arguments alone, and many tests plan, save or verify runs of the same shape."""
+    from hushfit.privacy import plan
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "PrivacyCurve", functools.lru_cache(1000)(plan.PrivacyCurve))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,6 +32,7 @@ SLOW |= {f"scipy.{name}" for name in ("ndimage", "optimize", "stats")}
 
 
 def python(code, folder):
+    code = f"import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)\n{code}"  # As the command does.
     done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -52,6 +53,8 @@ for name in {FOR_TABLES}:
         importlib.import_module(module.name)
 for module in (hushfit, hushfit.encrypted, hushfit.federate):
     pydoc.render_doc(module)
+from hushfit.table_model.fit import learner
+learner.passes_for = lambda _: 6
 hushfit.train("rows.csv", "readmitted", out="run")
 hushfit.explain("run")
 hushfit.verify_run("run")

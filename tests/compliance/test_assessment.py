@@ -1,7 +1,6 @@
 import copy
 import csv
 import datetime
-import functools
 import io
 import json
 import re
@@ -28,10 +27,10 @@ from hushfit.compliance.erasure import erase
 from hushfit.ledger import Ledger, inventory_records
 from hushfit.runs.internal import SavedRun
 from hushfit.runs.report.pages import curve_page
-from hushfit.runs.statement import epsilon
 from hushfit.system.signing import own_key
 from hushfit.tabular.privacy_curve import curve
 
+from support.brief_training import few_steps
 from support.clinic import clinic, train
 from support.signed_runs import forge
 from support.toy import training
@@ -52,13 +51,6 @@ def original(tmp_path_factory):
         hushfit.train(TABLE, target="readmitted", budget="clinic", out=folder / "run")
         advise(["recipient", "thief"], "pooled", "low", "health", run=folder / "run")
     return folder
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _check_each_plan_once():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(epsilon, "noise_suffices", functools.cache(epsilon.noise_suffices))
-        yield
 
 
 @pytest.fixture
@@ -264,6 +256,7 @@ def test_dates_fail(assess):
     assert keys_of(assess(), "failed") == {"retention"}
 
 
+@few_steps()
 def test_an_erasure_fails_the_runs_before_it(assess, tmp_path):
     erase(TABLE, "full_name", ["person 7"])
     assert keys_of(assess(), "failed") == {"erasure"}
@@ -274,6 +267,7 @@ def test_an_erasure_fails_the_runs_before_it(assess, tmp_path):
     assert "within ε = 5 at δ = 2e-06" in (tmp_path / "again/internal/report.html").read_text()
 
 
+@few_steps()
 def test_a_kept_identifier_and_earlier_looks_need_explaining(run, assess, tmp_path):
     train(TABLE.rename({"ward": "surname"}), target="readmitted", keep=["surname"], budget="clinic", out=tmp_path / "b")
     assert keys_of(assess(tmp_path / "b", kept_identifiers=""), "failed") == {"columns", "masking"}
@@ -334,6 +328,7 @@ def test_a_pytorch_run(assess, tmp_path):
     assert not english_in(re.sub(r"(?s)<style>.*?</style>|<[^>]*>", " ", page))
 
 
+@few_steps()
 def test_scope_cohorts_and_a_warm_start_are_told_and_checked(run, assess, tmp_path):
     def year(seed):
         number = pl.int_range(pl.len())

@@ -1,7 +1,6 @@
 """The assessment, the report and the card of a federated run, as a site, the coordinator or a stranger reads them."""
 
 import csv
-import functools
 import io
 import json
 import math
@@ -27,7 +26,6 @@ from hushfit.ledger import Ledger
 from hushfit.ledger.records import AccessRequest
 from hushfit.runs.label import SiteRecord
 from hushfit.runs.report import pages
-from hushfit.runs.statement import epsilon
 from hushfit.system.signing import own_key
 
 from support.brief_training import few_steps
@@ -47,13 +45,6 @@ NAMES = ["North", "South", "East", "West", MARKUP, "Late"]
 PURPOSE = f"Plan follow-up calls. {MARKUP}"
 NEEDS_LEDGER = ("charged", "cap", "erasure", "retention")
 FEDERATED_ITEMS = {"sites", "exchange", "erasure_across_sites", "collusion", "aggregation", "assumptions"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _check_each_plan_once():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(epsilon, "noise_suffices", functools.cache(epsilon.noise_suffices))
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -25,6 +25,8 @@ def make(tmp_path):
         usual |= {"processing_class": tiny.tokenizer}
         made = {name: build() for name, build in usual.items() if name not in options}
         terms = {"epsilon": 8, "budget": "reviews"}
+        if "train_dataset" in made:  # With their count declared, the tests share calibrated plans.
+            terms["count"] = 400
         return (cls or hushfit.PrivateTrainer)(args=kind(**fields | (args or {})), **made | terms | options)
 
     return trainer

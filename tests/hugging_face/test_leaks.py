@@ -175,7 +175,7 @@ def test_two_runs_checkpoints_are_never_mixed(make, tmp_path):
         args = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 1, "save_strategy": "steps", "save_steps": 1}
         args |= {"load_best_model_at_end": True, "metric_for_best_model": "x", "output_dir": str(tmp_path / folder)}
         options |= {"eval_dataset": held_out(), "public_eval": True, "compute_metrics": lambda _: {"x": 1}}
-        return make(args, epsilon=epsilon, **options)
+        return make(args, epsilon=epsilon, count=None, **options)
 
     first = trainer("out")
     first.train()

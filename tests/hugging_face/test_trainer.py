@@ -76,7 +76,7 @@ def test_it_learns_logs_only_noisy_figures_and_its_release_opens(make, tmp_path)
 def test_steps_and_epochs_follow_the_noisy_count(make, monkeypatch):
     monkeypatch.setattr(terms, "count_of", lambda *_: 300.0)
     watcher = Watcher()
-    trainer = make({"max_steps": -1, "num_train_epochs": 2, "learning_rate": 0.06}, callbacks=[watcher])
+    trainer = make({"max_steps": -1, "num_train_epochs": 2, "learning_rate": 0.06}, callbacks=[watcher], count=None)
     trainer.train()
     assert watcher.events == (["step"] * 3 + ["epoch"]) * 2
     assert watcher.rates == pytest.approx([0.06, 0.05, 0.04, 0.03, 0.02, 0.01])
@@ -103,12 +103,12 @@ def test_a_crashed_run_resumes_for_nothing(make, tmp_path):
     args = {"max_steps": 6, "learning_rate": 0.06, "save_strategy": "steps", "save_steps": 2, "save_total_limit": 1}
     args |= {"logging_steps": 1}
     with pytest.raises(KeyboardInterrupt):
-        make(args, callbacks=[Watcher(crash_at=2)], eval_dataset=held_out(50)).train()
+        make(args, callbacks=[Watcher(crash_at=2)], eval_dataset=held_out(50), count=None).train()
     with pytest.raises(hushfit.InputError, match="resume_from_checkpoint=True"):
-        make(args).train()
+        make(args, count=None).train()
 
     watcher = Watcher()
-    trainer = make(args, callbacks=[watcher], eval_dataset=held_out(50))
+    trainer = make(args, callbacks=[watcher], eval_dataset=held_out(50), count=None)
     trainer.train(resume_from_checkpoint=True)
     assert watcher.rates == pytest.approx([0.04, 0.03, 0.02, 0.01])
     assert [each.name for each in (tmp_path / "out").iterdir()] == ["checkpoint-6"]
@@ -121,8 +121,8 @@ def test_a_crashed_run_resumes_for_nothing(make, tmp_path):
 def test_a_crash_before_the_first_save_loses_no_charge(make):
     args = {"save_strategy": "steps"}
     with pytest.raises(KeyboardInterrupt):
-        make(args, callbacks=[Watcher(crash_at=1)], bands=1).train()
-    assert make(args, bands=1).train(resume_from_checkpoint=True).global_step == 3
+        make(args, callbacks=[Watcher(crash_at=1)], bands=1, count=None).train()
+    assert make(args, bands=1, count=None).train(resume_from_checkpoint=True).global_step == 3
 
 
 def test_an_interrupted_trainer_goes_on(make):

@@ -16,6 +16,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Shard
 
 import hushfit
+from hushfit.audit import clipping
 from hushfit.privacy.step import NoisyStep
 from hushfit.training.sharding import gathering
 
@@ -64,7 +65,8 @@ def noiseless_sum(model, budget, samples, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(NoisyStep, "sample", lambda self, units: np.arange(samples[rank]))
         patch.setattr(NoisyStep, "release", lambda self, sums, clip: list(sums))
-        run = start(model, budget, steps=1, **options)
+        # With the count declared, the checks share their calibrated plans.
+        run = start(model, budget, steps=1, count=201, **options)
         list(run)
     rows = [owner + 2 * unit for owner, count in enumerate(samples) for unit in range(count)]
     return whole(each.grad for each in trained(model)), rows, run
@@ -128,7 +130,7 @@ def check_one_frozen_matrix_is_whole_at_a_time():
 def check_noise():
     for bands in (1, 4):
         model = sharded(network())
-        run = start(model, "toy", steps=8, batch_size=10, bands=bands, epsilon=0.5)
+        run = start(model, "toy", steps=8, batch_size=10, bands=bands, epsilon=0.5, count=201)
         with pytest.MonkeyPatch.context() as patch:
             real = NoisyStep.sample
             patch.setattr(NoisyStep, "sample", lambda self, units: real(self, units)[:0])  # noqa: B023
@@ -241,6 +243,7 @@ def check_failures_reach_every_rank():
 
 dist.init_process_group("gloo")
 folder, rank = Path(sys.argv[1]), dist.get_rank()
+clipping._UNITS = 3  # The audit of a save runs the model for each unit, and each run gathers every frozen weight.
 warnings.simplefilter("ignore", hushfit.training.PlanWarning)
 for name, check in list(globals().items()):
     if name.startswith("check_"):

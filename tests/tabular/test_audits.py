@@ -88,9 +88,11 @@ def test_a_sabotaged_run_exits_with_4_and_is_marked(tmp_path, monkeypatch):
         hushfit.load(tmp_path / "a/release")
 
 
-@pytest.fixture
-def label():
-    return train(TABLE, "readmitted", progress=False).label
+@pytest.fixture(scope="module")
+def label(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HUSHFIT_HOME", str(tmp_path_factory.mktemp("label") / "home"))
+        return train(TABLE, "readmitted", progress=False).label
 
 
 def audited(label, kind="binary", count=1500, **shape):
@@ -144,8 +146,10 @@ def test_a_run_that_was_trained_by_dp_sgd_is_attacked_but_its_step_is_not_vouche
 
 
 def test_the_audits_of_a_table_need_no_torch(tmp_path):
-    TABLE.write_csv(tmp_path / "t.csv")
+    TABLE.drop("dose", "weight").write_csv(tmp_path / "t.csv")
     script = (
+        "import gc; gc.set_threshold(50_000); "
+        "from hushfit.table_model.fit import learner; learner.passes_for = lambda _: 6; "
         "import sys, hushfit; hushfit.train('t.csv', 'readmitted', out='a'); "
         "hushfit.audit_run('a', 't.csv', references=2, canaries=1000); "
         "hushfit.curve('t.csv', 'readmitted', epsilons=[1]); sys.exit('torch' in sys.modules)"

@@ -16,6 +16,7 @@ from hushfit.parts import Parts
 from hushfit.table_model.fit import groups
 from hushfit.tabular.training import job
 
+from support.brief_training import few_steps
 from support.clinic import clinic, train
 from support.in_parts import small_parts, spilled
 
@@ -105,6 +106,7 @@ def test_one_row_in_the_last_part_is_enough_for_a_refusal(last, scope, refusal):
         Dataset.of(parts, scope)
 
 
+@few_steps()
 def test_a_rare_class_that_a_sample_misses_is_no_reason_to_refuse():
     table = clinic(6000, base=-4.5)[0]
     sample = job.TableJob.outcome_sample
