@@ -5,7 +5,9 @@ It shares no code with `hushfit.device.vdaf`. The sizes of the chunks are parame
 
 import hashlib
 import math
+import operator
 from functools import cache
+from itertools import starmap
 
 Q = 2**64 - 2**32 + 1
 NORM, PROOFS = 511, 3
@@ -25,9 +27,10 @@ def from_bytes(encoded):
 
 
 def dot(a, b):
-    return sum(x * y for x, y in zip(a, b, strict=True)) % Q
+    return sum(starmap(operator.mul, zip(a, b, strict=True))) % Q
 
 
+@cache
 def roots(order):
     return tuple(pow(7, (Q - 1) // order * k, Q) for k in range(order))
 
@@ -49,7 +52,8 @@ def multiply_pairs(inputs):
 
 def wires_at(seeds, calls, order, point):
     rows = [seeds, *calls] + [[0] * len(seeds)] * (order - 1 - len(calls))
-    return [dot(wire, basis(roots(order), point)) for wire in zip(*rows, strict=True)]
+    weights = basis(roots(order), point)
+    return [dot(wire, weights) for wire in zip(*rows, strict=True)]
 
 
 class PlainPrio3:
