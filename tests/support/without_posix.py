@@ -75,5 +75,6 @@ if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parents[1]))
     if os.name == "posix":
         take_posix_away()
+    importlib.import_module("hushfit.table_model.fit.learner").passes_for = lambda _: 4  # No good model is needed.
     for command in json.loads(Path(sys.argv[1]).read_bytes()).items():
         run(*command)
