@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import socket
 import ssl
+import threading
 import time
 
 import pytest
@@ -23,6 +24,7 @@ POST = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 99999\r\n\r\n"
 CHUNKED = b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
 QUICK = {"head_seconds": 0.6, "stall_seconds": 0.6}
 NEVER = {"head_seconds": 600, "stall_seconds": 600}
+RELEASED = threading.Event()  # Work on /held lasts until this is set.
 
 
 async def app(scope, receive, send):
@@ -34,6 +36,8 @@ async def app(scope, receive, send):
             break
     if scope["path"] == "/slow":
         await asyncio.sleep(1.2)
+    while scope["path"] == "/held" and not RELEASED.is_set():
+        await asyncio.sleep(0.01)
     await send({"type": "http.response.start", "status": 200, "headers": []})
     for _ in range(512 if scope["path"] == "/large" else 0):
         await send({"type": "http.response.body", "body": bytes(1 << 16), "more_body": True})
@@ -75,8 +79,10 @@ def serve(request, tmp_path):
         port = int(stack.enter_context(running(server)).rpartition(":")[2])
         return Served(server, port, config.ssl and client_context(authority.certificate), stack)
 
+    RELEASED.clear()
     with contextlib.ExitStack() as stack:
         yield start
+        RELEASED.set()
 
 
 def answer(caller):
@@ -143,7 +149,7 @@ def test_a_head_has_a_limit_and_a_body_has_none_here(serve):
     assert answer(caller) == (200, b"99999")
     for large in (head(Limits.head_bytes + 1), head(32 << 20), b"GET /" + b"a" * 99999, GET[:-2] + b"A: b\r\n" * 9999):
         assert answer(served.connect(large))[0] == 431
-    for endless in (CHUNKED + b"0\r\nA: " + b"a" * 99999, b"GET /slow HTTP/1.1\r\n\r\n" * 999):
+    for endless in (CHUNKED + b"0\r\nA: " + b"a" * 99999, b"GET /held HTTP/1.1\r\n\r\n" * 999):
         with contextlib.suppress(ConnectionError, ssl.SSLError):
             assert not read_to_end(served.connect(endless))
 
@@ -151,12 +157,13 @@ def test_a_head_has_a_limit_and_a_body_has_none_here(serve):
 @pytest.mark.parametrize("start", [None, POST, GET, b"GET /large HTTP/1.1\r\n\r\n"])
 def test_a_full_server_lets_a_prompt_caller_in_and_finishes_its_work(serve, start):
     served = serve(connections=4, **NEVER)
-    working = served.connect(b"GET /slow HTTP/1.1\r\n\r\n" if start is None else b"")
+    working = served.connect(b"GET /held HTTP/1.1\r\n\r\n" if start is None else b"")
     for _ in range(6):
         served.connect(start or b"", handshake=start is not None)
     assert answer(served.connect(GET)) == (200, b"0")
     assert len(served.server._open) <= 4
     if start is None:
+        RELEASED.set()
         assert answer(working) == (200, b"0")
 
 
