@@ -188,12 +188,23 @@ def test_the_hub_keeps_a_bounded_number_of_results_for_their_own_sites(tmp_path,
     assert [*held_for("site 0")] == runs[4:]
 
 
+# The padding of a site's timing has tests of its own.
+HURRIED = """
+import contextlib
+from hushfit.cli.main import main
+from hushfit.federated import serving
+from hushfit.federated.evaluation import own_quality
+serving.Pacer, own_quality.QUIET_SECONDS = lambda: contextlib.nullcontext, 0.5
+main()
+"""
+
+
 class Service:
     """`hushfit federate serve`, as a process with a home of its own."""
 
     def __init__(self, site, home, log):
         self.log = log
-        command = [sys.executable, "-m", "hushfit", "federate", "serve", site]
+        command = [sys.executable, "-c", HURRIED, "federate", "serve", site]
         with log.open("a") as file:
             self.process = subprocess.Popen(command, env=os.environ | {"HUSHFIT_HOME": str(home)}, stderr=file)
 

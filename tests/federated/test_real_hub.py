@@ -1,5 +1,6 @@
 """A table's run over a real hub. One site is a process with a home of its own, and the others are threads."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -27,6 +28,7 @@ def test_a_run_outlives_a_killed_site_and_the_others_get_the_release(tmp_path, m
         return found
 
     shorten_plans(monkeypatch, 4)
+    monkeypatch.setattr("hushfit.federated.serving.Pacer", lambda: contextlib.nullcontext)  # The third keeps it.
     monkeypatch.setattr(Coordinator, "total", total_or_kill)
     with running_hub(tmp_path / "federation") as hub:
         command = [sys.executable, "-m", "hushfit", "federate", "join", hub.sites[2].path, tmp_path / "2.csv"]
