@@ -212,13 +212,21 @@ def test_numbers_in_a_smaller_unit_are_refused_and_counts_are_not(entry, values,
     checked(table, {"columns": {"size": {"factor": 1}}})
 
 
-@pytest.mark.parametrize("entry", ["{ bounds = [18, 98] }", "{ bins = [18, 40, 60] }", '"number"'])
+AGES = pl.Series("age", np.random.default_rng(0).choice([20, 35, 77, 88, 97], 400), pl.Float64)
+every_entry = pytest.mark.parametrize("entry", ["{ bounds = [18, 98] }", "{ bins = [18, 40, 60] }", '"number"'])
+
+
+@every_entry
+def test_ages_that_only_look_like_codes_pass(entry):
+    with_columns(age=entry)
+    checked(stays(400, 0).with_columns(AGES))
+
+
+@every_entry
 @pytest.mark.parametrize("code", [999, -1, 9999.9, 888])
 def test_a_code_for_unknown_among_numbers_is_refused_until_the_mapping_speaks_of_it(entry, code):
     with_columns(age=entry)
-    ages = pl.Series("age", np.random.default_rng(0).choice([20, 35, 77, 88, 97], 400), pl.Float64)
-    checked(stays(400, 0).with_columns(ages))
-    table = stays(400, 0).with_columns(ages.clone().scatter(range(20), code))
+    table = stays(400, 0).with_columns(AGES.clone().scatter(range(20), code))
     with pytest.raises(InputError, match=f"{code} would count as a measurement") as refusal:
         checked(table)
     assert checked(table, accepted(str(refusal.value).split("\n\n", 1)[1])).table.cells["age"].null_count() == 20

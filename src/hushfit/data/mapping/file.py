@@ -215,7 +215,8 @@ class TableMapping(_Said):
 
 
 def _keys(codes: Iterable[str]) -> list[str]:
-    return code_keys(pl.Series(list(codes), dtype=pl.String)).to_list()
+    listed = list(codes)  # Most columns' rules list none.
+    return code_keys(pl.Series(listed, dtype=pl.String)).to_list() if listed else []
 
 
 def _spelling(header: Table, source: str, name: str) -> str:
