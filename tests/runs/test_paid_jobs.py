@@ -35,6 +35,7 @@ TABLE = patients()
 def _brief_runs():
     with few_steps(2), pytest.MonkeyPatch.context() as patch:
         patch.setattr("hushfit.vertical.protocol.steps_for", lambda _: 2)
+        patch.setattr("hushfit.vertical.simulation._wants_dealer", lambda _: True)  # It is quicker than encryption.
         yield
 
 

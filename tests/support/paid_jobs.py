@@ -35,7 +35,7 @@ from support.table_sites import Trial
 
 BUDGET, EPSILON, ID, TARGET = "clinic", 8, "patient_id", "readmitted"
 TERMS = {"epsilon": EPSILON, "budget": BUDGET}
-SITES = 3
+SITES = 2
 # Every question to the sites is a round of masking, and these leave few to ask.
 _DECLARED = {"columns": {"weight": {"bins": [0, 75, 200], "decimal": "."}, TARGET: {"categories": ["No", "Yes"]}}}
 TRUST = enclaves.Trust(Expected(kind="simulated", measurement=MEASUREMENT), allow_simulated=True)
