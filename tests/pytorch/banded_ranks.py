@@ -1,4 +1,4 @@
-"""Run by each rank of test_bands.py: both keep to one cycle, before and after a resume."""
+"""Run by each rank at the end of ranks.py: both keep to one cycle, before and after a resume."""
 
 import itertools
 import sys
@@ -14,7 +14,6 @@ from hushfit.privacy.step import NoisyStep
 
 from support.toy import flat, training
 
-dist.init_process_group("gloo")
 path = Path(sys.argv[1]) / "checkpoint"
 options = {"epsilon": 3, "batch_size": 200, "steps": 14, "bands": 4}
 turns = []
@@ -46,4 +45,3 @@ weights = flat(model.parameters())
 leaders = weights.clone()
 dist.broadcast(leaders, 0)
 assert torch.equal(weights, leaders)
-dist.destroy_process_group()

@@ -1,6 +1,8 @@
 """Run by each rank of test_torchrun.py. It writes what the rank saw to a file."""
 
 import atexit
+import os
+import runpy
 import sys
 from pathlib import Path
 
@@ -57,6 +59,11 @@ for name, error, options in [("budget", BudgetError, {}), ("data", InputError, {
         training(**options)
     except error:
         seen[f"refused {name}"] = torch.ones(1)
+
+# Ranks are slow to start, so these also check a run with bands, which has a ledger of its own.
+os.environ["HUSHFIT_HOME"] = str(folder / "banded/home")
+sys.argv[1] = str(folder / "banded")
+runpy.run_path(str(Path(__file__).with_name("banded_ranks.py")))
 dist.destroy_process_group()
 seen["threads before exit"] = torch.tensor(len(gloo_threads() - others_threads))
 atexit._run_exitfuncs()

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +21,6 @@ from hushfit.runs.statement.epsilon import recompute_epsilon
 from hushfit.system.versioned import NewerFormatError
 from hushfit.training import states
 
-from support.torchrun import run_two_ranks
 from support.toy import accuracy, loss, points, training
 
 pytestmark = pytest.mark.filterwarnings("ignore::hushfit.training.PlanWarning")
@@ -78,10 +76,6 @@ def test_a_resumed_run_starts_a_new_cycle_with_groups_of_its_own(tmp_path):
     assert (first._noisy_step.groups(2000) == second._noisy_step.groups(2000)).mean() < 0.35
     with pytest.raises(PolicyError, match="bands=4"):
         training(**BANDED | {"bands": 2}, resume=tmp_path / "five")
-
-
-def test_two_ranks_keep_to_one_cycle(tmp_path):
-    run_two_ranks(Path(__file__).with_name("banded_ranks.py"), tmp_path)
 
 
 def test_a_run_that_goes_on_loses_no_step_to_its_checkpoints(tmp_path):

@@ -13,7 +13,7 @@ from support.torchrun import run_two_ranks
 from support.toy import clipped_by_loop, loss, points, training
 
 
-def test_two_ranks_make_one_charge_the_same_sum_and_the_right_noise(tmp_path):
+def test_two_ranks_make_one_charge_the_same_sum_and_the_right_noise_and_keep_to_one_cycle(tmp_path):
     run_two_ranks(Path(__file__).with_name("ranks.py"), tmp_path)
     leader, other = (load_file(tmp_path / f"rank{rank}") for rank in (0, 1))
 
@@ -25,6 +25,7 @@ def test_two_ranks_make_one_charge_the_same_sum_and_the_right_noise(tmp_path):
     assert torch.equal(leader["gradient"], other["gradient"]) and leader["steps"] == other["steps"] == 3
     assert (leader["gradient"] - expected).std().item() == pytest.approx(leader["deviation"].item(), rel=0.045)
     assert all(f"refused {name}" in seen for name in ("budget", "data") for seen in (leader, other))
+    assert (tmp_path / "banded/checkpoint").exists()
     if sys.platform == "linux":  # A thread that still held a message could abort the process as it ends.
         assert other["threads before exit"] > other["threads at exit"] == 0
 
