@@ -78,7 +78,7 @@ def infer(bench):
     bench.introduce("north", "south", "dealer")
     dealer, options, _ = _dealer(bench, "for a network")
     command = f"vertical infer --low -5 --high 5 {options}"
-    south = f"{command} --model net.safetensors --activation relu"
+    south = f"{command} --model net.safetensors --activation relu --most-rows {bench.size}"
     _pair(bench, f"{command} --rows rows.csv --out answers.csv", south, None)
     dealer.wait()
 
