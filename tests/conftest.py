@@ -141,8 +141,10 @@ def chromium():
 def browser(chromium):
     from playwright.sync_api import sync_playwright
 
+    from support.phone_browser import FLAGS
+
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
 @pytest.fixture(scope="session")

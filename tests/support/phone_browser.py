@@ -6,6 +6,13 @@ import time
 
 from playwright.sync_api import Error, expect
 
+# Optimising WebAssembly costs more than it gains in a visit this short, and without a GPU Chromium would emulate one.
+FLAGS = [
+    "--disable-quic",
+    "--js-flags=--wasm-tiering-budget=200000000",
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+]
 PATIENCE = 120  # Seconds. Python starts slowly in a browser on a busy machine.
 # Notes each of the worker's waits before a request, and skips it. Its time limits are longer, and stay.
 _HURRY = """() => {
@@ -30,7 +37,7 @@ def phone(launch, profile, proxy, width=390, **settings):
     """A page whose every request goes through `proxy`. A script's error or a breach of the page's policy fails it."""
     context = launch(
         profile,
-        args=["--disable-quic", f"--proxy-server=127.0.0.1:{proxy.server_port}", "--proxy-bypass-list=<-loopback>"],
+        args=[*FLAGS, f"--proxy-server=127.0.0.1:{proxy.server_port}", "--proxy-bypass-list=<-loopback>"],
         viewport={"width": width, "height": 780},
         is_mobile=True,
         has_touch=True,
