@@ -60,7 +60,8 @@ def test_both_languages_have_words_for_all_that_the_device_can_say(page):
     assert shape_of(words_in(page, "zh")) == shape_of(english)
     assert english["details"].keys() >= set(LABELS)
     statuses = re.findall(r'"(\w+)"', Device.take_part.__doc__.partition('"status":')[2])
-    assert set(statuses) - english["tries"].keys() == {"no_consent"}
+    # A browser tells no page why a connection failed, so only the native transport can say "untrusted".
+    assert set(statuses) - english["tries"].keys() == {"no_consent", "untrusted"}
 
 
 @pytest.mark.parametrize("kind", TASKS)
