@@ -45,11 +45,12 @@ def test_a_simulation_gives_a_usual_run_within_its_charge(tmp_path, monkeypatch)
 
 
 def test_linear_regression_where_one_side_has_only_the_target():
-    run = hushfit.vertical.simulate(*halves(table(), "cost", ()), id="id", target="cost", epsilon=3)
+    # At ε = 3, noise swamps the held-out R² in about one run of six.
+    run = hushfit.vertical.simulate(*halves(table(), "cost", ()), id="id", target="cost", epsilon=15)
     fresh = table(seed=1)
     r2 = r2_score(fresh["cost"], run.predict(fresh)["prediction"])
     assert r2 > 0.5
-    assert run.metrics.get("r2", run.metrics.get("capped_r2")) == pytest.approx(r2, abs=0.6)
+    assert run.metrics.get("r2", run.metrics.get("capped_r2")) == pytest.approx(r2, abs=0.3)
 
 
 @pytest.mark.parametrize("obstacle", [None, "size", "packages"])
