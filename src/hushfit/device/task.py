@@ -7,7 +7,6 @@ since a device trusts no server to have done so.
 import dataclasses
 import functools
 import hashlib
-import ipaddress
 import json
 import math
 import re
@@ -17,6 +16,7 @@ from typing import Any, Literal, get_args
 
 from hushfit.device.fields import Field, Words, check_words, fields_of
 from hushfit.errors import InputError
+from hushfit.net.address import is_loopback
 from hushfit.privacy.gdp import SLACK_SHARE, check_delta, check_epsilon, mu_for
 from hushfit.system.paths import expanded
 from hushfit.system.versioned import StoredFile
@@ -71,7 +71,7 @@ class Aggregator:
                 f"The aggregator {self.name!r} needs an address such as https://stats.example.org, in lower case, "
                 "with no password, query or final slash."
             )
-        if parts[1] == "http" and not _is_loopback(parts[2]):
+        if parts[1] == "http" and not is_loopback(parts[2].strip("[]")):
             raise InputError(f"{self.url} is plain HTTP, which is only for trials on this machine. Use https://.")
         if not (_KEY.fullmatch(self.key) and _KEY.fullmatch(self.signing_key)):
             raise InputError(f"The key of the aggregator {self.name!r} isn't 64 hexadecimal digits. Ask for it again.")
@@ -85,7 +85,7 @@ class Aggregator:
     def site(self) -> str:
         """The host, since whoever runs it gets what is sent to any of its ports or paths. In a trial, the address."""
         host = re.sub(r":[0-9]+$", "", self.url.split("/")[2]).rstrip(".")
-        return self.url if _is_loopback(host) else host
+        return self.url if is_loopback(host.strip("[]")) else host
 
     @property
     def point(self) -> int:
@@ -274,10 +274,3 @@ def _plain_numbers(value: Any) -> Any:
 
 def _stored(name: str) -> StoredFile:
     return StoredFile(name, "Get it again from the app's maker, or write one with `hushfit device init`.", "a task")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return False

@@ -1,6 +1,5 @@
 """Where an HTTP server listens, and how it comes by TLS."""
 
-import ipaddress
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import uvicorn
 
 from hushfit.errors import InputError
-from hushfit.net.address import Address
+from hushfit.net.address import Address, is_loopback
 from hushfit.net.http_connection import Limits
 from hushfit.net.http_server import HttpServer
 
@@ -64,10 +63,3 @@ class Listening:
                 "--tls-cert and --tls-key must be readable PEM files of a certificate and its key."
             ) from None
         return HttpServer(config, limits)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

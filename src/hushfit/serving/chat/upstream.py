@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 import httpx
 
 from hushfit.errors import InputError
-from hushfit.net.listening import is_loopback
+from hushfit.net.address import is_loopback
 from hushfit.serving.refusals import Refusal
 
 KEY_VARIABLE = "HUSHFIT_CHAT_KEY"
